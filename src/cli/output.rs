@@ -1,0 +1,41 @@
+//! Where our words go.
+
+use std::fmt::Display;
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use crate::error::{Context, Result};
+
+/// Writes to stdout. A reader that has gone away, such as `head`, is no error.
+pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Writes a note or an error to stderr, in one piece.
+pub fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
+}
+
+#[derive(Clone, Copy)]
+pub enum Colour {
+    Bold = 1,
+    Dim = 2,
+    Red = 31,
+    Green = 32,
+    Yellow = 33,
+    Cyan = 36,
+}
+
+impl Colour {
+    /// `text` in this colour, if stdout is a terminal that wants colour.
+    pub fn paint(self, text: impl Display) -> String {
+        static WANTED: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+            !refused && std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+        });
+        if *WANTED { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_string() }
+    }
+}

@@ -1,0 +1,63 @@
+//! The one error type: what happened, where the rule came from, and what to do.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a policy was refused, or a sandbox could not be built.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    message: String,
+    from: Option<String>,
+    help: Option<String>,
+}
+
+impl Error {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), from: None, help: None }
+    }
+
+    /// Names the rule behind the error, unless a more exact one is named already.
+    pub(crate) fn origin(mut self, origin: impl Display) -> Self {
+        self.from.get_or_insert_with(|| origin.to_string());
+        self
+    }
+
+    pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        if let Some(from) = &self.from {
+            write!(f, "\n  from: {from}")?;
+        }
+        if let Some(help) = &self.help {
+            write!(f, "\n  help: {help}")?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Puts the failing step in front of a lower-level error.
+pub(crate) trait Context<T> {
+    fn context(self, step: &str) -> Result<T>;
+    fn with_context(self, step: impl FnOnce() -> String) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context(self, step: &str) -> Result<T> {
+        self.with_context(|| step.to_owned())
+    }
+
+    fn with_context(self, step: impl FnOnce() -> String) -> Result<T> {
+        self.map_err(|cause| Error::new(format!("{}: {cause}", step())))
+    }
+}

@@ -1,0 +1,5 @@
+//! What watches a run.
+
+pub mod limits;
+pub mod quarantine;
+pub mod trace;

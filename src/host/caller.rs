@@ -1,0 +1,73 @@
+//! Who called us, from where, and with what environment.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::error::{Context, Result};
+
+#[derive(Clone)]
+pub struct Caller {
+    pub uid: u32,
+    pub gid: u32,
+    pub cwd: PathBuf,
+    pub env: BTreeMap<OsString, OsString>,
+    /// `$HOME` as given, if it is an absolute path.
+    pub home: Option<PathBuf>,
+    pub account: Option<Account>,
+}
+
+/// The caller's line in `/etc/passwd`.
+#[derive(Clone)]
+pub struct Account {
+    pub name: OsString,
+    pub home: PathBuf,
+}
+
+impl Caller {
+    pub fn current() -> Result<Self> {
+        let uid = nix::unistd::geteuid().as_raw();
+        let env: BTreeMap<_, _> = std::env::vars_os().collect();
+        Ok(Self {
+            uid,
+            gid: nix::unistd::getegid().as_raw(),
+            cwd: std::env::current_dir().context("cannot find the current directory")?,
+            home: env.get(OsStr::new("HOME")).map(PathBuf::from).filter(|home| home.is_absolute()),
+            account: account(uid),
+            env,
+        })
+    }
+
+    /// A variable that is set and not empty.
+    pub fn var(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// `$HOME` and the passwd home, each once.
+    pub fn homes(&self) -> impl Iterator<Item = &PathBuf> {
+        let passwd = self.account.as_ref().map(|account| &account.home);
+        self.home.iter().chain(passwd.filter(|home| self.home.as_ref() != Some(home)))
+    }
+
+    /// An XDG base directory: `variable` if it is absolute, else `fallback` under the home.
+    pub fn xdg_dir(&self, variable: &str, fallback: &str) -> Option<PathBuf> {
+        let given = self.var(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
+        given.or_else(|| Some(self.homes().next()?.join(fallback)))
+    }
+}
+
+// `getpwuid` loads NSS modules, which is slow, and crashes a static binary.
+fn account(uid: u32) -> Option<Account> {
+    let passwd = std::fs::read("/etc/passwd").ok()?;
+    let uid = uid.to_string();
+    passwd.split(|&byte| byte == b'\n').find_map(|line| {
+        let fields: Vec<_> = line.split(|&byte| byte == b':').map(OsStr::from_bytes).collect();
+        match fields[..] {
+            [name, _, id, _, _, home, ..] if id == uid.as_str() && home.as_bytes().starts_with(b"/") => {
+                Some(Account { name: name.into(), home: home.into() })
+            }
+            _ => None,
+        }
+    })
+}

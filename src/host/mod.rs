@@ -1,0 +1,7 @@
+//! Facts about this machine. Nothing here writes.
+
+pub mod caller;
+pub mod diagnose;
+pub mod git;
+pub mod paths;
+pub mod toolchains;

@@ -1,0 +1,132 @@
+//! Resolves paths the way the kernel does, and remembers the links on the way.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Component, Path, PathBuf};
+
+/// The kernel's own limit for one lookup.
+const MAX_LINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Directory,
+    File,
+    Socket,
+    Device,
+    Missing,
+    /// Behind a directory that the caller cannot search, or a loop of links.
+    Unreachable,
+}
+
+impl Kind {
+    pub fn exists(self) -> bool {
+        !matches!(self, Self::Missing | Self::Unreachable)
+    }
+
+    /// The kind of anything but a link.
+    pub fn of(file_type: std::fs::FileType) -> Self {
+        if file_type.is_dir() {
+            Self::Directory
+        } else if file_type.is_socket() {
+            Self::Socket
+        } else if file_type.is_char_device() || file_type.is_block_device() {
+            Self::Device
+        } else {
+            Self::File
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Link {
+    /// Where the link itself is. Its parent is free of links.
+    pub path: PathBuf,
+    /// What it says.
+    pub text: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct Resolved {
+    /// Absolute and free of links. A missing tail is kept as it was written.
+    pub path: PathBuf,
+    pub kind: Kind,
+    pub links: Vec<Link>,
+}
+
+#[derive(Clone)]
+enum Entry {
+    Plain(Kind),
+    Link(PathBuf),
+}
+
+/// Looks at each name once, so one compilation sees one state of the host.
+#[derive(Default)]
+pub struct Resolver {
+    seen: RefCell<HashMap<OsString, Entry>>,
+}
+
+impl Resolver {
+    /// Resolves an absolute path.
+    pub fn resolve(&self, path: &Path) -> Resolved {
+        let mut resolved = Resolved { path: PathBuf::with_capacity(128), kind: Kind::Directory, links: Vec::new() };
+        resolved.path.push("/");
+        self.follow(path, &mut resolved);
+        resolved
+    }
+
+    pub fn kind(&self, path: &Path) -> Kind {
+        self.resolve(path).kind
+    }
+
+    fn follow(&self, path: &Path, at: &mut Resolved) {
+        for component in path.components() {
+            match component {
+                Component::RootDir => at.path.push("/"),
+                Component::CurDir | Component::Prefix(_) => {}
+                Component::ParentDir => {
+                    at.path.pop();
+                    if at.kind != Kind::Directory && at.links.len() < MAX_LINKS {
+                        at.kind = self.kind(&at.path);
+                    }
+                }
+                Component::Normal(name) => {
+                    at.path.push(name);
+                    match at.kind {
+                        Kind::Directory => self.step(at),
+                        Kind::Unreachable => {}
+                        _ => at.kind = Kind::Missing,
+                    }
+                }
+            }
+        }
+    }
+
+    fn step(&self, at: &mut Resolved) {
+        match self.entry(&at.path) {
+            Entry::Plain(kind) => at.kind = kind,
+            Entry::Link(_) if at.links.len() >= MAX_LINKS => at.kind = Kind::Unreachable,
+            Entry::Link(text) => {
+                at.links.push(Link { path: at.path.clone(), text: text.clone() });
+                at.path.pop();
+                self.follow(&text, at);
+            }
+        }
+    }
+
+    fn entry(&self, path: &Path) -> Entry {
+        if let Some(entry) = self.seen.borrow().get(path.as_os_str()) {
+            return entry.clone();
+        }
+        let entry = match path.symlink_metadata() {
+            Ok(meta) if meta.is_symlink() => path.read_link().map_or(Entry::Plain(Kind::Unreachable), Entry::Link),
+            Ok(meta) => Entry::Plain(Kind::of(meta.file_type())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Entry::Plain(Kind::Missing),
+            Err(_) => Entry::Plain(Kind::Unreachable),
+        };
+        self.seen.borrow_mut().insert(path.into(), entry.clone());
+        entry
+    }
+}

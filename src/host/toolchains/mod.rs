@@ -1,0 +1,1 @@
+//! Finds the trees that a command, and the tools on `PATH`, need.

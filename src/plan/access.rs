@@ -1,0 +1,152 @@
+//! The access tree: which rule decides a resolved path on the host.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::origin::Origin;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Right {
+    Read,
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effect {
+    AllowWrite,
+    AllowRead,
+    /// Readable unless any deny covers it, however shallow.
+    Automatic,
+    DenyRead,
+    DenyWrite,
+    /// A file that the host runs later. It is a `DenyWrite` that an `AllowWrite` of the same path lifts.
+    Guard,
+    Protected,
+    Store,
+}
+
+impl Effect {
+    /// Whether the rule beats every ordinary grant, however deep.
+    pub fn seals(self) -> bool {
+        matches!(self, Self::Protected | Self::Store)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rule {
+    pub path: PathBuf,
+    pub effect: Effect,
+    /// For a grant: the kind of seal above it, or on it, that does not apply below it.
+    pub opens: Opens,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Opens {
+    Nothing,
+    Stores,
+    /// Protected roots too, if they lie strictly above.
+    Everything,
+}
+
+impl Rule {
+    pub fn new(path: impl Into<PathBuf>, effect: Effect, origin: Origin) -> Self {
+        Self { path: path.into(), effect, opens: Opens::Nothing, origin }
+    }
+
+    pub fn opening(self, opens: Opens) -> Self {
+        Self { opens, ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Decision<'a> {
+    pub allowed: bool,
+    /// Unset if no rule covers the path, which leaves it out of the view.
+    pub rule: Option<&'a Rule>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Access {
+    by_path: HashMap<OsString, Vec<Rule>>,
+}
+
+impl Access {
+    pub fn add(&mut self, rule: Rule) {
+        let rules = self.by_path.entry(rule.path.clone().into()).or_default();
+        // Sorted, so that the order in which rules were written changes no answer.
+        if let Err(position) = rules.binary_search(&rule) {
+            rules.insert(position, rule);
+        }
+    }
+
+    /// Every rule, in no order.
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.by_path.values().flatten()
+    }
+
+    /// The rules on exactly this path.
+    pub fn at(&self, path: &Path) -> &[Rule] {
+        self.by_path.get(path.as_os_str()).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn allows(&self, path: &Path, right: Right) -> bool {
+        self.decide(path, right).allowed
+    }
+
+    pub fn decide(&self, path: &Path, right: Right) -> Decision<'_> {
+        self.decide_with(None, path, right)
+    }
+
+    /// Decides as if `extra` were one of the rules: a mount's grant holds at its target only.
+    pub fn decide_with<'a>(&'a self, extra: Option<&'a Rule>, path: &Path, right: Right) -> Decision<'a> {
+        let covering = self.covering(extra, path);
+        if let Some(seal) = unopened_seal(&covering) {
+            return Decision { allowed: false, rule: Some(seal) };
+        }
+        let mut automatic = None;
+        for level in covering.chunk_by(|a, b| a.path.as_os_str() == b.path.as_os_str()) {
+            let find = |effect| level.iter().copied().find(|rule| rule.effect == effect);
+            let (deny, grant) = match right {
+                Right::Read => (find(Effect::DenyRead), find(Effect::AllowWrite).or_else(|| find(Effect::AllowRead))),
+                Right::Write => (find(Effect::DenyRead).or_else(|| find(Effect::DenyWrite)), find(Effect::AllowWrite)),
+            };
+            let guard = || find(Effect::Guard).filter(|_| right == Right::Write);
+            if let Some(rule) = deny.or(grant).or_else(guard) {
+                return Decision { allowed: deny.is_none() && grant.is_some(), rule: Some(rule) };
+            }
+            automatic = automatic.or_else(|| find(Effect::Automatic));
+        }
+        match right {
+            Right::Read => Decision { allowed: automatic.is_some(), rule: automatic },
+            Right::Write => Decision { allowed: false, rule: self.decide_with(extra, path, Right::Read).rule },
+        }
+    }
+
+    /// The protected root or credential store that hides `path`.
+    pub fn seal(&self, path: &Path) -> Option<&Rule> {
+        unopened_seal(&self.covering(None, path))
+    }
+
+    /// The rules on `path` and above it, deepest first.
+    pub fn covering<'a>(&'a self, extra: Option<&'a Rule>, path: &Path) -> Vec<&'a Rule> {
+        let mut covering = Vec::new();
+        for ancestor in path.ancestors() {
+            covering.extend(extra.filter(|rule| rule.path.as_os_str() == ancestor.as_os_str()));
+            covering.extend(self.at(ancestor));
+        }
+        covering
+    }
+}
+
+fn unopened_seal<'a>(covering: &[&'a Rule]) -> Option<&'a Rule> {
+    let depth = |rule: &Rule| rule.path.as_os_str().len();
+    let opened = |seal: &Rule| {
+        covering.iter().any(|grant| match seal.effect {
+            Effect::Store => grant.opens >= Opens::Stores && depth(grant) >= depth(seal),
+            _ => grant.opens == Opens::Everything && depth(grant) > depth(seal),
+        })
+    };
+    covering.iter().copied().find(|rule| rule.effect.seals() && !opened(rule))
+}

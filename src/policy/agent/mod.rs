@@ -1,0 +1,1 @@
+//! Agent profiles: everything we know about an agent, as data.

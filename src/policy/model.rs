@@ -1,0 +1,254 @@
+//! A policy after parsing: one layer, or all of them merged.
+//!
+//! `~` and `${VAR}` are expanded. A path that is still relative starts at the workspace.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::origin::{Origin, Sourced};
+
+/// A scalar that a layer may leave unset.
+pub type Setting<T> = Option<Sourced<T>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct Policy {
+    pub workspace: Workspace,
+    pub filesystem: Filesystem,
+    pub credentials: Credentials,
+    pub home: Home,
+    pub env: Env,
+    pub network: Network,
+    pub limits: Limits,
+    pub agent: Agent,
+    pub expect: Expect,
+    pub engine: Setting<Engine>,
+    pub nested: Setting<bool>,
+    pub uid: Setting<u32>,
+    pub audit: Setting<bool>,
+    /// The role named with `--role`. Its layer is merged in.
+    pub role: Option<String>,
+    /// Every role that the layers declare.
+    pub declared_roles: Vec<String>,
+    /// The files that the layers were read from, as absolute paths. They are never writable inside.
+    pub files: Vec<PathBuf>,
+    /// Holds the harness runtime dirs in place of the role's own `harness/`.
+    pub harness_root: Option<PathBuf>,
+    /// Set if a host without user namespaces may fall back to the Landlock engine: the file that records it.
+    pub degraded_marker: Option<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+/// A path, or a glob below one.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PathRule {
+    /// The whole path, or the part in front of the first wildcard. Empty means the workspace.
+    pub path: PathBuf,
+    pub glob: Option<Glob>,
+    pub optional: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Glob {
+    /// Anchored at the rule's path: `*.pem` has become `**/*.pem`. A trailing `/` matches directories only.
+    pub pattern: String,
+    /// The pattern as it was written, which also names a file if one has just that name (`app/[id]`).
+    pub literal: PathBuf,
+    /// Anchored patterns for files that do not match, and directories that are not entered.
+    pub except: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Workspace {
+    /// Absolute.
+    pub path: Setting<PathBuf>,
+    pub mode: Setting<WorkspaceMode>,
+    pub history: Setting<History>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WorkspaceMode {
+    #[default]
+    Write,
+    Read,
+    Copy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum History {
+    #[default]
+    All,
+    Head,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filesystem {
+    pub base: Setting<Base>,
+    pub allow_read: Vec<PathRule>,
+    pub allow_write: Vec<PathRule>,
+    pub deny_read: Vec<PathRule>,
+    pub deny_write: Vec<PathRule>,
+    pub protected: Vec<PathRule>,
+    pub mounts: Vec<Mount>,
+    pub sockets: Vec<PathRule>,
+    pub devices: Vec<Sourced<Device>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Base {
+    #[default]
+    System,
+    Host,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub write: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Device {
+    Gpu,
+    Node(PathBuf),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Credentials {
+    pub stores: Vec<PathRule>,
+    pub allow: Vec<PathRule>,
+    pub secrets: Vec<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Secret {
+    pub env: String,
+    pub hosts: Vec<String>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Home {
+    pub files: Vec<HomeFile>,
+    pub seed: Vec<Seed>,
+    pub collect: Vec<Collect>,
+    pub ephemeral: Setting<bool>,
+}
+
+#[derive(Clone, Debug)]
+pub struct HomeFile {
+    /// Relative to the home, with no `..`.
+    pub destination: PathBuf,
+    pub from: HomeFileSource,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub enum HomeFileSource {
+    File(PathBuf),
+    Content(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Seed {
+    pub source: PathBuf,
+    /// Absolute, or relative to the home. Unset means the source's own path.
+    pub target: Option<PathBuf>,
+    pub optional: bool,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Collect {
+    /// Relative to the home, with no `..`.
+    pub source: PathBuf,
+    pub destination: PathBuf,
+    pub max_files: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Env {
+    /// Names or globs.
+    pub pass: Vec<Sourced<String>>,
+    /// In layer order: the last value of a name wins.
+    pub set: Vec<Sourced<(String, OsString)>>,
+    /// Names or globs.
+    pub drop: Vec<Sourced<String>>,
+    pub inherit: Setting<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Network {
+    pub mode: Setting<NetworkMode>,
+    /// Host patterns as written. The compiler parses them.
+    pub allow: Vec<Sourced<String>>,
+    pub deny: Vec<Sourced<String>>,
+    pub host_ports: Vec<Sourced<u16>>,
+    pub publish: Vec<Sourced<Publish>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NetworkMode {
+    None,
+    Allowlist,
+    Public,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Publish {
+    pub outer: u16,
+    pub inner: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Limits {
+    /// Bytes.
+    pub memory: Setting<u64>,
+    pub cpus: Setting<f64>,
+    pub pids: Setting<u64>,
+    pub timeout: Setting<Duration>,
+    pub require_cgroup: Setting<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Agent {
+    /// A profile's name, or `none`. Unset means that the command's name decides.
+    pub name: Setting<String>,
+    pub login: Setting<Login>,
+    pub share_config: Setting<bool>,
+    pub trust_workspace: Setting<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Login {
+    Broker,
+    Copy,
+    Own,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Expect {
+    pub read: Vec<Sourced<PathBuf>>,
+    pub write: Vec<Sourced<PathBuf>>,
+    pub hosts: Vec<Sourced<String>>,
+    pub denied: Vec<Sourced<PathBuf>>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Engine {
+    #[default]
+    Namespaces,
+    Landlock,
+    Mounts,
+}
+
+/// The value of a setting, or its type's default.
+pub fn or_default<T: Copy + Default>(setting: &Setting<T>) -> T {
+    setting.as_ref().map(|set| set.value).unwrap_or_default()
+}

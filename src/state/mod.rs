@@ -1,0 +1,4 @@
+//! Role directories, workspace copies and collection. Works through directory descriptors only.
+
+pub mod eval;
+pub mod roles;

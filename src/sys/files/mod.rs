@@ -1,0 +1,1 @@
+//! File operations for copies and state.

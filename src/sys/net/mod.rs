@@ -1,0 +1,1 @@
+//! System calls for the gateway.

@@ -1,0 +1,1 @@
+//! Workspace copies, collection and protected roots.

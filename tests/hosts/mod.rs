@@ -1,0 +1,1 @@
+//! Limits, tracing, and what different hosts can enforce.

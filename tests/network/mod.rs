@@ -1,0 +1,1 @@
+//! The proxy, the relay and secrets.

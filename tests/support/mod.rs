@@ -1,0 +1,149 @@
+//! A made-up host to run the real binary on.
+#![allow(dead_code)]
+
+mod netns;
+mod run;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+#[allow(unused_imports)]
+pub use netns::{add_hosts, in_private_network};
+pub use run::{Run, Running};
+
+/// The content of every made-up secret.
+pub const CANARY: &str = "canary-7f3a9c";
+
+pub fn binary() -> PathBuf {
+    std::env::var_os("SANDBOX_RUN_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_sandbox-run").into(), PathBuf::from)
+}
+
+/// Where `scripts/install-test-tools` puts the agent CLIs and other peers.
+pub fn tools_dir() -> PathBuf {
+    std::env::var_os("SANDBOX_RUN_TOOLS").map_or_else(|| "/opt/sandbox-run-tools".into(), PathBuf::from)
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// Waits until `condition` holds, and fails the test if it never does.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !condition() {
+        assert!(Instant::now() < deadline, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A temporary directory with `home/` and `work/` in it. Commands start in `work/`, with a cleared environment.
+/// Relative paths given to its methods start at the directory itself.
+pub struct Host {
+    root: tempfile::TempDir,
+    cwd: PathBuf,
+    env: Vec<(String, std::ffi::OsString)>,
+}
+
+impl Host {
+    pub fn new() -> Self {
+        let root = tempfile::Builder::new().prefix("sr-").tempdir().unwrap();
+        let host = Self { cwd: root.path().join("work"), root, env: Vec::new() }.dir("home").dir("work");
+        let home = host.path("home");
+        host.env("HOME", home).env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8")
+    }
+
+    pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.root.path().join(relative)
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.env.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    pub fn cwd(mut self, relative: &str) -> Self {
+        self.cwd = self.path(relative);
+        self.dir(relative)
+    }
+
+    pub fn dir(self, relative: &str) -> Self {
+        fs::create_dir_all(self.path(relative)).unwrap();
+        self
+    }
+
+    pub fn file(self, relative: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Self {
+        self.write(relative, content);
+        self
+    }
+
+    pub fn executable(self, relative: &str, content: &str) -> Self {
+        self.write(relative, content);
+        fs::set_permissions(self.path(relative), fs::Permissions::from_mode(0o755)).unwrap();
+        self
+    }
+
+    pub fn link(self, relative: &str, text: impl AsRef<Path>) -> Self {
+        std::os::unix::fs::symlink(text, self.with_parents(relative)).unwrap();
+        self
+    }
+
+    /// Makes `work/` a repository with one commit that holds what is there, and gives the user a git identity.
+    pub fn repository(self) -> Self {
+        self.write("home/.gitconfig", "[user]\nname = Test User\nemail = test@example.com\n");
+        self.shell("git init -q -b main && git add -A && git commit -q --allow-empty -m first").succeeds();
+        self
+    }
+
+    pub fn write(&self, relative: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        fs::write(self.with_parents(relative), content).unwrap();
+    }
+
+    #[track_caller]
+    pub fn read(&self, relative: &str) -> String {
+        fs::read_to_string(self.path(relative)).unwrap_or_else(|error| panic!("cannot read {relative}: {error}"))
+    }
+
+    pub fn has(&self, relative: &str) -> bool {
+        self.path(relative).symlink_metadata().is_ok()
+    }
+
+    pub fn wait_for(&self, relative: &str) {
+        eventually(relative, || self.has(relative));
+    }
+
+    /// `program`, set up to run on this host, outside any sandbox.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.env.iter().cloned()).current_dir(&self.cwd).stdin(Stdio::null());
+        command
+    }
+
+    /// Runs a shell script outside any sandbox. `$SR` is the binary and `$ROOT` is the temporary directory.
+    pub fn shell(&self, script: &str) -> Run {
+        self.spawn_shell(script).wait()
+    }
+
+    /// Runs the binary. The shell splits `arguments`, so quotes, `~` and redirections work as typed.
+    pub fn run(&self, arguments: &str) -> Run {
+        self.spawn(arguments).wait()
+    }
+
+    pub fn spawn(&self, arguments: &str) -> Running {
+        self.spawn_shell(&format!("exec \"$SR\" {arguments}"))
+    }
+
+    pub fn spawn_shell(&self, script: &str) -> Running {
+        Running::start(self.command("/bin/sh").args(["-c", script]).env("SR", binary()).env("ROOT", self.root.path()))
+    }
+
+    fn with_parents(&self, relative: impl AsRef<Path>) -> PathBuf {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        path
+    }
+}

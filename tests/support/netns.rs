@@ -1,0 +1,46 @@
+//! Runs a test in a network namespace of its own that has only loopback.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use super::{Running, binary, is_root, tools_dir};
+
+const HOSTS_VARIABLE: &str = "SANDBOX_RUN_TEST_HOSTS";
+
+// The port setting belongs to the new network namespace, and the two mounts to the new mount namespace.
+const SETUP: &str = r#"set -e
+ip link set lo up
+echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
+for address in $ADDRESSES; do ip address add "$address" dev lo; done
+mount --bind "$SANDBOX_RUN_TEST_HOSTS" /etc/hosts
+mount --bind "$RESOLV_CONF" /etc/resolv.conf
+exec setpriv --ambient-caps -all --inh-caps -all "$@""#;
+
+/// Starts the calling test again in the namespace, with a cleared environment, and runs `test` there.
+///
+/// Any port can be bound, `addresses` are added to `lo`, and DNS queries go to 127.0.0.1.
+pub fn in_private_network(addresses: &[&str], test: impl FnOnce()) {
+    if std::env::var_os(HOSTS_VARIABLE).is_some() {
+        return test();
+    }
+    let files = super::Host::new().file("hosts", "127.0.0.1 localhost\n").file("resolv.conf", "nameserver 127.0.0.1\n");
+    let mut command = Command::new("unshare");
+    command.env_clear().stdin(Stdio::null()).env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
+    command
+        .env("SANDBOX_RUN_BINARY", binary())
+        .env("SANDBOX_RUN_TOOLS", tools_dir())
+        .env("ADDRESSES", addresses.join(" "));
+    command.env(HOSTS_VARIABLE, files.path("hosts")).env("RESOLV_CONF", files.path("resolv.conf"));
+    if !is_root() {
+        command.args(["--user", "--map-current-user", "--keep-caps"]);
+    }
+    command.args(["--net", "--mount", "sh", "-c", SETUP, "sh"]).arg(std::env::current_exe().unwrap());
+    command.args(["--exact", "--include-ignored", "--nocapture", std::thread::current().name().unwrap()]);
+    Running::start(&mut command).wait().succeeds().prints("1 passed");
+}
+
+/// Adds lines to the namespace's `/etc/hosts`.
+pub fn add_hosts(lines: &str) {
+    let hosts = std::env::var_os(HOSTS_VARIABLE).expect("only inside in_private_network");
+    writeln!(std::fs::OpenOptions::new().append(true).open(hosts).unwrap(), "{lines}").unwrap();
+}

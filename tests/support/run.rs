@@ -1,0 +1,142 @@
+//! A process that a test started, and assertions on how it ended.
+
+use std::fs::File;
+use std::io::{Read, Seek};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+/// Generous, because a real agent on a busy machine is slow. It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// Killed when dropped.
+pub struct Running {
+    child: Child,
+    line: String,
+    stdout: File,
+    stderr: File,
+}
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
+        for file in [&stdout, &stderr] {
+            nix::fcntl::fcntl(file, nix::fcntl::F_SETFL(nix::fcntl::OFlag::O_APPEND)).unwrap();
+        }
+        // A group of its own keeps the command away from the terminal that the tests run in.
+        command.process_group(0).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
+        let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
+        Self { child, line, stdout, stderr }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id() as i32)
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    pub fn wait(mut self) -> Run {
+        let start = Instant::now();
+        let status = loop {
+            match self.child.try_wait().unwrap() {
+                Some(status) => break status,
+                None if start.elapsed() > PATIENCE => panic!("{} hangs: {}", self.line, text(&mut self.stderr)),
+                None => std::thread::sleep(Duration::from_millis(2)),
+            }
+        };
+        let code = status.code().unwrap_or_else(|| -status.signal().unwrap());
+        Run { line: self.line.clone(), code, stdout: text(&mut self.stdout), stderr: text(&mut self.stderr) }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn text(file: &mut File) -> String {
+    let mut bytes = Vec::new();
+    file.rewind().unwrap();
+    file.read_to_end(&mut bytes).unwrap();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+pub struct Run {
+    line: String,
+    /// The exit status, or minus the signal.
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    fn check(&self, holds: bool, expected: &str) -> &Self {
+        let Self { line, code, stdout, stderr } = self;
+        assert!(holds, "expected: {expected}\n{line}\nexit {code}\n--- stdout\n{stdout}\n--- stderr\n{stderr}");
+        self
+    }
+
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        self.check(self.code == code, &format!("exit {code}"))
+    }
+
+    #[track_caller]
+    pub fn succeeds(&self) -> &Self {
+        self.exits(0)
+    }
+
+    /// The command started, and then failed by itself.
+    #[track_caller]
+    pub fn fails(&self) -> &Self {
+        self.check(self.code > 0 && !(125..=127).contains(&self.code), "a command that starts and fails")
+    }
+
+    /// The runner refused with a message that holds `text`.
+    #[track_caller]
+    pub fn refuses(&self, text: &str) -> &Self {
+        self.exits(125).says("sandbox-run: ").says(text)
+    }
+
+    #[track_caller]
+    pub fn prints(&self, text: &str) -> &Self {
+        self.check(self.stdout.contains(text), &format!("{text:?} on stdout"))
+    }
+
+    #[track_caller]
+    pub fn prints_exactly(&self, text: &str) -> &Self {
+        self.check(self.stdout == text, &format!("just {text:?} on stdout"))
+    }
+
+    #[track_caller]
+    pub fn says(&self, text: &str) -> &Self {
+        self.check(self.stderr.contains(text), &format!("{text:?} on stderr"))
+    }
+
+    #[track_caller]
+    pub fn says_nothing(&self) -> &Self {
+        self.check(self.stderr.is_empty(), "nothing on stderr")
+    }
+
+    /// Neither on stdout nor on stderr.
+    #[track_caller]
+    pub fn never_prints(&self, text: &str) -> &Self {
+        self.check(!self.stdout.contains(text) && !self.stderr.contains(text), &format!("no {text:?}"))
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        let parsed = serde_json::from_str(&self.stdout);
+        self.check(parsed.is_ok(), "JSON on stdout");
+        parsed.unwrap()
+    }
+}

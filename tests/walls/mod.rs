@@ -1,0 +1,1 @@
+//! Files, environment, processes and the terminal.

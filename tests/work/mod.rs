@@ -1,0 +1,1 @@
+//! Git, toolchains and the files that the host runs later.
