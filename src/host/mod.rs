@@ -3,5 +3,6 @@
 pub mod caller;
 pub mod diagnose;
 pub mod git;
+pub mod mounts;
 pub mod paths;
 pub mod toolchains;

@@ -1,0 +1,115 @@
+//! The mount table, from `/proc/self/mountinfo`. Reading it touches no mount, so a stalled one costs nothing.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mount {
+    pub id: u64,
+    pub parent: u64,
+    /// Major and minor. Mounts of one file system share it.
+    pub device: (u32, u32),
+    /// The directory of the file system that is shown.
+    pub root: PathBuf,
+    /// Where it is shown.
+    pub point: PathBuf,
+    pub read_only: bool,
+    pub fs_type: String,
+}
+
+/// In the kernel's order.
+pub fn read() -> Result<Vec<Mount>> {
+    Ok(parse(&std::fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?))
+}
+
+/// Leaves out lines that are not well formed.
+pub fn parse(text: &[u8]) -> Vec<Mount> {
+    text.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
+}
+
+/// The mount that a lookup of the resolved path `path` ends in.
+pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
+    let on_the_way: Vec<_> = mounts.iter().filter(|mount| path.starts_with(&mount.point)).collect();
+    let is_top = |mount: &&Mount| !on_the_way.iter().any(|other| other.id == mount.parent && other.id != mount.id);
+    let depth = |mount: &&Mount| mount.point.as_os_str().len();
+    let mut current = on_the_way.iter().copied().filter(is_top).min_by_key(depth)?;
+    // A lookup crosses the first mount point that it meets, which hides any that was made earlier below it.
+    for _ in 0..on_the_way.len() {
+        let children = on_the_way.iter().copied().filter(|mount| mount.parent == current.id && mount.id != current.id);
+        match children.min_by_key(depth) {
+            Some(child) => current = child,
+            None => break,
+        }
+    }
+    Some(current)
+}
+
+fn parse_line(line: &[u8]) -> Option<Mount> {
+    let text = |field| str::from_utf8(field).ok();
+    let mut fields = line.split(|&byte| byte == b' ');
+    let id = text(fields.next()?)?.parse().ok()?;
+    let parent = text(fields.next()?)?.parse().ok()?;
+    let (major, minor) = text(fields.next()?)?.split_once(':')?;
+    let (root, point, options) = (fields.next()?, fields.next()?, fields.next()?);
+    let fs_type = fields.skip_while(|field| *field != b"-").nth(1)?;
+    Some(Mount {
+        id,
+        parent,
+        device: (major.parse().ok()?, minor.parse().ok()?),
+        root: unescape(root),
+        point: unescape(point),
+        read_only: options.split(|&byte| byte == b',').any(|option| option == b"ro"),
+        fs_type: String::from_utf8_lossy(fs_type).into_owned(),
+    })
+}
+
+/// The kernel writes a space, tab, newline or backslash as three octal digits.
+fn unescape(mut field: &[u8]) -> PathBuf {
+    let mut bytes = Vec::with_capacity(field.len());
+    loop {
+        field = match *field {
+            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', ref rest @ ..] => {
+                bytes.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
+                rest
+            }
+            [byte, ref rest @ ..] => {
+                bytes.push(byte);
+                rest
+            }
+            [] => return OsString::from_vec(bytes).into(),
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TABLE: &[u8] = b"\
+21 1 8:1 / / rw,relatime shared:1 - ext4 /dev/sda1 rw
+30 21 0:5 / /srv/old/inner rw - tmpfs tmpfs rw
+31 21 8:1 /data/my\\040set /srv/old ro,nosuid master:2 shared:3 - ext4 /dev/sda1 rw
+not a mount
+32 31 0:6 / /srv/old/new rw - tmpfs tmpfs rw
+33 32 0:7 / /srv/old/new rw - tmpfs tmpfs rw
+";
+
+    #[test]
+    fn reads_escapes_and_optional_fields() {
+        let mounts = parse(TABLE);
+        assert_eq!(mounts.len(), 5);
+        let Mount { device, root, point, read_only, fs_type, .. } = &mounts[2];
+        assert_eq!((*device, *read_only, fs_type.as_str()), ((8, 1), true, "ext4"));
+        assert_eq!((root.as_path(), point.as_path()), (Path::new("/data/my set"), Path::new("/srv/old")));
+    }
+
+    #[test]
+    fn finds_the_mount_on_top() {
+        let mounts = parse(TABLE);
+        let id = |path| holding(&mounts, Path::new(path)).unwrap().id;
+        assert_eq!([id("/srv/older"), id("/srv/old/inner/x"), id("/srv/old/new/x")], [21, 31, 33]);
+    }
+}
