@@ -1,1 +1,3 @@
 //! Agents and roles.
+
+pub mod mock;
