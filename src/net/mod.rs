@@ -1,6 +1,13 @@
 //! The proxy, the name relay, port forwards and the secret broker.
 
+mod client;
+mod login;
+mod swap;
+
 use std::os::fd::BorrowedFd;
+
+use client::Client;
+use swap::Swap;
 
 use crate::error::Result;
 use crate::plan::{Plan, Staged};

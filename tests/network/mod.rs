@@ -1,1 +1,3 @@
 //! The proxy, the relay and secrets.
+
+pub mod mock;

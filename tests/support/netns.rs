@@ -12,13 +12,15 @@ const SETUP: &str = r#"set -e
 ip link set lo up
 echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
 for address in $ADDRESSES; do ip address add "$address" dev lo; done
+ip route add local 203.0.113.0/24 dev lo
 mount --bind "$SANDBOX_RUN_TEST_HOSTS" /etc/hosts
 mount --bind "$RESOLV_CONF" /etc/resolv.conf
 exec setpriv --ambient-caps -all --inh-caps -all "$@""#;
 
 /// Starts the calling test again in the namespace, with a cleared environment, and runs `test` there.
 ///
-/// Any port can be bound, `addresses` are added to `lo`, and DNS queries go to 127.0.0.1.
+/// Any port can be bound, `addresses` are added to `lo`, and DNS queries go to 127.0.0.1. A server can also listen
+/// anywhere in 203.0.113.0/24, which no interface has, so it passes for a public host somewhere else.
 pub fn in_private_network(addresses: &[&str], test: impl FnOnce()) {
     if std::env::var_os(HOSTS_VARIABLE).is_some() {
         return test();

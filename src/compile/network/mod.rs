@@ -16,6 +16,8 @@ pub struct AgentNeeds {
     pub telemetry: Vec<String>,
     /// API keys to broker. A key's `hosts` are patterns, or base URLs.
     pub keys: Vec<Secret>,
+    /// Patterns or base URLs whose requests go through the login broker. They are allowed, and their TLS is ended.
+    pub login_hosts: Vec<String>,
 }
 
 /// The mode that a run will have.

@@ -1,5 +1,8 @@
 //! What the command may reach over the network.
 
+/// Every placeholder ends in this, so that a person, or an agent's list of approved keys, can recognise one.
+pub const PLACEHOLDER_SUFFIX: &str = "-sandbox-run-placeholder";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
