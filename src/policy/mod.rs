@@ -1,13 +1,20 @@
 //! The schema: parse, validate, merge. Every rule keeps its origin.
+//!
+//! A file, another tool's file and the flags each become a [`document::Document`]. Documents are merged, in layer
+//! order, into one [`Policy`].
 
 pub mod agent;
+mod data;
+pub mod document;
+pub mod forms;
+mod located;
+mod merge;
 mod model;
+mod paths;
+pub mod values;
 
+pub use data::data;
+pub use located::{At, Place};
+pub use merge::Layer;
 pub use model::*;
-
-use crate::error::{Context, Result};
-
-/// Reads one of the data files in `policies/`.
-pub fn data<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> Result<T> {
-    serde_json::from_str(text).with_context(|| format!("the built-in {name} is invalid"))
-}
+pub use paths::Surroundings;

@@ -6,6 +6,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 use crate::origin::{Origin, Sourced};
 
 /// A scalar that a layer may leave unset.
@@ -37,6 +41,8 @@ pub struct Policy {
     /// Set if a host without user namespaces may fall back to the Landlock engine: the file that records it.
     pub degraded_marker: Option<PathBuf>,
     pub notes: Vec<String>,
+    /// For each key of another tool's file: the key, and how it was treated.
+    pub treatments: Vec<(String, String)>,
 }
 
 /// A path, or a glob below one.
@@ -53,7 +59,7 @@ pub struct PathRule {
 pub struct Glob {
     /// Anchored at the rule's path: `*.pem` has become `**/*.pem`. A trailing `/` matches directories only.
     pub pattern: String,
-    /// The pattern as it was written, which also names a file if one has just that name (`app/[id]`).
+    /// The part below the rule's path as it was written, which also names a file if one has just that name (`[id]`).
     pub literal: PathBuf,
     /// Anchored patterns for files that do not match, and directories that are not entered.
     pub except: Vec<String>,
@@ -67,7 +73,8 @@ pub struct Workspace {
     pub history: Setting<History>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum WorkspaceMode {
     #[default]
     Write,
@@ -75,7 +82,8 @@ pub enum WorkspaceMode {
     Copy,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum History {
     #[default]
     All,
@@ -95,7 +103,8 @@ pub struct Filesystem {
     pub devices: Vec<Sourced<Device>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum Base {
     #[default]
     System,
@@ -192,7 +201,8 @@ pub struct Network {
     pub publish: Vec<Sourced<Publish>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum NetworkMode {
     None,
     Allowlist,
@@ -225,7 +235,8 @@ pub struct Agent {
     pub trust_workspace: Setting<bool>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum Login {
     Broker,
     Copy,
@@ -240,7 +251,8 @@ pub struct Expect {
     pub denied: Vec<Sourced<PathBuf>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]
+#[serde(rename_all = "lowercase")]
 pub enum Engine {
     #[default]
     Namespaces,

@@ -1,24 +1,164 @@
 //! The flags that make up a policy, shared by every subcommand that compiles one.
 
+mod document;
+
+use std::ffi::OsString;
+use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::host::caller::Caller;
-use crate::policy::Policy;
+use crate::policy::values::{Cpus, Size, Time};
+use crate::policy::{self, Base, Engine, History, Login, NetworkMode, Policy, Publish, Surroundings, WorkspaceMode};
+
+const POLICY: &str = "Policy";
+const FILES: &str = "Files";
+const HOME: &str = "Home and environment";
+const NETWORK: &str = "Network";
+const AGENT: &str = "Agent";
+const LIMITS: &str = "Limits";
+const HOST: &str = "Engine";
 
 #[derive(Clone, Debug, Default, clap::Args)]
+#[command(args_override_self = true)]
 pub struct PolicyOptions {
+    /// Add a policy file, or a built-in policy: dev, strict, review, eval
+    #[arg(long, value_name = "FILE|NAME", help_heading = POLICY)]
+    policy: Vec<PathBuf>,
+    /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run
+    #[arg(long, help_heading = POLICY)]
+    no_user_policy: bool,
     /// Use this role's home and policy
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help_heading = POLICY)]
     pub role: Option<String>,
     /// Keep roles and workspace copies here
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", help_heading = POLICY)]
     pub state_dir: Option<PathBuf>,
+
+    /// Work here [default: the git worktree, else the current directory]
+    #[arg(long, value_name = "DIR", help_heading = FILES)]
+    workspace: Option<PathBuf>,
+    /// Work in place, read only, or work on a private copy
+    #[arg(long, value_name = "MODE", help_heading = FILES)]
+    workspace_mode: Option<WorkspaceMode>,
+    /// How much git history a copy has
+    #[arg(long, value_name = "WHICH", help_heading = FILES)]
+    git_history: Option<History>,
+    /// Start from the system's directories, or from the whole host, read-only
+    #[arg(long, value_name = "VIEW", help_heading = FILES)]
+    base: Option<Base>,
+    /// Let a path or glob be read
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    allow_read: Vec<PathBuf>,
+    /// Let a path or glob be read and written
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    allow_write: Vec<PathBuf>,
+    /// Hide a path or glob
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    deny_read: Vec<PathBuf>,
+    /// Make a path or glob read-only
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    deny_write: Vec<PathBuf>,
+    /// Hide a root that no grant can open: answers, graders, other runs
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    protect: Vec<PathBuf>,
+    /// Also refuse hard links to protected files, and protected paths in git history
+    #[arg(long, help_heading = FILES)]
+    audit: bool,
+    /// Show a path at another place, read-only without :rw
+    #[arg(long, value_name = "SRC:DST[:rw]", help_heading = FILES)]
+    mount: Vec<OsString>,
+    /// Let a Unix socket of the host be connected to
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    allow_socket: Vec<PathBuf>,
+    /// Show a device node, or the GPU's
+    #[arg(long, value_name = "PATH|gpu", help_heading = FILES)]
+    device: Vec<PathBuf>,
+    /// Show a credential store, read-only, on purpose
+    #[arg(long, value_name = "PATH", help_heading = FILES)]
+    allow_credential: Vec<PathBuf>,
+
+    /// Put a private copy of a file into the home
+    #[arg(long, value_name = "SRC:DEST", help_heading = HOME)]
+    home_file: Vec<OsString>,
+    /// Show a directory, such as a package cache, that takes writes privately
+    #[arg(long, value_name = "SRC[:DST]", help_heading = HOME)]
+    seed: Vec<OsString>,
+    /// Copy files out of the home after the run
+    #[arg(long, value_name = "SRC:DEST", help_heading = HOME)]
+    collect: Vec<OsString>,
+    /// Use a throwaway home, even for an agent
+    #[arg(long, help_heading = HOME)]
+    ephemeral: bool,
+    /// Pass variables by name or glob, or set one
+    #[arg(long, value_name = "NAME[=VALUE]", help_heading = HOME)]
+    env: Vec<OsString>,
+    /// Pass the whole environment
+    #[arg(long, help_heading = HOME)]
+    inherit_env: bool,
+
+    /// How far the command reaches [default: none, or an agent's own API]
+    #[arg(long, value_name = "MODE", help_heading = NETWORK)]
+    network: Option<NetworkMode>,
+    /// Allow a name, *.name, IP or CIDR
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', help_heading = NETWORK)]
+    allow_host: Vec<String>,
+    /// Refuse a host, whatever allows it
+    #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', help_heading = NETWORK)]
+    deny_host: Vec<String>,
+    /// Show a port of the host's loopback inside
+    #[arg(long, value_name = "PORT", value_delimiter = ',', help_heading = NETWORK)]
+    host_port: Vec<NonZeroU16>,
+    /// Show a port of the sandbox on the host's loopback
+    #[arg(long, value_name = "[OUTER:]INNER", value_delimiter = ',', help_heading = NETWORK)]
+    publish: Vec<Publish>,
+    /// Let the variable NAME be used with HOST, and never seen
+    #[arg(long, value_name = "NAME=HOST", help_heading = NETWORK)]
+    secret: Vec<String>,
+
+    /// Use this agent's profile [default: by the command's name]
+    #[arg(long, value_name = "NAME|none", help_heading = AGENT)]
+    agent: Option<String>,
+    /// Give the agent placeholders, a copy of your login, or the role's own
+    #[arg(long, value_name = "HOW", help_heading = AGENT)]
+    login: Option<Login>,
+
+    /// Limit memory, as in 2G
+    #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
+    memory: Option<Size>,
+    /// Limit CPU time to this many cores, as in 1.5
+    #[arg(long, value_name = "CORES", help_heading = LIMITS)]
+    cpus: Option<Cpus>,
+    /// Limit the number of processes and threads
+    #[arg(long, value_name = "COUNT", help_heading = LIMITS)]
+    pids: Option<NonZeroU64>,
+    /// End the run after this long, as in 30m
+    #[arg(long, value_name = "TIME", help_heading = LIMITS)]
+    timeout: Option<Time>,
+
+    /// How the sandbox is built
+    #[arg(long, value_name = "NAME", help_heading = HOST)]
+    engine: Option<Engine>,
+    /// Let the command start a sandbox of its own
+    #[arg(long, help_heading = HOST)]
+    nested: bool,
+    /// Show the caller as this user id
+    #[arg(long, value_name = "N", help_heading = HOST)]
+    uid: Option<u32>,
 }
 
 impl PolicyOptions {
     /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
-    pub fn load(&self, _caller: &Caller) -> Result<Policy> {
-        Ok(Policy::default())
+    pub fn load(&self, caller: &Caller) -> Result<Policy> {
+        if !self.policy.is_empty() {
+            return Err(crate::error::Error::new("policy files are not built yet"));
+        }
+        let mut policy = Policy { role: self.role.clone(), ..Policy::default() };
+        policy::Layer::of_flags(surroundings(caller)).merge(&self.document()?, &mut policy)?;
+        Ok(policy)
     }
+}
+
+pub fn surroundings(caller: &Caller) -> Surroundings<'_> {
+    Surroundings { cwd: &caller.cwd, home: caller.homes().next().map(PathBuf::as_path), env: &caller.env }
 }

@@ -1,0 +1,269 @@
+//! One layer of policy, as it is written.
+//!
+//! The parser, the JSON Schema and the output of `import` are all derived from these types, so they cannot drift apart.
+//! The doc comments are what an editor shows.
+
+use std::num::{NonZeroU16, NonZeroU64};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::forms::{Either, Named};
+use super::values::{Cpus, Size, Time, Value};
+use super::{At, Base, Engine, History, Login, NetworkMode, Publish, WorkspaceMode};
+
+pub type List<T> = Vec<At<T>>;
+pub type Scalar<T> = Option<At<T>>;
+
+/// What a command run by sandbox-run may reach. Every key is optional.
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(title = "sandbox-run policy")]
+pub struct Document {
+    /// Where an editor finds this schema.
+    #[serde(rename = "$schema")]
+    pub schema: Option<String>,
+    /// The version of the policy format.
+    #[schemars(range(min = 1, max = 1))]
+    pub version: Scalar<u64>,
+    /// Built-in policies, or files relative to this one, that this policy lies on top of.
+    pub extends: Scalar<Either<List<PathBuf>>>,
+    /// The directory that the command works in.
+    pub workspace: Workspace,
+    /// What else of the host's files it sees.
+    pub filesystem: Filesystem,
+    /// Credential stores, and secrets that never enter.
+    pub credentials: Credentials,
+    /// What goes into the private home, and what comes out of it.
+    pub home: Home,
+    /// The environment, which starts nearly empty.
+    pub env: Env,
+    /// What it may reach over the network.
+    pub network: Network,
+    /// Limits on the whole process tree.
+    pub limits: Limits,
+    /// The agent's profile and login.
+    pub agent: Agent,
+    /// What the work needs, and what must be out of reach. A miss stops the launch.
+    pub expect: Expect,
+    /// How the sandbox is built.
+    pub engine: Scalar<Engine>,
+    /// Let the command start a sandbox of its own.
+    pub nested: Scalar<bool>,
+    /// Show the caller as this user id.
+    #[schemars(range(max = 4294967294u32))]
+    pub uid: Scalar<u32>,
+    /// Also refuse hard links to protected files, and protected paths in git history.
+    pub audit: Scalar<bool>,
+    /// A policy for each role, laid on top when --role selects it.
+    pub roles: Named<Document>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workspace {
+    /// Relative to the current directory. The default is the enclosing git worktree, else the current directory.
+    pub path: Scalar<PathBuf>,
+    /// Work in place, read only, or work on a private copy.
+    pub mode: Scalar<WorkspaceMode>,
+    /// How much git history a copy has.
+    pub history: Scalar<History>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Filesystem {
+    /// Start from the system's directories, or from the whole host, read-only.
+    pub base: Scalar<Base>,
+    /// Paths or globs that can be read.
+    pub allow_read: Paths,
+    /// Paths or globs that can be read and written.
+    pub allow_write: Paths,
+    /// Paths or globs that are hidden.
+    pub deny_read: Paths,
+    /// Paths or globs that are read-only.
+    pub deny_write: Paths,
+    /// Roots that no grant can open: answers, graders, other runs.
+    pub protected: Paths,
+    /// Grants that are shown at another path.
+    pub mounts: List<Mount>,
+    /// Unix sockets of the host that can be connected to.
+    pub sockets: Paths,
+    /// Device nodes, or "gpu".
+    pub devices: List<PathBuf>,
+}
+
+pub type Paths = List<Either<PathEntry>>;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PathEntry {
+    /// A path or a glob. A relative one starts at the workspace.
+    pub path: PathBuf,
+    /// It is no error, and worth no note, if nothing is there.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub optional: bool,
+    /// Wildcards in the path are plain characters.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub literal: bool,
+    /// Globs, below the part in front of the first wildcard, that this rule leaves aside.
+    #[serde(default)]
+    pub except: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    /// The path on the host.
+    pub source: PathBuf,
+    /// The path inside.
+    pub target: PathBuf,
+    /// Whether it can be written.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub write: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Credentials {
+    /// More credential stores to hide.
+    pub stores: Paths,
+    /// Credential stores to show, read-only, on purpose.
+    pub allow: Paths,
+    /// Variables that the command can use but never see.
+    pub secrets: List<Secret>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Secret {
+    /// The caller's variable. Inside it holds a placeholder.
+    pub env: String,
+    /// The hosts that get the real value.
+    #[schemars(length(min = 1))]
+    pub hosts: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Home {
+    /// Private copies of files, with mode 0600.
+    pub files: List<HomeFile>,
+    /// Host directories, such as package caches, that read warm and take writes privately.
+    pub seed: List<Either<Seed>>,
+    /// What is copied out of the home after the run.
+    pub collect: List<Collect>,
+    /// Use a throwaway home, even for an agent.
+    pub ephemeral: Scalar<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("oneOf" = [{"required": ["source"]}, {"required": ["content"]}]))]
+pub struct HomeFile {
+    /// Relative to the home.
+    pub destination: PathBuf,
+    /// The file on the host to copy.
+    pub source: Option<PathBuf>,
+    /// The file's text, in place of a source.
+    pub content: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Seed {
+    /// The directory on the host.
+    pub source: PathBuf,
+    /// Absolute, or relative to the home. The default is the source's own path.
+    pub target: Option<PathBuf>,
+    /// It is no error if the source is missing.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub optional: bool,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Collect {
+    /// Relative to the home.
+    pub source: PathBuf,
+    /// The path on the host.
+    pub destination: PathBuf,
+    /// The default is 500.
+    pub max_files: Option<NonZeroU64>,
+    /// The default is 32M.
+    pub max_bytes: Option<Size>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Env {
+    /// Names or globs of the caller's variables that enter.
+    pub pass: List<String>,
+    /// Variables and their values, taken as written.
+    pub set: Named<Value>,
+    /// Names or globs that do not enter.
+    pub drop: List<String>,
+    /// Pass the caller's whole environment.
+    pub inherit: Scalar<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Network {
+    /// Its own loopback, listed hosts, any public address, or the host's network unfiltered.
+    pub mode: Scalar<NetworkMode>,
+    /// A name, *.name, IP or CIDR, each with an optional :port.
+    pub allow: List<String>,
+    /// Hosts that are refused, whatever allows them.
+    pub deny: List<String>,
+    /// Ports of the host's loopback that appear on the sandbox's.
+    pub host_ports: List<NonZeroU16>,
+    /// Ports of the sandbox that appear on the host's loopback: PORT or "OUTER:INNER".
+    pub publish: List<Publish>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Limits {
+    /// Memory, with no swap. Units are binary.
+    pub memory: Scalar<Size>,
+    /// Cores.
+    pub cpus: Scalar<Cpus>,
+    /// Processes and threads.
+    pub pids: Scalar<NonZeroU64>,
+    /// Time on the clock. A bare number counts seconds.
+    pub timeout: Scalar<Time>,
+    /// Refuse to run where limits could only be sampled.
+    pub require_cgroup: Scalar<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Agent {
+    /// A profile's name, or "none". By default the command's name decides.
+    pub name: Scalar<String>,
+    /// Placeholders, a private copy, or the role's own login.
+    pub login: Scalar<Login>,
+    /// Show the user's shared instructions, settings, skills and plugins.
+    pub share_config: Scalar<bool>,
+    /// Tell the agent that the workspace is trusted.
+    pub trust_workspace: Scalar<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Expect {
+    /// Paths that must be readable.
+    pub read: List<PathBuf>,
+    /// Paths that must be writable.
+    pub write: List<PathBuf>,
+    /// Hosts that must be allowed.
+    pub hosts: List<String>,
+    /// Paths that must be out of reach.
+    pub denied: List<PathBuf>,
+}
+
+fn is_false(value: &bool) -> bool {
+    !value
+}

@@ -1,0 +1,254 @@
+//! Lays one document on top of a policy: lists add up, and for a scalar the last wins.
+
+use std::num::NonZeroU64;
+use std::path::{Path, PathBuf};
+
+use super::document::{self, Document, List, PathEntry, Paths, Scalar};
+use super::forms::Either;
+use super::{
+    At, Collect, Device, HomeFile, HomeFileSource, Mount, PathRule, Policy, Secret, Seed, Setting, Surroundings,
+};
+use crate::error::{Error, Result};
+use crate::origin::Sourced;
+use crate::text::shown;
+
+/// How one document's paths are read.
+#[derive(Clone, Copy)]
+pub struct Layer<'a> {
+    around: Surroundings<'a>,
+    /// Where relative paths start. Empty leaves them relative, and so to the workspace.
+    start: &'a Path,
+}
+
+impl<'a> Layer<'a> {
+    pub fn of_file(around: Surroundings<'a>) -> Self {
+        Self { around, start: Path::new("") }
+    }
+
+    pub fn of_flags(around: Surroundings<'a>) -> Self {
+        Self { around, start: around.cwd }
+    }
+
+    /// Merges every key but `extends` and `roles`, which are layers of their own.
+    pub fn merge(self, document: &Document, policy: &mut Policy) -> Result<()> {
+        // Sections are taken apart by name here, so a new key does not compile until it is merged.
+        let Document { workspace, filesystem, credentials, home, env, network, limits, agent, expect, .. } = document;
+        self.workspace(workspace, &mut policy.workspace)?;
+        self.filesystem(filesystem, &mut policy.filesystem)?;
+        self.credentials(credentials, &mut policy.credentials)?;
+        self.home(home, &mut policy.home)?;
+        self.expect(expect, &mut policy.expect)?;
+        merge_env(env, &mut policy.env)?;
+        merge_network(network, &mut policy.network)?;
+        merge_limits(limits, &mut policy.limits);
+        merge_agent(agent, &mut policy.agent);
+        if let Some(uid) = document.uid.as_ref().filter(|uid| uid.value == u32::MAX) {
+            return Err(uid.place.error(format!("{} is not a valid uid", uid.value)));
+        }
+        set(&mut policy.uid, &document.uid);
+        set(&mut policy.engine, &document.engine);
+        set(&mut policy.nested, &document.nested);
+        set(&mut policy.audit, &document.audit);
+        Ok(())
+    }
+
+    fn workspace(self, from: &document::Workspace, to: &mut super::Workspace) -> Result<()> {
+        let document::Workspace { path, mode, history } = from;
+        if let Some(path) = path {
+            let absolute = Self::of_flags(self.around).path(path).map_err(|error| error.origin(&path.place))?;
+            to.path = Some(path.sourced(absolute));
+        }
+        set(&mut to.mode, mode);
+        set(&mut to.history, history);
+        Ok(())
+    }
+
+    fn filesystem(self, from: &document::Filesystem, to: &mut super::Filesystem) -> Result<()> {
+        let document::Filesystem {
+            base,
+            allow_read,
+            allow_write,
+            deny_read,
+            deny_write,
+            protected,
+            mounts,
+            sockets,
+            devices,
+        } = from;
+        set(&mut to.base, base);
+        self.rules(&mut to.allow_read, allow_read)?;
+        self.rules(&mut to.allow_write, allow_write)?;
+        self.rules(&mut to.deny_read, deny_read)?;
+        self.rules(&mut to.deny_write, deny_write)?;
+        self.rules(&mut to.protected, protected)?;
+        add(&mut to.sockets, sockets, |entry| self.rule(entry, false))?;
+        add(&mut to.mounts, mounts, |mount| {
+            let (source, target) = (self.path(&mount.source)?, self.path(&mount.target)?);
+            Ok(Mount { source, target, write: mount.write, origin: mount.place.origin() })
+        })?;
+        add(&mut to.devices, devices, |device| {
+            let is_gpu = device.as_os_str().eq_ignore_ascii_case("gpu");
+            Ok(device.sourced(if is_gpu { Device::Gpu } else { Device::Node(self.path(device)?) }))
+        })
+    }
+
+    fn credentials(self, from: &document::Credentials, to: &mut super::Credentials) -> Result<()> {
+        let document::Credentials { stores, allow, secrets } = from;
+        self.rules(&mut to.stores, stores)?;
+        add(&mut to.allow, allow, |entry| self.rule(entry, false))?;
+        add(&mut to.secrets, secrets, |secret| {
+            let env = variable_name(&secret.env)?;
+            if secret.hosts.is_empty() {
+                return Err(Error::new(format!("the secret {} has no host to go to", shown(env))));
+            }
+            Ok(Secret { env, hosts: secret.hosts.clone(), origin: secret.place.origin() })
+        })
+    }
+
+    fn home(self, from: &document::Home, to: &mut super::Home) -> Result<()> {
+        let document::Home { files, seed, collect, ephemeral } = from;
+        set(&mut to.ephemeral, ephemeral);
+        add(&mut to.files, files, |file| self.home_file(file))?;
+        add(&mut to.seed, seed, |seed| self.seed(seed))?;
+        add(&mut to.collect, collect, |collect| {
+            Ok(Collect {
+                source: self.around.in_home(&collect.source)?,
+                destination: self.path(&collect.destination)?,
+                max_files: collect.max_files.map(NonZeroU64::get),
+                max_bytes: collect.max_bytes.map(|size| size.0),
+                origin: collect.place.origin(),
+            })
+        })
+    }
+
+    fn home_file(self, file: &At<document::HomeFile>) -> Result<HomeFile> {
+        let from = match (&file.source, &file.content) {
+            (Some(source), None) => HomeFileSource::File(self.path(source)?),
+            (None, Some(content)) => HomeFileSource::Content(content.clone()),
+            _ => return Err(Error::new("a home file needs either `source` or `content`, and not both")),
+        };
+        let destination = self.around.in_home(&file.destination)?;
+        if destination.as_os_str().is_empty() {
+            return Err(Error::new("a home file's destination must name a file, not the home itself"));
+        }
+        Ok(HomeFile { destination, from, origin: file.place.origin() })
+    }
+
+    fn seed(self, seed: &At<Either<document::Seed>>) -> Result<Seed> {
+        let (source, target, optional) = match &seed.value {
+            Either::Short(source) => (source, None, false),
+            Either::Long(seed) => (&seed.source, seed.target.as_ref(), seed.optional),
+        };
+        let target = target.map(|target| match self.around.expand(target)? {
+            absolute if absolute.is_absolute() && !target.starts_with("~") => Ok(absolute),
+            _ => self.around.in_home(target),
+        });
+        Ok(Seed { source: self.path(source)?, target: target.transpose()?, optional, origin: seed.place.origin() })
+    }
+
+    fn expect(self, from: &document::Expect, to: &mut super::Expect) -> Result<()> {
+        let document::Expect { read, write, hosts, denied } = from;
+        for (to, from) in [(&mut to.read, read), (&mut to.write, write), (&mut to.denied, denied)] {
+            add(to, from, |path| Ok(path.sourced(self.path(path)?)))?;
+        }
+        add(&mut to.hosts, hosts, copied)
+    }
+
+    fn rules(self, to: &mut Vec<PathRule>, from: &Paths) -> Result<()> {
+        add(to, from, |entry| self.rule(entry, true))
+    }
+
+    fn rule(self, entry: &At<Either<PathEntry>>, takes_globs: bool) -> Result<PathRule> {
+        let (written, optional, literal, except) = match &entry.value {
+            Either::Short(path) => (path, false, false, &[][..]),
+            Either::Long(PathEntry { path, optional, literal, except }) => (path, *optional, *literal, &except[..]),
+        };
+        let (path, glob) = match takes_globs && !literal {
+            true => self.around.expand_glob(written, except)?,
+            false => (self.around.expand(written)?, None),
+        };
+        if glob.is_none() && !except.is_empty() {
+            return Err(Error::new(format!("`except` needs a glob, and {} is a plain path", shown(written)))
+                .help("to make an exception below a directory, add a deeper rule"));
+        }
+        Ok(PathRule { path: self.placed(&path), glob, optional, origin: entry.place.origin() })
+    }
+
+    fn path(self, written: &Path) -> Result<PathBuf> {
+        Ok(self.placed(&self.around.expand(written)?))
+    }
+
+    fn placed(self, path: &Path) -> PathBuf {
+        self.start.components().chain(path.components()).collect()
+    }
+}
+
+fn merge_env(from: &document::Env, to: &mut super::Env) -> Result<()> {
+    let document::Env { pass, set: values, drop, inherit } = from;
+    set(&mut to.inherit, inherit);
+    for (name, value) in &values.0 {
+        let checked = variable_name(name).map_err(|error| error.origin(&name.place))?;
+        to.set.push(name.sourced((checked, value.0.clone())));
+    }
+    add(&mut to.pass, pass, |name| Ok(name.sourced(variable_name(name)?)))?;
+    add(&mut to.drop, drop, |name| Ok(name.sourced(variable_name(name)?)))
+}
+
+fn merge_network(from: &document::Network, to: &mut super::Network) -> Result<()> {
+    let document::Network { mode, allow, deny, host_ports, publish } = from;
+    set(&mut to.mode, mode);
+    add(&mut to.allow, allow, copied)?;
+    add(&mut to.deny, deny, copied)?;
+    add(&mut to.host_ports, host_ports, |port| Ok(port.sourced(port.get())))?;
+    add(&mut to.publish, publish, copied)
+}
+
+fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
+    let document::Limits { memory, cpus, pids, timeout, require_cgroup } = from;
+    set_as(&mut to.memory, memory, |size| size.0);
+    set_as(&mut to.cpus, cpus, |cpus| cpus.0);
+    set_as(&mut to.pids, pids, |count| count.get());
+    set_as(&mut to.timeout, timeout, |time| time.0);
+    set(&mut to.require_cgroup, require_cgroup);
+}
+
+fn merge_agent(from: &document::Agent, to: &mut super::Agent) {
+    let document::Agent { name, login, share_config, trust_workspace } = from;
+    set(&mut to.name, name);
+    set(&mut to.login, login);
+    set(&mut to.share_config, share_config);
+    set(&mut to.trust_workspace, trust_workspace);
+}
+
+fn variable_name(name: &str) -> Result<String> {
+    match name.split_once('=') {
+        // What follows may be a secret, so it is not repeated.
+        Some((name, _)) => Err(Error::new(format!("a variable's name cannot hold `=`: {}=...", shown(name)))
+            .help("to give a value, use env.set")),
+        None if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',') => {
+            Err(Error::new(format!("`{}` is not a variable's name", shown(name))).help("give one name at a time"))
+        }
+        None => Ok(name.to_owned()),
+    }
+}
+
+fn set<T: Clone>(to: &mut Setting<T>, from: &Scalar<T>) {
+    set_as(to, from, T::clone);
+}
+
+fn set_as<T, U>(to: &mut Setting<U>, from: &Scalar<T>, convert: impl Fn(&T) -> U) {
+    if let Some(from) = from {
+        *to = Some(from.sourced(convert(from)));
+    }
+}
+
+fn add<T, U>(to: &mut Vec<U>, from: &List<T>, convert: impl Fn(&At<T>) -> Result<U>) -> Result<()> {
+    for entry in from {
+        to.push(convert(entry).map_err(|error| error.origin(&entry.place))?);
+    }
+    Ok(())
+}
+
+fn copied<T: Clone>(entry: &At<T>) -> Result<Sourced<T>> {
+    Ok(entry.sourced(entry.value.clone()))
+}

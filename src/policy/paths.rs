@@ -1,0 +1,215 @@
+//! Paths as they are written: `~`, `${VAR}` and wildcards.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Component, Path, PathBuf};
+
+use super::Glob;
+use crate::error::{Error, Result};
+use crate::text::{quoted, shown};
+
+/// What a policy's paths are read against.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub cwd: &'a Path,
+    pub home: Option<&'a Path>,
+    pub env: &'a BTreeMap<OsString, OsString>,
+}
+
+/// A byte of an expanded path. Only one that the policy spells out itself can be a wildcard.
+#[derive(Clone, Copy)]
+struct Byte {
+    value: u8,
+    spelled: bool,
+}
+
+impl Surroundings<'_> {
+    /// A variable that is set and not empty.
+    pub fn var(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.env.get(name.as_ref()).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn home(&self) -> Result<&Path> {
+        self.home.ok_or_else(|| Error::new("cannot find the home directory").help("set HOME to an absolute path"))
+    }
+
+    /// `written` with `~` and variables expanded, and no wildcards.
+    pub fn expand(&self, written: &Path) -> Result<PathBuf> {
+        Ok(joined(&self.substitute(written)?))
+    }
+
+    /// The part of `written` in front of its first wildcard, and the rest as a glob.
+    pub fn expand_glob(&self, written: &Path, except: &[String]) -> Result<(PathBuf, Option<Glob>)> {
+        if written.as_os_str().as_bytes().starts_with(b"!") {
+            return Err(Error::new(format!("cannot negate a rule with `!`: {}", shown(written))).help(
+                "use { path, except: [...] }, or a deeper rule; for a name that starts with `!`, write ./!name",
+            ));
+        }
+        let bytes = self.substitute(written)?;
+        let mut front = 0;
+        for name in bytes.split_inclusive(|byte| byte.value == b'/').take_while(|name| !has_wildcard(name)) {
+            front += name.len();
+        }
+        let (front, rest) = bytes.split_at(front);
+        if rest.is_empty() {
+            return Ok((joined(front), None));
+        }
+        let literal = joined(rest);
+        if literal.components().any(|part| part == Component::ParentDir) {
+            return Err(Error::new(format!("`..` cannot follow a wildcard: {}", shown(written))));
+        }
+        let pattern = pattern(rest).ok_or_else(|| {
+            Error::new(format!("a glob must be UTF-8 from its first wildcard on: {}", shown(written)))
+                .help("put * in place of the other bytes")
+        })?;
+        let pattern = anchored(&pattern, !front.is_empty())?;
+        let except = except.iter().map(|glob| anchored(glob, false)).collect::<Result<_>>()?;
+        Ok((joined(front), Some(Glob { pattern, literal, except })))
+    }
+
+    /// A place in the private home, relative to it. `~/x`, and what a shell makes of that, mean `x`.
+    pub fn in_home(&self, written: &Path) -> Result<PathBuf> {
+        let path =
+            self.expand(written.strip_prefix("~").map_or(written.into(), |rest| Path::new(".").join(rest)).as_path())?;
+        let path = self.home.and_then(|home| path.strip_prefix(home).ok()).unwrap_or(&path);
+        if !path.components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(Error::new(format!("{} is not inside the home", shown(written)))
+                .help("write it relative to the home, without `..`"));
+        }
+        Ok(path.to_owned())
+    }
+
+    fn substitute(&self, written: &Path) -> Result<Vec<Byte>> {
+        let mut rest = written.as_os_str().as_bytes();
+        if rest.is_empty() {
+            return Err(Error::new("a path cannot be empty").help("for the directory itself, write ."));
+        } else if rest.contains(&0) {
+            return Err(Error::new(format!("a path cannot hold a NUL: {}", shown(written))));
+        }
+        let mut bytes = Vec::with_capacity(rest.len());
+        let mut push = |text: &[u8], spelled| bytes.extend(text.iter().map(|&value| Byte { value, spelled }));
+        if let [b'~'] | [b'~', b'/', ..] = rest {
+            push(self.home()?.as_os_str().as_bytes(), false);
+            rest = &rest[1..];
+        }
+        while !rest.is_empty() {
+            rest = if let Some(after) = rest.strip_prefix(b"$${") {
+                push(b"${", false);
+                after
+            } else if let Some(after) = rest.strip_prefix(b"${") {
+                let (value, after) = self.variable(after, written)?;
+                push(value.as_bytes(), false);
+                after
+            } else {
+                push(&rest[..1], true);
+                &rest[1..]
+            };
+        }
+        Ok(bytes)
+    }
+
+    /// The value of the variable whose name starts `text`, and what follows its `}`.
+    fn variable<'t>(&self, text: &'t [u8], written: &Path) -> Result<(&OsStr, &'t [u8])> {
+        let length = text.iter().take_while(|&&byte| byte.is_ascii_alphanumeric() || byte == b'_').count();
+        let (name, [b'}', after @ ..]) = text.split_at(length) else {
+            return Err(Error::new(format!("expected ${{NAME}} in {}", shown(written)))
+                .help("a name has letters, digits and _; for a plain `${`, write `$${`"));
+        };
+        let name = OsStr::from_bytes(name);
+        // An empty value would turn `${BUILD}/` into the root directory.
+        let value = self.var(name).ok_or_else(|| {
+            Error::new(format!("cannot expand {}: the variable {} is not set, or empty", shown(written), quoted(name)))
+        })?;
+        Ok((value, after))
+    }
+}
+
+/// The path without `.` parts and without doubled or trailing slashes.
+fn joined(bytes: &[Byte]) -> PathBuf {
+    let path = PathBuf::from(OsString::from_vec(bytes.iter().map(|byte| byte.value).collect()));
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}
+
+fn has_wildcard(name: &[Byte]) -> bool {
+    let holds = |marks: &[u8]| {
+        let mut spelled = name.iter().filter(|byte| byte.spelled);
+        marks.iter().all(|&mark| spelled.any(|byte| byte.value == mark))
+    };
+    holds(b"*") || holds(b"?") || holds(b"[]") || holds(b"{,}")
+}
+
+fn pattern(bytes: &[Byte]) -> Option<String> {
+    let mut pattern = Vec::new();
+    for name in bytes.split(|byte| byte.value == b'/').filter(|name| !matches!(name, [] | [Byte { value: b'.', .. }])) {
+        let wild = has_wildcard(name);
+        for byte in name {
+            if !(wild && byte.spelled) && br"*?[]{},\".contains(&byte.value) {
+                pattern.push(b'\\');
+            }
+            pattern.push(byte.value);
+        }
+        pattern.push(b'/');
+    }
+    if bytes.last()?.value != b'/' {
+        pattern.pop();
+    }
+    String::from_utf8(pattern).ok()
+}
+
+/// As in gitignore, a glob with no slash but at its end matches at any depth.
+fn anchored(glob: &str, has_front: bool) -> Result<String> {
+    let pattern = if has_front || glob.trim_end_matches('/').contains('/') {
+        glob.strip_prefix("./").unwrap_or(glob).trim_start_matches('/').to_owned()
+    } else {
+        format!("**/{glob}")
+    };
+    match globset::Glob::new(&pattern) {
+        Ok(_) => Ok(pattern),
+        Err(error) => {
+            Err(Error::new(format!("cannot read the glob {}: {}", shown(glob), shown(error.kind().to_string())))
+                .help("put \\ in front of a character that is no wildcard, or write { path, literal: true }"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn split(written: &str) -> Result<(String, Option<String>)> {
+        let env = BTreeMap::from([("ODD".into(), "a[1]*".into()), ("EMPTY".into(), "".into())]);
+        let around = Surroundings { cwd: Path::new("/cwd"), home: Some(Path::new("/h[o]me")), env: &env };
+        let (path, glob) = around.expand_glob(Path::new(written), &[])?;
+        Ok((shown(path), glob.map(|glob| glob.pattern)))
+    }
+
+    #[test]
+    fn splits_at_the_first_wildcard_that_was_spelled_out() {
+        for (written, path, pattern) in [
+            (".", "", None),
+            ("./a//b/", "a/b", None),
+            ("~/x", "/h[o]me/x", None),
+            ("~x", "~x", None),
+            ("/d/${ODD}", "/d/a[1]*", None),
+            ("$${ODD}", "${ODD}", None),
+            ("a[b", "a[b", None),
+            ("*.pem", "", Some("**/*.pem")),
+            ("./*.pem", "", Some("*.pem")),
+            ("build*/", "", Some("**/build*/")),
+            ("~/*/x", "/h[o]me", Some("*/x")),
+            ("/*", "/", Some("*")),
+            ("**/${ODD}", "", Some(r"**/a\[1\]\*")),
+            ("a/*.{pem,key}", "a", Some("*.{pem,key}")),
+        ] {
+            assert_eq!(split(written).unwrap(), (path.into(), pattern.map(Into::into)), "{written}");
+        }
+    }
+
+    #[test]
+    fn refuses_what_it_cannot_read_as_meant() {
+        for written in ["", "a\0", "${UNSET}/x", "${EMPTY}/", "${ODD", "${A:-b}", "!x", "*/../x", "*[z-a]"] {
+            assert!(split(written).is_err(), "{written}");
+        }
+    }
+}
