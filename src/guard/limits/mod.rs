@@ -1,16 +1,35 @@
 //! Memory, CPU and process limits: by cgroup v2, or else by sampling.
 
+mod bus;
+mod cgroup;
+mod hierarchy;
+mod memory;
+mod sampler;
+mod throttle;
+mod tree;
+
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use nix::unistd::Pid;
 
-use crate::error::Result;
-use crate::plan::limits::Limits;
-use crate::report::Report;
+use crate::error::{Error, Result};
+use crate::plan::limits::{Limits, Resource};
+use crate::report::{Outcome, Report};
+use cgroup::Cgroup;
+use sampler::Sampler;
+
+const EXIT_KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 /// Lives in the supervisor. Dropping it removes what it made.
-pub struct Limiter;
+pub struct Limiter {
+    limits: Limits,
+    cgroup: Option<Cgroup>,
+    /// The limits that the cgroup does not hold.
+    sampled: Limits,
+    sampler: Option<Sampler>,
+}
 
 /// What init hands out for sampling.
 pub struct Window {
@@ -20,33 +39,104 @@ pub struct Window {
     pub private: Vec<OwnedFd>,
 }
 
+/// What a cgroup or the sampler saw of a run.
+#[derive(Default)]
+struct Observed {
+    out_of_memory: bool,
+    refused_a_fork: bool,
+    too_many_tasks: bool,
+    /// Why the sampler could no longer see the tree.
+    blinded: Option<String>,
+    peak_memory: u64,
+    cpu: Duration,
+}
+
 impl Limiter {
     /// Runs before the sandbox is cloned, and leaves no thread. `None` if there is nothing to limit.
-    pub fn prepare(_limits: &Limits, _notes: &mut Vec<String>) -> Result<Option<Self>> {
-        Ok(None)
+    pub fn prepare(limits: &Limits, notes: &mut Vec<String>) -> Result<Option<Self>> {
+        if limits.resources().is_empty() {
+            return Ok(None);
+        }
+        let cgroup = Cgroup::create(limits);
+        let sampled = limits.without(cgroup.as_ref().map_or(&[], Cgroup::holds));
+        let keys: Vec<_> = sampled.resources().into_iter().map(Resource::key).collect();
+        if !keys.is_empty() {
+            let reason =
+                cgroup.as_ref().err().map_or("the caller was not given that cgroup controller", String::as_str);
+            let keys = keys.join(", ");
+            if limits.require_cgroup {
+                return Err(Error::new(format!("no cgroup can hold the limit on {keys}: {reason}"))
+                    .origin("limits.requireCgroup")
+                    .help("run in a systemd user session or a delegated cgroup v2 subtree, or drop requireCgroup"));
+            }
+            notes.push(format!("the limit on {keys} is sampled, so a short burst can pass it: {reason}"));
+        }
+        Ok(Some(Self { limits: limits.clone(), cgroup: cgroup.ok(), sampled, sampler: None }))
     }
 
-    /// Runs while init waits, before it enters its cgroup namespace or starts a child.
-    pub fn attach(&mut self, _init: Pid) -> Result<()> {
-        Ok(())
+    /// Runs while the command's process waits to call `execve`. Init stays outside, so that it survives a memory kill.
+    pub fn attach(&mut self, command: Pid) -> Result<()> {
+        self.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(command))
     }
 
     /// Runs just before the command starts.
-    pub fn watch(&mut self, _window: Window) {}
+    pub fn watch(&mut self, window: Window) {
+        self.sampler = (!self.sampled.resources().is_empty()).then(|| Sampler::new(self.sampled.clone(), window));
+    }
 
     /// How long the supervisor may sleep before the next `check`.
     pub fn interval(&self) -> Option<Duration> {
-        None
+        let cgroup = self.cgroup.as_ref().and_then(Cgroup::interval);
+        cgroup.into_iter().chain(self.sampler.as_ref().map(Sampler::interval)).min()
     }
 
     /// True if the run is over a limit. The supervisor then kills the tree.
     pub fn check(&mut self) -> bool {
-        false
+        self.cgroup.as_ref().is_some_and(Cgroup::out_of_memory) || self.sampler.as_mut().is_some_and(Sampler::check)
     }
 
     /// Runs once the tree is gone and `report` has its outcome. Corrects that for a memory kill, fills in
     /// `layers.limits` and `usage`, and returns the lines of the closing summary.
-    pub fn finish(self, _report: &mut Report) -> Vec<String> {
-        Vec::new()
+    pub fn finish(self, report: &mut Report) -> Vec<String> {
+        let sampled = self.sampled.resources();
+        for resource in self.limits.resources() {
+            let method = if sampled.contains(&resource) { "sampled" } else { "cgroup" };
+            report.layers.limits.insert(resource.key().into(), method.into());
+        }
+        let observations = self.cgroup.as_ref().map(Cgroup::observed).into_iter().chain(self.sampler.map(Sampler::end));
+        observations.flat_map(|observed| observed.record(&self.limits, report)).collect()
     }
+}
+
+impl Observed {
+    fn record(self, limits: &Limits, report: &mut Report) -> Vec<String> {
+        report.usage.cpu_ms = report.usage.cpu_ms.max(self.cpu.as_millis() as u64);
+        report.usage.peak_memory_bytes = report.usage.peak_memory_bytes.max(self.peak_memory);
+        let mut summary = Vec::new();
+        let pids = limits.pids.unwrap_or_default();
+        if self.refused_a_fork {
+            summary.push(format!("a fork failed at the limit of {pids} processes and threads; raise it with --pids"));
+        }
+        if self.too_many_tasks {
+            (report.outcome, report.exit_code) = (Outcome::Signaled, EXIT_KILLED);
+            summary.push(format!("killed: over the limit of {pids} processes and threads; raise it with --pids"));
+        }
+        if self.out_of_memory {
+            (report.outcome, report.exit_code) = (Outcome::Memory, EXIT_KILLED);
+            let limit = ByteSize(limits.memory.unwrap_or_default());
+            summary.push(format!("killed: over the memory limit of {limit}; raise it with --memory"));
+        }
+        if let Some(cause) = self.blinded {
+            let error = format!("killed, because its limits could no longer be sampled: {cause}");
+            (report.exit_code, report.error) = (crate::report::EXIT_REFUSED, Some(error.clone()));
+            summary.push(error);
+        }
+        summary
+    }
+}
+
+/// The first number after `name` in a file of `name value` lines, as `/proc` and cgroups have them.
+fn field(text: &str, name: &str) -> Option<u64> {
+    let mut lines = text.lines().map(str::split_whitespace);
+    lines.find_map(|mut words| (words.next()? == name).then(|| words.next()?.parse().ok())?)
 }

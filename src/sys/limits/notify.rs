@@ -1,0 +1,90 @@
+//! Seccomp user notification: listed system calls wait until a listener has looked at them.
+
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+
+nix::ioctl_readwrite!(receive, b'!', 0, libc::seccomp_notif);
+nix::ioctl_readwrite!(respond, b'!', 1, libc::seccomp_notif_resp);
+nix::ioctl_write_int!(set_flags, b'!', 4);
+
+/// Hands the CPU straight from the caller to the listener and back. From Linux 6.6.
+const SYNCHRONOUS_WAKE_UP: u64 = 1;
+
+/// Makes `calls` wait for the returned listener, in this process and its children. It needs `no_new_privs`.
+///
+/// The architecture is not checked, because another filter refuses foreign calls and an error beats a notification.
+pub fn listen_to(calls: &[c_long]) -> nix::Result<OwnedFd> {
+    let step = |code: u32, k, jt: usize| sock_filter { code: code as u16, jt: jt as u8, jf: 0, k };
+    let mut program = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    let tests = calls.iter().enumerate();
+    program.extend(tests.map(|(index, &call)| step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, calls.len() - index)));
+    program.extend([libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF].map(|action| step(BPF_RET, action, 0)));
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
+    // Once a call has been picked up, only a fatal signal interrupts it.
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
+    // SAFETY: `program` points at `len` instructions that outlive the call, and the kernel copies them.
+    let listener = Errno::result(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+    })?;
+    // SAFETY: with NEW_LISTENER the call returns a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) })
+}
+
+/// A system call that is waiting.
+pub struct Call {
+    id: u64,
+    /// As the listener's PID namespace numbers it.
+    pub thread: u32,
+    pub number: c_long,
+    pub arguments: [u64; 6],
+}
+
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    pub fn new(listener: OwnedFd) -> Self {
+        // SAFETY: the request takes its flags by value, and touches no memory of ours.
+        let _ = unsafe { set_flags(listener.as_raw_fd(), SYNCHRONOUS_WAKE_UP) };
+        Self(listener)
+    }
+
+    /// Waits for the next call. `None` once no process is left that could make one.
+    pub fn next(&self) -> Option<Call> {
+        loop {
+            let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+            match poll(&mut ready, PollTimeout::NONE) {
+                Ok(_) if !ready[0].revents()?.contains(PollFlags::POLLHUP) => {}
+                Err(Errno::EINTR) => continue,
+                _ => return None,
+            }
+            let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+            let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+            // SAFETY: `notice` has the size that the request encodes, and is zeroed as the kernel demands.
+            match unsafe { receive(self.0.as_raw_fd(), &raw mut notice) } {
+                Ok(_) => {
+                    let (number, arguments) = (notice.data.nr.into(), notice.data.args);
+                    return Some(Call { id: notice.id, thread: notice.pid, number, arguments });
+                }
+                // A signal took the caller away first.
+                Err(Errno::ENOENT | Errno::EINTR) => {}
+                Err(_) => return None,
+            }
+        }
+    }
+
+    /// Lets the call go on, to meet the walls as any other does. False if its thread has ended meanwhile.
+    pub fn release(&self, call: &Call) -> bool {
+        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+        let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+        loop {
+            // SAFETY: `response` has the size that the request encodes, and the kernel only reads it.
+            match unsafe { respond(self.0.as_raw_fd(), &raw mut response) } {
+                Err(Errno::EINTR) => {}
+                result => return result.is_ok(),
+            }
+        }
+    }
+}
