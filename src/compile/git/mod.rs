@@ -14,3 +14,7 @@ pub fn grant(_inputs: &Inputs, _access: &Access, _draft: &mut Draft) -> Result<(
 pub fn finish(_inputs: &Inputs, _access: &Access, _draft: &mut Draft) -> Result<Quarantine> {
     Ok(Quarantine::default())
 }
+
+/// What `grant` leaves for `finish`.
+#[derive(Default)]
+pub struct Survey {}

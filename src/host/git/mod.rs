@@ -1,8 +1,19 @@
 //! The layout of a git repository, read without running git.
+//!
+//! An earlier run may have written any of these files, so none is believed on its own word.
 
+pub mod config;
+pub mod file;
+pub mod index;
+pub mod layout;
+mod wildcard;
+
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::paths::Resolver;
+use super::paths::{Kind, Resolver};
+use crate::error::Result;
+use index::Index;
 
 /// All paths are resolved.
 #[derive(Clone, Debug)]
@@ -14,9 +25,76 @@ pub struct Repository {
 }
 
 impl Repository {
-    /// The repository whose worktree holds `directory`.
+    /// The repository whose worktree holds the resolved path `directory`.
     pub fn enclosing(directory: &Path, paths: &Resolver) -> Option<Self> {
-        let worktree = directory.ancestors().find(|dir| paths.kind(&dir.join(".git")).exists())?;
-        Some(Self { worktree: worktree.into(), git_dir: None, common_dir: None })
+        // Anyone can leave a `.git` in a directory such as /tmp.
+        let is_shared = |dir: &Path| dir.metadata().is_ok_and(|meta| meta.mode() & 0o1002 == 0o1002);
+        let found = directory.ancestors().find_map(|dir| Self::at(dir, paths))?;
+        (found.worktree == directory || !is_shared(&found.worktree)).then_some(found)
     }
+
+    /// The repository whose worktree is the resolved path `worktree`. A broken `.git` counts too: otherwise a run
+    /// could break it, and so give the next run the repository further up.
+    pub fn at(worktree: &Path, paths: &Resolver) -> Option<Self> {
+        let dot_git = paths.resolve(&worktree.join(".git"));
+        let dirs = match dot_git.kind {
+            Kind::Missing | Kind::Unreachable if dot_git.links.is_empty() => return None,
+            Kind::Directory if dot_git.links.is_empty() => Some((dot_git.path.clone(), dot_git.path)),
+            _ => layout::claimed_git_dir(worktree, paths).and_then(|claimed| verified(worktree, claimed.path, paths)),
+        };
+        let (git_dir, common_dir) = dirs.unzip();
+        Some(Self { worktree: worktree.into(), git_dir, common_dir })
+    }
+
+    /// Where the repository says that its other worktrees are, the main one included. Resolved; they may be gone.
+    /// A run can add to this list, so it is no ground for a grant.
+    pub fn other_worktrees(&self, paths: &Resolver) -> Vec<PathBuf> {
+        let Some(common_dir) = &self.common_dir else { return Vec::new() };
+        let beside = || common_dir.parent().filter(|_| common_dir.ends_with(".git")).map(PathBuf::from);
+        let main = layout::configured_worktree(common_dir).or_else(beside);
+        let linked = file::children(&common_dir.join("worktrees")).filter_map(|(dir, _)| layout::linked_worktree(&dir));
+        let mut worktrees: Vec<_> = main.into_iter().chain(linked).map(|path| paths.resolve(&path).path).collect();
+        worktrees.retain(|worktree| *worktree != self.worktree);
+        worktrees.sort();
+        worktrees.dedup();
+        worktrees
+    }
+
+    /// The paths that this worktree tracks. Empty if there is no index yet, or no git directory.
+    pub fn index(&self) -> Result<Index> {
+        match (&self.git_dir, &self.common_dir) {
+            (Some(git_dir), Some(common_dir)) => Index::read(git_dir, common_dir),
+            _ => Ok(Index::default()),
+        }
+    }
+
+    /// The submodules that are checked out, at any depth, each before its own.
+    pub fn submodules(&self, paths: &Resolver) -> Result<Vec<Self>> {
+        let mut found = Vec::new();
+        for gitlink in self.index()?.gitlinks() {
+            let place = paths.resolve(&self.worktree.join(gitlink));
+            let is_below =
+                place.links.is_empty() && place.path != self.worktree && place.path.starts_with(&self.worktree);
+            if let Some(submodule) = is_below.then(|| Self::at(&place.path, paths)).flatten() {
+                let inner = submodule.submodules(paths)?;
+                found.push(submodule);
+                found.extend(inner);
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// The git directory and the common directory, if `git_dir` names `worktree` as its own.
+fn verified(worktree: &Path, git_dir: PathBuf, paths: &Resolver) -> Option<(PathBuf, PathBuf)> {
+    let (back, common_dir) = match layout::linked_worktree(&git_dir) {
+        // The place decides which repository this is. A `commondir` file could name any.
+        Some(back) => (back, git_dir.parent().filter(|dir| dir.ends_with("worktrees"))?.parent()?.to_owned()),
+        None => (layout::configured_worktree(&git_dir)?, git_dir.clone()),
+    };
+    let back = paths.resolve(&back);
+    let points_back = back.path == worktree && !back.links.iter().any(|link| link.path.starts_with(worktree));
+    // What lies in the worktree can vouch for nothing outside it.
+    let vouches = !git_dir.starts_with(worktree) || common_dir.starts_with(worktree);
+    (points_back && vouches && layout::is_git_dir(&common_dir)).then_some((git_dir, common_dir))
 }

@@ -1,0 +1,178 @@
+//! The syntax of one git config file. It follows git's own parser closely, because a file that we read as harmless
+//! must not mean more to git.
+
+use std::iter::{Copied, Peekable};
+use std::slice::Iter;
+
+/// One `name = value` line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The section and the name, in lower case: `remote.url`.
+    pub key: String,
+    pub subsection: Option<Vec<u8>>,
+    /// `true` for a name that stands alone.
+    pub value: Vec<u8>,
+}
+
+/// The entries of a file, or nothing if it is malformed.
+pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
+    if text.contains(&0) {
+        return None;
+    }
+    let mut input = Input(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).iter().copied().peekable());
+    let mut entries = Vec::new();
+    let (mut section, mut subsection) = (String::new(), None);
+    while let Some(&byte) = input.0.peek() {
+        match byte {
+            b'#' | b';' => input.skip_line(),
+            b'[' => (section, subsection) = input.header()?,
+            _ if is_space(byte) => _ = input.next(),
+            _ if byte.is_ascii_alphabetic() => {
+                let key = format!("{section}.{}", input.name(b"-"));
+                entries.push(Entry { key, subsection: subsection.clone(), value: input.value()? });
+            }
+            _ => return None,
+        }
+    }
+    Some(entries)
+}
+
+/// `value` as it is written in a file.
+pub fn quote(value: &[u8]) -> Vec<u8> {
+    let mut quoted = vec![b'"'];
+    for &byte in value {
+        match byte {
+            b'\n' => quoted.extend(b"\\n"),
+            b'"' | b'\\' => quoted.extend([b'\\', byte]),
+            _ => quoted.push(byte),
+        }
+    }
+    quoted.push(b'"');
+    quoted
+}
+
+fn is_space(byte: u8) -> bool {
+    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+}
+
+struct Input<'a>(Peekable<Copied<Iter<'a, u8>>>);
+
+impl Input<'_> {
+    /// CRLF and the end of the file read as a newline.
+    fn next(&mut self) -> u8 {
+        match self.0.next() {
+            Some(b'\r') => self.0.next_if_eq(&b'\n').unwrap_or(b'\r'),
+            byte => byte.unwrap_or(b'\n'),
+        }
+    }
+
+    fn next_after_blanks(&mut self) -> u8 {
+        while self.0.next_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
+        self.next()
+    }
+
+    fn skip_line(&mut self) {
+        while self.next() != b'\n' {}
+    }
+
+    fn name(&mut self, also: &[u8]) -> String {
+        let next = || self.0.next_if(|byte| byte.is_ascii_alphanumeric() || also.contains(byte));
+        std::iter::from_fn(next).map(|byte| char::from(byte.to_ascii_lowercase())).collect()
+    }
+
+    fn header(&mut self) -> Option<(String, Option<Vec<u8>>)> {
+        self.next();
+        let section = self.name(b"-");
+        let mut subsection = self.0.next_if_eq(&b'.').map(|_| self.name(b"-.").into_bytes());
+        match self.next() {
+            b']' => return Some((section, subsection)),
+            b' ' | b'\t' if self.next_after_blanks() == b'"' => {}
+            _ => return None,
+        }
+        if let Some(dotted) = &mut subsection {
+            dotted.push(b'.');
+        }
+        loop {
+            let text = subsection.get_or_insert_default();
+            match self.next() {
+                b'"' => return (self.next() == b']').then_some((section, subsection)),
+                b'\n' => return None,
+                b'\\' => text.push(Some(self.next()).filter(|&byte| byte != b'\n')?),
+                byte => text.push(byte),
+            }
+        }
+    }
+
+    fn value(&mut self) -> Option<Vec<u8>> {
+        match self.next_after_blanks() {
+            b'\n' => return Some(b"true".into()),
+            b'=' => {}
+            _ => return None,
+        }
+        let (mut value, mut quoted, mut length) = (Vec::new(), false, 0);
+        loop {
+            match self.next() {
+                b'\n' if quoted => return None,
+                b'\n' => break,
+                b'#' | b';' if !quoted => break self.skip_line(),
+                byte if is_space(byte) && !quoted => {
+                    value.extend((!value.is_empty()).then_some(byte));
+                    continue;
+                }
+                b'"' => quoted = !quoted,
+                b'\\' => match self.next() {
+                    b'\n' => {}
+                    b'n' => value.push(b'\n'),
+                    b't' => value.push(b'\t'),
+                    b'b' => value.push(8),
+                    byte @ (b'"' | b'\\') => value.push(byte),
+                    _ => return None,
+                },
+                byte => value.push(byte),
+            }
+            length = value.len();
+        }
+        value.truncate(length);
+        Some(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listed(text: &str) -> Option<String> {
+        let line = |entry: Entry| {
+            let subsection = String::from_utf8(entry.subsection.unwrap_or_default()).unwrap();
+            format!("{}({subsection})={};", entry.key, String::from_utf8(entry.value).unwrap())
+        };
+        Some(parse(text.as_bytes())?.into_iter().map(line).collect())
+    }
+
+    #[test]
+    fn reads_what_git_reads() {
+        for (text, expected) in [
+            ("\u{feff}[User]\r\n Name = A  B \r\n", "user.name()=A  B;"),
+            ("[a] b = \" x;\" y # z\nc", "a.b()= x; y;a.c()=true;"),
+            ("[a \"B\\\"c\"]\nd = e\\\nf\\n", "a.d(B\"c)=ef\n;"),
+            ("[a.B]c=d", "a.c(b)=d;"),
+            ("[a]\nb = c # \\\nd = e", "a.b()=c;a.d()=e;"),
+        ] {
+            assert_eq!(listed(text).as_deref(), Some(expected), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn rejects_what_git_rejects() {
+        for text in ["[a", "[a \"b]", "[a]\nb = \"c", "[a]\nb = \\q", "[a]\n1 = 2", "[a]\nb c", "[a \"b\\"] {
+            assert_eq!(listed(text), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_quoted_value_stays_one_value() {
+        let value = b" a\"\n[core]\npager = x \\";
+        let entries = parse(&[b"[a]b=", &quote(value)[..]].concat()).unwrap();
+        assert_eq!(entries, [Entry { key: "a.b".into(), subsection: None, value: value.into() }]);
+    }
+}

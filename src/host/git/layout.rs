@@ -1,0 +1,84 @@
+//! The small files that tie worktrees and git directories together. What they claim is not checked here.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::{config, file};
+use crate::host::paths::{Kind, Resolved, Resolver};
+
+const MAX_POINTER_BYTES: u64 = 8192;
+
+/// How many directories deep a submodule's name may be.
+const MAX_NAME_DEPTH: usize = 16;
+
+/// The path in a pointer file, behind `prefix`.
+pub fn parse_pointer<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
+    let mut path = text.strip_prefix(prefix.as_bytes())?;
+    while let [rest @ .., b'\n' | b'\r'] = path {
+        path = rest;
+    }
+    (!path.is_empty() && !path.contains(&0)).then(|| Path::new(OsStr::from_bytes(path)))
+}
+
+fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
+    Some(base.join(parse_pointer(&file::read(file, MAX_POINTER_BYTES).ok()?, prefix)?))
+}
+
+/// Where the `.git` of `worktree` leads, be it a directory, a link or a pointer.
+pub fn claimed_git_dir(worktree: &Path, paths: &Resolver) -> Option<Resolved> {
+    let dot_git = paths.resolve(&worktree.join(".git"));
+    match dot_git.kind {
+        Kind::Directory => Some(dot_git),
+        Kind::File => Some(paths.resolve(&pointer(&dot_git.path, "gitdir: ", worktree)?)),
+        _ => None,
+    }
+}
+
+/// Where a linked worktree's git directory says that the config, the hooks and the objects are.
+pub fn claimed_common_dir(git_dir: &Path) -> Option<PathBuf> {
+    pointer(&git_dir.join("commondir"), "", git_dir)
+}
+
+/// The worktree that a directory under `worktrees/` names.
+pub fn linked_worktree(git_dir: &Path) -> Option<PathBuf> {
+    let dot_git = pointer(&git_dir.join("gitdir"), "", git_dir)?;
+    dot_git.parent().filter(|_| dot_git.ends_with(".git")).map(PathBuf::from)
+}
+
+/// The worktree that `core.worktree` names, as in a submodule. Git takes it from no included file.
+pub fn configured_worktree(git_dir: &Path) -> Option<PathBuf> {
+    let named =
+        |name| config::last(&config::read(&git_dir.join(name))?, "core.worktree").map(|path| git_dir.join(path));
+    named("config.worktree").or_else(|| named("config"))
+}
+
+/// Whether git would take `directory` for a git directory.
+pub fn is_git_dir(directory: &Path) -> bool {
+    let has = |name| directory.join(name).symlink_metadata().is_ok();
+    has("HEAD") && (has("objects") && has("refs") || has("commondir"))
+}
+
+/// The git directories of linked worktrees and submodules that lie in `git_dir`, and any link that stands in for one.
+pub fn inner_git_dirs(git_dir: &Path) -> Vec<PathBuf> {
+    let mut found = Vec::new();
+    for (name, depth) in [("worktrees", 1), ("modules", MAX_NAME_DEPTH)] {
+        let directory = git_dir.join(name);
+        match directory.symlink_metadata() {
+            Ok(meta) if meta.is_symlink() => found.push(directory),
+            Ok(meta) if meta.is_dir() => collect_git_dirs(&directory, depth, &mut found),
+            _ => {}
+        }
+    }
+    found
+}
+
+fn collect_git_dirs(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) {
+    for (child, kind) in file::children(directory) {
+        if kind.is_dir() && depth > 1 && !is_git_dir(&child) {
+            collect_git_dirs(&child, depth - 1, found);
+        } else if kind.is_dir() || kind.is_symlink() {
+            found.push(child);
+        }
+    }
+}
