@@ -12,5 +12,5 @@ pub fn run(_arguments: Arguments) -> Result<u8> {
 
 /// The JSON Schema of a policy file.
 pub fn policy_schema() -> serde_json::Value {
-    serde_json::Value::Null
+    crate::policy::document::Document::schema()
 }

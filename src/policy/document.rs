@@ -6,12 +6,15 @@
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::forms::{Either, Named};
+use super::forms::{Either, Named, OneOrMore};
 use super::values::{Cpus, Size, Time, Value};
 use super::{At, Base, Engine, History, Login, NetworkMode, Publish, WorkspaceMode};
+use crate::error::{Context, Result};
 
 pub type List<T> = Vec<At<T>>;
 pub type Scalar<T> = Option<At<T>>;
@@ -28,7 +31,7 @@ pub struct Document {
     #[schemars(range(min = 1, max = 1))]
     pub version: Scalar<u64>,
     /// Built-in policies, or files relative to this one, that this policy lies on top of.
-    pub extends: Scalar<Either<List<PathBuf>>>,
+    pub extends: OneOrMore,
     /// The directory that the command works in.
     pub workspace: Workspace,
     /// What else of the host's files it sees.
@@ -58,6 +61,34 @@ pub struct Document {
     pub audit: Scalar<bool>,
     /// A policy for each role, laid on top when --role selects it.
     pub roles: Named<Document>,
+}
+
+impl Document {
+    /// The document as JSON, less the keys that say nothing.
+    pub fn to_json(&self) -> Result<serde_json::Value> {
+        let mut json = serde_json::to_value(self).context("cannot write the policy as JSON")?;
+        prune(&mut json, false);
+        Ok(json)
+    }
+
+    pub fn schema() -> serde_json::Value {
+        // A default here is only an unset key, which an editor should not offer as a value.
+        let undefaulted = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("default")));
+        SchemaSettings::draft07().with_transform(undefaulted).into_generator().into_root_schema_for::<Self>().into()
+    }
+}
+
+/// An empty role still declares its name.
+fn prune(json: &mut serde_json::Value, is_roles: bool) {
+    use serde_json::Value::{Array, Null, Object};
+    match json {
+        Array(items) => items.iter_mut().for_each(|item| prune(item, false)),
+        Object(entries) => entries.retain(|key, value| {
+            prune(value, !is_roles && key == "roles");
+            is_roles || !(*value == Null || *value == Array(Vec::new()) || *value == Object(Default::default()))
+        }),
+        _ => {}
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

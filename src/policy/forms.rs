@@ -7,40 +7,38 @@ use std::marker::PhantomData;
 use std::path::PathBuf;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
-use serde::de::{self, Deserialize, Deserializer, IntoDeserializer};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{self, Deserialize, Deserializer};
 use serde::{Serialize, Serializer};
 
 use super::At;
 
-/// The name by which a value tells the deserializer that any scalar is to be read as a string.
-pub(super) const ASKS_FOR_EITHER: &str = "$Either";
+/// The names by which these shapes make themselves known to the deserializer.
+pub(super) const STRING_OR_MAPPING: &str = "$Either";
+pub(super) const ONE_OR_MORE: &str = "$OneOrMore";
 
-/// A string, or the list or mapping that says more.
-#[derive(Clone, Debug, Serialize)]
+/// A string, or the mapping that says more.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
-pub enum Either<Long, Short = PathBuf> {
-    Short(Short),
+#[schemars(inline, description = "")]
+pub enum Either<Long> {
+    Short(PathBuf),
     Long(Long),
 }
 
-impl<'de, Long: Deserialize<'de>, Short: Deserialize<'de>> Deserialize<'de> for Either<Long, Short> {
+impl<'de, Long: Deserialize<'de>> Deserialize<'de> for Either<Long> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Visitor<T>(PhantomData<T>);
 
-        impl<'de, Long: Deserialize<'de>, Short: Deserialize<'de>> de::Visitor<'de> for Visitor<(Long, Short)> {
-            type Value = Either<Long, Short>;
+        impl<'de, Long: Deserialize<'de>> de::Visitor<'de> for Visitor<Long> {
+            type Value = Either<Long>;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a string")
+                f.write_str("a string or a mapping")
             }
 
-            fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
-                Short::deserialize(text.into_deserializer()).map(Either::Short)
-            }
-
-            fn visit_seq<A: de::SeqAccess<'de>>(self, items: A) -> Result<Self::Value, A::Error> {
-                Long::deserialize(SeqAccessDeserializer::new(items)).map(Either::Long)
+            fn visit_str<E>(self, text: &str) -> Result<Self::Value, E> {
+                Ok(Either::Short(text.into()))
             }
 
             fn visit_map<A: de::MapAccess<'de>>(self, entries: A) -> Result<Self::Value, A::Error> {
@@ -48,21 +46,22 @@ impl<'de, Long: Deserialize<'de>, Short: Deserialize<'de>> Deserialize<'de> for 
             }
         }
 
-        deserializer.deserialize_newtype_struct(ASKS_FOR_EITHER, Visitor(PhantomData))
+        deserializer.deserialize_newtype_struct(STRING_OR_MAPPING, Visitor(PhantomData))
     }
 }
 
-impl<Long: JsonSchema, Short: JsonSchema> JsonSchema for Either<Long, Short> {
-    fn inline_schema() -> bool {
-        true
-    }
+/// A list, of which one item may stand alone.
+#[derive(Clone, Debug, Default, serde::Deserialize, Serialize)]
+#[serde(rename = "$OneOrMore")]
+pub struct OneOrMore(pub Vec<At<PathBuf>>);
 
+impl JsonSchema for OneOrMore {
     fn schema_name() -> Cow<'static, str> {
-        format!("{}Or{}", Short::schema_name(), Long::schema_name()).into()
+        "OneOrMore".into()
     }
 
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({"anyOf": [generator.subschema_for::<Short>(), generator.subschema_for::<Long>()]})
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
     }
 }
 

@@ -29,6 +29,14 @@ impl Place {
         }
     }
 
+    /// The same spot, as the value of `key`.
+    pub fn under(&self, key: &'static str) -> Self {
+        match self.clone() {
+            Self::File { file, line, column, .. } => Self::File { file, line, column, key },
+            flag => flag,
+        }
+    }
+
     pub fn error(&self, message: impl Into<String>) -> Error {
         Error::new(message).origin(self)
     }

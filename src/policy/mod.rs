@@ -7,14 +7,16 @@ pub mod agent;
 mod data;
 pub mod document;
 pub mod forms;
+mod load;
 mod located;
 mod merge;
 mod model;
 mod paths;
+mod tree;
 pub mod values;
 
 pub use data::data;
+pub use load::Request;
 pub use located::{At, Place};
-pub use merge::Layer;
 pub use model::*;
 pub use paths::Surroundings;

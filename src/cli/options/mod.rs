@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::policy::values::{Cpus, Size, Time};
-use crate::policy::{self, Base, Engine, History, Login, NetworkMode, Policy, Publish, Surroundings, WorkspaceMode};
+use crate::policy::{Base, Engine, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode};
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";
@@ -150,12 +150,14 @@ pub struct PolicyOptions {
 impl PolicyOptions {
     /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
-        if !self.policy.is_empty() {
-            return Err(crate::error::Error::new("policy files are not built yet"));
-        }
-        let mut policy = Policy { role: self.role.clone(), ..Policy::default() };
-        policy::Layer::of_flags(surroundings(caller)).merge(&self.document()?, &mut policy)?;
-        Ok(policy)
+        let user_dir = (!self.no_user_policy).then(|| caller.xdg_dir("XDG_CONFIG_HOME", ".config")).flatten();
+        let request = Request {
+            user_dir: user_dir.map(|dir| dir.join("sandbox-run")),
+            policies: &self.policy,
+            role: self.role.as_deref(),
+            flags: self.document()?,
+        };
+        request.load(surroundings(caller))
     }
 }
 

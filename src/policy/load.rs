@@ -1,0 +1,245 @@
+//! Finds the layers, and puts them in order.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::document::Document;
+use super::merge::Layer;
+use super::tree::{self, MAX_RULES, Syntax, suggestion};
+use super::{At, Place, Policy, Surroundings};
+use crate::error::{Context, Error, Result};
+use crate::text::shown;
+
+const MAX_EXTENDS: usize = 16;
+
+const BUILT_IN: [(&str, &str); 4] = [
+    ("dev", include_str!("../../policies/dev.json")),
+    ("strict", include_str!("../../policies/strict.json")),
+    ("review", include_str!("../../policies/review.json")),
+    ("eval", include_str!("../../policies/eval.json")),
+];
+
+/// The layers of one run, lowest first.
+pub struct Request<'a> {
+    /// The directory that may hold the user's `policy.*`.
+    pub user_dir: Option<PathBuf>,
+    /// Files, and names of built-in policies.
+    pub policies: &'a [PathBuf],
+    pub role: Option<&'a str>,
+    pub flags: Document,
+}
+
+impl Request<'_> {
+    pub fn load(self, around: Surroundings) -> Result<Policy> {
+        let mut stack = Stack { around, policy: Policy::default(), read: HashMap::new(), layers: Vec::new() };
+        if let Some(file) = self.user_dir.as_deref().map(user_policy).transpose()?.flatten() {
+            let user = stack.open(&file, Path::new(""))?;
+            stack.push(user)?;
+        }
+        for name in self.policies {
+            let sheet = stack.open(name, Path::new("")).map_err(|error| error.origin("--policy"))?;
+            stack.push(sheet)?;
+        }
+        stack.select(self.role)?;
+        let mut policy = stack.merged()?;
+        Layer::of_flags(around).merge(&self.flags, &mut policy)?;
+        within_limit(&policy)?;
+        Ok(policy)
+    }
+}
+
+fn check_role_name(name: &str) -> Result<()> {
+    let fits = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits) {
+        return Ok(());
+    }
+    Err(Error::new(format!("`{}` is not a valid role name", shown(name)))
+        .help("use letters, digits, _ and -, and start with a letter or a digit"))
+}
+
+/// A document, and the directory that its `extends` start at.
+struct Sheet {
+    document: Document,
+    dir: PathBuf,
+}
+
+struct Stack<'a> {
+    around: Surroundings<'a>,
+    policy: Policy,
+    /// By real path, or by built-in name.
+    read: HashMap<PathBuf, Rc<Sheet>>,
+    layers: Vec<Rc<Sheet>>,
+}
+
+impl Stack<'_> {
+    fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<Sheet>> {
+        if let Some((built_in, text)) = BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in) {
+            let parse = || native(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
+            return self.once(name.into(), PathBuf::new(), parse);
+        }
+        let named = dir.join(self.around.expand(name)?);
+        let path = self.around.cwd.join(&named);
+        let real = match path.canonicalize() {
+            Ok(real) => real,
+            // A pipe, as from `<(...)`, has no path to resolve.
+            Err(_) if path.exists() => path.clone(),
+            Err(cause) => return Err(missing(&named, &cause)),
+        };
+        if real.is_file() {
+            self.policy.files.extend((!self.policy.files.contains(&path)).then(|| path.clone()));
+        }
+        let dir = if path.is_symlink() { real.parent() } else { named.parent() }.unwrap_or(dir).to_owned();
+        self.once(real, dir, || {
+            let bytes = tree::read(&path, &shown(&named))?;
+            native(syntax(&path, &named, &bytes)?, &shown(&named), &bytes)
+        })
+    }
+
+    fn once(&mut self, id: PathBuf, dir: PathBuf, parse: impl FnOnce() -> Result<Document>) -> Result<Rc<Sheet>> {
+        if let Some(sheet) = self.read.get(&id) {
+            return Ok(sheet.clone());
+        }
+        let sheet = Rc::new(Sheet { document: parse()?, dir });
+        self.read.insert(id, sheet.clone());
+        Ok(sheet)
+    }
+
+    /// Puts a sheet on top, with what it extends just below it. A layer that is there already moves up.
+    fn push(&mut self, sheet: Rc<Sheet>) -> Result<()> {
+        let mut added = Vec::new();
+        self.visit(sheet, &mut Vec::new(), &mut added)?;
+        self.layers.retain(|layer| !holds(&added, layer));
+        self.layers.append(&mut added);
+        Ok(())
+    }
+
+    fn visit(&mut self, sheet: Rc<Sheet>, chain: &mut Vec<Rc<Sheet>>, added: &mut Vec<Rc<Sheet>>) -> Result<()> {
+        chain.push(sheet.clone());
+        for name in &sheet.document.extends.0 {
+            let base = self.open(name, &sheet.dir).map_err(|error| error.origin(&name.place))?;
+            if holds(chain, &base) {
+                return Err(name.place.error(format!("the policy {} extends itself", shown(&name.value))));
+            } else if chain.len() > MAX_EXTENDS {
+                return Err(name.place.error(format!("`extends` goes more than {MAX_EXTENDS} deep")));
+            } else if !holds(added, &base) {
+                self.visit(base, chain, added)?;
+            }
+        }
+        added.extend(chain.pop());
+        Ok(())
+    }
+
+    /// Lays each declaration of the role on top, in the order of the layers that hold them.
+    fn select(&mut self, role: Option<&str>) -> Result<()> {
+        let mut selected = Vec::new();
+        for sheet in &self.layers {
+            for (name, document) in &sheet.document.roles.0 {
+                self.policy.declared_roles.push(name.value.clone());
+                if role == Some(name) {
+                    selected.push(Rc::new(Sheet { document: document.clone(), dir: sheet.dir.clone() }));
+                }
+            }
+        }
+        let declared = &mut self.policy.declared_roles;
+        let mut seen = std::collections::HashSet::new();
+        declared.retain(|name| seen.insert(name.clone()));
+        let Some(role) = role else { return Ok(()) };
+        if !seen.contains(role) {
+            check_role_name(role).map_err(|error| error.origin(Place::Flag("--role")))?;
+            if !declared.is_empty() {
+                let error = Place::Flag("--role").error(format!("the policy declares no role `{role}`"));
+                return Err(error.help(suggestion(role, "roles", declared)));
+            }
+        }
+        self.policy.role = Some(role.to_owned());
+        selected.into_iter().try_for_each(|sheet| self.push(sheet))
+    }
+
+    fn merged(mut self) -> Result<Policy> {
+        for sheet in &self.layers {
+            Layer::of_file(self.around).merge(&sheet.document, &mut self.policy)?;
+            within_limit(&self.policy)?;
+        }
+        Ok(self.policy)
+    }
+}
+
+fn holds(sheets: &[Rc<Sheet>], sheet: &Rc<Sheet>) -> bool {
+    sheets.iter().any(|other| Rc::ptr_eq(other, sheet))
+}
+
+pub fn native(syntax: Syntax, file: &str, bytes: &[u8]) -> Result<Document> {
+    let tree = syntax.parse(file, bytes)?;
+    // Before the keys, which a later version may have more of.
+    if let Some(Ok(At { value: version @ (0 | 2..), place })) =
+        tree.get("version").map(|node| node.read::<At<u64>>("version"))
+    {
+        return Err(place.error(format!("cannot read a policy of version {version}")).help("the only version is 1"));
+    }
+    let document: Document = tree.read("")?;
+    for (name, role) in &document.roles.0 {
+        check_role_name(name).map_err(|error| error.origin(&name.place))?;
+        if let Some((inner, _)) = role.roles.0.first() {
+            return Err(inner.place.error("a role cannot declare roles"));
+        } else if let Some(version) = role.version.as_ref().filter(|version| version.value != 1) {
+            return Err(version.place.error("a role has the version of its file"));
+        }
+    }
+    Ok(document)
+}
+
+fn syntax(path: &Path, named: &Path, bytes: &[u8]) -> Result<Syntax> {
+    match Syntax::of(path) {
+        Some(syntax) => Ok(syntax),
+        None if path.starts_with("/dev") || path.starts_with("/proc") => {
+            Ok(if matches!(bytes.trim_ascii_start(), [b'{' | b'/', ..]) { Syntax::Json } else { Syntax::Yaml })
+        }
+        None => Err(Error::new(format!("cannot tell the syntax of the policy {}", shown(named)))
+            .help("end its name in .json, .yaml or .toml")),
+    }
+}
+
+fn missing(named: &Path, cause: &std::io::Error) -> Error {
+    let error = Error::new(format!("cannot read the policy {}: {cause}", shown(named)));
+    match named.file_name().and_then(|name| name.to_str()).filter(|name| !name.contains('.')) {
+        Some(name) => error.help(suggestion(name, "built-in policies", &BUILT_IN.map(|(name, _)| name))),
+        None => error,
+    }
+}
+
+/// The one `policy.*` in `dir`. Where there is no such directory, this costs one system call.
+fn user_policy(dir: &Path) -> Result<Option<PathBuf>> {
+    let entries = match dir.read_dir() {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
+        // `HOME` is someone else's, as after `su`.
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied && !dir.exists() => return Ok(None),
+        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+    };
+    let entries = entries.with_context(|| format!("cannot look for a policy in {}", shown(dir)))?;
+    let is_policy =
+        |path: &PathBuf| path.file_stem().is_some_and(|stem| stem == "policy") && Syntax::of(path).is_some();
+    let mut files: Vec<_> = entries.iter().map(|entry| entry.path()).filter(is_policy).collect();
+    files.sort();
+    match &files[..] {
+        [first, second, ..] => {
+            Err(Error::new(format!("there are two user policies: {} and {}", shown(first), shown(second)))
+                .help("keep one; it can bring in the other, under a new name, with `extends`"))
+        }
+        _ => Ok(files.pop()),
+    }
+}
+
+fn within_limit(policy: &Policy) -> Result<()> {
+    let Policy { filesystem: files, credentials, home, env, network, expect, .. } = policy;
+    let paths = [&files.allow_read, &files.allow_write, &files.deny_read, &files.deny_write, &files.protected];
+    let more_paths = [&files.sockets, &credentials.stores, &credentials.allow];
+    let names = [&env.pass, &env.drop, &network.allow, &network.deny, &expect.hosts];
+    let rules = paths.into_iter().chain(more_paths).map(Vec::len).chain(names.map(Vec::len));
+    let rules = rules.chain([&expect.read, &expect.write, &expect.denied].map(Vec::len));
+    let rules = rules.chain([files.mounts.len(), files.devices.len(), credentials.secrets.len(), env.set.len()]);
+    let rules = rules.chain([home.files.len(), home.seed.len(), home.collect.len()]);
+    let rules = rules.chain([network.host_ports.len(), network.publish.len()]);
+    if rules.sum::<usize>() > MAX_RULES { Err(tree::too_many_rules()) } else { Ok(()) }
+}

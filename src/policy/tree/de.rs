@@ -1,0 +1,252 @@
+//! Reads typed values out of a tree. Every error gets the place of the innermost value that it is about.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::sync::{Mutex, PoisonError};
+
+use serde::de::value::{SeqDeserializer, StrDeserializer};
+use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
+
+use super::{Kind, Node, suggestion};
+use crate::error::Error;
+use crate::policy::forms::{ONE_OR_MORE, STRING_OR_MAPPING};
+use crate::policy::located::{ASKS_FOR_PLACE, PLACE};
+use crate::policy::values::ASKS_FOR_SPELLING;
+use crate::text::shown;
+
+impl Node {
+    /// `key` is the dotted key that the node stands under, if it is not the top.
+    pub fn read<T: DeserializeOwned>(&self, key: &'static str) -> Result<T, Error> {
+        T::deserialize(Reader { node: self, key, parent: key }).map_err(|fault| fault.0)
+    }
+}
+
+#[derive(Debug)]
+struct Fault(Error);
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Fault {}
+
+impl de::Error for Fault {
+    fn custom<T: Display>(message: T) -> Self {
+        Self(Error::new(message.to_string()))
+    }
+
+    fn invalid_value(found: Unexpected, expected: &dyn Expected) -> Self {
+        Self::custom(format!("expected {expected}, found {}", shown(found.to_string())))
+    }
+
+    fn unknown_variant(value: &str, valid: &'static [&'static str]) -> Self {
+        Self(Error::new(format!("unknown value `{}`", shown(value))).help(suggestion(value, "values", valid)))
+    }
+
+    fn unknown_field(key: &str, valid: &'static [&'static str]) -> Self {
+        Self(Error::new(format!("unknown key `{}`", shown(key))).help(suggestion(key, "keys here", valid)))
+    }
+
+    fn missing_field(key: &'static str) -> Self {
+        Self::custom(format!("the key `{key}` is missing"))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    node: &'a Node,
+    /// The dotted key that origins name.
+    key: &'static str,
+    /// What goes in front of the keys below. It starts again under a name that the user chose, such as a role's.
+    parent: &'static str,
+}
+
+impl<'a> Reader<'a> {
+    fn placed<T>(self, result: Result<T, Fault>) -> Result<T, Fault> {
+        result.map_err(|fault| Fault(fault.0.origin(self.node.place.under(self.key))))
+    }
+
+    fn mismatch(self, expected: impl Display) -> Fault {
+        let start = |text: &str| shown(text.chars().take(60).collect::<String>());
+        let found = match &self.node.kind {
+            Kind::Bool(value) => value.to_string(),
+            Kind::Number(text) => format!("the number {}", start(text)),
+            Kind::Text(text) => format!("the string \"{}\"", start(text)),
+            Kind::Plain(text) if !text.is_empty() => format!("`{}`", start(text)),
+            Kind::Null | Kind::Plain(_) => "nothing".into(),
+            Kind::List(_) => "a list".into(),
+            Kind::Map(_) => "a mapping".into(),
+        };
+        Fault(self.node.place.under(self.key).error(format!("expected {expected}, found {found}")))
+    }
+
+    fn text(self, expected: impl Display) -> Result<&'a str, Fault> {
+        self.node.as_str().ok_or_else(|| self.mismatch(expected))
+    }
+
+    /// The type is `nonzero` if the visitor says so; that is all that serde tells.
+    fn whole<'de, V: Visitor<'de>>(self, max: u64, visitor: V) -> Result<V::Value, Fault> {
+        let min = u64::from((&visitor as &dyn Expected).to_string().contains("nonzero"));
+        let number = match &self.node.kind {
+            Kind::Number(text) | Kind::Plain(text) => text.parse::<f64>().ok(),
+            _ => None,
+        };
+        match number.filter(|number| number.fract() == 0.0 && (min as f64..=max as f64).contains(number)) {
+            Some(number) => self.placed(visitor.visit_u64(number as u64)),
+            None if max > u32::MAX.into() => Err(self.mismatch(format_args!("a whole number from {min} up"))),
+            None => Err(self.mismatch(format_args!("a whole number from {min} to {max}"))),
+        }
+    }
+
+    fn list<'de, V: Visitor<'de>>(self, items: &'a [Node], visitor: V) -> Result<V::Value, Fault> {
+        self.placed(visitor.visit_seq(SeqDeserializer::new(items.iter().map(|node| Self { node, ..self }))))
+    }
+
+    fn mapping<'de, V: Visitor<'de>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Fault> {
+        let rest = match &self.node.kind {
+            Kind::Map(entries) => &entries[..],
+            _ if self.node.is_null() => &[],
+            _ => return Err(self.mismatch("a mapping")),
+        };
+        self.placed(visitor.visit_map(Entries { owner: self, fields, rest }))
+    }
+}
+
+impl<'de> IntoDeserializer<'de, Fault> for Reader<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl<'de> de::Deserializer<'de> for Reader<'_> {
+    type Error = Fault;
+
+    serde::forward_to_deserialize_any! {
+        i8 i16 i32 i64 i128 u8 u128 f32 f64 char str string bytes byte_buf unit unit_struct tuple tuple_struct identifier
+    }
+
+    /// Whatever is not asked for by a method of its own is a string.
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.placed(visitor.visit_str(self.text("a string")?))
+    }
+
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_unit()
+    }
+
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        visitor.visit_bool(self.node.as_bool().ok_or_else(|| self.mismatch("true or false"))?)
+    }
+
+    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.whole(u16::MAX.into(), visitor)
+    }
+
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.whole(u32::MAX.into(), visitor)
+    }
+
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.whole(1 << 53, visitor)
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
+        let result = match (name, &self.node.kind) {
+            (ASKS_FOR_PLACE, _) => {
+                PLACE.set(Some(self.node.place.under(self.key)));
+                visitor.visit_newtype_struct(self)
+            }
+            (ASKS_FOR_SPELLING, Kind::Number(text)) => visitor.visit_str(text),
+            (ASKS_FOR_SPELLING, Kind::Bool(value)) => visitor.visit_str(&value.to_string()),
+            (STRING_OR_MAPPING, Kind::Map(_)) => self.mapping(&[], visitor),
+            (ASKS_FOR_SPELLING | STRING_OR_MAPPING, _) => {
+                let text = self.text(&visitor as &dyn Expected)?;
+                visitor.visit_str(text)
+            }
+            (ONE_OR_MORE, Kind::Text(_) | Kind::Plain(_)) if !self.node.is_null() => {
+                visitor.visit_newtype_struct(SeqDeserializer::new([self].into_iter()))
+            }
+            _ => visitor.visit_newtype_struct(self),
+        };
+        self.placed(result)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match &self.node.kind {
+            Kind::List(items) => self.list(items, visitor),
+            _ if self.node.is_null() => self.list(&[], visitor),
+            _ => Err(Fault(self.mismatch("a list").0.help("even one item goes in [ ]"))),
+        }
+    }
+
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.mapping(&[], visitor)
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        self.mapping(fields, visitor)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        variants: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Fault> {
+        let text = self.text(format!("one of {}", variants.join(", ")))?;
+        self.placed(visitor.visit_enum(StrDeserializer::new(text)))
+    }
+}
+
+struct Entries<'a> {
+    owner: Reader<'a>,
+    fields: &'static [&'static str],
+    rest: &'a [(Node, Node)],
+}
+
+impl<'de> de::MapAccess<'de> for Entries<'_> {
+    type Error = Fault;
+
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
+        self.rest.first().map(|(node, _)| seed.deserialize(Reader { node, ..self.owner })).transpose()
+    }
+
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
+        let (name, node) = self.rest.split_off_first().ok_or_else(|| self.owner.mismatch("a value"))?;
+        let reader = match self.fields.iter().find(|&&field| name.as_str() == Some(field)) {
+            Some(field) => {
+                let key = dotted(self.owner.parent, field);
+                Reader { node, key, parent: key }
+            }
+            None => Reader { node, key: self.owner.key, parent: "" },
+        };
+        reader.placed(seed.deserialize(reader))
+    }
+}
+
+/// Both parts come from our own types, so what is kept here is bounded by the schema.
+fn dotted(parent: &'static str, field: &'static str) -> &'static str {
+    static KEYS: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    if parent.is_empty() {
+        return field;
+    }
+    let (key, mut keys) = (format!("{parent}.{field}"), KEYS.lock().unwrap_or_else(PoisonError::into_inner));
+    keys.get(key.as_str()).copied().unwrap_or_else(|| {
+        let key = &*key.leak();
+        keys.insert(key);
+        key
+    })
+}

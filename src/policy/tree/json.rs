@@ -1,0 +1,54 @@
+//! JSON, with comments and trailing commas.
+
+use jsonc_parser::ast::Value;
+use jsonc_parser::common::Ranged;
+use jsonc_parser::errors::ParseErrorKind;
+use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+
+use super::source::Lines;
+use super::{Kind, Node, too_deep};
+use crate::error::Result;
+use crate::text::shown;
+
+const OPTIONS: ParseOptions = ParseOptions {
+    allow_comments: true,
+    allow_trailing_commas: true,
+    allow_loose_object_property_names: false,
+    allow_missing_commas: false,
+    allow_single_quoted_strings: false,
+    allow_hexadecimal_numbers: false,
+    allow_unary_plus_numbers: false,
+    allow_bare_decimal_point_numbers: false,
+    allow_non_finite_numbers: false,
+    allow_extended_string_escapes: false,
+};
+
+pub fn parse(lines: &Lines, text: &str) -> Result<Node> {
+    let parsed = parse_to_ast(text, &CollectOptions::default(), &OPTIONS).map_err(|error| {
+        let place = lines.place(error.range().start);
+        match error.kind() {
+            ParseErrorKind::NestingDepthExceeded => too_deep(&place),
+            kind => place.error(format!("invalid JSON: {}", shown(kind.to_string()))),
+        }
+    })?;
+    let empty = || lines.place(0).error("invalid JSON: the file is empty").help("a policy with no rules is {}");
+    node(lines, &parsed.value.ok_or_else(empty)?)
+}
+
+fn node(lines: &Lines, value: &Value) -> Result<Node> {
+    let kind = match value {
+        Value::NullKeyword(_) => Kind::Null,
+        Value::BooleanLit(literal) => Kind::Bool(literal.value),
+        Value::NumberLit(literal) => Kind::Number(literal.value.into()),
+        Value::StringLit(literal) => Kind::Text(literal.value.as_ref().into()),
+        Value::Array(array) => Kind::List(array.elements.iter().map(|item| node(lines, item)).collect::<Result<_>>()?),
+        Value::Object(object) => {
+            let entries = object.properties.iter().map(|property| {
+                let key = Node::new(Kind::Text(property.name.as_str().into()), lines.place(property.start()))?;
+                Ok((key, node(lines, &property.value)?))
+            });
+            Kind::Map(entries.collect::<Result<_>>()?)
+        }
+    };
+    Node::new(kind, lines.place(value.start()))
+}

@@ -1,0 +1,178 @@
+//! One tree for JSON, YAML and TOML, in which every value knows its line and column.
+
+mod de;
+mod json;
+mod source;
+mod suggest;
+mod toml;
+mod yaml;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use source::read;
+pub use suggest::suggestion;
+
+use super::Place;
+use crate::error::{Error, Result};
+use crate::text::shown;
+
+pub const MAX_BYTES: usize = 8 << 20;
+pub const MAX_RULES: usize = 50_000;
+const MAX_NESTING: usize = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Syntax {
+    Json,
+    Yaml,
+    Toml,
+}
+
+impl Syntax {
+    pub fn of(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "json" | "jsonc" => Some(Self::Json),
+            "yaml" | "yml" => Some(Self::Yaml),
+            "toml" => Some(Self::Toml),
+            _ => None,
+        }
+    }
+
+    /// `file` is the name that messages give.
+    pub fn parse(self, file: &str, bytes: &[u8]) -> Result<Node> {
+        let file = Arc::from(file);
+        let text = source::decode(&file, bytes)?;
+        match self {
+            Self::Json => json::parse(&source::Lines::new(&file, &text), &text),
+            Self::Yaml => yaml::parse(&file, &text),
+            Self::Toml => toml::parse(&source::Lines::new(&file, &text), &text),
+        }
+    }
+}
+
+/// Cheap to clone, which is all that a YAML alias does.
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub kind: Kind,
+    pub place: Place,
+    weight: Weight,
+}
+
+#[derive(Clone, Debug)]
+pub enum Kind {
+    Null,
+    Bool(bool),
+    Number(Rc<str>),
+    Text(Rc<str>),
+    /// An unquoted YAML scalar. The key decides its type, so `~` can be a path and `1.10` a string.
+    Plain(Rc<str>),
+    List(Rc<[Node]>),
+    Map(Rc<[(Node, Node)]>),
+}
+
+/// What a node would come to with every alias written out.
+#[derive(Clone, Copy, Debug, Default)]
+struct Weight {
+    bytes: usize,
+    items: usize,
+    nesting: usize,
+}
+
+impl Node {
+    /// Every node is made here, so none is ever over a limit or has a key twice.
+    pub fn new(kind: Kind, place: Place) -> Result<Self> {
+        let weight = match &kind {
+            Kind::Null | Kind::Bool(_) => Weight { bytes: 1, ..Weight::default() },
+            Kind::Number(text) | Kind::Text(text) | Kind::Plain(text) => {
+                Weight { bytes: text.len() + 1, ..Weight::default() }
+            }
+            Kind::List(items) => weigh(items.iter(), items.len()),
+            Kind::Map(entries) => {
+                refuse_duplicates(entries)?;
+                weigh(entries.iter().flat_map(|(key, value)| [key, value]), 0)
+            }
+        };
+        if weight.bytes > MAX_BYTES {
+            Err(too_large(&place))
+        } else if weight.items > MAX_RULES {
+            Err(too_many_rules().origin(place))
+        } else if weight.nesting > MAX_NESTING {
+            Err(too_deep(&place))
+        } else {
+            Ok(Self { kind, place, weight })
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        match &self.kind {
+            Kind::Plain(text) => matches!(&**text, "" | "~" | "null" | "Null" | "NULL"),
+            kind => matches!(kind, Kind::Null),
+        }
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Plain(text) if &**text == "~" || !self.is_null() => Some(text),
+            Kind::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn as_bool(&self) -> Option<bool> {
+        match &self.kind {
+            Kind::Bool(value) => Some(*value),
+            Kind::Plain(text) => match text.to_ascii_lowercase().as_str() {
+                "true" | "yes" | "on" => Some(true),
+                "false" | "no" | "off" => Some(false),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// A mapping's keys, where they stand, and their values. Anything else has none.
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &Place, &Node)> {
+        let entries = if let Kind::Map(entries) = &self.kind { &entries[..] } else { &[] };
+        entries.iter().map(|(key, value)| (key.as_str().unwrap_or_default(), &key.place, value))
+    }
+
+    /// The value under a dotted key, unless it is null.
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let found = key.split('.').try_fold(self, |node, name| Some(node.entries().find(|entry| entry.0 == name)?.2));
+        found.filter(|node| !node.is_null())
+    }
+}
+
+fn weigh<'a>(children: impl Iterator<Item = &'a Node>, items: usize) -> Weight {
+    children.fold(Weight { bytes: 1, items, nesting: 1 }, |sum, child| Weight {
+        bytes: sum.bytes + child.weight.bytes,
+        items: sum.items + child.weight.items,
+        nesting: sum.nesting.max(child.weight.nesting + 1),
+    })
+}
+
+fn refuse_duplicates(entries: &[(Node, Node)]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for (key, _) in entries {
+        let name = key.as_str().ok_or_else(|| key.place.error("a key must be a string"))?;
+        if let Some(first) = seen.insert(name, &key.place) {
+            let error = key.place.error(format!("duplicate key `{}`", shown(name)));
+            return Err(error.help(format!("it is also at {first}; merge the two")));
+        }
+    }
+    Ok(())
+}
+
+pub fn too_many_rules() -> Error {
+    Error::new("the policy has more than 50,000 rules").help("name a directory, or use a glob")
+}
+
+fn too_deep(place: &Place) -> Error {
+    place.error(format!("the policy is nested more than {MAX_NESTING} deep"))
+}
+
+fn too_large(place: &Place) -> Error {
+    place.error("the policy is larger than 8 MiB once its aliases are expanded")
+}

@@ -1,0 +1,70 @@
+//! From a file to its text, however an editor saved it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::MAX_BYTES;
+use crate::error::{Context, Error, Result};
+use crate::policy::Place;
+
+/// The file's bytes, up to one past the limit.
+pub fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(4096);
+    let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).with_context(|| format!("cannot read the policy {name}"))
+}
+
+/// UTF-8 or UTF-16, with or without a byte-order mark, as text whose lines end in `\n`.
+pub fn decode(file: &Arc<str>, bytes: &[u8]) -> Result<String> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Error::new(format!("the policy {file} is larger than 8 MiB")));
+    }
+    let (text, whole) = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
+        _ => {
+            bytes.utf8_chunks().next().map_or((String::new(), true), |it| (it.valid().into(), it.invalid().is_empty()))
+        }
+    };
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    // The YAML parser would take a NUL for the end of the file, and drop the rules after it.
+    match text.find('\0').or((!whole).then_some(text.len())) {
+        Some(offset) => {
+            let error = Lines::new(file, &text).place(offset).error("the policy is not UTF-8 or UTF-16 text");
+            Err(error.help("save it as UTF-8; a name that is not UTF-8 can come from a ${VARIABLE} or a flag"))
+        }
+        None => Ok(text),
+    }
+}
+
+/// The text up to the first fault, and whether there was none.
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
+    let (pairs, odd) = bytes.as_chunks();
+    let text: String = char::decode_utf16(pairs.iter().copied().map(unit)).map_while(Result::ok).collect();
+    let whole = odd.is_empty() && text.encode_utf16().count() == pairs.len();
+    (text, whole)
+}
+
+/// Finds the line and column of a byte offset.
+pub struct Lines<'a> {
+    file: &'a Arc<str>,
+    starts: Vec<usize>,
+    /// The bytes that continue a character, and so add no column.
+    continuations: Vec<usize>,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(file: &'a Arc<str>, text: &str) -> Self {
+        let starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { file, starts, continuations: (0..text.len()).filter(|&at| !text.is_char_boundary(at)).collect() }
+    }
+
+    pub fn place(&self, offset: usize) -> Place {
+        let line = self.starts.partition_point(|&start| start <= offset);
+        let characters = |offset| offset - self.continuations.partition_point(|&at| at < offset);
+        let column = characters(offset) - characters(self.starts[line - 1]) + 1;
+        Place::File { file: self.file.clone(), line: line as u32, column: column as u32, key: "" }
+    }
+}
