@@ -1,1 +1,14 @@
-//! File operations for copies and state.
+//! File operations for copies and state. None of them follows a symbolic link.
+
+mod contents;
+mod dir;
+mod git;
+mod parallel;
+mod remove;
+mod stat;
+
+pub use contents::{Copier, digest};
+pub use dir::Dir;
+pub use git::Git;
+pub use parallel::in_parallel;
+pub use stat::{Stat, Type};

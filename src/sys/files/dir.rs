@@ -1,0 +1,199 @@
+//! An open directory. A `path` is relative to it and may hold no link; a `name` is one component.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{Error, ErrorKind, Read, Result, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat, renameat};
+use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, fstatat, mkdirat, utimensat};
+use nix::sys::time::TimeSpec;
+use nix::unistd::{UnlinkatFlags, fchownat, symlinkat, unlinkat};
+
+use super::{Stat, Type};
+
+static IS_ROOT: LazyLock<bool> = LazyLock::new(|| nix::unistd::geteuid().is_root());
+
+pub struct Dir(File);
+
+fn open(start: impl AsFd, path: &Path, flags: OFlag) -> Result<File> {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    let how = OpenHow::new().flags(flags | OFlag::O_CLOEXEC).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+    match openat2(start, path, how) {
+        Err(Errno::ELOOP) => Err(Error::new(ErrorKind::NotADirectory, "a symbolic link is in the way")),
+        result => Ok(result?.into()),
+    }
+}
+
+fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+impl Dir {
+    /// Opens a resolved path.
+    pub fn open(path: &Path) -> Result<Self> {
+        open(AT_FDCWD, path, OFlag::O_DIRECTORY).map(Self)
+    }
+
+    /// Opens a resolved path, after making what is missing of it.
+    pub fn open_or_make(path: &Path, permissions: u32) -> Result<Self> {
+        for existing in path.ancestors() {
+            match Self::open(existing) {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                dir => return dir?.make_dirs(path.strip_prefix(existing).unwrap_or(path), permissions),
+            }
+        }
+        Err(ErrorKind::NotFound.into())
+    }
+
+    /// Takes any descriptor of a directory, `O_PATH` too.
+    pub fn reopen(descriptor: BorrowedFd) -> Result<Self> {
+        open(descriptor, Path::new(""), OFlag::O_DIRECTORY).map(Self)
+    }
+
+    /// For locking and flushing.
+    pub fn as_file(&self) -> &File {
+        &self.0
+    }
+
+    pub fn dir(&self, path: impl AsRef<Path>) -> Result<Self> {
+        open(&self.0, path.as_ref(), OFlag::O_DIRECTORY).map(Self)
+    }
+
+    /// The directory that holds `path`, and the name in it.
+    pub fn parent<'a>(&self, path: &'a Path) -> Result<(Self, &'a OsStr)> {
+        Ok((self.dir(path.parent().unwrap_or(path))?, path.file_name().unwrap_or(OsStr::new("."))))
+    }
+
+    pub fn entries(&self) -> Result<Vec<(OsString, Type)>> {
+        use nix::dir::Type as Listed;
+        let mut entries = Vec::new();
+        for entry in nix::dir::Dir::from_fd(self.dir("")?.0.into())? {
+            let entry = entry?;
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
+            let kind = match entry.file_type() {
+                _ if name == "." || name == ".." => continue,
+                Some(Listed::Directory) => Type::Directory,
+                Some(Listed::File) => Type::File,
+                Some(Listed::Symlink) => Type::Link,
+                Some(_) => Type::Special,
+                None => unless_absent(self.stat(name))?.map_or(Type::Special, |stat| stat.kind()),
+            };
+            entries.push((name.to_owned(), kind));
+        }
+        Ok(entries)
+    }
+
+    pub fn stat(&self, name: impl AsRef<OsStr>) -> Result<Stat> {
+        Ok(fstatat(&self.0, name.as_ref(), AtFlags::AT_SYMLINK_NOFOLLOW)?.into())
+    }
+
+    /// What is at `path`. Nothing is, if a file or a link stands where one of its parents belongs.
+    pub fn find(&self, path: impl AsRef<Path>) -> Result<Option<Stat>> {
+        let file = unless_absent(open(&self.0, path.as_ref(), OFlag::O_PATH | OFlag::O_NOFOLLOW))?;
+        Ok(file.map(fstat).transpose()?.map(Stat::from))
+    }
+
+    /// Opens a regular file for reading.
+    pub fn file(&self, path: impl AsRef<Path>) -> Result<(File, Stat)> {
+        // Without O_NONBLOCK, a FIFO that took the file's place would hang us.
+        let file = open(&self.0, path.as_ref(), OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
+        let stat = Stat::from(fstat(&file)?);
+        if stat.kind() == Type::File { Ok((file, stat)) } else { Err(Error::other("it is not a regular file")) }
+    }
+
+    /// The bytes of a regular file, if there is one.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+        let Some((mut file, _)) = unless_absent(self.file(path))? else { return Ok(None) };
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes)?;
+        Ok(Some(bytes))
+    }
+
+    pub fn link_text(&self, name: &OsStr) -> Result<OsString> {
+        Ok(readlinkat(&self.0, name)?)
+    }
+
+    /// Makes a file that did not exist.
+    pub fn create(&self, name: &OsStr, permissions: u32) -> Result<File> {
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+        Ok(openat(&self.0, name, flags, Mode::from_bits_truncate(permissions))?.into())
+    }
+
+    /// Puts a file at `name` in one step, once `fill` has written all of it.
+    pub fn replace(&self, name: &OsStr, permissions: u32, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+        let temporary = OsString::from(format!(".sandbox-run-{:016x}", getrandom::u64().map_err(Error::other)?));
+        let mut file = self.create(&temporary, permissions)?;
+        let written = fill(&mut file).and_then(|()| self.adopt(&temporary));
+        written.and_then(|()| self.rename(&temporary, self, name)).inspect_err(|_| drop(self.unlink(&temporary)))
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.replace(name.as_ref(), 0o644, |file| file.write_all(bytes))
+    }
+
+    pub fn make_link(&self, name: &OsStr, text: &OsStr) -> Result<()> {
+        Ok(symlinkat(text, &self.0, name)?)
+    }
+
+    /// Returns whether the directory is new.
+    pub fn make_dir(&self, name: &OsStr, permissions: u32) -> Result<bool> {
+        match mkdirat(&self.0, name, Mode::from_bits_truncate(permissions)) {
+            Err(Errno::EEXIST) => Ok(false),
+            result => Ok(result.map(|()| true)?),
+        }
+    }
+
+    pub fn make_dirs(&self, path: impl AsRef<Path>, permissions: u32) -> Result<Self> {
+        path.as_ref().iter().try_fold(self.dir("")?, |dir, name| {
+            if dir.make_dir(name, permissions)? {
+                dir.adopt(name)?;
+            }
+            dir.dir(name)
+        })
+    }
+
+    pub fn rename(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> Result<()> {
+        Ok(renameat(&self.0, name, &to.0, new_name)?)
+    }
+
+    pub fn unlink(&self, name: &OsStr) -> Result<()> {
+        Ok(unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir)?)
+    }
+
+    pub fn remove_dir(&self, name: &OsStr) -> Result<()> {
+        Ok(unlinkat(&self.0, name, UnlinkatFlags::RemoveDir)?)
+    }
+
+    pub fn set_permissions(&self, name: &OsStr, permissions: u32) -> Result<()> {
+        Ok(fchmodat(&self.0, name, Mode::from_bits_truncate(permissions), FchmodatFlags::NoFollowSymlink)?)
+    }
+
+    pub fn set_modified(&self, name: &OsStr, time: TimeSpec) -> Result<()> {
+        Ok(utimensat(&self.0, name, &TimeSpec::UTIME_OMIT, &time, UtimensatFlags::NoFollowSymlink)?)
+    }
+
+    /// Gives what root has just made to `owner`. What any other caller makes stays theirs.
+    pub fn hand_over(&self, name: &OsStr, owner: (u32, u32)) -> Result<()> {
+        if !*IS_ROOT || owner == (0, 0) {
+            return Ok(());
+        }
+        match fchownat(&self.0, name, Some(owner.0.into()), Some(owner.1.into()), AtFlags::AT_SYMLINK_NOFOLLOW) {
+            // The root of a user namespace, or of a squashed network mount, cannot give files away.
+            Err(Errno::EINVAL | Errno::EPERM) => Ok(()),
+            result => Ok(result?),
+        }
+    }
+
+    /// Gives what root has just made to the owner of this directory.
+    pub fn adopt(&self, name: &OsStr) -> Result<()> {
+        if *IS_ROOT { self.hand_over(name, self.stat(".")?.owner) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,125 @@
+//! Runs git in a sandbox of its own. A repository's config can name programs, so git never runs outside one.
+
+use std::ffi::OsStr;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+
+use crate::error::{Context, Error, Result};
+use crate::text::shown;
+
+const SANDBOX: &[&str] = &[
+    "-q",
+    "--no-user-policy",
+    "--agent=none",
+    // The real state directory is hidden from every run, and a workspace copy lies in it.
+    "--state-dir=/nonexistent/sandbox-run",
+    "--env=GIT_CONFIG_GLOBAL=/dev/null",
+    "--env=GIT_CONFIG_NOSYSTEM=1",
+    "--workspace=.",
+];
+
+const GIT: &[&str] = &["git", "--work-tree=.", "--literal-pathspecs", "--no-replace-objects"];
+
+const SETTINGS: &[&str] = &[
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.logAllRefUpdates=false",
+    "maintenance.auto=false",
+    "user.name=sandbox-run",
+    "user.email=sandbox-run@localhost",
+];
+
+/// A git that sees one directory, and no network.
+pub struct Git {
+    directory: PathBuf,
+    git_dir: PathBuf,
+    write: bool,
+}
+
+impl Git {
+    /// `git_dir` lies in `directory`, which also stands in as the worktree.
+    pub fn reading(directory: &Path, git_dir: &Path) -> Self {
+        Self { directory: directory.into(), git_dir: git_dir.into(), write: false }
+    }
+
+    pub fn writing(directory: &Path, git_dir: &Path) -> Self {
+        Self { write: true, ..Self::reading(directory, git_dir) }
+    }
+
+    /// Returns what git printed. `line` is split at spaces.
+    pub fn run(&self, line: &str, input: &[u8]) -> Result<Vec<u8>> {
+        self.check(line, feed(self.start(line, Stdio::piped())?, input))
+    }
+
+    /// Whether any of the `commits`, one to a line, or an ancestor of one holds any of the `paths`.
+    pub fn ever_tracked(&self, commits: &[u8], paths: &[&Path]) -> Result<bool> {
+        const LINE: &str = "rev-list --max-count=1 --full-history --stdin --";
+        // Arguments can hold any name, which lines of input cannot, but only so many.
+        for paths in paths.chunks(200).filter(|_| !commits.is_empty()) {
+            let child = self.command(LINE).args(paths).stdin(Stdio::piped()).spawn().context("cannot start git")?;
+            if !self.check(LINE, feed(child, commits))?.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Packs the objects that `input` selects, and hands the pack to `receiver`.
+    pub fn send(&self, pack_options: &str, input: &[u8], receiver: &Self, index_options: &str) -> Result<()> {
+        let pack = format!("pack-objects -q --stdout --delta-base-offset {pack_options}");
+        let index = format!("index-pack --stdin {index_options}");
+        let mut packer = self.start(&pack, Stdio::piped())?;
+        let indexer = receiver.start(&index, packer.stdout.take().map_or_else(Stdio::null, Stdio::from));
+        let (packed, indexed) = std::thread::scope(|scope| {
+            let packed = scope.spawn(|| self.check(&pack, feed(packer, input)));
+            let indexed = indexer.and_then(|indexer| receiver.check(&index, indexer.wait_with_output()));
+            (packed.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), indexed)
+        });
+        match (packed, indexed) {
+            // Either failure causes the other, and nothing tells which came first.
+            (Err(first), Err(second)) => Err(Error::new(format!("{first}\n  {second}"))),
+            (packed, indexed) => packed.and(indexed).map(drop),
+        }
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = crate::sys::own_command();
+        let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME");
+        command.env_clear().envs(kept).current_dir(&self.directory).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.args(SANDBOX).args(["--workspace-mode", if self.write { "write" } else { "read" }, "--"]);
+        command.args(GIT).arg("--git-dir").arg(&self.git_dir);
+        command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(line.split_whitespace());
+        command
+    }
+
+    fn start(&self, line: &str, stdin: Stdio) -> Result<Child> {
+        let started = self.command(line).stdin(stdin).spawn();
+        started.with_context(|| format!("cannot start git in {}", shown(&self.directory)))
+    }
+
+    fn check(&self, line: &str, output: std::io::Result<Output>) -> Result<Vec<u8>> {
+        let output = output.context("cannot wait for git")?;
+        match output.status.code() {
+            Some(0) => Ok(output.stdout),
+            Some(127) => Err(Error::new("this needs git, which is not on PATH").help("install git")),
+            _ => {
+                let words = String::from_utf8_lossy(&output.stderr);
+                let words: Vec<_> = words.lines().take(6).map(|line| shown(OsStr::new(line.trim()))).collect();
+                let name = line.split(' ').next().unwrap_or(line);
+                Err(Error::new(format!("git {name} failed in {}: {}", shown(&self.git_dir), words.join("; "))))
+            }
+        }
+    }
+}
+
+fn feed(mut child: Child, input: &[u8]) -> std::io::Result<Output> {
+    let stdin = child.stdin.take();
+    std::thread::scope(|scope| {
+        // If git stops reading, its exit status says why.
+        let writer = scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input)));
+        let output = child.wait_with_output();
+        let _ = writer.join();
+        output
+    })
+}

@@ -1,0 +1,68 @@
+//! What a name in a directory stands for.
+
+use nix::sys::stat::FileStat;
+use nix::sys::time::TimeSpec;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Directory,
+    File,
+    Link,
+    /// A socket, a FIFO or a device.
+    Special,
+}
+
+impl Type {
+    pub fn of(mode: u32) -> Self {
+        match mode & libc::S_IFMT {
+            libc::S_IFDIR => Self::Directory,
+            libc::S_IFREG => Self::File,
+            libc::S_IFLNK => Self::Link,
+            _ => Self::Special,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stat {
+    /// The type and the nine permission bits. Set-id bits are never carried anywhere.
+    pub mode: u32,
+    pub owner: (u32, u32),
+    pub device: u64,
+    pub inode: u64,
+    pub size: u64,
+    pub has_other_names: bool,
+    pub has_holes: bool,
+    pub modified: TimeSpec,
+    pub changed: TimeSpec,
+}
+
+impl Stat {
+    pub fn kind(&self) -> Type {
+        Type::of(self.mode)
+    }
+
+    pub fn is_dir(&self) -> bool {
+        self.kind() == Type::Directory
+    }
+
+    pub fn permissions(&self) -> u32 {
+        self.mode & 0o777
+    }
+}
+
+impl From<FileStat> for Stat {
+    fn from(stat: FileStat) -> Self {
+        Self {
+            mode: stat.st_mode & (libc::S_IFMT | 0o777),
+            owner: (stat.st_uid, stat.st_gid),
+            device: stat.st_dev,
+            inode: stat.st_ino,
+            size: stat.st_size as u64,
+            has_other_names: stat.st_nlink > 1,
+            has_holes: stat.st_blocks * 512 < stat.st_size,
+            modified: TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec),
+            changed: TimeSpec::new(stat.st_ctime, stat.st_ctime_nsec),
+        }
+    }
+}
