@@ -1,9 +1,18 @@
 //! Network rules and secrets.
 
+mod files;
+mod secrets;
+
 use super::draft::{Draft, Inputs};
-use crate::error::Result;
-use crate::plan::network::{Mode, Network};
+use crate::error::{Error, Result};
+use crate::origin::{Origin, Sourced};
+use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, Publish, Rule, Target, Trust};
 use crate::policy::{NetworkMode, Policy, Secret};
+
+const AGENT_API: Origin = Origin::BuiltIn("the agent's API");
+
+/// Above the range that the kernel hands out by itself, and no service's default.
+const FIRST_PROXY_PORT: u16 = 61080;
 
 /// What the agent's profile asks of the network.
 #[derive(Default)]
@@ -21,13 +30,158 @@ pub struct AgentNeeds {
 }
 
 /// The mode that a run will have.
-pub fn mode(policy: &Policy, _is_agent: bool) -> Mode {
-    match policy.network.mode.as_ref().map(|mode| mode.value) {
-        Some(NetworkMode::Host) => Mode::Host,
-        _ => Mode::None,
+pub fn mode(policy: &Policy, is_agent: bool) -> Mode {
+    chosen_mode(policy, is_agent).0
+}
+
+fn chosen_mode(policy: &Policy, is_agent: bool) -> (Mode, Origin) {
+    let Some(Sourced { value, origin }) = &policy.network.mode else {
+        return match first_grant(policy).or(policy.credentials.secrets.first().map(|secret| &secret.origin)) {
+            _ if is_agent => (Mode::Allowlist, Origin::BuiltIn("the default for an agent")),
+            Some(origin) => (Mode::Allowlist, origin.clone()),
+            None => (Mode::None, Origin::BuiltIn("the default")),
+        };
+    };
+    let mode = match value {
+        NetworkMode::None => Mode::None,
+        NetworkMode::Allowlist => Mode::Allowlist,
+        NetworkMode::Public => Mode::Public,
+        NetworkMode::Host => Mode::Host,
+    };
+    (mode, origin.clone())
+}
+
+fn first_grant(policy: &Policy) -> Option<&Origin> {
+    let network = &policy.network;
+    (network.allow.first().map(|host| &host.origin))
+        .or(network.host_ports.first().map(|port| &port.origin))
+        .or(network.publish.first().map(|port| &port.origin))
+}
+
+pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -> Result<Network> {
+    let policy = inputs.policy;
+    let (mode, mode_origin) = chosen_mode(policy, agent.is_some());
+    let parsed = |hosts: &[Sourced<String>]| -> Result<Vec<Rule>> {
+        hosts.iter().map(|host| rule(&host.value, &host.origin)).collect()
+    };
+    let mut network = Network {
+        mode,
+        mode_origin,
+        mode_is_set: policy.network.mode.is_some(),
+        allow: parsed(&policy.network.allow)?,
+        deny: parsed(&policy.network.deny)?.into_iter().map(Rule::into_deny).collect(),
+        host_ports: Vec::new(),
+        publish: Vec::new(),
+        secrets: Vec::new(),
+        login_hosts: Vec::new(),
+        telemetry: Vec::new(),
+        proxy_port: 0,
+        trust: Trust::default(),
+    };
+    if !mode.has_gateway() {
+        check_without_gateway(policy, &network, draft)?;
+        network.allow.clear();
+        return Ok(network);
+    }
+    add_host_ports(policy, &mut network);
+    if let Some(agent) = agent {
+        add_agent(agent, &mut network)?;
+    }
+    secrets::add(inputs, agent, &mut network, draft)?;
+    add_published(policy, &mut network)?;
+    network.proxy_port = free_proxy_port(&network)?;
+    files::place(inputs, &mut network, draft);
+    Ok(network)
+}
+
+fn rule(host: &str, origin: &Origin) -> Result<Rule> {
+    Ok(Rule { host: Pattern::parse(host).map_err(|error| error.origin(origin))?, origin: origin.clone() })
+}
+
+/// Adds an entry that another rule implies.
+fn imply(network: &mut Network, rule: Rule) {
+    let has = |listed: &Pattern| {
+        listed.hosts == rule.host.hosts
+            && (listed.ports == rule.host.ports
+                || matches!(rule.host.ports, Ports::One(port) if listed.ports.contain(port)))
+    };
+    if !network.allow.iter().any(|listed| has(&listed.host)) {
+        network.allow.push(rule);
     }
 }
 
-pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, _draft: &mut Draft) -> Result<Network> {
-    Ok(Network { mode: mode(inputs.policy, agent.is_some()) })
+fn check_without_gateway(policy: &Policy, network: &Network, draft: &mut Draft) -> Result<()> {
+    let mode = if network.mode == Mode::None { "none" } else { "host" };
+    let refuse = |what: &str, origin: &Origin| {
+        Err(Error::new(format!("{what} needs the proxy, but the network is {mode} ({})", network.mode_origin))
+            .origin(origin)
+            .help("use --network allowlist or --network public"))
+    };
+    if let Some(secret) = policy.credentials.secrets.first() {
+        return refuse("a secret", &secret.origin);
+    }
+    if network.mode == Mode::None {
+        let note = |origin| format!("{origin} has no effect: the network is none ({})", network.mode_origin);
+        draft.notes.extend(first_grant(policy).map(note));
+    } else if let Some(rule) = network.deny.first() {
+        return refuse("a denied host", &rule.origin);
+    } else if let Some(port) = policy.network.publish.iter().find(|port| port.value.outer != port.value.inner) {
+        return refuse("publishing a port under another number", &port.origin);
+    }
+    Ok(())
+}
+
+fn add_host_ports(policy: &Policy, network: &mut Network) {
+    for Sourced { value: port, origin } in &policy.network.host_ports {
+        let host = Pattern { hosts: Hosts::One(Host::localhost()), ports: Ports::One(*port) };
+        imply(network, Rule { host, origin: origin.clone() });
+        network.host_ports.push(*port);
+    }
+}
+
+fn add_published(policy: &Policy, network: &mut Network) -> Result<()> {
+    for Sourced { value, origin } in &policy.network.publish {
+        let (outer, inner) = (value.outer, value.inner);
+        let inside = Target { host: Host::localhost(), port: inner };
+        let leads_out = |Rule { host, .. }: &Rule| {
+            host.hosts != Hosts::Any && host.covers(&inside) && host.ports.listed().contains(&inner)
+        };
+        let conflict = match network.publish.iter().find(|earlier| earlier.outer == outer) {
+            _ if network.allow.iter().any(leads_out) => format!("port {inner} inside leads to the host's"),
+            Some(earlier) if earlier.inner == inner => continue,
+            Some(earlier) => format!("the host's port {outer} already leads to {} ({})", earlier.inner, earlier.origin),
+            None => {
+                network.publish.push(Publish { outer, inner, origin: origin.clone() });
+                continue;
+            }
+        };
+        return Err(Error::new(format!("cannot publish port {inner}: {conflict}")).origin(origin));
+    }
+    Ok(())
+}
+
+fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {
+    for host in &agent.hosts {
+        imply(network, rule(host, &AGENT_API)?);
+    }
+    for url in &agent.base_urls {
+        imply(network, rule(url, &Origin::BuiltIn("the agent's base URL"))?);
+    }
+    for host in &agent.login_hosts {
+        let rule = rule(host, &Origin::BuiltIn("the agent's login"))?;
+        network.login_hosts.push(rule.host.clone());
+        imply(network, rule);
+    }
+    network.telemetry = agent.telemetry.iter().map(|host| Ok(rule(host, &AGENT_API)?.host)).collect::<Result<_>>()?;
+    Ok(())
+}
+
+fn free_proxy_port(network: &Network) -> Result<u16> {
+    let is_taken = |port: &u16| {
+        network.allow.iter().any(|rule| rule.host.ports == Ports::One(*port))
+            || network.publish.iter().any(|publish| publish.inner == *port)
+    };
+    (FIRST_PROXY_PORT..=u16::MAX)
+        .find(|port| !is_taken(port))
+        .ok_or_else(|| Error::new(format!("every port from {FIRST_PROXY_PORT} up is listed, and the proxy needs one")))
 }

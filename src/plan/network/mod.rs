@@ -1,9 +1,29 @@
 //! What the command may reach over the network.
 
+mod address;
+mod decide;
+mod pattern;
+mod target;
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::view::GENERATED_DIR;
+use crate::error::Result;
+use crate::origin::Origin;
+use crate::text::shown;
+pub use address::{RELAY_RANGE, Scope};
+pub use decide::Refusal;
+pub use pattern::{Hosts, Pattern, Ports};
+pub use target::{Host, LOCALHOST_ADDRESSES, Target};
+
 /// Every placeholder ends in this, so that a person, or an agent's list of approved keys, can recognise one.
 pub const PLACEHOLDER_SUFFIX: &str = "-sandbox-run-placeholder";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+const WEB_PORTS: [u16; 2] = [80, 443];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     None,
@@ -12,20 +32,136 @@ pub enum Mode {
     Host,
 }
 
+impl Mode {
+    /// Whether the proxy and the relay run.
+    pub fn has_gateway(self) -> bool {
+        matches!(self, Self::Allowlist | Self::Public)
+    }
+}
+
 /// Serialises as the `network` object of `explain --json`.
-#[derive(Clone, Debug, serde::Serialize)]
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Network {
     pub mode: Mode,
+    #[serde(rename = "from")]
+    pub mode_origin: Origin,
+    /// Whether a layer chose the mode, so that an allowed host does not change it.
+    #[serde(skip)]
+    pub mode_is_set: bool,
+    /// With the hosts of secrets and logins, and `localhost` on each host port.
+    pub allow: Vec<Rule>,
+    pub deny: Vec<Rule>,
+    pub host_ports: Vec<u16>,
+    pub publish: Vec<Publish>,
+    pub secrets: Vec<Secret>,
+    /// Their requests go through the login broker.
+    pub login_hosts: Vec<Pattern>,
+    /// Refused without a word in the summary.
+    #[serde(skip)]
+    pub telemetry: Vec<Pattern>,
+    /// On the sandbox's loopback.
+    #[serde(skip)]
+    pub proxy_port: u16,
+    #[serde(skip)]
+    pub trust: Trust,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Rule {
+    pub host: Pattern,
+    #[serde(rename = "from")]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Publish {
+    pub outer: u16,
+    pub inner: u16,
+    #[serde(rename = "from")]
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Secret {
+    pub env: String,
+    pub hosts: Vec<Pattern>,
+    #[serde(rename = "from")]
+    pub origin: Origin,
+}
+
+/// The host's files of trusted certificates. The run's own authority joins them inside.
+#[derive(Clone, Debug, Default)]
+pub struct Trust {
+    pub system: Option<PathBuf>,
+    /// Named by the caller's variables.
+    pub extra: Vec<PathBuf>,
+    /// Java's stores, which are replaced at their own paths.
+    pub java: Vec<PathBuf>,
+}
+
+impl Trust {
+    /// Inside: every trusted certificate.
+    pub fn bundle() -> PathBuf {
+        Path::new(GENERATED_DIR).join("ca-bundle.pem")
+    }
+
+    /// Inside: those that the system does not have.
+    pub fn additions() -> PathBuf {
+        Path::new(GENERATED_DIR).join("ca-extra.pem")
+    }
 }
 
 impl Network {
     /// Answers `why --host HOST[:PORT]` and `expect.hosts`: whether it is allowed, and the reason in words.
-    pub fn why(&self, _host: &str) -> crate::error::Result<(bool, String)> {
-        Ok((self.mode == Mode::Host, String::new()))
+    pub fn why(&self, host: &str) -> Result<(bool, String)> {
+        let target = Target::parse(host)?;
+        let rule = match self.admit(&target) {
+            Ok(rule) => rule,
+            Err(refusal) => return Ok((false, refusal.to_string())),
+        };
+        let mut reason = match rule {
+            Some(rule) => format!("it matches {} ({})", rule.host, rule.origin),
+            None => format!("the network is {} ({})", self.mode_words(), self.mode_origin),
+        };
+        if self.mode.has_gateway() && !self.names(&target) && matches!(target.host, Host::Name(_)) {
+            reason.push_str(", provided that it resolves to a public or listed address");
+        }
+        Ok((true, reason))
     }
 
     /// The lines of `explain`: what holds, and the rule behind it.
     pub fn describe(&self) -> Vec<(String, String)> {
-        Vec::new()
+        let list = |hosts: &[Pattern]| hosts.iter().map(Pattern::to_string).collect::<Vec<_>>().join(", ");
+        let mut lines = vec![(self.mode_words().to_owned(), self.mode_origin.to_string())];
+        let mut add = |text, origin: &Origin| lines.push((text, origin.to_string()));
+        for rule in &self.allow {
+            add(format!("allow {}", rule.host), &rule.origin);
+        }
+        for rule in &self.deny {
+            add(format!("deny {}", rule.host), &rule.origin);
+        }
+        for Publish { outer, inner, origin } in &self.publish {
+            add(format!("publish port {inner} as the host's 127.0.0.1:{outer}"), origin);
+        }
+        for Secret { env, hosts, origin } in &self.secrets {
+            add(format!("secret {}: a placeholder, swapped for {}", shown(env), list(hosts)), origin);
+        }
+        if !self.login_hosts.is_empty() {
+            add(
+                format!("login: placeholders, swapped for {}", list(&self.login_hosts)),
+                &Origin::BuiltIn("the broker"),
+            );
+        }
+        lines
+    }
+
+    fn mode_words(&self) -> &'static str {
+        match self.mode {
+            Mode::None => "none: its own loopback",
+            Mode::Allowlist => "allowlist: listed hosts",
+            Mode::Public => "public: any public address",
+            Mode::Host => "host: unfiltered",
+        }
     }
 }

@@ -1,0 +1,85 @@
+//! Which variables become placeholders, and for which hosts.
+
+use std::ffi::OsStr;
+
+use super::{AgentNeeds, imply, rule};
+use crate::compile::draft::{Draft, Inputs};
+use crate::error::{Error, Result};
+use crate::plan::network::{Hosts, Network, Secret, Target};
+use crate::policy::{self, Policy};
+use crate::text::shown;
+
+/// A shorter value turns up in other variables by chance.
+const MIN_TRACEABLE_BYTES: usize = 8;
+
+pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, draft: &mut Draft) -> Result<()> {
+    for secret in &inputs.policy.credentials.secrets {
+        // A policy can be checked and explained on a machine that does not have its secrets.
+        if inputs.caller.var(&secret.env).is_none() && !inputs.command.is_empty() {
+            return Err(Error::new(format!("the secret {} is not set", shown(&secret.env)))
+                .origin(&secret.origin)
+                .help("export it in the environment that starts sandbox-run"));
+        }
+        broker(inputs, secret, network, draft)?;
+    }
+    for key in agent.iter().flat_map(|agent| &agent.keys) {
+        if inputs.caller.var(&key.env).is_some() && !is_overridden(inputs.policy, &key.env) {
+            broker(inputs, key, network, draft)?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the policy gives the variable another value, or none.
+fn is_overridden(policy: &Policy, name: &str) -> bool {
+    let matches = |pattern: &str| match pattern.contains(['*', '?', '[']) {
+        true => globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name)),
+        false => pattern == name,
+    };
+    policy.env.set.iter().any(|set| set.value.0 == name) || policy.env.drop.iter().any(|drop| matches(&drop.value))
+}
+
+fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft: &mut Draft) -> Result<()> {
+    let policy::Secret { env, origin, .. } = secret;
+    let mut hosts = Vec::new();
+    for text in &secret.hosts {
+        let rule = rule(text, origin)?;
+        if rule.host.hosts == Hosts::Any {
+            return Err(Error::new(format!("the secret {} would be sent to every host", shown(env)))
+                .origin(origin)
+                .help("name the hosts that may receive it"));
+        }
+        let plain = text.starts_with("http://").then(|| Target::parse(text).ok()).flatten();
+        if let Some(target) = plain.filter(|target| !target.host.is_loopback()) {
+            draft.notes.push(format!(
+                "{} is not sent over plain HTTP unless {target} is on loopback: use https, or --login copy for an agent",
+                shown(env)
+            ));
+        }
+        hosts.push(rule.host.clone());
+        imply(network, rule);
+    }
+    if let Some(value) = inputs.caller.var(env) {
+        withhold_copies(inputs, secret, value, draft)?;
+    }
+    match network.secrets.iter_mut().find(|earlier| earlier.env == *env) {
+        Some(earlier) => earlier.hosts.extend(hosts),
+        None => network.secrets.push(Secret { env: env.clone(), hosts, origin: origin.clone() }),
+    }
+    Ok(())
+}
+
+/// Keeps out the variable, and any other that holds its value, such as `GH_TOKEN` beside `GITHUB_TOKEN`.
+fn withhold_copies(inputs: &Inputs, secret: &policy::Secret, value: &OsStr, draft: &mut Draft) -> Result<()> {
+    let Some(value) = value.to_str().map(str::trim).filter(|value| !value.contains(char::is_control)) else {
+        return Err(Error::new(format!("the secret {} cannot be sent in an HTTP header", shown(&secret.env)))
+            .origin(&secret.origin)
+            .help("its value must be one line of UTF-8 text"));
+    };
+    draft.withheld_env.push(secret.env.clone());
+    if value.len() >= MIN_TRACEABLE_BYTES {
+        let copies = inputs.caller.env.iter().filter(|(_, other)| other.to_string_lossy().contains(value));
+        draft.withheld_env.extend(copies.map(|(name, _)| name.to_string_lossy().into_owned()));
+    }
+    Ok(())
+}
