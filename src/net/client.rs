@@ -1,15 +1,53 @@
 //! Requests that the runner makes by itself.
 
-use bytes::Bytes;
-use hyper::{Request, Response};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
 
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::{Request, Response};
+use tokio::runtime::Handle;
+use tokio::time::timeout;
+
+use super::dial::Failure;
+use super::gateway::Gateway;
+use super::server::{Destination, Server};
 use crate::error::{Error, Result};
 
-pub struct Client;
+/// Of a token request or its reply.
+pub const MAX_BODY_BYTES: usize = 1 << 20;
+const REQUEST_TIME: Duration = Duration::from_secs(60);
+
+pub struct Client {
+    gateway: Arc<Gateway>,
+    runtime: Handle,
+}
 
 impl Client {
+    pub(super) fn new(gateway: Arc<Gateway>) -> Self {
+        Self { gateway, runtime: Handle::current() }
+    }
+
     /// Sends a request with an absolute URI, and blocks until the whole reply is there.
-    pub fn send(&self, _request: Request<Bytes>) -> Result<Response<Bytes>> {
-        Err(Error::new("the gateway is not built yet"))
+    ///
+    /// The run's rules and upstream proxy apply. Plain HTTP goes only to loopback.
+    pub fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>> {
+        let destination = Destination::of(request.uri()).ok_or_else(|| Error::new("the login's URL is not HTTP"))?;
+        let reply = self.runtime.block_on(async { timeout(REQUEST_TIME, self.exchange(&destination, request)).await });
+        let reply = reply.unwrap_or_else(|_| Err(Failure::Unreachable(io::ErrorKind::TimedOut.into())));
+        reply.map_err(|failure| Error::new(failure.about(&destination.target)))
+    }
+
+    async fn exchange(&self, destination: &Destination, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
+        let mut server = Server::open(&self.gateway, destination, None).await?;
+        if !server.is_private {
+            return Err(io::Error::other("a login is not sent over plain HTTP").into());
+        }
+        let mut request = request.map(Full::new);
+        server.address(&mut request)?;
+        let (head, body) = server.sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(io::Error::other)?;
+        Ok(Response::from_parts(head, body.to_bytes()))
     }
 }

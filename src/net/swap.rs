@@ -6,7 +6,7 @@ use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
 
 use crate::error::{Context, Result};
-use crate::plan::network::PLACEHOLDER_SUFFIX;
+use crate::plan::network::{MIN_TRACEABLE_BYTES, PLACEHOLDER_SUFFIX};
 
 /// Has no `Debug`, so that no log can show it.
 #[derive(Clone)]
@@ -21,28 +21,47 @@ pub fn placeholder() -> Result<String> {
     Ok(format!("{:032x}{PLACEHOLDER_SUFFIX}", u128::from_ne_bytes(random)))
 }
 
-pub fn apply(swaps: &[Swap], headers: &mut HeaderMap) {
-    for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-        let Ok(text) = std::str::from_utf8(value.as_bytes()) else { continue };
-        let swapped =
-            replaced(swaps, text).or_else(|| replaced_in_basic(swaps, text).filter(|_| name == AUTHORIZATION));
-        if let Some(mut real) = swapped.and_then(|text| HeaderValue::try_from(text).ok()) {
-            real.set_sensitive(true);
-            *value = real;
+/// Returns the swaps that were made.
+pub fn apply(mut swaps: Vec<Swap>, headers: &mut HeaderMap) -> Vec<Swap> {
+    swaps.retain(|swap| {
+        let mut is_made = false;
+        for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
+            let Ok(text) = str::from_utf8(value.as_bytes()) else { continue };
+            let real = swap.in_text(text).or_else(|| swap.in_basic(text).filter(|_| name == AUTHORIZATION));
+            is_made |= replace(value, real);
+        }
+        is_made
+    });
+    swaps
+}
+
+/// Servers repeat some request headers, such as `Origin`, in their replies.
+pub fn undo(swaps: &[Swap], headers: &mut HeaderMap) {
+    for Swap { placeholder, real } in swaps.iter().filter(|swap| swap.real.len() >= MIN_TRACEABLE_BYTES) {
+        for value in headers.values_mut() {
+            let text = String::from_utf8_lossy(value.as_bytes());
+            let hidden = text.contains(real).then(|| text.replace(real, placeholder));
+            replace(value, hidden);
         }
     }
 }
 
-/// Swaps one occurrence of each, so that a header full of placeholders cannot multiply a long secret in memory.
-fn replaced(swaps: &[Swap], text: &str) -> Option<String> {
-    let present = swaps.iter().filter(|swap| text.contains(&swap.placeholder));
-    present.fold(None, |done: Option<String>, swap| {
-        Some(done.as_deref().unwrap_or(text).replacen(&swap.placeholder, &swap.real, 1))
-    })
+fn replace(value: &mut HeaderValue, text: Option<String>) -> bool {
+    let Some(new) = text.and_then(|text| HeaderValue::try_from(text).ok()) else { return false };
+    *value = new;
+    value.set_sensitive(true);
+    true
 }
 
-fn replaced_in_basic(swaps: &[Swap], text: &str) -> Option<String> {
-    let (scheme, encoded) = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-    let pair = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    Some(format!("{scheme} {}", STANDARD.encode(replaced(swaps, &pair)?)))
+impl Swap {
+    /// Swaps one occurrence, so that a header full of placeholders cannot multiply a long secret in memory.
+    fn in_text(&self, text: &str) -> Option<String> {
+        text.split_once(&self.placeholder).map(|(before, after)| [before, &self.real, after].concat())
+    }
+
+    fn in_basic(&self, text: &str) -> Option<String> {
+        let (scheme, encoded) = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+        let pair = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
+        Some(format!("{scheme} {}", STANDARD.encode(self.in_text(&pair)?)))
+    }
 }

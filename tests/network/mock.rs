@@ -28,7 +28,8 @@ impl Authority {
         let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
         let chain = vec![params.signed_by(&key, &self.0).unwrap().der().clone()];
-        let config = ServerConfig::builder().with_no_client_auth();
+        let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         Some(Arc::new(config.with_single_cert(chain, key.serialize_der().try_into().unwrap()).unwrap()))
     }
 }

@@ -5,12 +5,9 @@ use std::ffi::OsStr;
 use super::{AgentNeeds, imply, rule};
 use crate::compile::draft::{Draft, Inputs};
 use crate::error::{Error, Result};
-use crate::plan::network::{Hosts, Network, Secret, Target};
+use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Secret, Target};
 use crate::policy::{self, Policy};
 use crate::text::shown;
-
-/// A shorter value turns up in other variables by chance.
-const MIN_TRACEABLE_BYTES: usize = 8;
 
 pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, draft: &mut Draft) -> Result<()> {
     for secret in &inputs.policy.credentials.secrets {

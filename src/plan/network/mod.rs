@@ -21,6 +21,9 @@ pub use target::{Host, LOCALHOST_ADDRESSES, Target};
 /// Every placeholder ends in this, so that a person, or an agent's list of approved keys, can recognise one.
 pub const PLACEHOLDER_SUFFIX: &str = "-sandbox-run-placeholder";
 
+/// A shorter secret turns up in other text by chance, so it is not searched for.
+pub const MIN_TRACEABLE_BYTES: usize = 8;
+
 const WEB_PORTS: [u16; 2] = [80, 443];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

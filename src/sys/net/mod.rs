@@ -1,1 +1,88 @@
 //! System calls for the gateway.
+
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockProtocol, SockType, recv, recvmsg, send, socket,
+};
+
+const LOOPBACK_INDEX: u32 = 1;
+const TCP_CLOSE_WAIT: u8 = 8;
+
+/// Reads one message, and returns the descriptors in it.
+pub fn receive_sockets(channel: BorrowedFd) -> io::Result<Vec<OwnedFd>> {
+    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 253]));
+    let mut data = [IoSliceMut::new(&mut byte)];
+    let message = recvmsg::<()>(channel.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let mut sockets = Vec::new();
+    for control in message.cmsgs()? {
+        if let ControlMessageOwned::ScmRights(received) = control {
+            // SAFETY: the kernel has just installed these descriptors for this call, so nothing else owns them.
+            sockets.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
+        }
+    }
+    Ok(sockets)
+}
+
+/// Gives `lo` an address in `range`. On that interface, the kernel then takes the whole range for its own.
+pub fn add_to_loopback(range: Ipv4Net) -> nix::Result<()> {
+    let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_REPLACE) as u16;
+    let address = range.hosts().next().unwrap_or(range.addr());
+    let request = [
+        // nlmsghdr: length, type, flags, then sequence and port, which are zero.
+        &32u32.to_ne_bytes()[..],
+        &libc::RTM_NEWADDR.to_ne_bytes(),
+        &flags.to_ne_bytes(),
+        &[0; 8],
+        // ifaddrmsg: family, prefix length, flags, scope, interface.
+        &[libc::AF_INET as u8, range.prefix_len(), 0, libc::RT_SCOPE_UNIVERSE],
+        &LOOPBACK_INDEX.to_ne_bytes(),
+        // rtattr: length, type, value.
+        &8u16.to_ne_bytes(),
+        &libc::IFA_LOCAL.to_ne_bytes(),
+        &address.octets(),
+    ];
+    let netlink = socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, SockProtocol::NetlinkRoute)?;
+    send(netlink.as_raw_fd(), &request.concat(), MsgFlags::empty())?;
+    let mut reply = [0; size_of::<libc::nlmsghdr>() + size_of::<i32>()];
+    recv(netlink.as_raw_fd(), &mut reply, MsgFlags::empty())?;
+    let [.., a, b, c, d] = reply;
+    match i32::from_ne_bytes([a, b, c, d]) {
+        0 => Ok(()),
+        error => Err(Errno::from_raw(-error)),
+    }
+}
+
+pub struct Silence {
+    /// Since data last went either way.
+    pub time: Duration,
+    pub peer_has_closed: bool,
+}
+
+pub fn silence(tcp: BorrowedFd) -> nix::Result<Silence> {
+    // SAFETY: `tcp_info` holds only integers, for which zero is valid.
+    let mut info: libc::tcp_info = unsafe { std::mem::zeroed() };
+    let mut size = size_of_val(&info) as libc::socklen_t;
+    // SAFETY: the kernel writes at most `size` bytes, which is the size of `info`.
+    Errno::result(unsafe {
+        libc::getsockopt(tcp.as_raw_fd(), libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut size)
+    })?;
+    let time = Duration::from_millis(info.tcpi_last_data_recv.min(info.tcpi_last_data_sent).into());
+    Ok(Silence { time, peer_has_closed: info.tcpi_state == TCP_CLOSE_WAIT })
+}
+
+/// Keeps a static glibc to its built-in resolvers: loading the host's NSS modules can crash it.
+pub fn pin_resolvers() {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    {
+        unsafe extern "C" {
+            fn __nss_configure_lookup(database: *const libc::c_char, sources: *const libc::c_char) -> libc::c_int;
+        }
+        // SAFETY: both are C strings that live for ever, and no other thread looks up a name yet.
+        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+    }
+}

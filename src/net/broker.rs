@@ -1,0 +1,117 @@
+//! Holds the real secrets, and knows which hosts may have them.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Request, Response};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+
+use super::client::{Client, MAX_BODY_BYTES};
+use super::gateway::Gateway;
+use super::login::Login;
+use super::swap::{Swap, placeholder};
+use super::tls::Authority;
+use super::trust::Roots;
+use crate::error::{Context, Error, Result};
+use crate::plan::network::{Pattern, Target};
+use crate::plan::{Plan, Staged};
+
+/// Each takes a thread.
+const MAX_LOGIN_CALLS: u32 = 4;
+
+pub struct Broker {
+    pub authority: Authority,
+    secrets: Vec<(Vec<Pattern>, Swap)>,
+    login: Option<Arc<Login>>,
+    login_hosts: Vec<Pattern>,
+    login_calls: Arc<Semaphore>,
+}
+
+impl Broker {
+    pub fn prepare(plan: &Plan, roots: &Roots, staged: &mut Staged) -> Result<Self> {
+        let authority = Authority::new()?;
+        roots.stage(authority.certificate(), &plan.network.trust, staged)?;
+        let mut secrets = Vec::new();
+        for secret in &plan.network.secrets {
+            let real =
+                std::env::var(&secret.env).map_err(|_| Error::new("the secret is not set").origin(&secret.origin))?;
+            let swap = Swap { placeholder: placeholder()?, real: real.trim().to_owned() };
+            staged.env.push((secret.env.clone().into(), swap.placeholder.clone().into()));
+            secrets.push((secret.hosts.clone(), swap));
+        }
+        Ok(Self {
+            authority,
+            secrets,
+            login: Login::prepare(plan, staged)?.map(Arc::new),
+            login_hosts: plan.network.login_hosts.clone(),
+            login_calls: Arc::new(Semaphore::new(MAX_LOGIN_CALLS as usize)),
+        })
+    }
+
+    pub fn login_directories(&self) -> Vec<PathBuf> {
+        self.login.iter().flat_map(|login| login.directories()).collect()
+    }
+
+    /// Whether `request` is for `answer`, and never for the server.
+    pub fn answers(&self, target: &Target, request: &Request<Incoming>) -> bool {
+        self.login_for(target)
+            .is_some_and(|login| login.answers(&target.host.bare(), target.port, request.uri().path()))
+    }
+
+    pub async fn answer(&self, gateway: &Arc<Gateway>, request: Request<Incoming>) -> Result<Response<Bytes>> {
+        let (head, body) = request.into_parts();
+        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.context("cannot read the token request")?;
+        let request = Request::from_parts(head, body.to_bytes());
+        self.with_login(gateway, move |login, client| login.answer(request, client)).await
+    }
+
+    /// What to swap in a request that is sent to `target` and addressed to `claimed`. A secret must be for both.
+    pub async fn swaps(
+        &self,
+        gateway: &Arc<Gateway>,
+        target: &Target,
+        claimed: &Target,
+        headers: &HeaderMap,
+    ) -> Result<Vec<Swap>> {
+        let is_for = |hosts: &[Pattern]| [target, claimed].iter().all(|end| hosts.iter().any(|host| host.covers(end)));
+        let secrets = self.secrets.iter().filter(|(hosts, _)| is_for(hosts));
+        let mut swaps: Vec<_> = secrets.map(|(_, swap)| swap.clone()).collect();
+        if self.login.is_some() && is_for(&self.login_hosts) {
+            let (host, port, headers) = (claimed.host.bare(), claimed.port, headers.clone());
+            swaps.extend(
+                self.with_login(gateway, move |login, client| login.swaps(&host, port, &headers, client)).await?,
+            );
+        }
+        Ok(swaps)
+    }
+
+    /// Waits for a refresh that is under way: its reply may hold the only valid token.
+    pub async fn settle(&self) {
+        drop(self.login_calls.acquire_many(MAX_LOGIN_CALLS).await);
+        self.login_calls.close();
+    }
+
+    fn login_for(&self, target: &Target) -> Option<&Arc<Login>> {
+        self.login.as_ref().filter(|_| self.login_hosts.iter().any(|host| host.covers(target)))
+    }
+
+    /// The call runs to its end even if the connection that caused it goes away.
+    async fn with_login<T: Send + 'static>(
+        &self,
+        gateway: &Arc<Gateway>,
+        call: impl FnOnce(&Login, &Client) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let login = self.login.clone().ok_or_else(|| Error::new("no login is brokered"))?;
+        let slot = self.login_calls.clone().acquire_owned().await.context("the run is over")?;
+        let client = Client::new(gateway.clone());
+        let call = spawn_blocking(move || {
+            let _slot = slot;
+            call(&login, &client)
+        });
+        call.await.context("the login broker failed")?
+    }
+}

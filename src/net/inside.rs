@@ -1,0 +1,166 @@
+//! Init's part: it makes sockets in the sandbox's network namespace, and never reads from one.
+
+use std::collections::BTreeSet;
+use std::io::{self, IoSlice};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+
+use ipnet::{IpNet, Ipv4Net};
+use nix::errno::Errno;
+use nix::sys::socket::{
+    AddressFamily, Backlog, ControlMessage, MsgFlags, SockFlag, SockType, SockaddrStorage, bind, listen, recv, send,
+    sendmsg, setsockopt, socket, socketpair, sockopt,
+};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+use crate::error::{Context, Error, Result};
+use crate::plan::network::{Host, Hosts, Network, RELAY_RANGE};
+use crate::sys;
+
+/// They travel in one message, which holds at most 253 descriptors.
+const MAX_FIRST_LISTENERS: usize = 250;
+
+/// The command cannot listen below this port, so there a listener on every address takes nothing from it.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+const ASK_IPV4: u8 = 4;
+const ASK_IPV6: u8 = 6;
+
+pub struct Inside {
+    channel: Option<OwnedFd>,
+    /// What becomes local, so that a program that dials it lands on a listener.
+    ranges: BTreeSet<Ipv4Net>,
+    listeners: BTreeSet<SocketAddr>,
+}
+
+/// The supervisor's end.
+pub struct Channel(OwnedFd);
+
+/// Hands out fresh TCP sockets of the sandbox's namespace.
+pub struct Sockets(tokio::sync::Mutex<UnixStream>);
+
+impl Inside {
+    pub(super) fn new(network: &Network) -> Result<(Self, Channel)> {
+        let mut ranges = BTreeSet::from([RELAY_RANGE]);
+        let mut listeners = BTreeSet::from([(Ipv4Addr::LOCALHOST, network.proxy_port).into()]);
+        for rule in &network.allow {
+            let ports = rule.host.ports.listed().iter().copied();
+            match rule.host.hosts {
+                Hosts::One(Host::Ip(address)) if address.is_loopback() => {
+                    listeners.extend(ports.map(|port| SocketAddr::new(address, port)));
+                }
+                ref hosts @ (Hosts::One(_) | Hosts::Range(_)) if hosts.name_address(Ipv4Addr::LOCALHOST.into()) => {
+                    listeners.extend(ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))));
+                }
+                Hosts::One(Host::Ip(IpAddr::V4(address))) if can_be_local(address) => {
+                    ranges.insert(address.into());
+                    listeners.extend(ports.map(|port| listener_for(address, port)));
+                }
+                Hosts::Range(IpNet::V4(range)) if can_be_local(range.addr()) => {
+                    ranges.insert(range);
+                    listeners.extend(ports.map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))));
+                }
+                _ => {}
+            }
+        }
+        if listeners.len() > MAX_FIRST_LISTENERS {
+            return Err(Error::new(format!("more than {MAX_FIRST_LISTENERS} host ports and IP:PORT pairs are listed"))
+                .help("list addresses as a CIDR range, or use --network host"));
+        }
+        let (inner, outer) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)
+            .context("cannot make the proxy's channel")?;
+        Ok((Self { channel: Some(inner), ranges, listeners }, Channel(outer)))
+    }
+
+    /// Runs in init, in the new network namespace, with `lo` up and every capability.
+    pub fn listen(&mut self) -> Result<()> {
+        for range in &self.ranges {
+            sys::net::add_to_loopback(*range).with_context(|| format!("cannot route {range} to the proxy"))?;
+        }
+        let dns = UdpSocket::bind((Ipv4Addr::LOCALHOST, 53)).context("cannot listen for name lookups")?;
+        let open = |address: &SocketAddr| {
+            let listener = tcp_socket(address.is_ipv6()).and_then(|socket| listen_at(socket, *address));
+            listener.with_context(|| format!("cannot listen on {address} in the sandbox"))
+        };
+        let listeners: Vec<_> = self.listeners.iter().map(open).collect::<Result<_>>()?;
+        let sockets: Vec<_> = [dns.as_raw_fd()].into_iter().chain(listeners.iter().map(AsRawFd::as_raw_fd)).collect();
+        self.hand_out(&sockets).context("cannot hand the proxy its sockets")
+    }
+
+    /// Init calls `serve` whenever this is readable.
+    pub fn requests(&self) -> Option<BorrowedFd<'_>> {
+        self.channel.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn serve(&mut self) {
+        let Some(channel) = &self.channel else { return };
+        let mut request = [0];
+        let served = match recv(channel.as_raw_fd(), &mut request, MsgFlags::MSG_DONTWAIT) {
+            Ok(0) => Err(Errno::EPIPE),
+            Ok(_) => tcp_socket(request == [ASK_IPV6])
+                .and_then(|socket| self.hand_out(&[socket.as_raw_fd()]))
+                .or_else(|_| self.hand_out(&[])),
+            Err(Errno::EAGAIN | Errno::EINTR) => Ok(()),
+            Err(errno) => Err(errno),
+        };
+        if served.is_err() {
+            self.channel = None;
+        }
+    }
+
+    fn hand_out(&self, sockets: &[RawFd]) -> nix::Result<()> {
+        let channel = self.channel.as_ref().ok_or(Errno::EPIPE)?.as_raw_fd();
+        let rights = [ControlMessage::ScmRights(sockets)];
+        sendmsg::<()>(channel, &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None).map(drop)
+    }
+}
+
+fn can_be_local(address: Ipv4Addr) -> bool {
+    matches!(address.octets()[0], 1..=126 | 128..=223) && !RELAY_RANGE.contains(&address)
+}
+
+/// Where to listen for connections to `address`.
+pub fn listener_for(address: Ipv4Addr, port: u16) -> SocketAddr {
+    (if port < FIRST_UNPRIVILEGED_PORT { Ipv4Addr::UNSPECIFIED } else { address }, port).into()
+}
+
+fn tcp_socket(ipv6: bool) -> nix::Result<OwnedFd> {
+    let family = if ipv6 { AddressFamily::Inet6 } else { AddressFamily::Inet };
+    socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)
+}
+
+/// The supervisor may take a low port too, because it owns the sandbox's user namespace.
+pub fn listen_at(socket: OwnedFd, address: SocketAddr) -> nix::Result<TcpListener> {
+    // Lets a listener on every address stand beside one on a single address.
+    setsockopt(&socket, sockopt::ReusePort, &true)?;
+    setsockopt(&socket, sockopt::ReuseAddr, &true)?;
+    bind(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
+    listen(&socket, Backlog::MAXCONN)?;
+    Ok(socket.into())
+}
+
+impl Channel {
+    /// What `Inside::listen` made.
+    pub fn first_sockets(&self) -> io::Result<(UdpSocket, Vec<TcpListener>)> {
+        let mut sockets = sys::net::receive_sockets(self.0.as_fd())?.into_iter();
+        let dns = sockets.next().ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok((dns.into(), sockets.map(TcpListener::from).collect()))
+    }
+
+    pub fn into_sockets(self) -> io::Result<Sockets> {
+        let channel = std::os::unix::net::UnixStream::from(self.0);
+        channel.set_nonblocking(true)?;
+        Ok(Sockets(UnixStream::from_std(channel)?.into()))
+    }
+}
+
+impl Sockets {
+    pub async fn fresh(&self, ipv6: bool) -> io::Result<OwnedFd> {
+        let channel = self.0.lock().await;
+        send(channel.as_raw_fd(), &[if ipv6 { ASK_IPV6 } else { ASK_IPV4 }], MsgFlags::MSG_NOSIGNAL)?;
+        let receive = || sys::net::receive_sockets(channel.as_fd());
+        let mut sockets = channel.async_io(Interest::READABLE, receive).await?;
+        sockets.pop().ok_or_else(|| io::Error::other("the sandbox has no socket to spare"))
+    }
+}

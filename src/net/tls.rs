@@ -1,0 +1,80 @@
+//! The run's own certificate authority. Its key exists only in the runner's memory.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::ServerConfig;
+use rustls::crypto::ring::default_provider;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use tokio_rustls::TlsAcceptor;
+
+use super::dial::Io;
+use crate::error::{Context, Result};
+use crate::plan::network::Host;
+
+pub const HTTP1: &[u8] = b"http/1.1";
+
+/// A wildcard lets the command ask for any number of names.
+const MAX_CACHED_SERVERS: usize = 64;
+
+pub struct Authority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
+}
+
+impl Authority {
+    pub fn new() -> Result<Self> {
+        let mut params = CertificateParams::default();
+        // The name differs from that of an enclosing sandbox's authority, which is trusted too.
+        let name = format!("sandbox-run {:08x}", getrandom::u32().context("cannot name the run's authority")?);
+        params.distinguished_name.push(DnType::CommonName, name);
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
+        Ok(Self { issuer: issuer.context("cannot make the run's certificate authority")?, servers: Mutex::default() })
+    }
+
+    pub fn certificate(&self) -> &CertificateDer<'static> {
+        self.issuer.der()
+    }
+
+    /// Shakes hands with `client` as `name`.
+    pub async fn accept(&self, name: &Host, client: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+        Ok(Box::new(Box::pin(TlsAcceptor::from(self.server(name)?).accept(client)).await?))
+    }
+
+    fn server(&self, name: &Host) -> io::Result<Arc<ServerConfig>> {
+        let mut servers = self.servers.lock().unwrap();
+        if let Some(server) = servers.get(name) {
+            return Ok(server.clone());
+        }
+        let (certificate, key) = self.certify(name).map_err(io::Error::other)?;
+        let builder =
+            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let config =
+            builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(vec![certificate], key.into()));
+        let mut config = config.map_err(io::Error::other)?;
+        config.alpn_protocols = vec![HTTP1.into()];
+        if servers.len() >= MAX_CACHED_SERVERS {
+            servers.clear();
+        }
+        Ok(servers.entry(name.clone()).or_insert(config.into()).clone())
+    }
+
+    fn certify(&self, name: &Host) -> Result<(CertificateDer<'static>, PrivatePkcs8KeyDer<'static>), rcgen::Error> {
+        let mut params = CertificateParams::new([name.bare()])?;
+        params.distinguished_name.push(DnType::CommonName, "sandbox-run broker");
+        // Python's strict checks ask for all of these.
+        params.is_ca = IsCa::ExplicitNoCa;
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        let key = KeyPair::generate()?;
+        Ok((params.signed_by(&key, &self.issuer)?.into(), key.serialize_der().into()))
+    }
+}

@@ -1,0 +1,114 @@
+//! The certificates that the gateway trusts, and the files that make programs inside trust the gateway.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
+use rustls::crypto::ring::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::TlsConnector;
+
+use super::dial::Io;
+use super::tls::HTTP1;
+use crate::error::{Context, Result};
+use crate::plan::Staged;
+use crate::plan::network::{Host, Trust};
+use crate::text::shown;
+
+const JAVA_STORE_START: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
+const JAVA_TRUSTED_ENTRY: u32 = 2;
+
+pub struct Roots {
+    /// Parsed when the first server is verified.
+    pub system: Option<PathBuf>,
+    /// Read before the launch, since the command may be able to write these files.
+    extra: Vec<CertificateDer<'static>>,
+    client: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
+}
+
+impl Roots {
+    pub fn read(trust: &Trust) -> Result<Self> {
+        let files: Vec<_> = trust.extra.iter().map(|path| read(path)).collect::<Result<_>>()?;
+        let extra = files.iter().flat_map(|pem| certificates(pem)).collect();
+        Ok(Self { system: trust.system.clone(), extra, client: OnceLock::new() })
+    }
+
+    /// Shakes hands with `server`, which must prove that it is `name`.
+    pub async fn connect(&self, name: &Host, server: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+        let name = ServerName::try_from(name.bare()).map_err(io::Error::other)?;
+        let connector =
+            TlsConnector::from(self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?);
+        Ok(Box::new(Box::pin(connector.connect(name, server)).await?))
+    }
+
+    fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
+        let system = self.system.iter().flat_map(std::fs::read).next().unwrap_or_default();
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(certificates(&system).chain(self.extra.iter().cloned()));
+        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let mut config =
+            builder.with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth();
+        config.alpn_protocols = vec![HTTP1.into()];
+        Ok(config.into())
+    }
+
+    /// Only certificates are taken from the caller's files, which may hold private keys too.
+    pub fn stage(&self, authority: &CertificateDer<'static>, trust: &Trust, staged: &mut Staged) -> Result<()> {
+        let additions: Vec<_> = [authority].into_iter().chain(&self.extra).cloned().collect();
+        let added: String = additions.iter().map(|certificate| pem(certificate)).collect();
+        let mut bundle = self.system.as_deref().map(read).transpose()?.unwrap_or_default();
+        for path in &trust.java {
+            let store = read(path)?;
+            let store = java_store(&store, &additions).or_else(|| {
+                let all: Vec<_> = certificates(&bundle).chain(additions.iter().cloned()).collect();
+                java_store(&[&JAVA_STORE_START[..], &[0; 4 + SHA1_OUTPUT_LEN]].concat(), &all)
+            });
+            staged.files.extend(store.map(|store| (path.clone(), store)));
+        }
+        bundle.reserve_exact(added.len() + 1);
+        bundle.push(b'\n');
+        bundle.extend(added.as_bytes());
+        staged.files.extend([(Trust::bundle(), bundle), (Trust::additions(), added.into())]);
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))
+}
+
+fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> {
+    CertificateDer::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)).flatten()
+}
+
+fn pem(certificate: &[u8]) -> String {
+    let lines: String = certificate.chunks(48).map(|line| STANDARD.encode(line) + "\n").collect();
+    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+}
+
+/// `store` with `additions`. Unset unless it is in the JKS format, which every JVM reads whatever its default is.
+fn java_store(store: &[u8], additions: &[CertificateDer]) -> Option<Vec<u8>> {
+    let (count, rest) = store.strip_prefix(&JAVA_STORE_START)?.split_first_chunk()?;
+    let (entries, _checksum) = rest.split_last_chunk::<SHA1_OUTPUT_LEN>()?;
+    let first = u32::from_be_bytes(*count);
+    let count = first.checked_add(additions.len() as u32)?;
+    let mut store = [&JAVA_STORE_START[..], &count.to_be_bytes(), entries].concat();
+    let text = |text: &str| [&(text.len() as u16).to_be_bytes(), text.as_bytes()].concat();
+    for (number, certificate) in (first..count).zip(additions) {
+        let (alias, date) = (text(&format!("sandbox-run-{number}")), 0u64.to_be_bytes());
+        let length = (certificate.len() as u32).to_be_bytes();
+        store.extend(
+            [&JAVA_TRUSTED_ENTRY.to_be_bytes()[..], &alias, &date, &text("X.509"), &length, certificate].concat(),
+        );
+    }
+    // The format's checksum covers the password, which for this file is always the same, and a fixed phrase.
+    let password: Vec<_> = "changeit".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    let checksum = digest(&SHA1_FOR_LEGACY_USE_ONLY, &[&password[..], b"Mighty Aphrodite", &store].concat());
+    store.extend(checksum.as_ref());
+    Some(store)
+}
