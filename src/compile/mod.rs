@@ -1,8 +1,130 @@
 //! Policy and facts in, `Plan` out. Every decision is made here, before the first namespace exists.
 
 mod agent;
+mod automatic;
 mod draft;
+mod engine;
+mod env;
 mod eval;
+mod expand;
+mod expect;
 mod git;
+mod grants;
+mod links;
 mod network;
+mod placements;
+mod projection;
+mod restrictions;
+mod rules;
+mod stores;
+mod system;
 mod toolchains;
+mod view;
+pub mod workspace;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::error::Result;
+use crate::host::caller::Caller;
+use crate::host::git::Repository;
+use crate::host::paths::Resolver;
+use crate::origin::Sourced;
+use crate::plan::access::Right;
+use crate::plan::limits::Limits;
+use crate::plan::{Ids, Plan};
+use crate::policy::{Policy, Setting, or_default};
+use draft::{Draft, Inputs};
+use rules::Rules;
+
+/// What a run is asked to do, besides its policy.
+#[derive(Clone, Copy, Default)]
+pub struct Request<'a> {
+    /// Empty when the policy is only being asked about.
+    pub command: &'a [OsString],
+    pub state_dir: Option<&'a Path>,
+    /// Files that the runner writes when the command has ended. Absolute.
+    pub outputs: &'a [Sourced<PathBuf>],
+}
+
+pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Plan> {
+    let paths = Resolver::default();
+    let defaults = system::Defaults::load()?;
+    let mut draft = Draft { notes: policy.notes.clone(), ..Draft::default() };
+    let engine = engine::Choice::make(policy, caller, &mut draft.notes)?;
+    let workspace = workspace::choose(policy, caller, &paths, &mut draft.notes)?;
+    let inputs = Inputs {
+        policy,
+        caller,
+        paths: &paths,
+        command: request.command,
+        repository: Repository::enclosing(&workspace.value.path, &paths),
+        home: engine.scratch.as_ref().map_or_else(|| workspace::home(caller, &paths, &workspace.value.path), |dir| dir.join("home")),
+        workspace: workspace.value.path.clone(),
+        state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
+    };
+
+    let (agent, needs) = agent::compile(&inputs, &mut draft)?;
+    let network = network::compile(&inputs, needs.as_ref(), &mut draft)?;
+    engine.check_network(policy, &network, agent.name.is_some())?;
+    toolchains::compile(&inputs, &mut draft)?;
+
+    let mut rules = Rules::new(&inputs);
+    let named = expand::Named::expand(&inputs, &mut draft.notes)?;
+    system::grant(&mut rules, &defaults, &engine)?;
+    rules.add_named(&named, &workspace, &draft)?;
+    git::grant(&inputs, &rules.access, &mut draft)?;
+    eval::seal(&inputs, &rules.access, &mut draft)?;
+    rules.add_drafted(&draft);
+    rules.refuse_sealed_grants()?;
+    let reserved = rules.guard_own_files(request.outputs, &engine)?;
+    engine.check_rules(&rules)?;
+
+    let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
+    let eval = eval::finish(&inputs, &rules.access, &mut draft)?;
+    system::copy_owner_checked(&rules, &defaults, &engine, &mut draft);
+    let placed = placements::resolve(&mut rules, &mut draft, &engine)?;
+    engine.hide_sockets(&mut rules, &placed)?;
+    let starts_here = rules.access.allows(&caller.cwd, Right::Read);
+    let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
+    let view = view::build(&rules, placed, &view::Setting { engine: &engine, eval: &eval, agent: &agent, cwd: &cwd })?;
+
+    let plan = Plan {
+        command: request.command.to_vec(),
+        env: env::compile(&inputs, &defaults, &draft, &engine)?,
+        probes: stores::probes(&rules.access, &view, &paths),
+        access: rules.access,
+        cwd,
+        workspace: inputs.workspace.clone(),
+        home: inputs.home.clone(),
+        engine: engine.engine,
+        nested: or_default(&policy.nested),
+        caller: Ids { uid: caller.uid, gid: caller.gid },
+        uid: engine.uid,
+        landlock_abi: engine.landlock_abi,
+        limits: limits(&policy.limits),
+        degraded_marker: policy.degraded_marker.clone(),
+        notes: draft.notes,
+        view,
+        network,
+        agent,
+        quarantine,
+        eval,
+        reserved,
+    };
+    expect::check(&inputs, &plan)?;
+    Ok(plan)
+}
+
+fn limits(limits: &crate::policy::Limits) -> Limits {
+    fn value<T: Copy>(setting: &Setting<T>) -> Option<T> {
+        setting.as_ref().map(|set| set.value)
+    }
+    Limits {
+        memory: value(&limits.memory),
+        cpus: value(&limits.cpus),
+        pids: value(&limits.pids),
+        timeout: value(&limits.timeout),
+        require_cgroup: or_default(&limits.require_cgroup),
+    }
+}

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
 
@@ -54,6 +54,12 @@ impl Caller {
     pub fn xdg_dir(&self, variable: &str, fallback: &str) -> Option<PathBuf> {
         let given = self.var(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
         given.or_else(|| Some(self.homes().next()?.join(fallback)))
+    }
+
+    /// The root of our state: `--state-dir`, or the usual place.
+    pub fn state_dir(&self, given: Option<&Path>) -> Option<PathBuf> {
+        let usual = || Some(self.xdg_dir("XDG_STATE_HOME", ".local/state")?.join("sandbox-run"));
+        given.map(|dir| self.cwd.join(dir)).or_else(usual)
     }
 }
 

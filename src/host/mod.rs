@@ -3,6 +3,8 @@
 pub mod caller;
 pub mod diagnose;
 pub mod git;
+pub mod globs;
 pub mod mounts;
 pub mod paths;
+pub mod sockets;
 pub mod toolchains;

@@ -56,8 +56,9 @@ pub struct Resolved {
     pub links: Vec<Link>,
 }
 
+/// What one name is, with no link followed.
 #[derive(Clone)]
-enum Entry {
+pub enum Entry {
     Plain(Kind),
     Link(PathBuf),
 }
@@ -116,14 +117,20 @@ impl Resolver {
         }
     }
 
-    fn entry(&self, path: &Path) -> Entry {
+    /// Records what a link-free path is known to be, or will be by launch.
+    pub fn assume(&self, path: &Path, kind: Kind) {
+        self.seen.borrow_mut().insert(path.into(), Entry::Plain(kind));
+    }
+
+    /// What is at `path`, whose parent is free of links.
+    pub fn entry(&self, path: &Path) -> Entry {
         if let Some(entry) = self.seen.borrow().get(path.as_os_str()) {
             return entry.clone();
         }
         let entry = match path.symlink_metadata() {
             Ok(meta) if meta.is_symlink() => path.read_link().map_or(Entry::Plain(Kind::Unreachable), Entry::Link),
             Ok(meta) => Entry::Plain(Kind::of(meta.file_type())),
-            Err(error) if error.kind() == ErrorKind::NotFound => Entry::Plain(Kind::Missing),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Entry::Plain(Kind::Missing),
             Err(_) => Entry::Plain(Kind::Unreachable),
         };
         self.seen.borrow_mut().insert(path.into(), entry.clone());

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use crate::origin::Origin;
+use crate::text::{quoted, shown};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Right {
@@ -24,12 +25,22 @@ pub enum Effect {
     Guard,
     Protected,
     Store,
+    /// A directory of the sandbox's own stands here, so grants from above do not reach the host's.
+    Private,
 }
 
 impl Effect {
     /// Whether the rule beats every ordinary grant, however deep.
     pub fn seals(self) -> bool {
         matches!(self, Self::Protected | Self::Store)
+    }
+
+    pub fn grants(self) -> bool {
+        matches!(self, Self::AllowWrite | Self::AllowRead | Self::Automatic)
+    }
+
+    pub fn hides(self) -> bool {
+        self.seals() || self == Self::DenyRead
     }
 }
 
@@ -55,6 +66,11 @@ impl Rule {
         Self { path: path.into(), effect, opens: Opens::Nothing, origin }
     }
 
+    /// Whether the user wrote the rule.
+    pub fn is_explicit(&self) -> bool {
+        !matches!(self.origin, Origin::BuiltIn(_))
+    }
+
     pub fn opening(self, opens: Opens) -> Self {
         Self { opens, ..self }
     }
@@ -65,6 +81,33 @@ pub struct Decision<'a> {
     pub allowed: bool,
     /// Unset if no rule covers the path, which leaves it out of the view.
     pub rule: Option<&'a Rule>,
+}
+
+impl Decision<'_> {
+    /// Why, as a clause.
+    pub fn reason(&self) -> String {
+        let Some(Rule { path, effect, origin, .. }) = self.rule else { return "no rule grants it".into() };
+        let path = shown(path);
+        match effect {
+            Effect::AllowWrite | Effect::AllowRead | Effect::Automatic if self.allowed => format!("{path} is granted by {origin}"),
+            Effect::AllowWrite | Effect::AllowRead | Effect::Automatic => format!("{path} is only granted for reading, by {origin}"),
+            Effect::DenyRead => format!("{path} is hidden by {origin}"),
+            Effect::DenyWrite | Effect::Guard => format!("{path} is read-only: {origin}"),
+            Effect::Protected => format!("{path} is protected by {origin}"),
+            Effect::Store if matches!(origin, Origin::BuiltIn(_)) => format!("{path} is a credential store"),
+            Effect::Store => format!("{path} is a credential store by {origin}"),
+            Effect::Private => format!("no rule grants it, and the sandbox has a {path} of its own"),
+        }
+    }
+
+    /// The smallest flag that would allow a denied access. None lifts a seal, or a deny on the path itself.
+    pub fn fix(&self, path: &Path, right: Right) -> Option<String> {
+        let ties = |rule: &Rule| rule.path == path && matches!(rule.effect, Effect::DenyRead | Effect::DenyWrite);
+        if self.allowed || self.rule.is_some_and(|rule| rule.effect.seals() || ties(rule)) {
+            return None;
+        }
+        Some(format!("{} {}", if right == Right::Read { "--allow-read" } else { "--allow-write" }, quoted(path)))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -105,21 +148,27 @@ impl Access {
         if let Some(seal) = unopened_seal(&covering) {
             return Decision { allowed: false, rule: Some(seal) };
         }
-        let mut automatic = None;
+        let (mut automatic, mut private) = (None, None);
         for level in covering.chunk_by(|a, b| a.path.as_os_str() == b.path.as_os_str()) {
             let find = |effect| level.iter().copied().find(|rule| rule.effect == effect);
             let (deny, grant) = match right {
                 Right::Read => (find(Effect::DenyRead), find(Effect::AllowWrite).or_else(|| find(Effect::AllowRead))),
                 Right::Write => (find(Effect::DenyRead).or_else(|| find(Effect::DenyWrite)), find(Effect::AllowWrite)),
             };
-            let guard = || find(Effect::Guard).filter(|_| right == Right::Write);
-            if let Some(rule) = deny.or(grant).or_else(guard) {
-                return Decision { allowed: deny.is_none() && grant.is_some(), rule: Some(rule) };
+            let guard = find(Effect::Guard).filter(|_| right == Right::Write && grant.is_none());
+            if let Some(rule) = deny.or(guard) {
+                return Decision { allowed: false, rule: Some(rule) };
             }
-            automatic = automatic.or_else(|| find(Effect::Automatic));
+            match grant {
+                Some(rule) if private.is_none() || Some(rule) == extra => return Decision { allowed: true, rule: grant },
+                Some(_) => break,
+                None if private.is_none() => automatic = automatic.or_else(|| find(Effect::Automatic)),
+                None => {}
+            }
+            private = private.or_else(|| find(Effect::Private));
         }
         match right {
-            Right::Read => Decision { allowed: automatic.is_some(), rule: automatic },
+            Right::Read => Decision { allowed: automatic.is_some(), rule: automatic.or(private) },
             Right::Write => Decision { allowed: false, rule: self.decide_with(extra, path, Right::Read).rule },
         }
     }

@@ -10,11 +10,14 @@ pub mod network;
 pub mod quarantine;
 pub mod view;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
+
 use crate::origin::Origin;
-use access::{Access, Decision, Right};
+use access::{Access, Decision, Right, Rule};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -33,13 +36,78 @@ pub struct Plan {
     pub quarantine: quarantine::Quarantine,
     pub eval: eval::Eval,
     pub limits: limits::Limits,
+    pub view: view::View,
+    pub caller: Ids,
+    /// The uid that the command sees.
+    pub uid: u32,
+    /// The kernel's Landlock ABI. Unset if the run leaves Landlock out.
+    pub landlock_abi: Option<u32>,
+    pub probes: Vec<Probe>,
+    /// Output files that the command could otherwise forge. They are made before the launch, and read-only inside.
+    pub reserved: Vec<PathBuf>,
+    /// Set if a run under the Landlock engine is a fallback that has to be recorded in this file.
+    pub degraded_marker: Option<PathBuf>,
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ids {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// A hidden object on the host, and a place inside where it must not turn up.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub path: PathBuf,
+    pub inside: PathBuf,
+    pub directory: bool,
+    pub device: u64,
+    pub inode: u64,
 }
 
 impl Plan {
     /// What happens when the command uses the resolved path `path`.
     pub fn decide(&self, path: &Path, right: Right) -> Decision<'_> {
-        self.access.decide(path, right)
+        let mounted = self.view.aliases.iter().filter(|alias| path.starts_with(&alias.target));
+        let Some(alias) = mounted.max_by_key(|alias| alias.target.as_os_str().len()) else {
+            return self.access.decide(path, right);
+        };
+        let deeper_grant = |rule: &&Rule| rule.effect.grants() && rule.path.starts_with(&alias.target) && rule.path != alias.target;
+        if self.access.covering(None, path).iter().any(deeper_grant) {
+            return self.access.decide(path, right);
+        }
+        self.access.decide_with(Some(&alias.grant), &view::moved(path, &alias.target, &alias.grant.path), right)
+    }
+
+    /// Whether the Landlock engine lets a directory be listed. That right covers every directory below it too.
+    pub fn may_list(&self, directory: &Path) -> bool {
+        let closed = |rule: &Rule| rule.effect.hides() || rule.effect == access::Effect::Private;
+        let is_file = |rule: &Rule| self.probes.iter().any(|probe| probe.path == rule.path && !probe.directory);
+        let mut inside = self.access.rules().filter(|rule| view::below(&rule.path, directory).is_some());
+        !inside.any(|rule| closed(rule) && !is_file(rule))
+    }
+
+    /// The fresh namespaces of the run.
+    pub fn namespaces(&self) -> &'static [&'static str] {
+        const ALL: &[&str] = &["user", "mount", "pid", "ipc", "uts", "cgroup", "network"];
+        match (self.engine, self.network.mode) {
+            (Engine::Landlock, _) => &[],
+            (_, network::Mode::Host) => &ALL[..ALL.len() - 1],
+            _ => ALL,
+        }
+    }
+
+    /// A hash of what the run may do. Where the rules were written, and in what order, is no part of it.
+    pub fn digest(&self) -> String {
+        let rules: BTreeSet<_> = self.access.rules().map(|rule| (&rule.path, rule.effect, rule.opens)).collect();
+        let aliases: BTreeSet<_> = self.view.aliases.iter().map(|alias| (&alias.target, &alias.grant.path, alias.grant.effect)).collect();
+        let explicit = self.env.iter().filter(|variable| !matches!(variable.origin, Origin::BuiltIn(_)));
+        let env: Vec<_> = explicit.map(|variable| (&variable.name, &variable.value)).collect();
+        let network: BTreeSet<_> = self.network.describe().into_iter().map(|(what, _)| what).collect();
+        let process = (self.engine, self.nested, self.uid, &self.limits, &self.agent.name, self.eval.copy.is_some());
+        let hash = Sha256::digest(format!("{:?}", (rules, aliases, env, self.network.mode, network, process)));
+        hash.iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
     }
 }
 
@@ -49,6 +117,25 @@ pub enum Engine {
     Landlock,
     Mounts,
 }
+
+impl Engine {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Namespaces => "namespaces",
+            Self::Landlock => "landlock",
+            Self::Mounts => "mounts",
+        }
+    }
+}
+
+/// What a kernel with this Landlock ABI cannot do.
+pub fn landlock_lacks(abi: u32) -> impl Iterator<Item = &'static str> {
+    let extras = [(3, "truncation"), (5, "device ioctls"), (6, "signal and abstract socket scopes"), (SOCKETS_ABI, "Unix socket rights")];
+    extras.into_iter().filter(move |&(since, _)| abi < since).map(|(_, extra)| extra)
+}
+
+/// The first Landlock ABI that keeps the host's Unix sockets out of reach.
+pub const SOCKETS_ABI: u32 = 9;
 
 #[derive(Clone, Debug)]
 pub struct Variable {

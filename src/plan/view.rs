@@ -1,9 +1,80 @@
 //! The file system that the command sees.
 
-use std::path::PathBuf;
+use std::cmp::Ordering;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::Ids;
+use super::access::Rule;
+use crate::origin::Origin;
 
 /// A read-only directory inside for the files that we generate.
 pub const GENERATED_DIR: &str = "/run/sandbox-run";
+
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    /// In `tree_order`, starting with `/`.
+    pub entries: Vec<Entry>,
+    pub aliases: Vec<Alias>,
+    /// Host sockets that may be connected to, or directories of them.
+    pub sockets: Vec<PathBuf>,
+    /// Under the Landlock engine: the directory, made at launch, that holds the private home and `TMPDIR`.
+    pub scratch: Option<PathBuf>,
+}
+
+/// A host tree that is shown at another path, or in another way, than the access tree gives it.
+#[derive(Clone, Debug)]
+pub struct Alias {
+    pub target: PathBuf,
+    pub grant: Rule,
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub path: PathBuf,
+    pub what: Shown,
+    pub origin: Origin,
+    /// The index of the nearest entry above. `/` is its own.
+    pub parent: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum Shown {
+    Host(HostTree),
+    /// A directory of the role's. What it holds is not trusted.
+    Role { source: PathBuf },
+    /// A host directory under a layer in memory that takes the writes.
+    Seed { source: PathBuf },
+    /// A writable directory in memory.
+    Private { mode: u32 },
+    /// A read-only directory in memory that holds only what is listed below it.
+    Frame,
+    /// A directory in a private one that leads to a host tree, and so may not be renamed.
+    Fixed,
+    /// A denied path. A directory holds what is listed below it, and cannot be listed itself.
+    Hidden { directory: bool, sealed: bool },
+    File { content: Content, write: bool },
+    Link { text: PathBuf },
+    Proc,
+    Terminals,
+}
+
+#[derive(Clone, Debug)]
+pub struct HostTree {
+    /// Resolved.
+    pub source: PathBuf,
+    pub directory: bool,
+    pub write: bool,
+    pub devices: bool,
+    /// It only makes a part of the tree above it read-only.
+    pub restricts: bool,
+    /// Left out if the source is missing at launch, as it may be in a workspace copy.
+    pub optional: bool,
+    /// Set for a root caller if another user owns the tree. Inside, that user and root trade places.
+    pub owner: Option<Ids>,
+    /// Paths in the tree that may not be renamed or removed, relative to it and in `tree_order`.
+    pub pins: Vec<PathBuf>,
+}
 
 /// The bytes of a file that exists in memory only.
 #[derive(Clone, Debug)]
@@ -13,4 +84,82 @@ pub enum Content {
     HostFile(PathBuf),
     /// Supplied at launch, in `Staged::files`.
     Staged,
+}
+
+/// What Landlock allows on an entry and on everything below it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Nothing,
+    Read,
+    Write,
+}
+
+impl Shown {
+    pub fn is_directory(&self) -> bool {
+        match self {
+            Self::Host(HostTree { directory, .. }) | Self::Hidden { directory, .. } => *directory,
+            Self::File { .. } | Self::Link { .. } => false,
+            _ => true,
+        }
+    }
+
+    /// Whether the names in it are the host's, so that we may create none.
+    pub fn is_foreign(&self) -> bool {
+        matches!(self, Self::Host(_) | Self::Proc | Self::Terminals)
+    }
+
+    /// What the command needs of Landlock here.
+    pub fn reach(&self) -> Reach {
+        match self {
+            Self::Frame | Self::Fixed | Self::Hidden { .. } | Self::Link { .. } => Reach::Nothing,
+            Self::Host(HostTree { write: false, .. }) | Self::File { write: false, .. } => Reach::Read,
+            _ => Reach::Write,
+        }
+    }
+}
+
+impl View {
+    /// The entries above the one at `index`, nearest first.
+    pub fn above(&self, index: usize) -> impl Iterator<Item = &Entry> {
+        let up = |&index: &usize| (index != 0).then(|| self.entries[index].parent);
+        std::iter::successors(up(&index), up).map(|index| &self.entries[index])
+    }
+
+    /// What Landlock allows at an entry because of the entries above it. Its rules only ever add up.
+    pub fn inherited_reach(&self, index: usize) -> Reach {
+        self.above(index).map(|entry| entry.what.reach()).max().unwrap_or(Reach::Nothing)
+    }
+
+    /// The entry that is, or holds, `path`.
+    pub fn holder(&self, path: &Path) -> Option<&Entry> {
+        let find = |path| self.entries.binary_search_by(|entry| tree_order(&entry.path, path)).ok();
+        path.ancestors().find_map(find).map(|index| &self.entries[index])
+    }
+}
+
+/// Sorts normal paths so that each is followed at once by those below it. Faster than `Path::cmp`.
+pub fn tree_order(a: &Path, b: &Path) -> Ordering {
+    let (a, b) = (a.as_os_str().as_bytes(), b.as_os_str().as_bytes());
+    let common = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let rank = |byte: Option<&u8>| byte.map(|&byte| if byte == b'/' { 0 } else { byte });
+    rank(a.get(common)).cmp(&rank(b.get(common)))
+}
+
+/// The part of `path` below `base`, if it is `base` or lies in it. Both are normal and absolute.
+pub fn below<'a>(path: &'a Path, base: &Path) -> Option<&'a Path> {
+    let rest = match path.as_os_str().as_bytes().strip_prefix(base.as_os_str().as_bytes())? {
+        [b'/', rest @ ..] => rest,
+        rest if rest.is_empty() || base.as_os_str().len() == 1 => rest,
+        _ => return None,
+    };
+    Some(Path::new(std::ffi::OsStr::from_bytes(rest)))
+}
+
+/// Where `path` is when the tree at `from` is shown at `to`.
+pub fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    match below(path, from) {
+        Some(rest) if rest.as_os_str().is_empty() => to.into(),
+        Some(rest) => to.join(rest),
+        None => path.into(),
+    }
 }

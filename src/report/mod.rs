@@ -41,6 +41,8 @@ pub struct Report {
     pub denials: Vec<Denial>,
     /// Files that the host would have run later, by their original paths.
     pub quarantined: Vec<String>,
+    /// The ID of the workspace copy, if one was kept.
+    pub copy: Option<String>,
     /// Paths that differ in the workspace copy, relative to the workspace.
     pub changed: Vec<String>,
     /// Files that were copied out of the home.

@@ -1,11 +1,12 @@
 //! The only `unsafe`: small safe wrappers over what `nix` lacks.
 #![allow(unsafe_code)]
 
+pub mod descriptors;
+pub mod entry;
 pub mod files;
 pub mod limits;
+pub mod mount;
 pub mod net;
+pub mod process;
 
-/// A command that runs our own command line in a new process.
-pub fn own_command() -> std::process::Command {
-    std::process::Command::new("/proc/self/exe")
-}
+pub use entry::own_command;

@@ -1,0 +1,62 @@
+//! The grants and guards that nobody asked for. A grant that would cross a line is dropped, never refused.
+
+use std::path::Path;
+
+use super::draft::{AutomaticGrant, Draft};
+use super::links;
+use super::rules::Rules;
+use crate::host::paths::Resolved;
+use crate::plan::access::{Effect, Opens, Rule};
+
+impl Rules<'_> {
+    pub fn add_drafted(&mut self, draft: &Draft) {
+        let protected = draft.protected.iter().map(|(path, origin)| (path, Effect::Protected, origin));
+        let guards = draft.guards.iter().map(|(path, origin)| (path, Effect::Guard, origin));
+        for (path, effect, origin) in protected.chain(guards) {
+            self.restrict(path, &self.inputs.paths.resolve(path), effect, origin);
+        }
+        for grant in &draft.grants {
+            self.grant_automatically(grant);
+        }
+    }
+
+    fn grant_automatically(&mut self, AutomaticGrant { path: named, write, opens, origin }: &AutomaticGrant) {
+        let resolved = self.inputs.paths.resolve(named);
+        let path = &resolved.path;
+        let holds_home = self.inputs.caller.homes().any(|home| self.inputs.paths.resolve(home).path.starts_with(path));
+        let own_tree = self.access.at(path).iter().any(|rule| rule.effect == Effect::Private) || path.starts_with("/proc");
+        if holds_home || own_tree || !self.may_show(&resolved, *opens) {
+            return tracing::debug!(path = ?named, "dropped an automatic grant");
+        }
+        let mut rule = Rule::new(path, Effect::Automatic, origin.clone());
+        if self.access.seal(path).is_some() {
+            rule = rule.opening(Opens::Stores);
+            self.access.add(Rule::new(path, Effect::Guard, origin.clone()));
+        } else if *write && !self.denied(path, |effect| effect == Effect::DenyWrite) {
+            rule.effect = Effect::AllowWrite;
+            self.write_roots.push(path.clone());
+        }
+        self.access.add(rule);
+        self.mirror(named, &resolved, origin);
+    }
+
+    /// Whether we may show a path on our own account. `Opens::Stores` lets it lie in an agent's directory.
+    pub fn may_show(&self, resolved: &Resolved, opens: Opens) -> bool {
+        let opened = |seal: &Rule| opens != Opens::Nothing && seal.effect == Effect::Store && self.agent_stores.contains(&seal.path);
+        let seals_allow = || self.access.covering(None, &resolved.path).iter().all(|rule| !rule.effect.seals() || opened(rule));
+        let hidden = |path| self.denied(path, |effect| effect == Effect::DenyRead);
+        resolved.kind.exists()
+            && links::planted(&self.write_roots, resolved).is_none()
+            && (self.access.seal(&resolved.path).is_none() || seals_allow())
+            && !hidden(&resolved.path)
+            && !resolved.links.iter().any(|link| hidden(&link.path))
+    }
+
+    /// Whether such a deny covers `path`, with no grant of the user's between them.
+    fn denied(&self, path: &Path, denies: impl Fn(Effect) -> bool) -> bool {
+        let covering = self.access.covering(None, path);
+        let Some(deny) = covering.iter().find(|rule| denies(rule.effect)) else { return false };
+        let lifts = |rule: &Rule| rule.effect == Effect::AllowWrite || (rule.effect == Effect::AllowRead && deny.effect == Effect::DenyRead);
+        !covering.iter().any(|rule| lifts(rule) && rule.path.as_os_str().len() > deny.path.as_os_str().len())
+    }
+}

@@ -1,0 +1,64 @@
+//! The command's environment, built from nothing.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use super::draft::{Draft, Inputs};
+use super::engine::Choice;
+use super::system::Defaults;
+use crate::error::{Error, Result};
+use crate::origin::{Origin, Sourced};
+use crate::plan::Variable;
+use crate::text::shown;
+
+pub fn runtime_dir(engine: &Choice) -> PathBuf {
+    engine.scratch.as_ref().map_or_else(|| format!("/run/user/{}", engine.uid).into(), |dir| dir.join("run"))
+}
+
+pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Choice) -> Result<Vec<Variable>> {
+    let (policy, callers) = (&inputs.policy.env, &inputs.caller.env);
+    let mut env = BTreeMap::<OsString, (Option<OsString>, Origin)>::new();
+    let mut pass = |name: &OsStr, origin: &Origin| {
+        if callers.contains_key(name) && !draft.withheld_env.iter().any(|withheld| name == withheld.as_str()) {
+            env.insert(name.into(), (None, origin.clone()));
+        }
+    };
+    if let Some(inherit) = policy.inherit.as_ref().filter(|inherit| inherit.value) {
+        callers.keys().for_each(|name| pass(name, &inherit.origin));
+    }
+    defaults.env.iter().for_each(|name| pass(name.as_ref(), &Origin::BuiltIn("the defaults")));
+    draft.env.iter().filter(|variable| variable.value.is_none()).for_each(|variable| pass(&variable.name, &variable.origin));
+    for pattern in &policy.pass {
+        let matches = matcher(pattern)?;
+        callers.keys().filter(|name| matches(name)).for_each(|name| pass(name, &pattern.origin));
+    }
+    for variable in draft.env.iter().filter(|variable| variable.value.is_some()) {
+        env.insert(variable.name.clone(), (variable.value.clone(), variable.origin.clone()));
+    }
+    for pattern in &policy.drop {
+        let matches = matcher(pattern)?;
+        env.retain(|name, _| !matches(name));
+    }
+
+    let temporary = engine.scratch.as_ref().map_or_else(|| "/tmp".into(), |dir| dir.join("tmp"));
+    // As the caller spells it, since programs compare it with paths that they have stored.
+    let spelled = inputs.caller.home.clone().filter(|home| inputs.paths.resolve(home).path == inputs.home);
+    let home = spelled.unwrap_or_else(|| inputs.home.clone());
+    let ours = [("HOME", home), ("TMPDIR", temporary), ("XDG_RUNTIME_DIR", runtime_dir(engine)), ("SANDBOX_RUN", "1".into())];
+    for Sourced { value: (name, value), origin } in &policy.set {
+        if ours.iter().any(|(own, _)| own == name) {
+            return Err(Error::new(format!("cannot set {name}: the sandbox sets it")).origin(origin).help(format!("let the command change it: -- env {name}=... COMMAND")));
+        }
+        env.insert(name.into(), (Some(value.clone()), origin.clone()));
+    }
+    env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), Origin::BuiltIn("the sandbox's own")))));
+    Ok(env.into_iter().map(|(name, (value, origin))| Variable { name, value, origin }).collect())
+}
+
+fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {
+    let glob = pattern.value.contains(['*', '?', '[', '{']).then(|| globset::Glob::new(&pattern.value)).transpose();
+    let glob = glob.map_err(|error| Error::new(shown(error.to_string())).origin(&pattern.origin).help("write a name, or a glob such as AWS_*"))?;
+    let glob = glob.map(|glob| glob.compile_matcher());
+    Ok(move |name: &OsStr| glob.as_ref().map_or(name == pattern.value.as_str(), |glob| glob.is_match(name)))
+}

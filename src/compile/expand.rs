@@ -1,0 +1,120 @@
+//! Turns the policy's paths and globs into resolved paths.
+
+use std::path::{Path, PathBuf};
+
+use super::draft::Inputs;
+use crate::error::{Error, Result};
+use crate::host::globs::{self, Found, Search};
+use crate::host::paths::{Kind, Resolved};
+use crate::origin::Origin;
+use crate::plan::access::Effect;
+use crate::policy::PathRule;
+use crate::text::shown;
+
+/// What a path in the policy asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Asked {
+    Rule(Effect),
+    Credential,
+    Socket,
+}
+
+pub struct NamedPath {
+    pub asked: Asked,
+    /// As the policy has it, made absolute.
+    pub named: PathBuf,
+    pub resolved: Resolved,
+    pub optional: bool,
+    pub origin: Origin,
+}
+
+pub struct Named(pub Vec<NamedPath>);
+
+impl Asked {
+    pub fn grants(self) -> bool {
+        !matches!(self, Self::Rule(effect) if !effect.grants())
+    }
+}
+
+impl Named {
+    pub fn expand(inputs: &Inputs, notes: &mut Vec<String>) -> Result<Self> {
+        let (files, credentials) = (&inputs.policy.filesystem, &inputs.policy.credentials);
+        let lists = [
+            (Asked::Rule(Effect::AllowRead), &files.allow_read),
+            (Asked::Rule(Effect::AllowWrite), &files.allow_write),
+            (Asked::Rule(Effect::DenyRead), &files.deny_read),
+            (Asked::Rule(Effect::DenyWrite), &files.deny_write),
+            (Asked::Rule(Effect::Protected), &files.protected),
+            (Asked::Rule(Effect::Store), &credentials.stores),
+            (Asked::Credential, &credentials.allow),
+            (Asked::Socket, &files.sockets),
+        ];
+        let mut named = Self(Vec::new());
+        let mut patterns = Vec::new();
+        for (asked, rule) in lists.iter().flat_map(|(asked, rules)| rules.iter().map(|rule| (*asked, rule))) {
+            if rule.glob.is_some() {
+                patterns.push((asked, rule));
+                continue;
+            }
+            let path = named.push(inputs, asked, rule, &inputs.workspace.join(&rule.path));
+            if path.resolved.kind == Kind::Missing && !rule.optional && !asked.grants() {
+                notes.push(format!("{} matches nothing: {} does not exist", rule.origin, shown(&path.named)));
+            }
+        }
+        named.expand_globs(inputs, &patterns, notes)?;
+        Ok(named)
+    }
+
+    fn push(&mut self, inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) -> &NamedPath {
+        let named = path.components().collect();
+        let optional = rule.optional || rule.glob.is_some();
+        self.0.push(NamedPath { asked, resolved: inputs.paths.resolve(path), named, optional, origin: rule.origin.clone() });
+        &self.0[self.0.len() - 1]
+    }
+
+    fn expand_globs(&mut self, inputs: &Inputs, rules: &[(Asked, &PathRule)], notes: &mut Vec<String>) -> Result<()> {
+        let mut matched = vec![false; rules.len()];
+        let (mut searches, mut owners) = (Vec::new(), Vec::new());
+        for (index, &(asked, rule)) in rules.iter().enumerate() {
+            let Some(glob) = &rule.glob else { continue };
+            let named_base = inputs.workspace.join(&rule.path);
+            let literal = named_base.join(&glob.literal);
+            if inputs.paths.kind(&literal).exists() {
+                self.push(inputs, asked, rule, &literal);
+                matched[index] = true;
+            }
+            let base = inputs.paths.resolve(&named_base);
+            if base.kind == Kind::Directory {
+                searches.push(Search { base: base.path, pattern: &glob.pattern, except: &glob.except });
+                owners.push((index, named_base));
+            } else if base.kind == Kind::Unreachable && !asked.grants() {
+                self.push(inputs, asked, rule, &named_base);
+            }
+        }
+        let invalid = |(search, error): (usize, globset::Error)| {
+            let help = "put a backslash in front of a character that is meant as itself";
+            Error::new(shown(error.to_string())).origin(&rules[owners[search].0].1.origin).help(help)
+        };
+        let mut matches = globs::find(&searches).map_err(invalid)?;
+        matches.sort_by(|a, b| (a.search, a.path.as_os_str()).cmp(&(b.search, b.path.as_os_str())));
+        for found in matches {
+            let (index, named_base) = &owners[found.search];
+            let (asked, rule) = rules[*index];
+            match found.found {
+                Found::Plain(kind) => inputs.paths.assume(&found.path, kind),
+                Found::Link => {}
+                Found::Unlistable if asked.grants() => continue,
+                // The command could make it listable again, or open a name in it that it knows.
+                Found::Unlistable => notes.push(format!("{} covers all of {}, which cannot be listed", rule.origin, shown(&found.path))),
+            }
+            // Through the base as it was named, so that the links on the way to it are seen.
+            self.push(inputs, asked, rule, &crate::plan::view::moved(&found.path, &searches[found.search].base, named_base));
+            matched[*index] = true;
+        }
+        for (&(_, rule), _) in rules.iter().zip(matched).filter(|((_, rule), matched)| !matched && !rule.optional) {
+            let literal = rule.glob.as_ref().map(|glob| shown(rule.path.join(&glob.literal))).unwrap_or_default();
+            notes.push(format!("{} matches nothing: {literal}", rule.origin));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,151 @@
+//! The workspace and the policy's own grants, and the reasons to refuse one.
+
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
+
+use super::expand::{Asked, Named, NamedPath};
+use super::links;
+use super::rules::Rules;
+use crate::error::{Error, Result};
+use crate::host::paths::{Kind, Resolved};
+use crate::origin::{Origin, Sourced};
+use crate::plan::access::{Effect, Opens, Right, Rule};
+use crate::policy::{WorkspaceMode, or_default};
+use crate::text::{quoted, shown};
+
+impl Rules<'_> {
+    pub fn grant_workspace(&mut self, Sourced { value: workspace, origin }: &Sourced<Resolved>) -> Result<()> {
+        let path = &workspace.path;
+        let mode = or_default(&self.inputs.policy.workspace.mode);
+        let effect = if mode == WorkspaceMode::Read { Effect::AllowRead } else { Effect::AllowWrite };
+        let others: Vec<_> = self.write_roots.iter().filter(|root| *root != path).cloned().collect();
+        links::refuse_planted(&others, &self.access, workspace, Right::Write, origin)?;
+        refuse_kernel_tree(path, origin)?;
+        for seal in self.access.covering(None, path).into_iter().filter(|rule| rule.effect.seals()) {
+            if seal.path == *path || (seal.effect == Effect::Store && !self.agent_stores.contains(&seal.path)) {
+                return Err(sealed(path, path, seal).origin(origin).help("choose another workspace"));
+            }
+        }
+        if mode == WorkspaceMode::Write {
+            let help = "use --workspace-mode read, or --workspace-mode copy to work on a private copy";
+            refuse_unwritable(path, origin, help)?;
+        }
+        self.access.add(Rule::new(path, effect, origin.clone()).opening(Opens::Everything));
+        self.mirror(path, workspace, origin);
+        Ok(())
+    }
+
+    pub fn grant_named(&mut self, named: &Named) -> Result<()> {
+        let grants = named.0.iter().filter(|path| path.asked.grants());
+        let (doubtful, plain): (Vec<_>, Vec<_>) = grants.partition(|path| links::planted(&self.write_roots, &path.resolved).is_some());
+        for path in plain {
+            self.grant(path)?;
+        }
+        // All are judged before any is added, so that their order cannot matter.
+        for path in doubtful.iter().filter(|path| path.resolved.kind.exists()) {
+            self.refuse_sealed(&path.named, &path.resolved.path, path.asked, &path.origin)?;
+            let right = if path.asked == Asked::Rule(Effect::AllowWrite) { Right::Write } else { Right::Read };
+            links::refuse_planted(&self.write_roots, &self.access, &path.resolved, right, &path.origin)?;
+        }
+        doubtful.into_iter().try_for_each(|path| self.grant(path))
+    }
+
+    fn grant(&mut self, NamedPath { asked, named, resolved, optional, origin }: &NamedPath) -> Result<()> {
+        let path = &resolved.path;
+        if !resolved.kind.exists() {
+            return if *optional { Ok(()) } else { Err(missing(named, resolved, origin)) };
+        }
+        if resolved.kind == Kind::Device && self.access.allows(path, Right::Write) {
+            return Ok(());
+        }
+        refuse_kernel_tree(path, origin)?;
+        let rule = match *asked {
+            Asked::Rule(effect) => Rule::new(path, effect, origin.clone()),
+            Asked::Socket => Rule::new(path, Effect::AllowRead, origin.clone()),
+            Asked::Credential => {
+                self.access.add(Rule::new(path, Effect::Guard, origin.clone()));
+                Rule::new(path, Effect::AllowRead, origin.clone()).opening(Opens::Stores)
+            }
+        };
+        if *asked == Asked::Socket {
+            if !matches!(resolved.kind, Kind::Socket | Kind::Directory) {
+                let error = Error::new(format!("cannot grant {}: it is not a socket", shown(named)));
+                return Err(error.origin(origin).help("for a file, use --allow-read"));
+            }
+            self.sockets.push(path.clone());
+        }
+        if rule.effect == Effect::AllowWrite {
+            refuse_unwritable(path, origin, "grant it with --allow-read instead")?;
+        }
+        self.mirror(named, resolved, origin);
+        self.asked_grants.push((named.clone(), rule.clone()));
+        self.access.add(rule);
+        Ok(())
+    }
+
+    /// Runs once every seal is known.
+    pub fn refuse_sealed_grants(&self) -> Result<()> {
+        let inputs = self.inputs;
+        if let Some(seal) = self.access.seal(&inputs.workspace) {
+            return Err(sealed(&inputs.workspace, &inputs.workspace, seal).help("choose another workspace"));
+        }
+        self.asked_grants.iter().try_for_each(|(named, rule)| self.refuse_sealed(named, &rule.path, Asked::Rule(rule.effect), &rule.origin))
+    }
+
+    pub fn refuse_sealed(&self, named: &Path, path: &Path, asked: Asked, origin: &Origin) -> Result<()> {
+        let covering = self.access.covering(None, path);
+        let shown_store = |rule: &&Rule| rule.opens == Opens::Stores && rule.is_explicit();
+        // A store that is shown on purpose is still read-only.
+        let kept = || covering.iter().copied().find(|rule| rule.effect == Effect::Store).filter(|_| covering.iter().any(shown_store));
+        let seal = self.access.seal(path).or_else(|| kept().filter(|_| asked == Asked::Rule(Effect::AllowWrite)));
+        let Some(seal) = seal else { return Ok(()) };
+        let help = match seal.effect {
+            Effect::Store => format!("to show it read-only on purpose, use --allow-credential {}", quoted(path)),
+            _ => "a protected root beats every grant; drop one of the two rules".into(),
+        };
+        Err(sealed(named, path, seal).origin(origin).help(help))
+    }
+}
+
+fn sealed(named: &Path, path: &Path, seal: &Rule) -> Error {
+    let what = match seal.effect {
+        Effect::Store if !seal.is_explicit() => "a credential store".to_owned(),
+        Effect::Store => format!("a credential store by {}", seal.origin),
+        _ => format!("a root protected by {}", seal.origin),
+    };
+    let relation = match (named == path, path == seal.path) {
+        (true, true) => "it is".to_owned(),
+        (true, false) => format!("it lies in {},", shown(&seal.path)),
+        (false, true) => format!("it resolves to {},", shown(path)),
+        (false, false) => format!("it resolves into {},", shown(&seal.path)),
+    };
+    Error::new(format!("cannot grant {}: {relation} {what}", shown(named)))
+}
+
+pub fn missing(named: &Path, resolved: &Resolved, origin: &Origin) -> Error {
+    let why = match resolved.kind {
+        Kind::Unreachable => "you cannot reach it".to_owned(),
+        _ if resolved.links.is_empty() => "it does not exist".to_owned(),
+        _ => format!("it leads to {}, which does not exist", shown(&resolved.path)),
+    };
+    let help = "correct the path, create it, or write {path, optional: true} in a policy file";
+    Error::new(format!("cannot grant {}: {why}", shown(named))).origin(origin).help(help)
+}
+
+pub fn refuse_kernel_tree(path: &Path, origin: &Origin) -> Result<()> {
+    let (why, help) = if path.starts_with("/proc") {
+        ("the sandbox has a /proc of its own", "drop the rule")
+    } else if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
+        ("the sandbox has a /dev of its own", "grant a device node with --device")
+    } else {
+        return Ok(());
+    };
+    Err(Error::new(format!("cannot grant {}: {why}", shown(path))).origin(origin).help(help))
+}
+
+pub fn refuse_unwritable(path: &Path, origin: &Origin, help: &str) -> Result<()> {
+    let writable = if path.starts_with("/sys") { Err(Errno::EPERM) } else { access(path, AccessFlags::W_OK) };
+    writable.map_err(|errno| Error::new(format!("cannot write to {}: {}", shown(path), errno.desc())).origin(origin).help(help))
+}

@@ -1,0 +1,50 @@
+//! Keeps a link that one run planted from widening the next.
+
+use std::path::{Path, PathBuf};
+
+use super::draft::Inputs;
+use crate::error::{Error, Result};
+use crate::host::paths::{Link, Resolved};
+use crate::origin::Origin;
+use crate::plan::access::{Access, Effect, Right};
+use crate::plan::view::below;
+use crate::text::{quoted, shown};
+
+/// `granted`, and the other places that this run or an earlier one can write.
+pub fn write_roots(inputs: &Inputs, granted: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mounts = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
+    let mounts = mounts.map(|mount| inputs.paths.resolve(&inputs.workspace.join(&mount.source)).path);
+    let own = [Some(&inputs.workspace), inputs.state_dir.as_ref(), inputs.policy.harness_root.as_ref()];
+    granted.chain(mounts).chain(own.into_iter().flatten().cloned()).collect()
+}
+
+pub fn within(roots: &[PathBuf], path: &Path) -> bool {
+    roots.iter().any(|root| below(path, root).is_some())
+}
+
+/// The first link on the way that a sandboxed command could have made.
+pub fn planted<'a>(roots: &[PathBuf], resolved: &'a Resolved) -> Option<&'a Link> {
+    resolved.links.iter().find(|link| within(roots, &link.path))
+}
+
+/// Refuses a path that goes through a planted link to something that the command could not use anyway.
+pub fn refuse_planted(roots: &[PathBuf], access: &Access, resolved: &Resolved, right: Right, origin: &Origin) -> Result<()> {
+    match planted(roots, resolved) {
+        Some(link) if !access.allows(&resolved.path, right) => Err(Error::new(format!(
+            "cannot follow {} to {}: the link lies where a sandboxed command can write",
+            shown(&link.path),
+            shown(&resolved.path)
+        ))
+        .origin(origin)
+        .help(format!("if you trust the link, name its target: {}", quoted(&resolved.path)))),
+        _ => Ok(()),
+    }
+}
+
+/// Resolves a path that the runner itself will write.
+pub fn checked(inputs: &Inputs, access: &Access, path: &Path, origin: &Origin) -> Result<Resolved> {
+    let resolved = inputs.paths.resolve(&inputs.workspace.join(path));
+    let granted = access.rules().filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| rule.path.clone());
+    refuse_planted(&write_roots(inputs, granted), access, &resolved, Right::Write, origin)?;
+    Ok(resolved)
+}

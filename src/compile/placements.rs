@@ -1,0 +1,156 @@
+//! Everything that is shown at a path of its own choosing: mounts, seeds, home files, and what the stages placed.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::draft::{Draft, Placed, Placement};
+use super::engine::Choice;
+use super::expand::Asked;
+use super::rules::Rules;
+use super::{grants, links};
+use crate::error::{Error, Result};
+use crate::host::paths::{Kind, Resolved};
+use crate::origin::Origin;
+use crate::plan::Engine;
+use crate::plan::access::{Effect, Opens, Right, Rule};
+use crate::plan::view::{Alias, Content, Entry, Shown};
+use crate::policy::HomeFileSource;
+use crate::text::shown;
+
+#[derive(Default)]
+pub struct Resolution {
+    /// Host trees, which are carved like any grant.
+    pub aliases: Vec<Alias>,
+    /// The targets of the aliases that take writes privately.
+    pub seeds: Vec<PathBuf>,
+    /// What is not the host's. Of two at one path, the later wins.
+    pub entries: Vec<Entry>,
+}
+
+pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<Resolution> {
+    let (inputs, mut placed) = (rules.inputs, Resolution::default());
+    let can_seed = engine.engine != Engine::Landlock;
+    for Placement { target, what, origin } in std::mem::take(&mut draft.placements) {
+        let what = match what {
+            Placed::Shared(ref source) | Placed::SharedSeed(ref source) => {
+                let source = inputs.paths.resolve(source);
+                if rules.may_show(&source, Opens::Stores) {
+                    let seed = can_seed && matches!(what, Placed::SharedSeed(_)) && source.kind == Kind::Directory;
+                    let grant = Rule::new(source.path, Effect::AllowRead, origin).opening(Opens::Stores);
+                    placed.alias(place(rules, &target, source.kind == Kind::Directory), grant, seed);
+                }
+                continue;
+            }
+            Placed::RoleDirectory(source) => Shown::Role { source },
+            Placed::PrivateDirectory => Shown::Private { mode: 0o700 },
+            Placed::File { content, writable } => Shown::File { content, write: writable },
+            Placed::Link(text) => Shown::Link { text },
+        };
+        placed.entries.push(Entry { path: place(rules, &target, what.is_directory()), what, origin, parent: 0 });
+    }
+
+    for mount in &inputs.policy.filesystem.mounts {
+        let (effect, right) = if mount.write { (Effect::AllowWrite, Right::Write) } else { (Effect::AllowRead, Right::Read) };
+        let source = granted_source(rules, &mount.source, effect, right, &mount.origin)?;
+        if mount.write {
+            grants::refuse_unwritable(&source.path, &mount.origin, "mount it read-only")?;
+        }
+        let target = place(rules, &inputs.workspace.join(&mount.target), source.kind == Kind::Directory);
+        placed.explicit_alias(rules, target, Rule::new(source.path, effect, mount.origin.clone()), false)?;
+    }
+    for seed in inputs.policy.home.seed.iter().filter(|_| can_seed) {
+        let named = inputs.workspace.join(&seed.source);
+        let source = match granted_source(rules, &named, Effect::AllowRead, Right::Read, &seed.origin) {
+            Err(_) if seed.optional => continue,
+            source => source?,
+        };
+        if source.kind != Kind::Directory {
+            let error = Error::new(format!("cannot seed {}: it is not a directory", shown(&named)));
+            return Err(error.origin(&seed.origin).help("copy a file with --home-file"));
+        }
+        let target = place(rules, &seed.target.as_ref().map_or(named, |target| inputs.home.join(target)), true);
+        placed.explicit_alias(rules, target, Rule::new(source.path, Effect::AllowRead, seed.origin.clone()), true)?;
+    }
+    for file in &inputs.policy.home.files {
+        let content = match &file.from {
+            HomeFileSource::Content(text) => Content::Bytes(text.clone().into_bytes()),
+            HomeFileSource::File(source) => Content::HostFile(file_source(rules, source, &file.origin)?),
+        };
+        let path = place(rules, &inputs.home.join(&file.destination), false);
+        placed.entries.push(Entry { path, what: Shown::File { content, write: true }, origin: file.origin.clone(), parent: 0 });
+    }
+    Ok(placed)
+}
+
+impl Resolution {
+    fn alias(&mut self, target: PathBuf, grant: Rule, seed: bool) {
+        self.aliases.retain(|alias| alias.target != target);
+        self.entries.retain(|entry| entry.path != target);
+        self.seeds.retain(|other| *other != target);
+        self.seeds.extend(seed.then(|| target.clone()));
+        self.aliases.push(Alias { target, grant });
+    }
+
+    fn explicit_alias(&mut self, rules: &Rules, target: PathBuf, grant: Rule, seed: bool) -> Result<()> {
+        let rival = self.aliases.iter().find(|alias| alias.target == target && alias.grant.is_explicit() && alias.grant.path != grant.path);
+        let why = if let Some(rival) = rival {
+            format!("{} shows {} there", rival.grant.origin, shown(&rival.grant.path))
+        } else if target.parent().is_none() || target.starts_with("/proc") || target == Path::new("/dev") {
+            "the sandbox needs its own there".into()
+        } else if target == rules.inputs.workspace {
+            "the workspace is there".into()
+        } else {
+            self.alias(target, grant, seed);
+            return Ok(());
+        };
+        let message = format!("cannot show {} at {}: {why}", shown(&grant.path), shown(&target));
+        Err(Error::new(message).origin(&grant.origin).help("choose another target"))
+    }
+}
+
+fn granted_source(rules: &Rules, named: &Path, effect: Effect, right: Right, origin: &Origin) -> Result<Resolved> {
+    let named = rules.inputs.workspace.join(named);
+    let source = rules.inputs.paths.resolve(&named);
+    if !source.kind.exists() {
+        return Err(grants::missing(&named, &source, origin));
+    }
+    grants::refuse_kernel_tree(&source.path, origin)?;
+    rules.refuse_sealed(&named, &source.path, Asked::Rule(effect), origin)?;
+    links::refuse_planted(&rules.write_roots, &rules.access, &source, right, origin)?;
+    Ok(source)
+}
+
+/// The source of a home file may lie in a store or a protected root: naming it is the purpose.
+fn file_source(rules: &Rules, named: &Path, origin: &Origin) -> Result<PathBuf> {
+    let named = rules.inputs.workspace.join(named);
+    let source = rules.inputs.paths.resolve(&named);
+    if source.kind != Kind::File {
+        let why = if source.kind.exists() { "it is not a regular file" } else { "it does not exist" };
+        let error = Error::new(format!("cannot copy {} into the home: {why}", shown(&named)));
+        return Err(error.origin(origin).help("name a file; a directory can be shown with --seed"));
+    }
+    links::refuse_planted(&rules.write_roots, &rules.access, &source, Right::Read, origin)?;
+    Ok(source.path)
+}
+
+/// Where `target` is inside: the host's links count only where the view shows them.
+fn place(rules: &Rules, target: &Path, directory: bool) -> PathBuf {
+    let mut place = PathBuf::from("/");
+    let mut components = target.components().peekable();
+    while let Some(component) = components.next() {
+        match component {
+            Component::ParentDir => drop(place.pop()),
+            Component::Normal(name) => place.push(name),
+            _ => continue,
+        }
+        // A file is mounted on a link itself, so that it is there whatever the link says.
+        let follows = directory || components.peek().is_some();
+        let is_shown = || {
+            let mirrored = |route: &super::rules::Route| !route.named.starts_with(&rules.inputs.home) && route.links.iter().any(|link| link.path == place);
+            rules.access.allows(&place, Right::Read) || rules.routes.iter().any(mirrored)
+        };
+        if follows && is_shown() {
+            place = rules.inputs.paths.resolve(&place).path;
+        }
+    }
+    place
+}

@@ -1,0 +1,239 @@
+//! Carves one host tree into the entries that show it: a mount wherever the access tree's answer changes.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use super::rules::Rules;
+use crate::error::{Error, Result};
+use crate::host::paths::{Entry as OnHost, Kind};
+use crate::origin::Origin;
+use crate::plan::access::{Decision, Effect, Right, Rule};
+use crate::plan::view::{Entry, HostTree, Shown, below, moved, tree_order};
+use crate::text::shown;
+
+/// Above this many entries a directory is not rebuilt, and its masks are watched instead.
+const LARGEST_REBUILD: usize = 4096;
+
+pub struct Projection<'a> {
+    pub rules: &'a Rules<'a>,
+    /// The grant of an alias. Unset for the host's tree at its own place.
+    pub grant: Option<&'a Rule>,
+    pub target: &'a Path,
+    pub seed: bool,
+    /// Host directories that must hold an entry of ours, which the host's cannot.
+    pub rebuilt: Vec<PathBuf>,
+    /// The workspace's copy, which stands in for it.
+    pub copy: Option<&'a Path>,
+    /// Whether mounts can make exceptions inside a tree. Landlock alone can only list what is allowed.
+    pub masks: bool,
+    pub pins: bool,
+}
+
+/// An entry, and whether it still makes sense if something else covers the entries above it.
+pub struct Carved {
+    pub entry: Entry,
+    pub stands_alone: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Within {
+    /// Nothing of the host's is shown.
+    Absent,
+    Hidden,
+    Rebuilt,
+    Host { write: bool, index: usize },
+    /// A seed, or `/proc`.
+    Layer,
+}
+
+impl Projection<'_> {
+    pub fn carve(&self) -> Result<Vec<Carved>> {
+        let rebuilt = self.directories_to_rebuild()?;
+        let mut points: Vec<&Path> = rebuilt.iter().flat_map(|(dir, names)| names.iter().chain([dir])).map(PathBuf::as_path).collect();
+        let rules = self.rules.access.rules().filter(|rule| self.matters(rule));
+        points.extend(rules.map(|rule| rule.path.as_path()).chain([self.source()]));
+        points.sort_unstable_by(|a, b| tree_order(a, b));
+        points.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
+        let rebuilt: HashSet<&OsStr> = rebuilt.iter().map(|(dir, _)| dir.as_os_str()).collect();
+
+        let mut carved: Vec<Carved> = Vec::new();
+        let mut stack: Vec<(&Path, Within)> = Vec::new();
+        for point in points {
+            while stack.last().is_some_and(|(above, _)| below(point, above).is_none()) {
+                stack.pop();
+            }
+            let within = stack.last().map_or(Within::Absent, |&(_, within)| within);
+            let Some((what, origin, inner)) = self.show(point, within, rebuilt.contains(point.as_os_str()), carved.len()) else { continue };
+            if let (Within::Host { write: true, index }, Some(&(root, _)), Some(dir)) = (within, stack.last(), point.parent()) {
+                self.pin(&mut carved[index].entry, root, dir);
+            }
+            let granted = |rule: &Rule| rule.effect.grants() || rule.effect == Effect::Private;
+            let stands_alone = stack.is_empty() || (self.grant.is_none() && self.rules.access.at(point).iter().any(granted));
+            carved.push(Carved { entry: Entry { path: moved(point, self.source(), self.target), what, origin, parent: 0 }, stands_alone });
+            stack.push((point, inner));
+        }
+        self.pin_links(&mut carved);
+        Ok(carved)
+    }
+
+    fn source(&self) -> &Path {
+        self.grant.map_or(Path::new("/"), |grant| &grant.path)
+    }
+
+    fn decide(&self, path: &Path, right: Right) -> Decision<'_> {
+        self.rules.access.decide_with(self.grant, path, right)
+    }
+
+    /// Most stores do not exist, and need no further look.
+    fn matters(&self, rule: &Rule) -> bool {
+        let absent = || matches!(self.rules.inputs.paths.entry(&rule.path), OnHost::Plain(kind) if !kind.exists());
+        below(&rule.path, self.source()).is_some() && (rule.effect == Effect::Private || self.seed || !absent())
+    }
+
+    /// What stands at `point`, and what the points below it lie within. Nothing if the entry above says it all.
+    fn show(&self, point: &Path, within: Within, rebuilt: bool, index: usize) -> Option<(Shown, Origin, Within)> {
+        let read = self.decide(point, Right::Read);
+        let own = self.rules.access.at(point).iter().find(|rule| rule.effect == Effect::Private);
+        if let Some(own) = own.filter(|_| self.grant.is_none() && !read.allowed) {
+            return Some(match point.to_str() {
+                Some("/proc") => (Shown::Proc, own.origin.clone(), Within::Layer),
+                Some("/dev") => (Shown::Frame, own.origin.clone(), Within::Absent),
+                Some("/tmp" | "/var/tmp" | "/dev/shm") => (Shown::Private { mode: 0o1777 }, own.origin.clone(), Within::Absent),
+                Some("/run") => (Shown::Private { mode: 0o755 }, own.origin.clone(), Within::Absent),
+                _ => (Shown::Private { mode: 0o700 }, own.origin.clone(), Within::Absent),
+            });
+        }
+        let rule = read.rule?;
+        let kind = match self.rules.inputs.paths.entry(point) {
+            OnHost::Link(text) if within == Within::Rebuilt && read.allowed => return Some((Shown::Link { text }, rule.origin.clone(), Within::Absent)),
+            OnHost::Link(_) => return None,
+            // A seed has a layer to make the mount point in, so a store that the host creates later is hidden too.
+            OnHost::Plain(Kind::Missing) if self.seed && rule.effect.seals() && within == Within::Layer => Kind::File,
+            OnHost::Plain(kind) if !kind.exists() => return None,
+            OnHost::Plain(kind) => kind,
+        };
+        let copied = self.copy.filter(|_| self.grant.is_none() && below(point, &self.rules.inputs.workspace).is_some());
+        if !read.allowed {
+            let needs_mask = match within {
+                Within::Host { .. } | Within::Layer => copied.is_none(),
+                // A write to a path that the user denied should fail, not land in a private directory.
+                Within::Absent | Within::Rebuilt => rule.is_explicit() && rule.effect.hides() && (rule.path == point || index == 0),
+                Within::Hidden => false,
+            };
+            let hidden = Shown::Hidden { directory: kind == Kind::Directory, sealed: rule.effect.seals() };
+            return (needs_mask && point.parent().is_some()).then(|| (hidden, rule.origin.clone(), Within::Hidden));
+        }
+        if rebuilt {
+            return Some((Shown::Frame, rule.origin.clone(), Within::Rebuilt));
+        }
+        let write = self.decide(point, Right::Write);
+        let origin = write.rule.filter(|_| write.allowed || matches!(within, Within::Host { write: true, .. })).unwrap_or(rule).origin.clone();
+        // What another rule lets the command write at its own place stays read-only in an alias that is.
+        let write = write.allowed && self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite);
+        match within {
+            Within::Layer => return None,
+            Within::Host { write: above, .. } if above == write && copied.is_none_or(|_| point != self.rules.inputs.workspace) => return None,
+            _ if self.seed && kind == Kind::Directory => return Some((Shown::Seed { source: point.into() }, origin, Within::Layer)),
+            _ => {}
+        }
+        let tree = HostTree {
+            source: copied.map_or_else(|| point.into(), |copy| moved(point, &self.rules.inputs.workspace, copy)),
+            directory: kind == Kind::Directory,
+            write,
+            devices: point.starts_with("/dev") && !point.starts_with("/dev/shm"),
+            restricts: matches!(within, Within::Host { write: true, .. }) && !write,
+            // An entry of a rebuilt directory may be gone by launch.
+            optional: within == Within::Rebuilt || (copied.is_some() && point != self.rules.inputs.workspace),
+            owner: None,
+            pins: Vec::new(),
+        };
+        Some((Shown::Host(tree), origin, Within::Host { write, index }))
+    }
+
+    /// Without these pins, `mv .git x` would carry the read-only hooks away, and leave their place free.
+    fn pin(&self, entry: &mut Entry, root: &Path, path: &Path) {
+        if let (Shown::Host(tree), Some(relative), true) = (&mut entry.what, below(path, root), self.pins)
+            && tree.pins.last().is_none_or(|last| last != relative)
+        {
+            let chain = relative.ancestors().filter(|pin| !pin.as_os_str().is_empty());
+            tree.pins.extend(chain.collect::<Vec<_>>().into_iter().rev().map(PathBuf::from));
+        }
+    }
+
+    fn pin_links(&self, carved: &mut [Carved]) {
+        for link in self.rules.pinned_links.iter().filter(|link| below(link, self.source()).is_some()) {
+            let inside = moved(link, self.source(), self.target);
+            if let Some(Carved { entry, .. }) = carved.iter_mut().rev().find(|holder| below(&inside, &holder.entry.path).is_some())
+                && matches!(entry.what, Shown::Host(HostTree { write: true, .. }))
+            {
+                self.pin(entry, &entry.path.clone(), &inside);
+            }
+        }
+        for Carved { entry, .. } in carved {
+            if let Shown::Host(tree) = &mut entry.what {
+                tree.pins.sort_unstable_by(|a, b| tree_order(a, b));
+                tree.pins.dedup();
+            }
+        }
+    }
+
+    /// The read-only directories that are shown as the entries seen now, with those entries.
+    ///
+    /// The kernel drops a mask when the host replaces what is under it, and nothing can mask a path that does not
+    /// exist yet. A directory of ours is immune to both.
+    fn directories_to_rebuild(&self) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
+        if self.seed {
+            return Ok(Vec::new());
+        }
+        let paths = self.rules.inputs.paths;
+        let shown_read_only = |dir: &Path| {
+            let writable = || self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite) && self.decide(dir, Right::Write).allowed;
+            below(dir, self.source()).is_some() && self.decide(dir, Right::Read).allowed && !writable()
+        };
+        let holes = self.rules.access.rules().filter(|rule| !self.masks && (rule.effect.hides() || rule.effect == Effect::Private));
+        let lasting = self.rules.lasting.iter().map(|(path, origin)| (path, origin)).chain(holes.map(|rule| (&rule.path, &rule.origin)));
+
+        let mut wanted: BTreeSet<&Path> = self.rebuilt.iter().map(PathBuf::as_path).filter(|dir| shown_read_only(dir)).collect();
+        let mut seen = HashSet::new();
+        let mut required = Vec::new();
+        for (path, origin) in lasting {
+            let Some(parent) = path.parent().filter(|parent| seen.insert(parent.as_os_str())) else { continue };
+            let existing = parent.ancestors().skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
+            let chain: Vec<_> = existing.take_while(|dir| shown_read_only(dir)).collect();
+            // Under a write root the command's own changes have to show, so a mask has to do.
+            if !self.masks || !chain.last().and_then(|top| top.parent()).is_some_and(|dir| self.decide(dir, Right::Write).allowed) {
+                if !self.masks || (!matches!(origin, Origin::BuiltIn(_)) && !paths.kind(path).exists()) {
+                    required.extend(chain.iter().map(|dir| (*dir, path, origin)));
+                }
+                wanted.extend(chain);
+            }
+        }
+        // The sandbox's root is built on top of the host's, so that is never mounted whole.
+        wanted.extend(Some(self.source()).filter(|source| source.parent().is_none() && self.decide(source, Right::Read).allowed));
+
+        let mut rebuilt = Vec::new();
+        for dir in wanted {
+            let limit = if self.masks { LARGEST_REBUILD } else { usize::MAX - 1 };
+            let names = dir.read_dir().map(|names| names.flatten().take(limit + 1).collect::<Vec<_>>());
+            match (names, required.iter().find(|(needed, ..)| *needed == dir)) {
+                (Ok(names), _) if names.len() <= limit => {
+                    for name in &names {
+                        // Known from the listing, since a look at a stalled mount would hang.
+                        if let Some(file_type) = name.file_type().ok().filter(|file_type| !file_type.is_symlink()) {
+                            paths.assume(&name.path(), Kind::of(file_type));
+                        }
+                    }
+                    rebuilt.push((dir.into(), names.iter().map(std::fs::DirEntry::path).collect()));
+                }
+                (Err(_), _) if !self.masks => rebuilt.push((dir.into(), Vec::new())),
+                (_, Some((_, path, origin))) => {
+                    let message = format!("cannot keep {} hidden: {} is too large to rebuild, or cannot be listed", shown(path), shown(dir));
+                    return Err(Error::new(message).origin(origin).help("create the path first"));
+                }
+                (_, None) => {}
+            }
+        }
+        Ok(rebuilt)
+    }
+}

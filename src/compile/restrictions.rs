@@ -1,0 +1,100 @@
+//! Denies, seals and guards.
+
+use std::path::{Path, PathBuf};
+
+use super::engine::Choice;
+use super::expand::{Asked, Named};
+use super::links;
+use super::rules::Rules;
+use crate::error::{Error, Result};
+use crate::host::paths::{Kind, Resolved};
+use crate::origin::{Origin, Sourced};
+use crate::plan::access::{Effect, Right, Rule};
+use crate::plan::view::{below, moved};
+use crate::policy::{WorkspaceMode, or_default};
+use crate::text::shown;
+
+impl Rules<'_> {
+    pub fn restrict(&mut self, named: &Path, resolved: &Resolved, effect: Effect, origin: &Origin) {
+        let paths = self.inputs.paths;
+        let mut path = resolved.path.as_path();
+        if resolved.kind == Kind::Unreachable && links::within(&self.write_roots, path) {
+            // The command could `chmod` the directory that is in the way, so the rule goes on that.
+            let in_the_way = |dir: &&Path| paths.kind(dir).exists() && nix::unistd::access(*dir, nix::unistd::AccessFlags::X_OK).is_err();
+            path = path.ancestors().find(in_the_way).unwrap_or(path);
+        }
+        self.access.add(Rule::new(path, effect, origin.clone()));
+        self.pinned_links.extend(resolved.links.iter().map(|link| link.path.clone()));
+        if effect.seals() {
+            let names = resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.file_name());
+            self.lasting.extend(names.cloned().chain([path.into()]).map(|path| (path, origin.clone())));
+        }
+        // A rule that names a path under a mount's target means the file that is shown there.
+        for mount in self.inputs.policy.filesystem.mounts.iter().filter(|_| !matches!(origin, Origin::BuiltIn(_))) {
+            let target = self.inputs.workspace.join(&mount.target);
+            if below(named, &target).is_some() {
+                let source = paths.resolve(&moved(named, &target, &self.inputs.workspace.join(&mount.source)));
+                self.access.add(Rule::new(source.path, effect, origin.clone()));
+            }
+        }
+    }
+
+    /// Nothing can guard a path that does not exist yet, short of a stub in the user's tree.
+    pub fn refuse_missing(&self, named: &Named) -> Result<()> {
+        for path in named.0.iter().filter(|path| path.resolved.kind == Kind::Missing) {
+            let (verb, help) = match path.asked {
+                Asked::Rule(Effect::Protected) if !path.optional => ("protect", "create it first, or correct the path"),
+                Asked::Rule(Effect::DenyWrite) if !path.optional => (
+                    "deny writes to",
+                    "create it first, or write {path, optional: true} in a policy file to have it quarantined if it appears",
+                ),
+                _ => continue,
+            };
+            let existing = path.resolved.path.ancestors().find(|dir| self.inputs.paths.kind(dir).exists());
+            if existing.is_some_and(|dir| self.writes_through(dir)) {
+                let message = format!("cannot {verb} {}: it does not exist, and the command could create it", shown(&path.named));
+                return Err(Error::new(message).origin(&path.origin).help(help));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the command can write `path`, at its own place or through a mount.
+    pub fn writes_through(&self, path: &Path) -> bool {
+        let mut mounts = self.inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
+        self.access.allows(path, Right::Write)
+            || mounts.any(|mount| {
+                let source = self.inputs.paths.resolve(&self.inputs.workspace.join(&mount.source)).path;
+                self.access.decide_with(Some(&Rule::new(source, Effect::AllowWrite, mount.origin.clone())), path, Right::Write).allowed
+            })
+    }
+
+    /// Whether a write to `path` would change the host's file, and not the one in a workspace copy.
+    pub fn writes_host(&self, path: &Path) -> bool {
+        let copied = or_default(&self.inputs.policy.workspace.mode) == WorkspaceMode::Copy;
+        self.writes_through(path) && !(copied && path.starts_with(&self.inputs.workspace))
+    }
+
+    /// Makes the policy files and the runner's outputs read-only. Returns the outputs that have to exist for that.
+    pub fn guard_own_files(&mut self, outputs: &[Sourced<PathBuf>], engine: &Choice) -> Result<Vec<PathBuf>> {
+        let inputs = self.inputs;
+        let user_directory = inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("sandbox-run"));
+        let in_use = inputs.policy.files.iter().map(|file| (file, Effect::DenyWrite));
+        for (file, effect) in in_use.chain(user_directory.iter().map(|dir| (dir, Effect::Guard))) {
+            let resolved = inputs.paths.resolve(file);
+            if resolved.kind.exists() && !resolved.path.starts_with("/proc") {
+                self.restrict(file, &resolved, effect, &Origin::BuiltIn("a policy file in use"));
+            }
+        }
+        let mut reserved = Vec::new();
+        for output in outputs {
+            let resolved = links::checked(inputs, &self.access, &output.value, &output.origin)?;
+            if engine.holds_denies && matches!(resolved.kind, Kind::File | Kind::Missing) && self.writes_host(&resolved.path) {
+                inputs.paths.assume(&resolved.path, Kind::File);
+                self.restrict(&output.value, &resolved, Effect::DenyWrite, &Origin::BuiltIn("the runner's output"));
+                reserved.push(resolved.path);
+            }
+        }
+        Ok(reserved)
+    }
+}

@@ -1,0 +1,81 @@
+//! The access tree while it is being built, and what the view needs to know besides.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use super::draft::{Draft, Inputs};
+use super::expand::{Asked, Named};
+use super::{links, stores};
+use crate::error::Result;
+use crate::host::paths::{Link, Resolved};
+use crate::origin::{Origin, Sourced};
+use crate::plan::access::{Access, Effect, Right, Rule};
+
+pub struct Rules<'a> {
+    pub inputs: &'a Inputs<'a>,
+    pub access: Access,
+    /// Where a run may have planted links: the workspace, what this run can write, and our state.
+    pub write_roots: Vec<PathBuf>,
+    /// Resolved.
+    pub agent_stores: Vec<PathBuf>,
+    /// The grants that a seal must refuse, each with the path as it was named.
+    pub asked_grants: Vec<(PathBuf, Rule)>,
+    /// The links that lead to grants.
+    pub routes: Vec<Route>,
+    /// The links that lead to restrictions. Replacing one would turn the next run's rule elsewhere.
+    pub pinned_links: BTreeSet<PathBuf>,
+    /// Seals, and links that name them, which stay hidden even if the host creates or replaces them.
+    pub lasting: Vec<(PathBuf, Origin)>,
+    pub sockets: Vec<PathBuf>,
+}
+
+/// How a name leads to a granted path.
+pub struct Route {
+    pub named: PathBuf,
+    pub path: PathBuf,
+    pub links: Vec<Link>,
+    pub origin: Origin,
+}
+
+impl<'a> Rules<'a> {
+    pub fn new(inputs: &'a Inputs<'a>) -> Self {
+        Self {
+            inputs,
+            access: Access::default(),
+            write_roots: Vec::new(),
+            agent_stores: Vec::new(),
+            asked_grants: Vec::new(),
+            routes: Vec::new(),
+            pinned_links: BTreeSet::new(),
+            lasting: Vec::new(),
+            sockets: Vec::new(),
+        }
+    }
+
+    /// Adds the workspace, the policy's own rules, the credential stores and the private home.
+    pub fn add_named(&mut self, named: &Named, workspace: &Sourced<Resolved>, draft: &Draft) -> Result<()> {
+        let written = named.0.iter().filter(|path| path.asked == Asked::Rule(Effect::AllowWrite));
+        self.write_roots = links::write_roots(self.inputs, written.map(|path| path.resolved.path.clone()));
+        stores::hide(self, &draft.agent_stores)?;
+        for path in &named.0 {
+            match path.asked {
+                Asked::Rule(effect) if !effect.grants() => self.restrict(&path.named, &path.resolved, effect, &path.origin),
+                _ => {}
+            }
+        }
+        self.grant_workspace(workspace)?;
+        self.grant_named(named)?;
+        self.refuse_missing(named)?;
+        if !self.access.allows(&self.inputs.home, Right::Read) {
+            self.access.add(Rule::new(&self.inputs.home, Effect::Private, Origin::BuiltIn("the private home")));
+        }
+        Ok(())
+    }
+
+    pub fn mirror(&mut self, named: impl Into<PathBuf>, resolved: &Resolved, origin: &Origin) {
+        if !resolved.links.is_empty() {
+            let (path, links) = (resolved.path.clone(), resolved.links.clone());
+            self.routes.push(Route { named: named.into(), path, links, origin: origin.clone() });
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! The built-in credential stores, and the probes that prove every seal before the launch.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::rules::Rules;
+use crate::error::Result;
+use crate::host::paths::Resolver;
+use crate::origin::Origin;
+use crate::plan::Probe;
+use crate::plan::access::{Access, Effect, Rule};
+use crate::plan::view::{View, below, moved, tree_order};
+use crate::policy;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Stores {
+    home: Vec<String>,
+    moved: Vec<(String, String)>,
+    system: Vec<PathBuf>,
+}
+
+pub fn hide(rules: &mut Rules, agent_stores: &[PathBuf]) -> Result<()> {
+    let stores: Stores = policy::data("credential store list", include_str!("../../policies/credential-stores.json"))?;
+    let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
+    let absolute = |variable: &str| caller.var(variable).map(Path::new).filter(|path| path.is_absolute());
+
+    let mut listed: Vec<PathBuf> = caller.homes().flat_map(|home| stores.home.iter().map(|store| home.join(store))).collect();
+    for (variable, usual) in [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/"), ("XDG_CACHE_HOME", ".cache/")] {
+        if let Some(base) = absolute(variable) {
+            listed.extend(stores.home.iter().filter_map(|store| Some(base.join(store.strip_prefix(usual)?))));
+        }
+    }
+    listed.extend(stores.moved.iter().filter_map(|(variable, rest)| Some(absolute(variable)?.join(rest))));
+    let usual_state = caller.homes().map(|home| home.join(".local/state/sandbox-run"));
+    listed.extend(usual_state.chain(caller.state_dir(None)).chain(rules.inputs.state_dir.clone()));
+
+    let origin = Origin::BuiltIn("a credential store");
+    for (index, store) in agent_stores.iter().chain(&listed).enumerate() {
+        let resolved = paths.resolve(store);
+        // `ln -s /dev/null ~/.bash_history` is a common way to keep no history.
+        if resolved.path.starts_with("/dev") && !resolved.path.starts_with("/dev/shm") {
+            continue;
+        }
+        rules.restrict(store, &resolved, Effect::Store, &origin);
+        if index < agent_stores.len() {
+            rules.agent_stores.push(resolved.path);
+        }
+    }
+    if caller.uid == 0 {
+        // Masked and watched, not `lasting`: rebuilding /etc would cost every run of root's a mount for each entry.
+        for store in stores.system.iter().map(|store| paths.resolve(store)).filter(|store| store.kind.exists()) {
+            rules.access.add(Rule::new(store.path, Effect::Store, origin.clone()));
+        }
+    }
+    Ok(())
+}
+
+/// One probe for each seal that exists, and one more wherever a mount shows its parent.
+pub fn probes(access: &Access, view: &View, paths: &Resolver) -> Vec<Probe> {
+    let exists = |path: &Path| !matches!(paths.entry(path), crate::host::paths::Entry::Plain(kind) if !kind.exists());
+    let seals = access.rules().filter(|rule| rule.effect.seals() && exists(&rule.path) && access.seal(&rule.path).is_some());
+    let mut sealed: Vec<&Path> = seals.map(|rule| rule.path.as_path()).collect();
+    sealed.sort_by(|a, b| tree_order(a, b));
+    sealed.dedup();
+    let mut probes = Vec::new();
+    for path in sealed {
+        let Ok(object) = path.symlink_metadata() else { continue };
+        let aliases = view.aliases.iter().filter(|alias| alias.grant.path != path && below(path, &alias.grant.path).is_some());
+        let places = aliases.map(|alias| moved(path, &alias.grant.path, &alias.target));
+        let probe = |inside| Probe { path: path.into(), inside, directory: object.is_dir(), device: object.dev(), inode: object.ino() };
+        probes.extend([path.into()].into_iter().chain(places).map(probe));
+    }
+    probes
+}

@@ -1,0 +1,122 @@
+//! The base of the view: the system, the devices and the private directories.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::draft::{Draft, Placed};
+use super::engine::Choice;
+use super::rules::Rules;
+use crate::error::{Error, Result};
+use crate::host::paths::Kind;
+use crate::origin::{Origin, Sourced};
+use crate::plan::Engine;
+use crate::plan::access::{Effect, Right, Rule};
+use crate::plan::view::Content;
+use crate::policy::{self, Base, Device, or_default};
+use crate::text::shown;
+
+pub const SYSTEM: Origin = Origin::BuiltIn("the system");
+
+/// The directories that are the sandbox's own under every base.
+const PRIVATE: [&str; 6] = ["/tmp", "/var/tmp", "/run", "/dev", "/dev/shm", "/proc"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Defaults {
+    system: Vec<PathBuf>,
+    devices: Vec<PathBuf>,
+    gpu_devices: Vec<String>,
+    owner_checked: Vec<PathBuf>,
+    pub env: Vec<String>,
+}
+
+impl Defaults {
+    pub fn load() -> Result<Self> {
+        policy::data("defaults", include_str!("../../policies/defaults.json"))
+    }
+}
+
+pub fn grant(rules: &mut Rules, defaults: &Defaults, engine: &Choice) -> Result<()> {
+    let (policy, paths) = (rules.inputs.policy, rules.inputs.paths);
+    for directory in PRIVATE.map(Path::new) {
+        if engine.engine == Engine::Landlock && directory == Path::new("/proc") {
+            rules.access.add(Rule::new(directory, Effect::AllowRead, SYSTEM));
+            continue;
+        }
+        rules.access.add(Rule::new(directory, Effect::Private, Origin::BuiltIn("the sandbox's own")));
+    }
+    let whole_host = or_default(&policy.filesystem.base) == Base::Host;
+    if let Some(base) = policy.filesystem.base.as_ref().filter(|_| whole_host) {
+        rules.access.add(Rule::new("/", Effect::AllowRead, base.origin.clone()));
+    }
+    for named in &defaults.system {
+        let resolved = paths.resolve(named);
+        if resolved.kind.exists() {
+            // Left to the rule above where there is one, so that a deny between the two holds.
+            if !rules.access.allows(&resolved.path, Right::Read) {
+                rules.access.add(Rule::new(&resolved.path, Effect::AllowRead, SYSTEM));
+            }
+            rules.mirror(named, &resolved, &SYSTEM);
+        }
+    }
+    if let Some(home) = &rules.inputs.caller.home {
+        let resolved = paths.resolve(home);
+        if resolved.path == rules.inputs.home {
+            rules.mirror(home, &resolved, &SYSTEM);
+        }
+    }
+    for device in defaults.devices.iter().filter(|device| paths.kind(device) == Kind::Device) {
+        rules.access.add(Rule::new(device, Effect::AllowWrite, SYSTEM));
+    }
+    policy.filesystem.devices.iter().try_for_each(|device| grant_device(rules, defaults, device))
+}
+
+fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin }: &Sourced<Device>) -> Result<()> {
+    let is_gpu = |path: &PathBuf| {
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        defaults.gpu_devices.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
+    };
+    let nodes = match value {
+        Device::Node(path) => vec![rules.inputs.workspace.join(path)],
+        Device::Gpu => entries(Path::new("/dev")).filter(is_gpu).collect(),
+    };
+    if nodes.is_empty() {
+        return Err(Error::new("this machine has no GPU device").origin(origin).help("load its driver, or drop the rule"));
+    }
+    for named in nodes {
+        let resolved = rules.inputs.paths.resolve(&named);
+        let path = &resolved.path;
+        let in_dev = path.parent().is_some_and(|dir| dir.starts_with("/dev"));
+        let own = ["/dev/shm", "/dev/pts", "/dev/ptmx"].iter().any(|own| path.starts_with(own));
+        if !in_dev || own || !matches!(resolved.kind, Kind::Device | Kind::Directory) {
+            let error = Error::new(format!("cannot grant {}: it is not a device that can be shared", shown(&named)));
+            return Err(error.origin(origin).help("name a node in /dev, a directory of them, or gpu"));
+        }
+        rules.access.add(Rule::new(path, Effect::AllowWrite, origin.clone()));
+        rules.mirror(named, &resolved, origin);
+    }
+    Ok(())
+}
+
+pub fn copy_owner_checked(rules: &Rules, defaults: &Defaults, engine: &Choice, draft: &mut Draft) {
+    if engine.engine == Engine::Landlock || rules.inputs.caller.uid == 0 {
+        return;
+    }
+    let paths = rules.inputs.paths;
+    for listed in &defaults.owner_checked {
+        let files = if paths.kind(listed) == Kind::Directory { entries(listed).collect() } else { vec![listed.clone()] };
+        for file in files {
+            let source = paths.resolve(&file);
+            let readable = || nix::unistd::access(&source.path, nix::unistd::AccessFlags::R_OK).is_ok();
+            if source.kind == Kind::File && rules.access.allows(&source.path, Right::Read) && readable() {
+                draft.place(file, Placed::File { content: Content::HostFile(source.path), writable: false }, SYSTEM);
+            }
+        }
+    }
+}
+
+fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> {
+    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+}

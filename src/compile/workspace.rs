@@ -1,0 +1,53 @@
+//! Chooses the workspace, and the path of the private home.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::host::caller::Caller;
+use crate::host::git::Repository;
+use crate::host::paths::{Kind, Resolved, Resolver};
+use crate::origin::{Origin, Sourced};
+use crate::policy::Policy;
+use crate::text::shown;
+
+const SPARE_HOME: &str = "/home/sandbox";
+
+/// The root of the enclosing git worktree, unless that is or holds a home. Else the current directory.
+pub fn default_for(caller: &Caller, paths: &Resolver) -> PathBuf {
+    let holds_home = |root: &PathBuf| caller.homes().any(|home| paths.resolve(home).path.starts_with(root));
+    let root = Repository::enclosing(&caller.cwd, paths).map(|repository| repository.worktree);
+    root.filter(|root| !holds_home(root)).unwrap_or_else(|| caller.cwd.clone())
+}
+
+pub(super) fn choose(policy: &Policy, caller: &Caller, paths: &Resolver, notes: &mut Vec<String>) -> Result<Sourced<Resolved>> {
+    let Sourced { value: named, origin } = policy.workspace.path.clone().unwrap_or_else(|| {
+        let root = default_for(caller, paths);
+        if root != caller.cwd {
+            notes.push(format!("the workspace is the repository at {}; --workspace . narrows it", shown(&root)));
+        }
+        Sourced { value: root, origin: Origin::BuiltIn("the workspace") }
+    });
+    let workspace = paths.resolve(&named);
+    let refuse = |why: String| Error::new(format!("cannot use {} as the workspace: {why}", shown(&named)));
+    if workspace.kind != Kind::Directory {
+        let why = if workspace.kind.exists() { "it is not a directory" } else { "it does not exist" };
+        return Err(refuse(why.into()).origin(origin).help("name an existing directory"));
+    }
+    let own_home = caller.account.as_ref().map(|account| paths.resolve(&account.home).path);
+    if workspace.path.parent().is_none() || own_home.is_some_and(|home| home.starts_with(&workspace.path)) {
+        let help = "change to a project's directory, or name one with --workspace DIR";
+        return Err(refuse("that would open your whole home".into()).help(help));
+    }
+    Ok(Sourced { value: workspace, origin })
+}
+
+/// The caller's own `$HOME` path, where a private directory can stand in for it.
+pub(super) fn home(caller: &Caller, paths: &Resolver, workspace: &Path) -> PathBuf {
+    let usable = |home: &Resolved| {
+        let in_the_way = ["/usr", "/etc", "/proc", "/sys", "/dev"].iter().any(|system| home.path.starts_with(system));
+        let is_place = matches!(home.kind, Kind::Directory | Kind::Missing | Kind::Unreachable);
+        is_place && home.path.parent().is_some() && !home.path.starts_with(workspace) && !in_the_way
+    };
+    let given = caller.home.as_ref().map(|home| paths.resolve(home)).filter(usable);
+    given.unwrap_or_else(|| paths.resolve(Path::new(SPARE_HOME))).path
+}

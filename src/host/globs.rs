@@ -1,0 +1,147 @@
+//! Finds what globs match, in one parallel walk that follows no links.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+
+use globset::{Candidate, GlobBuilder, GlobSet, GlobSetBuilder};
+use ignore::{DirEntry, WalkBuilder, WalkState};
+
+use super::paths::Kind;
+
+/// The kernel's own file systems are endless or slow to walk, and hold nobody's files.
+const NEVER_WALKED: [&str; 2] = ["/proc", "/sys"];
+
+pub struct Search<'a> {
+    /// A resolved directory.
+    pub base: PathBuf,
+    pub pattern: &'a str,
+    pub except: &'a [String],
+}
+
+pub struct Match {
+    /// The index of the search.
+    pub search: usize,
+    pub path: PathBuf,
+    pub found: Found,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Found {
+    Plain(Kind),
+    Link,
+    /// A directory that could hold a match, but cannot be listed.
+    Unlistable,
+}
+
+/// The searches that share a base and exceptions, so that one look at a path serves them all.
+struct Group<'a> {
+    base: &'a Path,
+    patterns: GlobSet,
+    except: GlobSet,
+    /// For each pattern: its search, and whether it matches directories only.
+    members: Vec<(usize, bool)>,
+    depth: usize,
+}
+
+/// The matches in no order, or the index of a search whose pattern is invalid.
+pub fn find(searches: &[Search]) -> Result<Vec<Match>, (usize, globset::Error)> {
+    let mut order: Vec<usize> = (0..searches.len()).collect();
+    let key = |&index: &usize| (&searches[index].base, searches[index].except);
+    order.sort_by_key(key);
+    let groups = order.chunk_by(|a, b| key(a) == key(b)).map(|members| Group::new(searches, members));
+    let groups = groups.collect::<Result<Vec<_>, _>>()?;
+
+    let mut roots: Vec<&Path> = groups.iter().map(|group| group.base).collect();
+    roots.dedup_by(|inner, outer| inner.starts_with(outer));
+    let Some((first, others)) = roots.split_first() else { return Ok(Vec::new()) };
+    let mut walk = WalkBuilder::new(first);
+    for root in others {
+        walk.add(root);
+    }
+    let (sender, matches) = mpsc::channel();
+    walk.standard_filters(false).build_parallel().run(|| {
+        Box::new(|entry| match entry {
+            Ok(entry) => visit(&groups, &entry, &sender),
+            Err(error) => {
+                if let Some(directory) = unlistable(&error) {
+                    for group in groups.iter().filter(|group| group.enters(directory)) {
+                        let report = |&(search, _): &(usize, bool)| Match { search, path: directory.into(), found: Found::Unlistable };
+                        group.members.iter().map(report).for_each(|found| drop(sender.send(found)));
+                    }
+                }
+                WalkState::Continue
+            }
+        })
+    });
+    Ok(matches.try_iter().collect())
+}
+
+fn visit(groups: &[Group], entry: &DirEntry, matches: &mpsc::Sender<Match>) -> WalkState {
+    let (path, Some(file_type)) = (entry.path(), entry.file_type()) else { return WalkState::Continue };
+    for group in groups {
+        let Some(relative) = group.relative(path).filter(|relative| !relative.as_os_str().is_empty()) else { continue };
+        let candidate = Candidate::new(relative);
+        if !group.patterns.is_match_candidate(&candidate) || group.excepts(relative) {
+            continue;
+        }
+        for (search, directories_only) in group.patterns.matches_candidate(&candidate).iter().map(|&hit| group.members[hit]) {
+            if file_type.is_dir() || !directories_only {
+                let found = if file_type.is_symlink() { Found::Link } else { Found::Plain(Kind::of(file_type)) };
+                let _ = matches.send(Match { search, path: path.into(), found });
+            }
+        }
+    }
+    let wanted = || !NEVER_WALKED.iter().any(|never| path.as_os_str() == *never) && groups.iter().any(|group| group.enters(path));
+    if file_type.is_dir() && !wanted() { WalkState::Skip } else { WalkState::Continue }
+}
+
+fn unlistable(error: &ignore::Error) -> Option<&Path> {
+    match error {
+        ignore::Error::WithDepth { err, .. } => unlistable(err),
+        ignore::Error::WithPath { path, err } if err.io_error()?.kind() != std::io::ErrorKind::NotFound => Some(path),
+        _ => None,
+    }
+}
+
+impl<'a> Group<'a> {
+    fn new(searches: &'a [Search], members: &[usize]) -> Result<Self, (usize, globset::Error)> {
+        let first = &searches[members[0]];
+        let patterns = || members.iter().map(|&index| (index, searches[index].pattern));
+        let depth = |pattern: &str| if pattern.contains("**") { usize::MAX } else { pattern.split_terminator('/').count() };
+        Ok(Self {
+            base: &first.base,
+            patterns: compile(patterns(), members[0])?,
+            except: compile(first.except.iter().map(|pattern| (members[0], pattern.as_str())), members[0])?,
+            members: patterns().map(|(index, pattern)| (index, pattern.ends_with('/'))).collect(),
+            depth: patterns().map(|(_, pattern)| depth(pattern)).max().unwrap_or(0),
+        })
+    }
+
+    fn relative<'p>(&self, path: &'p Path) -> Option<&'p Path> {
+        use std::os::unix::ffi::OsStrExt;
+        let base = self.base.as_os_str().as_bytes();
+        let rest = path.as_os_str().as_bytes().strip_prefix(base.strip_suffix(b"/").unwrap_or(base))?;
+        let rest = if rest.is_empty() { rest } else { rest.strip_prefix(b"/")? };
+        Some(Path::new(std::ffi::OsStr::from_bytes(rest)))
+    }
+
+    fn excepts(&self, relative: &Path) -> bool {
+        !self.except.is_empty() && relative.ancestors().any(|path| !path.as_os_str().is_empty() && self.except.is_match(path))
+    }
+
+    fn enters(&self, directory: &Path) -> bool {
+        match self.relative(directory) {
+            Some(relative) => relative.components().count() < self.depth && !self.excepts(relative),
+            None => self.base.starts_with(directory),
+        }
+    }
+}
+
+fn compile<'a>(patterns: impl Iterator<Item = (usize, &'a str)>, first: usize) -> Result<GlobSet, (usize, globset::Error)> {
+    let mut set = GlobSetBuilder::new();
+    for (search, pattern) in patterns {
+        let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).allow_unclosed_class(true).build();
+        set.add(glob.map_err(|error| (search, error))?);
+    }
+    set.build().map_err(|error| (first, error))
+}

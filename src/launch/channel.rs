@@ -1,0 +1,129 @@
+//! The typed messages between the supervisor and the processes inside. The command never holds an end.
+
+use std::io::IoSlice;
+use std::marker::PhantomData;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, setsockopt, socketpair, sockopt};
+use nix::unistd::Pid;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Error, Result};
+use crate::guard::quarantine::Finding;
+use crate::report::Usage;
+use crate::sys::descriptors;
+
+/// From the supervisor.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// Ends a wait for the supervisor.
+    Go,
+    Signal(i32, Audience),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Audience {
+    Command,
+    /// The command's process group.
+    Job,
+    Everyone,
+}
+
+/// To the supervisor.
+#[derive(Serialize, Deserialize)]
+pub enum Event {
+    /// From the command's process, which then waits. It carries the sandbox's root, and its memory file system.
+    Born,
+    /// It carries the listener of `--trace`.
+    Traced,
+    Started,
+    Failed(Failure),
+    Stopped(i32),
+    /// The terminal sent this signal to the command's process group.
+    Keyed(i32),
+    Quarantined(Finding),
+    /// Every process inside but init is gone.
+    Ended { status: i32, usage: Usage, error: Option<Error> },
+}
+
+/// Why the command did not start.
+#[derive(Serialize, Deserialize)]
+pub enum Failure {
+    /// The host refuses user namespaces, with this errno.
+    Namespaces(i32),
+    Proc(i32),
+    /// The probe with this index reached its object.
+    Exposed(usize),
+    Exec { status: u8, error: Error },
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+impl Failure {
+    pub fn namespaces(errno: Errno) -> Self {
+        Self::Namespaces(errno as i32)
+    }
+}
+
+pub struct Channel<Sent, Heard>(OwnedFd, PhantomData<(Sent, Heard)>);
+
+pub type OuterEnd = Channel<Order, Event>;
+pub type InnerEnd = Channel<Event, Order>;
+
+pub struct Received<T> {
+    pub message: T,
+    pub descriptors: Vec<OwnedFd>,
+    pub sender: Option<Pid>,
+}
+
+pub fn pair() -> Result<(OuterEnd, InnerEnd)> {
+    let ends = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC);
+    let (outer, inner) = ends.context("cannot make a socket pair")?;
+    // The kernel then translates the command's process id for us.
+    setsockopt(&outer, sockopt::PassCred, &true).context("cannot ask for senders' ids")?;
+    Ok((Channel(outer, PhantomData), Channel(inner, PhantomData)))
+}
+
+impl<Sent: Serialize, Heard: DeserializeOwned> Channel<Sent, Heard> {
+    /// False if the other end is gone, which `receive` tells too.
+    pub fn send(&self, message: &Sent) -> bool {
+        self.send_with(message, &[])
+    }
+
+    pub fn send_with(&self, message: &Sent, attached: &[BorrowedFd]) -> bool {
+        let numbers: Vec<_> = attached.iter().map(AsRawFd::as_raw_fd).collect();
+        let rights = (!numbers.is_empty()).then(|| ControlMessage::ScmRights(&numbers));
+        let send = |bytes: Vec<u8>| sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None);
+        serde_json::to_vec(message).is_ok_and(|bytes| send(bytes).is_ok())
+    }
+
+    /// Waits for a message. `None` once the other end is gone.
+    pub fn receive(&self) -> Option<Received<Heard>> {
+        // A peer that left an order unread causes one reset, ahead of the messages that it did send.
+        let packet = descriptors::receive(self.as_fd()).or_else(|_| descriptors::receive(self.as_fd())).ok()?;
+        let message = serde_json::from_slice(&packet.bytes).ok()?;
+        Some(Received { message, descriptors: packet.descriptors, sender: packet.sender })
+    }
+}
+
+impl InnerEnd {
+    pub fn wait_for_go(&self) -> Result<()> {
+        match self.receive().map(|received| received.message) {
+            Some(Order::Go) => Ok(()),
+            _ => Err(Error::new("the runner gave up the launch")),
+        }
+    }
+}
+
+impl<Sent, Heard> AsFd for Channel<Sent, Heard> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

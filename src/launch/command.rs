@@ -1,0 +1,135 @@
+//! The process that becomes the command. It puts up the inner walls, proves the seals, and calls `execve`.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use caps::CapSet;
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, FcntlArg, FdFlag, fcntl};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::prctl;
+use nix::sys::signal::Signal;
+use nix::unistd::{Pid, chdir, execve, setpgid};
+
+use super::channel::{Event, Failure, InnerEnd};
+use super::descriptors::{self, Passed};
+use super::{Brief, landlock, seccomp};
+use crate::error::{Context, Error, Result};
+use crate::guard::{probes, trace};
+use crate::plan::Engine;
+use crate::sys;
+use crate::text::{quoted, shown};
+
+const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const EXIT_NOT_EXECUTABLE: u8 = 126;
+const EXIT_NOT_FOUND: u8 = 127;
+
+pub struct Command<'a> {
+    brief: &'a Brief<'a>,
+    arguments: Vec<CString>,
+    environment: Vec<CString>,
+    search_path: OsString,
+}
+
+impl<'a> Command<'a> {
+    /// Runs while init still has the caller's environment.
+    pub fn prepare(brief: &'a Brief<'a>) -> Result<Self> {
+        let planned = brief.plan.env.iter().filter_map(|it| Some((it.name.clone(), it.value.clone().or_else(|| std::env::var_os(&it.name))?)));
+        let variables: BTreeMap<OsString, OsString> = planned.chain(brief.staged.env.iter().cloned()).collect();
+        let variable = |(name, value): (&OsString, &OsString)| {
+            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).map_err(|_| Error::new(format!("the variable {} holds a NUL byte", shown(name))))
+        };
+        let arguments = brief.plan.command.iter().map(|argument| CString::new(argument.as_bytes()).context("an argument is invalid"));
+        Ok(Self {
+            brief,
+            arguments: arguments.collect::<Result<_>>()?,
+            environment: variables.iter().map(variable).collect::<Result<_>>()?,
+            search_path: variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| DEFAULT_PATH.into()),
+        })
+    }
+
+    /// Returns once the command runs. `memory` is the file system that holds the private directories.
+    pub fn start(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Pid, Failure> {
+        match sys::process::vfork(|| self.become_command(channel, passed, memory)).context("cannot start a process")? {
+            (_, Some(Err(failure))) => Err(failure),
+            (command, _) => Ok(command),
+        }
+    }
+
+    fn become_command(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Infallible, Failure> {
+        let Brief { plan, options, .. } = self.brief;
+        setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
+        if self.brief.pauses {
+            let root = sys::mount::locate(AT_FDCWD, Path::new("/")).context("cannot open the sandbox's root")?;
+            channel.send_with(&Event::Born, &[root.as_fd()].into_iter().chain(memory).collect::<Vec<_>>());
+            channel.wait_for_go()?;
+        }
+        passed.install().context("cannot pass descriptors")?;
+        chdir(&plan.cwd).with_context(|| format!("cannot enter {}", shown(&plan.cwd)))?;
+        self.confine()?;
+        if let Some(index) = probes::first_exposed(plan) {
+            return Err(Failure::Exposed(index));
+        }
+        for kept in options.kept {
+            fcntl(kept, FcntlArg::F_SETFD(FdFlag::empty())).context("cannot pass descriptors")?;
+        }
+        let kept = descriptors::all(options.kept).map(|kept| kept.as_raw_fd());
+        sys::descriptors::close_others_on_exec(kept).context("cannot close descriptors")?;
+        if options.trace {
+            channel.send_with(&Event::Traced, &[trace::install()?.as_fd()]);
+        }
+        sys::process::restore_default(Signal::SIGPIPE);
+        self.brief.signal_mask.thread_set_mask().context("cannot unblock signals")?;
+        Err(self.execute())
+    }
+
+    fn confine(&self) -> Result<()> {
+        let Brief { plan, options, .. } = self.brief;
+        // Made while init's capabilities still open every path.
+        let ruleset = plan.landlock_abi.map(|abi| landlock::Rules::new(plan, abi, options.kept)).transpose()?;
+        if plan.engine != Engine::Landlock {
+            unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
+        }
+        drop_capabilities(plan.engine).context("cannot drop capabilities")?;
+        prctl::set_no_new_privs().context("cannot set no_new_privs")?;
+        prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to init")?;
+        ruleset.map_or(Ok(()), landlock::Rules::enforce)?;
+        seccomp::enforce(plan)
+    }
+
+    /// Searches as `execvp` does, but never hands a file to a shell.
+    fn execute(&self) -> Failure {
+        let name = self.brief.plan.command.first().map_or(OsStr::new(""), OsString::as_os_str);
+        let is_path = name.as_bytes().contains(&b'/') || name.is_empty();
+        let directories = if is_path { vec![Default::default()] } else { std::env::split_paths(&self.search_path).collect() };
+        let mut refused = None;
+        for file in directories.iter().map(|directory| directory.join(name)) {
+            let Ok(path) = CString::new(file.as_os_str().as_bytes()) else { continue };
+            let Err(errno) = execve(&path, &self.arguments, &self.environment);
+            // A directory on PATH that cannot be searched is not the command's fault.
+            if file.exists() && (is_path || !file.is_dir()) || is_path && errno == Errno::EACCES {
+                refused.get_or_insert((file, errno));
+            }
+        }
+        let (status, why, help) = match refused {
+            None if is_path => (EXIT_NOT_FOUND, "no such file in the sandbox", format!("if it exists outside, `sandbox-run why {}` says why it is hidden", quoted(name))),
+            None => (EXIT_NOT_FOUND, "command not found", "put its directory on PATH, or give its full path".into()),
+            Some((_, Errno::ENOENT)) => (EXIT_NOT_FOUND, "its interpreter is not in the sandbox", "check its #! line, and grant that program with --allow-read".into()),
+            Some((_, Errno::ENOEXEC)) => (EXIT_NOT_EXECUTABLE, "it is not a program", "start a script with a #! line".into()),
+            Some((file, errno)) => (EXIT_NOT_EXECUTABLE, errno.desc(), format!("check the mode of {}, and that no rule hides it", shown(file))),
+        };
+        Failure::Exec { status, error: Error::new(format!("cannot run {}: {why}", quoted(name))).help(help) }
+    }
+}
+
+fn drop_capabilities(engine: Engine) -> Result<(), caps::errors::CapsError> {
+    // Without a namespace, only root can shrink the bounding set. `no_new_privs` keeps it out of reach anyway.
+    if engine != Engine::Landlock || caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
+        caps::clear(None, CapSet::Bounding)?;
+    }
+    [CapSet::Inheritable, CapSet::Permitted].into_iter().try_for_each(|set| caps::clear(None, set))
+}

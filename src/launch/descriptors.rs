@@ -1,0 +1,116 @@
+//! The descriptors that the caller passes to the command.
+//!
+//! A descriptor leads to the host's own mount, where a file can be opened again for writing, or given another mode.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, open, readlink};
+use nix::sys::stat::{FileStat, Mode, fstat, major};
+use nix::unistd::{Whence, isatty, lseek};
+
+use super::Brief;
+use crate::error::{Error, Result};
+use crate::sys::{descriptors, mount};
+
+/// The major number of `/dev/null` and its kin.
+const MEMORY_DEVICES: u64 = 1;
+
+#[derive(Default)]
+pub struct Passed {
+    /// Each descriptor that the command gets another one for, opened through a read-only mount.
+    reopened: Vec<(BorrowedFd<'static>, OwnedFd)>,
+    /// A mount of the terminal's device, so that it has a name inside.
+    terminal: Option<OwnedFd>,
+}
+
+pub fn all<'a>(kept: &'a [BorrowedFd<'static>]) -> impl Iterator<Item = BorrowedFd<'static>> + 'a {
+    (0..3).filter_map(descriptors::inherited).chain(kept.iter().copied())
+}
+
+pub fn kind(found: &FileStat) -> u32 {
+    found.st_mode & libc::S_IFMT
+}
+
+pub fn flags(passed: BorrowedFd) -> nix::Result<OFlag> {
+    fcntl(passed, FcntlArg::F_GETFL).map(OFlag::from_bits_retain)
+}
+
+pub fn refuse_directories(kept: &[BorrowedFd<'static>]) -> Result<()> {
+    let is_handle = |passed: &BorrowedFd| fstat(passed).is_ok_and(|found| kind(&found) == libc::S_IFDIR) || flags(*passed).is_ok_and(|flags| flags.contains(OFlag::O_PATH));
+    all(kept).find(is_handle).map_or(Ok(()), |passed| {
+        let message = format!("cannot pass descriptor {}: a directory or a path handle would lead out of the sandbox", passed.as_raw_fd());
+        Err(Error::new(message).help("grant the path with --allow-read instead"))
+    })
+}
+
+impl Passed {
+    /// Runs in init, while it still sees the host's tree.
+    pub fn reopen(brief: &Brief) -> Result<Self> {
+        let mut reopened = Vec::new();
+        for passed in all(brief.options.kept) {
+            let (Ok(found), Ok(flags)) = (fstat(passed), flags(passed)) else { continue };
+            let is_input = kind(&found) == libc::S_IFREG && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY && found.st_nlink > 0;
+            let is_roots = brief.plan.caller.uid == 0 && kind(&found) == libc::S_IFCHR && major(found.st_rdev) == MEMORY_DEVICES;
+            if !is_input && !is_roots {
+                continue;
+            }
+            match through_read_only_mount(passed, flags) {
+                Ok(again) => reopened.push((passed, again)),
+                Err(errno) if is_input && (brief.plan.landlock_abi.is_none() || found.st_uid == brief.plan.uid) && errno != Errno::ENOENT => {
+                    let message = format!("cannot keep the file on descriptor {} read-only: {}", passed.as_raw_fd(), errno.desc());
+                    return Err(Error::new(message).help("pipe it in: cat FILE | sandbox-run ..."));
+                }
+                Err(errno) => tracing::debug!(?passed, %errno, "passed as it is"),
+            }
+        }
+        let terminal = all(&[]).find(|passed| isatty(passed).unwrap_or(false)).and_then(|terminal| read_only_mount(terminal).ok());
+        Ok(Self { reopened, terminal })
+    }
+
+    pub fn terminal(&self) -> Option<BorrowedFd<'_>> {
+        self.terminal.as_ref().map(AsFd::as_fd)
+    }
+
+    /// Runs in the command's process.
+    pub fn install(&self) -> nix::Result<()> {
+        self.reopened.iter().try_for_each(|(passed, again)| descriptors::replace(*passed, again.as_fd()))
+    }
+
+    /// The caller goes on reading a file where the command left off.
+    pub fn hand_back_offsets(&self) {
+        for (passed, again) in &self.reopened {
+            let _ = lseek(again, 0, Whence::SeekCur).and_then(|offset| lseek(passed, offset, Whence::SeekSet));
+        }
+    }
+}
+
+/// Closes our copies of the pipes on stdin and stdout, so that the other end sees it when the command closes its own.
+pub fn let_go_of_pipes() {
+    for pipe in all(&[]).take(2).filter(|passed| fstat(passed).is_ok_and(|found| kind(&found) == libc::S_IFIFO)) {
+        let _ = open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty()).and_then(|null| descriptors::replace(pipe, null.as_fd()));
+    }
+}
+
+fn name(descriptor: impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
+}
+
+/// The descriptor's own mount is in the host's namespace, so the file is found again by its name.
+fn read_only_mount(passed: BorrowedFd) -> nix::Result<OwnedFd> {
+    let same = mount::locate(AT_FDCWD, Path::new(&readlink(name(passed).as_str())?))?;
+    let identity = |file| fstat(file).map(|found| (found.st_dev, found.st_ino));
+    if identity(same.as_fd())? != identity(passed)? {
+        return Err(Errno::ENOENT);
+    }
+    let tree = mount::clone_tree(same, "")?;
+    mount::freeze(&tree).map(|()| tree)
+}
+
+fn through_read_only_mount(passed: BorrowedFd, flags: OFlag) -> nix::Result<OwnedFd> {
+    let tree = read_only_mount(passed)?;
+    let again = open(name(tree.as_fd()).as_str(), flags & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK) | OFlag::O_CLOEXEC, Mode::empty())?;
+    lseek(&again, lseek(passed, 0, Whence::SeekCur)?, Whence::SeekSet)?;
+    Ok(again)
+}

@@ -1,0 +1,187 @@
+//! The first process inside. It builds the view, starts the command, reaps, and ends everything when the command
+//! ends or the supervisor goes away.
+//!
+//! It keeps its capabilities, to put masks back. That also keeps the command from tracing it or reading its memory.
+
+use std::io::Write;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use nix::poll::PollFlags;
+use nix::sys::prctl;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::{Pid, setpgid};
+
+use super::channel::{Event, Failure, InnerEnd, Order};
+use super::command::Command;
+use super::descriptors::{self, Passed};
+use super::ids::{self, ForeignTree};
+use super::scratch::Scratch;
+use super::tree::{self, Tree};
+use super::{Brief, mounts, wait_for};
+use crate::error::{Context, Result};
+use crate::guard::masks::Masks;
+use crate::guard::quarantine::{Finding, Watch};
+use crate::plan::Engine;
+use crate::plan::network::Mode;
+use crate::{net, sys};
+
+/// How often the guards look at the disk, unless looking takes long.
+const TICK: Duration = Duration::from_millis(250);
+/// The guards rest this many times as long as they worked.
+const REST_FACTOR: u32 = 50;
+
+struct Init<'a> {
+    brief: &'a Brief<'a>,
+    channel: &'a InnerEnd,
+    gateway: Option<net::Inside>,
+    masks: Option<Masks>,
+    scratch: Option<Scratch<'a>>,
+}
+
+pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<net::Inside>, foreign_trees: Vec<ForeignTree>) -> u8 {
+    let mut init = Init { brief, channel: &channel, gateway, masks: None, scratch: None };
+    if let Err(failure) = init.live(foreign_trees) {
+        tree::end_all();
+        channel.send(&Event::Failed(failure));
+    }
+    // The supervisor may still read the view. It closes the channel when it is done.
+    while brief.pauses && channel.receive().is_some() {}
+    if let Some(Err(error)) = init.scratch.take().map(Scratch::remove) {
+        say(&error.to_string());
+    }
+    // Not dropped: the gateway's other descriptors are closed already.
+    std::mem::forget(init);
+    0
+}
+
+impl Init<'_> {
+    fn live(&mut self, foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
+        let (brief, plan) = (self.brief, self.brief.plan);
+        self.enter(&foreign_trees)?;
+        let command = Command::prepare(brief)?;
+        sys::process::forget_invocation(c"sandbox-run");
+        let passed = if plan.engine == Engine::Landlock {
+            self.scratch = Scratch::create(&plan.view)?;
+            self.scratch.iter_mut().try_for_each(|scratch| scratch.furnish(brief.staged))?;
+            Passed::default()
+        } else {
+            mounts::leave_host(foreign_trees)?;
+            let passed = Passed::reopen(brief)?;
+            self.masks = Some(mounts::build(plan, brief.staged, passed.terminal())?);
+            passed
+        };
+        tracing::debug!(entries = plan.view.entries.len(), "built the view");
+
+        let mut quarantine = Watch::new(&plan.quarantine);
+        let exits = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
+        let exits = exits.context("cannot listen for signals")?;
+        let listener = brief.has_terminal.then(|| tree::listen_for_keys(self.channel)).transpose().context("cannot start a process")?;
+        let memory = self.masks.as_ref().map(Masks::staging);
+        let mut tree = Tree::new(command.start(self.channel, &passed, memory)?, listener);
+        self.channel.send(&Event::Started);
+
+        let watched = self.watch(&mut tree, &exits, &mut quarantine);
+        tree.dismiss_listener();
+        let usage = tree::end_all();
+        passed.hand_back_offsets();
+        self.tell(quarantine.sweep());
+        let killed = ExitStatus::from_raw(libc::SIGKILL);
+        let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
+        self.channel.send(&Event::Ended { status, usage, error: watched.err() });
+        Ok(())
+    }
+
+    /// Takes up its ids and its network, and lets go of what it inherited from the supervisor.
+    fn enter(&mut self, foreign_trees: &[ForeignTree]) -> Result<(), Failure> {
+        let plan = self.brief.plan;
+        // A signal for the caller's whole group must not end the process that cleans up.
+        setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
+        if plan.engine == Engine::Landlock {
+            prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
+        } else {
+            if !ids::mapped_from_outside(plan) {
+                ids::map_caller(plan, "self").map_err(Failure::namespaces)?;
+            }
+            if plan.network.mode != Mode::Host {
+                sys::process::raise_loopback().map_err(Failure::namespaces)?;
+            }
+        }
+        self.gateway.iter_mut().try_for_each(net::Inside::listen)?;
+        let own = [Some(self.channel.as_fd()), self.gateway.as_ref().and_then(net::Inside::requests)];
+        let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
+        let kept = descriptors::all(self.brief.options.kept).map(|passed| passed.as_raw_fd());
+        let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
+        sys::descriptors::close_others(kept).context("cannot close descriptors")?;
+        if ids::mapped_from_outside(plan) {
+            self.channel.wait_for_go()?;
+        }
+        // Only now, because it hands our files in /proc to the host's root.
+        Ok(prctl::set_dumpable(false).context("cannot hide init's memory")?)
+    }
+
+    /// Gives the command's status, or nothing if the supervisor went away first.
+    fn watch(&mut self, tree: &mut Tree, exits: &SignalFd, quarantine: &mut Watch) -> Result<Option<ExitStatus>> {
+        descriptors::let_go_of_pipes();
+        let mut next_tick = Instant::now() + TICK;
+        loop {
+            let sources = [
+                Some((exits.as_fd(), PollFlags::POLLIN)),
+                Some((self.channel.as_fd(), PollFlags::POLLIN)),
+                self.gateway.as_ref().and_then(net::Inside::requests).map(|requests| (requests, PollFlags::POLLIN)),
+                self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
+            ];
+            let [has_exit, has_order, has_request, mounts_changed] = wait_for(sources, Some(next_tick.saturating_duration_since(Instant::now())))?;
+            let began = Instant::now();
+            if mounts_changed || began >= next_tick {
+                // The quarantine goes first, since a file that is masked again cannot be renamed.
+                self.tell(quarantine.poll());
+                self.masks.iter().try_for_each(Masks::restore)?;
+                next_tick = Instant::now() + TICK.max(began.elapsed() * REST_FACTOR);
+            }
+            if has_exit && let Some(status) = self.reap(tree, exits) {
+                return Ok(Some(status));
+            }
+            if has_order {
+                match self.channel.receive().map(|received| received.message) {
+                    Some(Order::Signal(signal, audience)) => tree.signal(signal, audience),
+                    Some(Order::Go) => {}
+                    None => return Ok(None),
+                }
+            }
+            if has_request {
+                self.gateway.iter_mut().for_each(net::Inside::serve);
+            }
+        }
+    }
+
+    fn reap(&self, tree: &mut Tree, exits: &SignalFd) -> Option<ExitStatus> {
+        let _ = exits.read_signal();
+        while let Ok(Some((child, status))) = sys::process::wait(None, libc::WNOHANG | libc::WUNTRACED) {
+            match status.stopped_signal() {
+                Some(signal) if child == tree.command => drop(self.channel.send(&Event::Stopped(signal))),
+                Some(_) => {}
+                None if child == tree.command => return Some(status),
+                None => tree.has_reaped(child),
+            }
+        }
+        None
+    }
+
+    fn tell(&self, findings: Vec<Finding>) {
+        for finding in findings {
+            let summary = finding.summary.clone();
+            if !self.channel.send(&Event::Quarantined(finding)) {
+                say(&summary);
+            }
+        }
+    }
+}
+
+/// For when there is no supervisor left to say it.
+fn say(message: &str) {
+    let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
+}

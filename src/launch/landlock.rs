@@ -1,0 +1,104 @@
+//! Landlock: a second wall around the view's roots, or the only one under the Landlock engine.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope};
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, OFlag};
+use nix::sys::stat::fstat;
+
+use super::descriptors;
+use crate::error::{Context, Error, Result};
+use crate::plan::view::{Entry, Reach, Shown};
+use crate::plan::{Engine, Plan, SOCKETS_ABI};
+use crate::sys::mount::locate;
+use crate::text::shown;
+
+const STEP: &str = "cannot apply Landlock";
+
+pub struct Rules {
+    ruleset: RulesetCreated,
+    abi: ABI,
+}
+
+impl Rules {
+    pub fn new(plan: &Plan, abi: u32, kept: &[BorrowedFd<'static>]) -> Result<Self> {
+        // A later ABI may add a right that ordinary work needs, so it is only used once we know it.
+        let abi = ABI::from(abi.min(SOCKETS_ABI) as i32);
+        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi));
+        if !Scope::from_all(abi).is_empty() {
+            ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::from_all(abi)));
+        }
+        let mut rules = Self { ruleset: ruleset.and_then(Ruleset::create).context(STEP)?, abi };
+        for (index, entry) in plan.view.entries.iter().enumerate() {
+            if plan.engine == Engine::Landlock {
+                rules.allow_on_host(plan, entry)?;
+            } else if index == 0 {
+                // The mounts decide which names there are.
+                rules.allow_path(&entry.path, AccessFs::ReadDir.into(), true)?;
+            } else if entry.what.reach() > plan.view.inherited_reach(index) {
+                rules.allow_path(&entry.path, rights(entry.what.reach()), entry.what.is_directory())?;
+            }
+        }
+        for socket in &plan.view.sockets {
+            rules.allow_path(socket, AccessFs::ResolveUnix.into(), false)?;
+        }
+        descriptors::all(kept).for_each(|passed| rules.allow_reopening(passed));
+        Ok(rules)
+    }
+
+    pub fn enforce(self) -> Result<()> {
+        match self.ruleset.restrict_self().context(STEP)?.ruleset {
+            RulesetStatus::FullyEnforced => Ok(()),
+            _ => Err(Error::new(format!("{STEP}: the kernel took only a part of the rules"))),
+        }
+    }
+
+    fn allow_on_host(&mut self, plan: &Plan, entry: &Entry) -> Result<()> {
+        let Entry { path, what, .. } = entry;
+        match what {
+            Shown::Host(tree) => self.allow_path(&tree.source, rights(what.reach()), tree.directory),
+            Shown::Role { source } => [source, path].into_iter().try_for_each(|path| self.allow_path(path, rights(Reach::Write), true)),
+            Shown::Private { .. } => self.allow_path(path, rights(Reach::Write), true),
+            Shown::Frame if plan.may_list(path) => self.allow_path(path, AccessFs::ReadDir.into(), true),
+            _ => Ok(()),
+        }
+    }
+
+    fn allow_path(&mut self, path: &Path, rights: BitFlags<AccessFs>, directory: bool) -> Result<()> {
+        match locate(AT_FDCWD, path) {
+            Ok(object) => self.allow(object.as_fd(), rights, directory).with_context(|| format!("{STEP} to {}", shown(path))),
+            // What has no rule stays closed.
+            Err(Errno::ENOENT | Errno::EACCES) => Ok(()),
+            Err(errno) => Err(errno).with_context(|| format!("{STEP} to {}", shown(path))),
+        }
+    }
+
+    /// Lets `/dev/stderr` and its kin be opened, in the direction that the caller opened them.
+    fn allow_reopening(&mut self, passed: BorrowedFd) {
+        let is_file = fstat(passed).is_ok_and(|found| descriptors::kind(&found) != libc::S_IFSOCK);
+        let (read, write) = (AccessFs::ReadFile | AccessFs::IoctlDev, AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev);
+        let rights = match descriptors::flags(passed).map(|flags| flags & OFlag::O_ACCMODE) {
+            Ok(OFlag::O_RDWR) => read | write,
+            Ok(OFlag::O_WRONLY) => write,
+            _ => read,
+        };
+        // A pipe takes no rule, and needs none.
+        let _ = is_file.then(|| self.allow(passed, rights, false));
+    }
+
+    fn allow(&mut self, object: BorrowedFd, rights: BitFlags<AccessFs>, directory: bool) -> Result<(), landlock::RulesetError> {
+        let rights = rights & if directory { AccessFs::from_all(self.abi) } else { AccessFs::from_file(self.abi) };
+        if rights.is_empty() { Ok(()) } else { (&mut self.ruleset).add_rule(PathBeneath::new(object, rights)).map(drop) }
+    }
+}
+
+/// Sockets that the sandbox makes need no right, so none is given to reach the host's.
+fn rights(reach: Reach) -> BitFlags<AccessFs> {
+    match reach {
+        Reach::Nothing => BitFlags::empty(),
+        Reach::Read => AccessFs::from_read(ABI::V1),
+        Reach::Write => AccessFs::from_all(ABI::V8) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
+    }
+}

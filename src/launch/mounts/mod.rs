@@ -1,0 +1,200 @@
+//! Builds the view out of mounts, and moves into it.
+
+mod points;
+mod proc;
+mod staging;
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+
+use nix::errno::Errno;
+use nix::fcntl::AT_FDCWD;
+use nix::mount::{MsFlags, mount};
+use nix::sys::stat::{Mode, umask};
+
+use super::channel::Failure;
+use super::ids::ForeignTree;
+use crate::error::{Context, Error, Result};
+use crate::guard::masks::{Cover, Masks};
+use crate::plan::view::{Content, Entry, HostTree, Shown, below};
+use crate::plan::{Plan, Staged};
+use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
+use crate::text::shown;
+use points::{Ground, Holder};
+use staging::Staging;
+
+/// Cuts our mounts off from the host's, in both directions.
+pub fn leave_host(foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).map_err(Failure::namespaces)?;
+    for (path, tree) in foreign_trees {
+        let cover = locate(AT_FDCWD, &path).and_then(|place| attach(tree, place, Path::new("")));
+        cover.with_context(|| format!("cannot show {} as root's", shown(&path)))?;
+    }
+    Ok(())
+}
+
+pub fn build(plan: &Plan, staged: &Staged, terminal: Option<BorrowedFd>) -> Result<Masks, Failure> {
+    let callers_mask = umask(Mode::empty());
+    let mut builder = Builder { plan, staged, staging: Staging::new()?, holders: Vec::new(), watched: Vec::new() };
+    builder.hold_root().context("cannot make the sandbox's root")?;
+    for (index, entry) in plan.view.entries.iter().enumerate().skip(1) {
+        builder.leave_holders(Some(&entry.path))?;
+        builder.add(index, entry)?;
+        if let Some(terminal) = terminal.filter(|_| entry.path.as_os_str() == "/dev") {
+            // `ttyname` finds it here, since the sandbox's /dev/pts is its own.
+            builder.holder().mount(terminal, Path::new("/dev/console"), false).context("cannot show the terminal")?;
+        }
+    }
+    builder.leave_holders(None)?;
+    umask(callers_mask);
+    let staging = builder.staging.enter().context("cannot enter the sandbox's root")?;
+    Ok(Masks::new(staging, builder.watched)?)
+}
+
+struct Builder<'a> {
+    plan: &'a Plan,
+    staged: &'a Staged,
+    staging: Staging,
+    /// The directories that hold the entry in hand, outermost first.
+    holders: Vec<Holder<'a>>,
+    watched: Vec<(std::path::PathBuf, Cover)>,
+}
+
+impl<'a> Builder<'a> {
+    fn hold_root(&mut self) -> nix::Result<()> {
+        let mount = self.staging.root()?;
+        self.holders.push(Holder { path: Path::new("/"), mount: Some(mount), ground: Ground::Frame { parents: 0o755 } });
+        Ok(())
+    }
+
+    fn holder(&self) -> &Holder<'a> {
+        &self.holders[self.holders.len() - 1]
+    }
+
+    /// Finishes the holders that `next` does not lie in.
+    fn leave_holders(&mut self, next: Option<&Path>) -> Result<()> {
+        while let Some(holder) = self.holders.pop_if(|holder| next.is_none_or(|next| below(next, holder.path).is_none())) {
+            if let (Ground::Frame { .. }, Some(mount)) = (holder.ground, holder.mount) {
+                freeze(mount).with_context(|| format!("cannot make {} read-only", shown(holder.path)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, index: usize, entry: &'a Entry) -> Result<(), Failure> {
+        if self.holder().mount.is_none() {
+            return Ok(());
+        }
+        let on_host = self.holder().ground == Ground::Host;
+        let added = match &entry.what {
+            Shown::Proc => return proc::mount_fresh(self.holder(), &self.staging, self.plan.caller.uid == 0),
+            Shown::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
+            _ => self.add_mount(index, entry),
+        };
+        match added {
+            // A denied path that is gone needs no mask, and a guarded one is watched in case it comes back.
+            Err(errno) if is_optional(entry) || (errno == Errno::ENOENT && on_host && restricts(entry)) => {
+                tracing::debug!(path = ?entry.path, %errno, "left out");
+                self.holders.push(Holder { path: &entry.path, mount: None, ground: Ground::Host });
+                Ok(())
+            }
+            added => Ok(added.map_err(|errno| failed(entry, errno))?),
+        }
+    }
+
+    fn add_mount(&mut self, index: usize, entry: &'a Entry) -> nix::Result<()> {
+        let (path, ground, name) = (entry.path.as_path(), self.holder().ground, index.to_string());
+        let holds_more = self.plan.view.entries.get(index + 1).is_some_and(|next| next.parent == index) || self.plan.cwd == path;
+        let (mount, ground) = match &entry.what {
+            Shown::Link { text } => return self.holder().link(path, text),
+            Shown::Frame if ground == (Ground::Frame { parents: 0o755 }) => return self.holder().make(path, true),
+            Shown::Frame => (self.in_memory(entry, name, 0o755)?, Ground::Frame { parents: 0o755 }),
+            Shown::Private { mode } => (self.in_memory(entry, name, *mode)?, Ground::Private),
+            Shown::Hidden { directory: true, .. } if holds_more => (self.in_memory(entry, name, 0o111)?, Ground::Frame { parents: 0o111 }),
+            Shown::Hidden { directory, .. } => {
+                let mask = self.staging.mask(*directory)?;
+                self.watch(entry, Cover::Staged { name: mask.into(), write: false });
+                return self.holder().mount(self.staging.clone(mask)?.as_fd(), path, *directory);
+            }
+            Shown::Fixed => (self.holder().clone_directory(path)?, ground),
+            Shown::Host(tree) => (self.host_tree(entry, tree, &name)?, Ground::Host),
+            Shown::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, Ground::Untrusted),
+            Shown::Seed { source } => (self.staging.overlay(&name, locate(AT_FDCWD, source)?)?, Ground::Untrusted),
+            Shown::Terminals => (self.staging.terminals()?, Ground::Host),
+            Shown::Proc | Shown::File { .. } => return Err(Errno::EINVAL),
+        };
+        self.holder().mount(mount.as_fd(), path, entry.what.is_directory())?;
+        self.holders.push(Holder { path, mount: Some(mount), ground });
+        Ok(())
+    }
+
+    fn in_memory(&mut self, entry: &Entry, name: String, mode: u32) -> nix::Result<OwnedFd> {
+        let mount = self.staging.directory(&name, mode)?;
+        self.watch(entry, Cover::Staged { name, write: matches!(entry.what, Shown::Private { .. }) });
+        Ok(mount)
+    }
+
+    fn host_tree(&mut self, entry: &Entry, tree: &HostTree, name: &str) -> nix::Result<OwnedFd> {
+        if tree.restricts {
+            self.watch(entry, Cover::ReadOnly);
+        }
+        // A device takes writes on a read-only mount too, and then root cannot change the host's node.
+        let attributes = if tree.devices { READ_ONLY } else if tree.write { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
+        let mount = bind(&tree.source, NO_SET_ID | attributes)?;
+        if !tree.pins.is_empty() {
+            self.staging.pin(name, bind(&tree.source, NO_SET_ID | NO_DEVICES | READ_ONLY)?, &tree.pins)?;
+        }
+        Ok(mount)
+    }
+
+    fn add_file(&mut self, index: usize, entry: &Entry, content: &Content, write: bool) -> Result<()> {
+        let Some(bytes) = super::content(self.staged, &entry.path, content).map_err(|error| error.origin(&entry.origin))? else { return Ok(()) };
+        let name = index.to_string();
+        let added = match self.holder().ground {
+            // In place, so that it can be replaced as any file can.
+            Ground::Private if write => self.holder().write(&entry.path, &bytes),
+            Ground::Frame { .. } if !write => self.holder().write(&entry.path, &bytes),
+            _ => {
+                self.watch(entry, Cover::Staged { name: name.clone(), write });
+                self.staging.file(&name, &bytes, write).and_then(|mount| self.holder().mount(mount.as_fd(), &entry.path, false))
+            }
+        };
+        added.map_err(|errno| failed(entry, errno))
+    }
+
+    /// The kernel drops a mount when the host replaces what is under it.
+    fn watch(&mut self, entry: &Entry, cover: Cover) {
+        if self.holder().ground == Ground::Host {
+            let sealed = matches!(entry.what, Shown::Hidden { sealed: true, .. });
+            self.watched.push((entry.path.clone(), if sealed { Cover::Seal } else { cover }));
+        }
+    }
+}
+
+fn bind(source: &Path, attributes: u64) -> nix::Result<OwnedFd> {
+    let tree = clone_tree(locate(AT_FDCWD, source)?, "")?;
+    restrict_tree(&tree, attributes).map(|()| tree)
+}
+
+fn is_optional(entry: &Entry) -> bool {
+    matches!(&entry.what, Shown::Host(tree) if tree.optional && !restricts(entry))
+}
+
+/// Whether the entry only takes something away from the host tree that holds it.
+fn restricts(entry: &Entry) -> bool {
+    match &entry.what {
+        Shown::Hidden { sealed, .. } => !sealed,
+        Shown::Host(tree) => tree.restricts,
+        _ => false,
+    }
+}
+
+fn failed(entry: &Entry, errno: Errno) -> Error {
+    let error = Error::new(format!("cannot set up {} in the sandbox: {}", shown(&entry.path), errno.desc())).origin(&entry.origin);
+    match (&entry.what, errno) {
+        (Shown::Seed { .. }, _) => error.help("a seed needs overlayfs, and no other mount inside it; --allow-read shows it read-only"),
+        (_, Errno::ENOSPC) => error.help("the kernel allows no more mounts (fs.mount-max); deny a directory in place of its files"),
+        (_, Errno::ELOOP | Errno::ENOENT | Errno::ENOTDIR) => error.help("the path changed during the launch; try again"),
+        _ => error,
+    }
+}

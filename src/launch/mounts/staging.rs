@@ -1,0 +1,124 @@
+//! One file system in memory behind all that is not the host's: private directories, masks, generated files.
+//!
+//! It ends up under the sandbox's root, where no path leads to it. It is init's working directory until then.
+
+use std::cell::OnceCell;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::AT_FDCWD;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::stat::fstat;
+use nix::unistd::{chroot, fchdir, pivot_root};
+
+use super::points::{make, write_new};
+use crate::launch::channel::Failure;
+use crate::sys::mount::{attach, clone_tree, freeze, locate};
+
+pub const ROOT: &str = "root";
+const MASKS: [&str; 2] = ["masks/file", "masks/directory"];
+const HARMLESS: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+
+pub struct Staging {
+    top: OwnedFd,
+    host_proc: OwnedFd,
+    masks: OnceCell<nix::Result<()>>,
+}
+
+impl Staging {
+    pub fn new() -> Result<Self, Failure> {
+        // Older kernels only clone attached mounts, so it needs a place. Nothing is ever taken from the host's /proc.
+        let place = Path::new("/proc");
+        let create = || {
+            let host_proc = locate(AT_FDCWD, place)?;
+            mount(Some("tmpfs"), place, Some("tmpfs"), HARMLESS, Some("mode=700"))?;
+            let top = locate(AT_FDCWD, place)?;
+            fchdir(&top).map(|()| Self { top, host_proc, masks: OnceCell::new() })
+        };
+        create().map_err(Failure::namespaces)
+    }
+
+    pub fn root(&self) -> nix::Result<OwnedFd> {
+        let root = self.directory(ROOT, 0o755)?;
+        attach(&root, &self.top, Path::new(ROOT)).map(|()| root)
+    }
+
+    pub fn clone(&self, name: &str) -> nix::Result<OwnedFd> {
+        clone_tree(&self.top, name)
+    }
+
+    pub fn make_directory(&self, name: &str) -> nix::Result<()> {
+        make(self.top.as_fd(), Path::new(name), true, 0o700)
+    }
+
+    pub fn directory(&self, name: &str, mode: u32) -> nix::Result<OwnedFd> {
+        make(self.top.as_fd(), Path::new(name), true, mode).and_then(|()| self.clone(name))
+    }
+
+    pub fn file(&self, name: &str, bytes: &[u8], write: bool) -> nix::Result<OwnedFd> {
+        write_new(self.top.as_fd(), Path::new(name), bytes)?;
+        let file = self.clone(name)?;
+        if write { Ok(file) } else { freeze(&file).map(|()| file) }
+    }
+
+    /// The name of a file or directory that nobody can open, on a read-only mount.
+    pub fn mask(&self, directory: bool) -> nix::Result<&'static str> {
+        let create = || {
+            let masks = self.directory("masks", 0o700)?;
+            make(self.top.as_fd(), Path::new(MASKS[0]), false, 0)?;
+            make(self.top.as_fd(), Path::new(MASKS[1]), true, 0)?;
+            freeze(&masks).and_then(|()| attach(masks, &self.top, Path::new("masks")))
+        };
+        self.masks.get_or_init(create).map(|()| MASKS[usize::from(directory)])
+    }
+
+    /// Keeps `pins` from being renamed or removed.
+    ///
+    /// The kernel refuses that for a mount point anywhere in the namespace. So they are mounted on in `twin`, a second
+    /// mount of their tree that nobody sees, and files still move freely between the directories of the first.
+    pub fn pin(&self, name: &str, twin: OwnedFd, pins: &[PathBuf]) -> nix::Result<()> {
+        self.make_directory(name)?;
+        attach(&twin, &self.top, Path::new(name))?;
+        for pin in pins.iter().rev() {
+            let point = match locate(&twin, pin) {
+                Err(Errno::ENOENT) => continue,
+                point => point?,
+            };
+            let mask = self.mask(fstat(&point)?.st_mode & libc::S_IFMT == libc::S_IFDIR)?;
+            attach(self.clone(mask)?, point, Path::new(""))?;
+        }
+        Ok(())
+    }
+
+    /// `lower`, under a layer that takes the writes.
+    pub fn overlay(&self, name: &str, lower: OwnedFd) -> nix::Result<OwnedFd> {
+        self.make_directory(name)?;
+        for part in ["upper", "work", "merged"] {
+            self.make_directory(&format!("{name}/{part}"))?;
+        }
+        // By descriptor, so that no name needs escaping and no link is followed.
+        let own = format!("self/fd/{}/{name}", self.top.as_raw_fd());
+        let options = format!("lowerdir=self/fd/{},upperdir={own}/upper,workdir={own}/work,userxattr,volatile", lower.as_raw_fd());
+        fchdir(&self.host_proc)?;
+        let mounted = mount(Some("overlay"), format!("{own}/merged").as_str(), Some("overlay"), HARMLESS, Some(options.as_str()));
+        fchdir(&self.top).and(mounted).and_then(|()| locate(&self.top, &Path::new(name).join("merged")))
+    }
+
+    pub fn terminals(&self) -> nix::Result<OwnedFd> {
+        self.make_directory("pts")?;
+        mount(Some("devpts"), "pts", Some("devpts"), MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, Some("ptmxmode=0666,mode=0620"))?;
+        locate(&self.top, Path::new("pts"))
+    }
+
+    /// Drops the host's tree, and makes the view the root. Gives the only handle on what lies under it.
+    pub fn enter(self) -> nix::Result<OwnedFd> {
+        let root = locate(&self.top, Path::new(ROOT))?;
+        pivot_root(".", ".")?;
+        umount2(".", MntFlags::MNT_DETACH)?;
+        // On top, because a process whose root is not the namespace's cannot make a user namespace.
+        attach(&root, &self.top, Path::new(""))?;
+        fchdir(root)?;
+        chroot(".").map(|()| self.top)
+    }
+}

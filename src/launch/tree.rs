@@ -1,0 +1,114 @@
+//! The processes inside, as init sees them.
+
+use std::collections::HashMap;
+use std::os::fd::{AsFd, AsRawFd};
+
+use nix::sched::CloneFlags;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::SignalFd;
+use nix::sys::time::TimeValLike;
+use nix::unistd::{Pid, getpid, setpgid};
+
+use super::channel::{Audience, Event, InnerEnd};
+use crate::report::Usage;
+use crate::sys::descriptors::close_others;
+use crate::sys::process::{fork, send_signal, wait};
+
+pub struct Tree {
+    pub command: Pid,
+    /// Unset without a terminal.
+    listener: Option<Pid>,
+}
+
+impl Tree {
+    pub fn new(command: Pid, listener: Option<Pid>) -> Self {
+        if let Some(listener) = listener {
+            let _ = setpgid(listener, command);
+        }
+        Self { command, listener }
+    }
+
+    pub fn signal(&self, signal: i32, audience: Audience) {
+        match audience {
+            Audience::Command => send_signal(self.command, signal),
+            Audience::Job => send_signal(Pid::from_raw(-self.command.as_raw()), signal),
+            Audience::Everyone => signal_everyone(signal),
+        }
+    }
+
+    pub fn has_reaped(&mut self, child: Pid) {
+        self.listener.take_if(|listener| *listener == child);
+    }
+
+    /// Lets the listener report a key that came with the command's end. Signals are read lowest first.
+    pub fn dismiss_listener(&mut self) {
+        if let Some(listener) = self.listener.take() {
+            send_signal(listener, libc::SIGTERM);
+            send_signal(listener, libc::SIGCONT);
+            let _ = wait(Some(listener), libc::WUNTRACED);
+        }
+    }
+}
+
+/// Starts a process that joins the command's group, to tell the supervisor of Ctrl-C and Ctrl-\.
+///
+/// Init cannot do that itself: a PID namespace never ends while its init is in a group that was made inside.
+pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
+    let init = getpid();
+    fork(CloneFlags::empty(), || {
+        let _ = close_others([channel.as_fd().as_raw_fd()].into_iter());
+        let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
+        let Ok(signals) = SignalFd::new(&SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM])) else { return 1 };
+        while let Ok(Some(signal)) = signals.read_signal() {
+            match signal.ssi_signo as i32 {
+                libc::SIGTERM if signal.ssi_pid == init.as_raw() as u32 => break,
+                // No process can send a signal with this code.
+                key if signal.ssi_code == libc::SI_KERNEL => drop(channel.send(&Event::Keyed(key))),
+                _ => {}
+            }
+        }
+        0
+    })
+}
+
+/// Kills every process inside, waits until they are gone, and tells what they used.
+pub fn end_all() -> Usage {
+    while wait(None, libc::WNOHANG).is_ok() {
+        signal_everyone(libc::SIGKILL);
+        let _ = wait(None, 0);
+        while let Ok(Some(_)) = wait(None, libc::WNOHANG) {}
+    }
+    getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
+        |_| Usage::default(),
+        |used| Usage { cpu_ms: (used.user_time() + used.system_time()).num_milliseconds() as u64, peak_memory_bytes: used.max_rss() as u64 * 1024 },
+    )
+}
+
+fn signal_everyone(signal: i32) {
+    // Only in a PID namespace of our own does -1 mean the sandbox and nothing else.
+    if getpid().as_raw() == 1 && nix::unistd::getppid().as_raw() == 0 {
+        return send_signal(Pid::from_raw(-1), signal);
+    }
+    let mut children = children_by_parent();
+    let mut found = children.remove(&getpid()).unwrap_or_default();
+    while let Some(process) = found.pop() {
+        send_signal(process, signal);
+        found.extend(children.remove(&process).unwrap_or_default());
+    }
+}
+
+fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
+    let family = |entry: std::fs::DirEntry| {
+        let pid = entry.file_name().to_str()?.parse().ok()?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The name in front is the process's own choice, and may hold anything.
+        let parent = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+        Some((Pid::from_raw(parent), Pid::from_raw(pid)))
+    };
+    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
+    for (parent, child) in std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(family) {
+        children.entry(parent).or_default().push(child);
+    }
+    children
+}

@@ -1,0 +1,74 @@
+//! Descriptors that are known by number, or that come from another process.
+
+use std::io::IoSliceMut;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+
+use nix::errno::Errno;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg};
+use nix::unistd::Pid;
+
+const MOST_ATTACHED: usize = 4;
+
+/// A descriptor that we were started with, if it is open. Ask before anything else is opened.
+pub fn inherited(number: RawFd) -> Option<BorrowedFd<'static>> {
+    // SAFETY: the first call only asks. No object of ours owns an inherited descriptor, so none closes it.
+    unsafe { (number >= 0 && libc::fcntl(number, libc::F_GETFD) >= 0).then(|| BorrowedFd::borrow_raw(number)) }
+}
+
+/// Makes an inherited descriptor refer to what `with` does.
+pub fn replace(inherited: BorrowedFd<'static>, with: BorrowedFd) -> nix::Result<()> {
+    // SAFETY: the number stays open, and no object of ours owns it.
+    Errno::result(unsafe { libc::dup2(with.as_raw_fd(), inherited.as_raw_fd()) }).map(drop)
+}
+
+/// Closes all but `kept`. For a cloned child, which never again uses or drops the objects that own the others.
+pub fn close_others(kept: impl Iterator<Item = RawFd>) -> nix::Result<()> {
+    for_others(kept, 0)
+}
+
+/// Makes `execve` close all but `kept`.
+pub fn close_others_on_exec(kept: impl Iterator<Item = RawFd>) -> nix::Result<()> {
+    for_others(kept, libc::CLOSE_RANGE_CLOEXEC)
+}
+
+fn for_others(kept: impl Iterator<Item = RawFd>, flags: u32) -> nix::Result<()> {
+    let mut kept: Vec<u32> = kept.map(|number| number as u32).chain([u32::MAX]).collect();
+    kept.sort_unstable();
+    let mut first = 0;
+    for number in kept {
+        if number > first {
+            // SAFETY: it touches no memory, and the callers above state who may still use these descriptors.
+            Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, number - 1, flags) })?;
+        }
+        first = number.saturating_add(1);
+    }
+    Ok(())
+}
+
+pub struct Packet {
+    /// Empty once the other end is closed.
+    pub bytes: Vec<u8>,
+    pub descriptors: Vec<OwnedFd>,
+    /// As we number it, if the socket has `SO_PASSCRED`.
+    pub sender: Option<Pid>,
+}
+
+/// Waits for one whole message on a `SOCK_SEQPACKET` socket.
+pub fn receive(socket: BorrowedFd) -> nix::Result<Packet> {
+    let mut bytes = vec![0; recv(socket.as_raw_fd(), &mut [], MsgFlags::MSG_PEEK | MsgFlags::MSG_TRUNC)?];
+    let mut control = nix::cmsg_space!([RawFd; MOST_ATTACHED], UnixCredentials);
+    let mut buffers = [IoSliceMut::new(&mut bytes)];
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut buffers, Some(&mut control), MsgFlags::MSG_CMSG_CLOEXEC)?;
+    let (mut descriptors, mut sender) = (Vec::new(), None);
+    for attached in message.cmsgs()? {
+        match attached {
+            ControlMessageOwned::ScmRights(numbers) => {
+                // SAFETY: the kernel has just made these descriptors for us, and nothing else knows them.
+                descriptors.extend(numbers.into_iter().map(|number| unsafe { OwnedFd::from_raw_fd(number) }));
+            }
+            ControlMessageOwned::ScmCredentials(credentials) => sender = Some(Pid::from_raw(credentials.pid())),
+            _ => {}
+        }
+    }
+    Ok(Packet { bytes, descriptors, sender })
+}
