@@ -128,7 +128,7 @@ pub struct Filesystem {
 pub type Paths = List<Either<PathEntry>>;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct PathEntry {
     /// A path or a glob. A relative one starts at the workspace.
     pub path: PathBuf,
@@ -141,6 +141,9 @@ pub struct PathEntry {
     /// Globs, below the part in front of the first wildcard, that this rule leaves aside.
     #[serde(default)]
     pub except: Vec<String>,
+    /// A grant that would be refused, such as one of a credential store, is left out with a note.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub best_effort: bool,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -252,6 +255,8 @@ pub struct Network {
     pub host_ports: List<NonZeroU16>,
     /// Ports of the sandbox that appear on the host's loopback: PORT or "OUTER:INNER".
     pub publish: List<Publish>,
+    /// An allowed name may lead to this machine only if that address is allowed too.
+    pub local_by_address: Scalar<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::document::Document;
+use super::formats::{Format, Purpose};
 use super::merge::Layer;
 use super::tree::{self, MAX_RULES, Syntax, suggestion};
-use super::{At, Place, Policy, Surroundings};
+use super::{At, Policy, Surroundings};
 use crate::error::{Context, Error, Result};
 use crate::text::shown;
 
@@ -27,6 +28,8 @@ pub struct Request<'a> {
     pub user_dir: Option<PathBuf>,
     /// Files, and names of built-in policies.
     pub policies: &'a [PathBuf],
+    /// The format of the files among them, if it is not ours.
+    pub format: Option<Format>,
     pub role: Option<&'a str>,
     pub flags: Document,
 }
@@ -38,16 +41,48 @@ impl Request<'_> {
             let user = stack.open(&file, Path::new(""))?;
             stack.push(user)?;
         }
+        // Another tool's files make one layer, which stands where the first of them does.
+        let is_foreign = |name: &&PathBuf| self.format.is_some() && built_in(name).is_none();
+        let foreign: Vec<_> = self.policies.iter().filter(is_foreign).cloned().collect();
+        let mut translated = self.format.map(|format| self.translate(format, &foreign, &mut stack)).transpose()?;
         for name in self.policies {
-            let sheet = stack.open(name, Path::new("")).map_err(|error| error.origin("--policy"))?;
-            stack.push(sheet)?;
+            let sheet = match is_foreign(&name) {
+                true => translated.take(),
+                false => Some(stack.open(name, Path::new("")).map_err(|error| error.origin("--policy"))?),
+            };
+            sheet.into_iter().try_for_each(|sheet| stack.push(sheet))?;
         }
+        translated.into_iter().try_for_each(|sheet| stack.push(sheet))?;
         stack.select(self.role)?;
         let mut policy = stack.merged()?;
         Layer::of_flags(around).merge(&self.flags, &mut policy)?;
         within_limit(&policy)?;
         Ok(policy)
     }
+
+    fn translate(&self, format: Format, files: &[PathBuf], stack: &mut Stack) -> Result<Rc<Sheet>> {
+        let workspace = self.flags.workspace.path.as_ref().map_or(stack.around.cwd, |path| path);
+        let to = format.translate(files, Purpose { role: self.role, workspace, import: false }, stack.around)?;
+        let earlier = std::mem::replace(&mut stack.policy, to.policy);
+        stack.policy.files.extend(earlier.files);
+        Ok(Rc::new(Sheet { document: to.document, dir: PathBuf::new(), is_foreign: true }))
+    }
+}
+
+fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
+    BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in)
+}
+
+/// Any valid name will do if no role is `declared`.
+pub fn check_role(role: &str, declared: &[String]) -> Result<()> {
+    if declared.iter().any(|name| name == role) {
+        return Ok(());
+    }
+    check_role_name(role)?;
+    if declared.is_empty() {
+        return Ok(());
+    }
+    Err(Error::new(format!("the policy declares no role `{role}`")).help(suggestion(role, "roles", declared)))
 }
 
 fn check_role_name(name: &str) -> Result<()> {
@@ -63,6 +98,8 @@ fn check_role_name(name: &str) -> Result<()> {
 struct Sheet {
     document: Document,
     dir: PathBuf,
+    /// Its relative paths start at the current directory, wherever the workspace is.
+    is_foreign: bool,
 }
 
 struct Stack<'a> {
@@ -75,7 +112,7 @@ struct Stack<'a> {
 
 impl Stack<'_> {
     fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<Sheet>> {
-        if let Some((built_in, text)) = BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in) {
+        if let Some((built_in, text)) = built_in(name) {
             let parse = || native(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
             return self.once(name.into(), PathBuf::new(), parse);
         }
@@ -101,7 +138,7 @@ impl Stack<'_> {
         if let Some(sheet) = self.read.get(&id) {
             return Ok(sheet.clone());
         }
-        let sheet = Rc::new(Sheet { document: parse()?, dir });
+        let sheet = Rc::new(Sheet { document: parse()?, dir, is_foreign: false });
         self.read.insert(id, sheet.clone());
         Ok(sheet)
     }
@@ -138,7 +175,7 @@ impl Stack<'_> {
             for (name, document) in &sheet.document.roles.0 {
                 self.policy.declared_roles.push(name.value.clone());
                 if role == Some(name) {
-                    selected.push(Rc::new(Sheet { document: document.clone(), dir: sheet.dir.clone() }));
+                    selected.push(Rc::new(Sheet { document: document.clone(), dir: sheet.dir.clone(), is_foreign: sheet.is_foreign }));
                 }
             }
         }
@@ -146,20 +183,15 @@ impl Stack<'_> {
         let mut seen = std::collections::HashSet::new();
         declared.retain(|name| seen.insert(name.clone()));
         let Some(role) = role else { return Ok(()) };
-        if !seen.contains(role) {
-            check_role_name(role).map_err(|error| error.origin(Place::Flag("--role")))?;
-            if !declared.is_empty() {
-                let error = Place::Flag("--role").error(format!("the policy declares no role `{role}`"));
-                return Err(error.help(suggestion(role, "roles", declared)));
-            }
-        }
+        check_role(role, declared).map_err(|error| error.origin("--role"))?;
         self.policy.role = Some(role.to_owned());
         selected.into_iter().try_for_each(|sheet| self.push(sheet))
     }
 
     fn merged(mut self) -> Result<Policy> {
         for sheet in &self.layers {
-            Layer::of_file(self.around).merge(&sheet.document, &mut self.policy)?;
+            let layer = if sheet.is_foreign { Layer::of_flags } else { Layer::of_file };
+            layer(self.around).merge(&sheet.document, &mut self.policy)?;
             within_limit(&self.policy)?;
         }
         Ok(self.policy)
@@ -172,6 +204,10 @@ fn holds(sheets: &[Rc<Sheet>], sheet: &Rc<Sheet>) -> bool {
 
 pub fn native(syntax: Syntax, file: &str, bytes: &[u8]) -> Result<Document> {
     let tree = syntax.parse(file, bytes)?;
+    if let Some(format) = Format::of(&tree) {
+        let error = tree.read::<Document>("").err().unwrap_or_else(|| tree.place.error("this is not a native policy"));
+        return Err(error.help(format.hint()));
+    }
     // Before the keys, which a later version may have more of.
     if let Some(Ok(At { value: version @ (0 | 2..), place })) =
         tree.get("version").map(|node| node.read::<At<u64>>("version"))

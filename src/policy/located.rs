@@ -44,6 +44,10 @@ impl Place {
     pub fn holding<T>(&self, value: impl Into<T>) -> At<T> {
         At { value: value.into(), place: self.clone() }
     }
+
+    pub fn setting<T>(&self, value: impl Into<T>) -> Option<At<T>> {
+        Some(self.holding(value))
+    }
 }
 
 impl Display for Place {

@@ -159,9 +159,9 @@ impl<'a> Layer<'a> {
     }
 
     fn rule(self, entry: &At<Either<PathEntry>>, takes_globs: bool) -> Result<PathRule> {
-        let (written, optional, literal, except) = match &entry.value {
-            Either::Short(path) => (path, false, false, &[][..]),
-            Either::Long(PathEntry { path, optional, literal, except }) => (path, *optional, *literal, &except[..]),
+        let (written, &PathEntry { optional, literal, ref except, best_effort, .. }) = match &entry.value {
+            Either::Short(path) => (path, &PathEntry::default()),
+            Either::Long(long) => (&long.path, long),
         };
         let (path, glob) = match takes_globs && !literal {
             true => self.around.expand_glob(written, except)?,
@@ -171,7 +171,7 @@ impl<'a> Layer<'a> {
             return Err(Error::new(format!("`except` needs a glob, and {} is a plain path", shown(written)))
                 .help("to make an exception below a directory, add a deeper rule"));
         }
-        Ok(PathRule { path: self.placed(&path), glob, optional, origin: entry.place.origin() })
+        Ok(PathRule { path: self.placed(&path), glob, optional, best_effort, origin: entry.place.origin() })
     }
 
     fn path(self, written: &Path) -> Result<PathBuf> {
@@ -195,8 +195,9 @@ fn merge_env(from: &document::Env, to: &mut super::Env) -> Result<()> {
 }
 
 fn merge_network(from: &document::Network, to: &mut super::Network) -> Result<()> {
-    let document::Network { mode, allow, deny, host_ports, publish } = from;
+    let document::Network { mode, allow, deny, host_ports, publish, local_by_address } = from;
     set(&mut to.mode, mode);
+    set(&mut to.local_by_address, local_by_address);
     add(&mut to.allow, allow, copied)?;
     add(&mut to.deny, deny, copied)?;
     add(&mut to.host_ports, host_ports, |port| Ok(port.sourced(port.get())))?;

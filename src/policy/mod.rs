@@ -6,6 +6,7 @@
 pub mod agent;
 mod data;
 pub mod document;
+mod formats;
 pub mod forms;
 mod load;
 mod located;
@@ -16,6 +17,7 @@ mod tree;
 pub mod values;
 
 pub use data::data;
+pub use formats::Format;
 pub use load::Request;
 pub use located::{At, Place};
 pub use model::*;

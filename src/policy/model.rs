@@ -36,6 +36,10 @@ pub struct Policy {
     pub declared_roles: Vec<String>,
     /// The files that the layers were read from, as absolute paths. They are never writable inside.
     pub files: Vec<PathBuf>,
+    /// The layers say nothing but what their roles do, so a run must select one.
+    pub needs_role: bool,
+    /// Another tool's state directory for the role. It is made at launch if it is missing.
+    pub role_state: Option<PathBuf>,
     /// Holds the harness runtime dirs in place of the role's own `harness/`.
     pub harness_root: Option<PathBuf>,
     /// Set if a host without user namespaces may fall back to the Landlock engine: the file that records it.
@@ -52,6 +56,8 @@ pub struct PathRule {
     pub path: PathBuf,
     pub glob: Option<Glob>,
     pub optional: bool,
+    /// A grant that would be refused is left out instead.
+    pub best_effort: bool,
     pub origin: Origin,
 }
 
@@ -199,6 +205,7 @@ pub struct Network {
     pub deny: Vec<Sourced<String>>,
     pub host_ports: Vec<Sourced<u16>>,
     pub publish: Vec<Sourced<Publish>>,
+    pub local_by_address: Setting<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]

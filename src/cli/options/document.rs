@@ -49,6 +49,7 @@ impl PolicyOptions {
                 deny: list("--deny-host", &self.deny_host),
                 host_ports: list("--host-port", &self.host_port),
                 publish: list("--publish", &self.publish),
+                local_by_address: None,
             },
             limits: Limits {
                 memory: scalar("--memory", &self.memory),

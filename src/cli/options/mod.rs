@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::policy::values::{Cpus, Size, Time};
-use crate::policy::{Base, Engine, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode};
+use crate::policy::{Base, Engine, Format, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode};
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";
@@ -25,6 +25,9 @@ pub struct PolicyOptions {
     /// Add a policy file, or a built-in policy: dev, strict, review, eval
     #[arg(long, value_name = "FILE|NAME", help_heading = POLICY)]
     policy: Vec<PathBuf>,
+    /// Read the policy files as another tool's
+    #[arg(long, value_name = "NAME", help_heading = POLICY)]
+    format: Option<Format>,
     /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run
     #[arg(long, help_heading = POLICY)]
     no_user_policy: bool,
@@ -154,6 +157,7 @@ impl PolicyOptions {
         let request = Request {
             user_dir: user_dir.map(|dir| dir.join("sandbox-run")),
             policies: &self.policy,
+            format: self.format,
             role: self.role.as_deref(),
             flags: self.document()?,
         };

@@ -12,12 +12,31 @@ use crate::error::Error;
 use crate::policy::forms::{ONE_OR_MORE, STRING_OR_MAPPING};
 use crate::policy::located::{ASKS_FOR_PLACE, PLACE};
 use crate::policy::values::ASKS_FOR_SPELLING;
+use crate::policy::{At, Place};
 use crate::text::shown;
 
 impl Node {
     /// `key` is the dotted key that the node stands under, if it is not the top.
     pub fn read<T: DeserializeOwned>(&self, key: &'static str) -> Result<T, Error> {
         T::deserialize(Reader { node: self, key, parent: key }).map_err(|fault| fault.0)
+    }
+
+    /// The value under a dotted key, unless it is absent or null.
+    pub fn setting<T: DeserializeOwned>(&self, key: &'static str) -> Result<Option<At<T>>, Error> {
+        self.get(key).map(|node| node.read(key)).transpose()
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, key: &'static str) -> Result<At<T>, Error> {
+        self.setting(key)?.ok_or_else(|| self.place.error(format!("the key `{key}` is missing")))
+    }
+
+    pub fn list<T: DeserializeOwned>(&self, key: &'static str) -> Result<Vec<At<T>>, Error> {
+        Ok(self.setting(key)?.map(|list| list.value).unwrap_or_default())
+    }
+
+    /// Where the boolean under `key` is, if it is true.
+    pub fn is_on(&self, key: &'static str) -> Result<Option<Place>, Error> {
+        Ok(self.setting::<bool>(key)?.filter(|switch| switch.value).map(|switch| switch.place))
     }
 }
 

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use source::read;
-pub use suggest::suggestion;
+pub use suggest::{nearest, suggestion};
 
 use super::Place;
 use crate::error::{Error, Result};
@@ -103,6 +103,10 @@ impl Node {
         } else {
             Ok(Self { kind, place, weight })
         }
+    }
+
+    pub fn nothing(place: &Place) -> Self {
+        Self { kind: Kind::Null, place: place.clone(), weight: Weight::default() }
     }
 
     pub fn is_null(&self) -> bool {

@@ -4,6 +4,13 @@ use crate::text::shown;
 
 /// The nearest of `valid` if it is near, and else all of them. `kind` is a plural, such as "keys".
 pub fn suggestion(word: &str, kind: &str, valid: &[impl AsRef<str>]) -> String {
+    match nearest(word, valid) {
+        Some(nearest) => format!("did you mean `{}`?", shown(nearest)),
+        None => format!("the {kind} are {}", valid.iter().map(|word| shown(word.as_ref())).collect::<Vec<_>>().join(", ")),
+    }
+}
+
+pub fn nearest<'a>(word: &str, valid: &'a [impl AsRef<str>]) -> Option<&'a str> {
     let letters = |word: &str| word.chars().take(64).filter(|c| !"-_ ".contains(*c)).collect::<String>().to_lowercase();
     let typed = letters(word);
     let likeness = |candidate: &str| {
@@ -11,9 +18,6 @@ pub fn suggestion(word: &str, kind: &str, valid: &[impl AsRef<str>]) -> String {
         let is_part = typed.len() > 2 && (candidate.starts_with(&typed) || typed.starts_with(&candidate));
         strsim::normalized_damerau_levenshtein(&typed, &candidate) + if is_part { 0.25 } else { 0.0 }
     };
-    let valid = valid.iter().map(AsRef::as_ref);
-    match valid.clone().map(|candidate| (likeness(candidate), candidate)).max_by(|a, b| a.0.total_cmp(&b.0)) {
-        Some((0.6.., nearest)) => format!("did you mean `{}`?", shown(nearest)),
-        _ => format!("the {kind} are {}", valid.map(shown).collect::<Vec<_>>().join(", ")),
-    }
+    let scored = valid.iter().map(|candidate| (likeness(candidate.as_ref()), candidate.as_ref()));
+    scored.filter(|(likeness, _)| *likeness >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, nearest)| nearest)
 }

@@ -1,0 +1,113 @@
+//! The files of a fleet: its roles, their defaults and its variables.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+use crate::policy::At;
+use crate::policy::formats::Translation;
+use crate::policy::formats::keys::Treatment::{Enforced, Irrelevant};
+use crate::policy::formats::keys::{Keys, Table, Unknown};
+use crate::policy::forms::Named;
+use crate::policy::tree::{Kind, MAX_BYTES, Node, Syntax};
+use crate::text::shown;
+
+const TOP: Table = &[
+    ("roles", Enforced("a policy for each role")),
+    ("defaults", Enforced("for the roles that leave a key out")),
+    ("vars", Enforced("${name} is replaced in a role's strings")),
+    ("start_stagger_ms watchdogs", Irrelevant("not a sandbox setting")),
+];
+
+#[derive(Default)]
+pub struct Config {
+    pub roles: Vec<(At<String>, Node)>,
+    pub defaults: Option<Node>,
+    variables: HashMap<String, String>,
+}
+
+impl Config {
+    pub fn read(base: Option<Node>, home: &Path, to: &mut Translation) -> Result<Self> {
+        let (mut config, drop_ins, usual) = (Self::default(), drop_ins(&home.join("fleet.d"))?, home.join("fleet.yaml"));
+        let base = match base {
+            None if usual.exists() || drop_ins.is_empty() => Some(to.open(&usual, Syntax::Yaml)?),
+            base => base,
+        };
+        if let Some(base) = &base {
+            Keys { tables: &[TOP], unknown: |_| Unknown::Dropped, prefix: "" }.treat(base, to)?;
+            let variables = base.setting::<Named<String>>("vars")?.map(|set| set.value).unwrap_or_default();
+            config.variables = variables.0.into_iter().map(|(name, value)| (name.value, value)).collect();
+            config.defaults = base.get("defaults").cloned();
+            let keys = Keys { tables: &[super::ROLE], unknown: |_| Unknown::Common, prefix: "defaults." };
+            config.defaults.iter().try_for_each(|defaults| keys.treat(defaults, to))?;
+            config.add_roles(base)?;
+        }
+        for file in drop_ins {
+            let tree = to.open(&file, Syntax::Yaml)?;
+            Keys { tables: &[&TOP[..1]], unknown: |_| Unknown::Fails, prefix: "" }.treat(&tree, to)?;
+            config.add_roles(&tree)?;
+        }
+        let mut seen = HashMap::new();
+        for (name, _) in &config.roles {
+            if let Some(first) = seen.insert(&name.value, &name.place) {
+                let error = name.place.error(format!("the role {} is declared twice", name.value));
+                return Err(error.help(format!("it is also at {first}")));
+            }
+        }
+        Ok(config)
+    }
+
+    fn add_roles(&mut self, tree: &Node) -> Result<()> {
+        tree.setting::<Named<serde::de::IgnoredAny>>("roles")?;
+        for (name, place, role) in tree.get("roles").into_iter().flat_map(Node::entries) {
+            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
+                let error = place.error(format!("`{}` is not a valid role name", shown(name)));
+                return Err(error.help("use letters, digits, _ and -"));
+            }
+            self.roles.push((place.holding(name), role.clone()));
+        }
+        Ok(())
+    }
+
+    /// `node` with each `${name}` replaced. An unknown name stays.
+    pub fn substituted(&self, node: &Node) -> Result<Node> {
+        self.substituted_within(node, &mut { MAX_BYTES })
+    }
+
+    /// `room` is what the values may still add.
+    fn substituted_within(&self, node: &Node, room: &mut usize) -> Result<Node> {
+        let mut inner = |node: &Node| self.substituted_within(node, room);
+        let kind = match &node.kind {
+            Kind::List(items) => Kind::List(items.iter().map(inner).collect::<Result<_>>()?),
+            Kind::Map(entries) => Kind::Map(entries.iter().map(|(key, value)| Ok((key.clone(), inner(value)?))).collect::<Result<_>>()?),
+            Kind::Text(text) | Kind::Plain(text) if text.contains("${") => {
+                let mut pieces = text.split("${");
+                let mut text = pieces.next().unwrap_or_default().to_owned();
+                for piece in pieces {
+                    let known = piece.split_once('}').and_then(|(name, rest)| Some((self.variables.get(name)?.as_str(), rest)));
+                    let (value, rest) = known.unwrap_or(("${", piece));
+                    let too_large = || node.place.error("the role is larger than 8 MiB once its variables are expanded");
+                    *room = room.checked_sub(value.len()).ok_or_else(too_large)?;
+                    text.extend([value, rest]);
+                }
+                Kind::Plain(text.into())
+            }
+            _ => return Ok(node.clone()),
+        };
+        Node::new(kind, node.place.clone())
+    }
+}
+
+fn drop_ins(directory: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match directory.read_dir() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
+    };
+    let entries = entries.with_context(|| format!("cannot list {}", shown(directory)))?;
+    let mut files: Vec<_> = entries.iter().map(|entry| entry.path()).collect();
+    // An editor's lock file is a link to nothing.
+    files.retain(|file| Syntax::of(file) == Some(Syntax::Yaml) && file.is_file());
+    files.sort();
+    Ok(files)
+}

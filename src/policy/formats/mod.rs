@@ -1,0 +1,121 @@
+//! Other tools' files, each translated into one native layer with that tool's own meaning.
+
+mod claude;
+mod fleet;
+mod keys;
+mod lux;
+mod runtime;
+mod sevro;
+mod srt;
+mod translation;
+
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use super::document::Document;
+use super::load::check_role;
+use super::merge::Layer;
+use super::tree::Node;
+use super::{Place, Policy, Surroundings};
+use crate::error::{Error, Result};
+pub use translation::{Purpose, Translation};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Srt,
+    Claude,
+    Fleet,
+    Lux,
+    Sevro,
+}
+
+impl Format {
+    pub fn translate<'a>(
+        self,
+        files: &[PathBuf],
+        purpose: Purpose<'a>,
+        around: Surroundings<'a>,
+    ) -> Result<Translation<'a>> {
+        let mut to = Translation::new(self, purpose, around);
+        match (self, files) {
+            (Self::Fleet, [] | [_]) => fleet::translate(files.first(), &mut to)?,
+            (_, []) => return Err(Error::new(format!("--format {self} needs a file")).help("add --policy FILE")),
+            (Self::Claude, _) => claude::translate(files, &mut to)?,
+            (Self::Srt, [file]) => srt::translate(file, &mut to)?,
+            (Self::Lux, [file]) => lux::translate(file, &mut to)?,
+            (Self::Sevro, [file]) => sevro::translate(file, &mut to)?,
+            _ => {
+                let help = format!("to combine it with another, make it native: sandbox-run import --format {self} FILE");
+                return Err(Error::new(format!("--format {self} takes one file, not {}", files.len())).help(help));
+            }
+        }
+        Ok(to)
+    }
+
+    /// A native policy that stands by itself, and what to say about it.
+    pub fn import(self, files: &[PathBuf], role: Option<&str>, around: Surroundings) -> Result<(Document, Vec<String>)> {
+        let purpose = Purpose { role, workspace: around.cwd, import: true };
+        let Translation { mut document, policy, .. } = self.translate(files, purpose, around)?;
+        let mut notes = policy.notes;
+        if let Some(role) = role {
+            check_role(role, &document.roles.0.iter().map(|(name, _)| name.value.clone()).collect::<Vec<_>>())?;
+        }
+        if self != Self::Fleet || role.is_some() {
+            let selected = std::mem::take(&mut document.roles.0).into_iter().find(|(name, _)| role == Some(name));
+            document = selected.filter(|_| self == Self::Fleet).map_or(document, |(_, selected)| selected);
+        }
+        if policy.role_state.is_some() {
+            notes.push("a native role keeps its harness runtime dir with sandbox-run's state, and never degrades".into());
+        }
+        document.version = Place::Flag("import").setting(1u64);
+        // What a run would refuse is refused here, with its place in the file that it came from.
+        let layers = [&document].into_iter().chain(document.roles.0.iter().map(|(_, role)| role));
+        layers.into_iter().try_for_each(|layer| Layer::of_file(around).merge(layer, &mut Policy::default()))?;
+        document.roles.0.iter().try_for_each(|(name, _)| check_role(name, &[]).map_err(|error| error.origin(&name.place)))?;
+        Ok((document, notes))
+    }
+
+    /// The format that has a key of this file which no other has, nor a native policy.
+    pub fn of(tree: &Node) -> Option<Self> {
+        let has = |node: &Node, keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
+        if has(tree, &["sandbox", "permissions"]) {
+            Some(Self::Claude)
+        } else if has(tree, &["network.allowedDomains", "network.deniedDomains"]) {
+            Some(Self::Srt)
+        } else if tree.get("format").and_then(Node::as_str).is_some_and(|format| format.starts_with("sevro")) {
+            Some(Self::Sevro)
+        } else if has(tree, &["name"]) && has(tree, &["config", "execution"]) {
+            Some(Self::Lux)
+        } else {
+            fleet::recognises(tree).then_some(Self::Fleet)
+        }
+    }
+
+    pub fn hint(self) -> String {
+        format!("this looks like a file for {self}: use --format {self}")
+    }
+}
+
+impl Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.to_possible_value().iter().try_for_each(|value| f.write_str(value.get_name()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_every_key() {
+        let manual = include_str!("../../../docs/formats.md");
+        let tables =
+            [srt::KEYS, runtime::KEYS, claude::KEYS, claude::BLOCK, fleet::ISOLATION, fleet::ROLE, lux::KEYS, sevro::KEYS];
+        for key in tables.into_iter().flatten().flat_map(|(keys, _)| keys.split_whitespace()) {
+            let name = key.rsplit('.').next().unwrap();
+            assert!(manual.contains(&format!("{name}`")), "{key} is not in docs/formats.md");
+        }
+    }
+}

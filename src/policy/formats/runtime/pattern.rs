@@ -1,0 +1,126 @@
+//! The runtime's paths and globs. Its globs, unlike ours, go through links to directories.
+
+use std::collections::HashSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use globset::{Glob, GlobMatcher};
+
+use crate::error::{Error, Result};
+use crate::policy::At;
+use crate::policy::formats::translation::not_empty;
+use crate::text::shown;
+
+/// An entry of one of the file lists.
+#[derive(Clone)]
+pub struct Written {
+    /// The whole path, or the part in front of the first wildcard.
+    pub front: PathBuf,
+    /// The parts from there on, as written. `**` stands alone.
+    pub parts: Vec<String>,
+}
+
+/// What a glob matches.
+#[derive(Default)]
+pub struct Matches {
+    /// Each in its real directory. It may be a link itself.
+    pub paths: Vec<PathBuf>,
+    pub unlistable: Vec<PathBuf>,
+}
+
+impl Written {
+    /// A relative `path` starts at `start`, whose name is never a glob.
+    pub fn at(path: &At<PathBuf>, literal: bool, start: &Path) -> Result<At<Self>> {
+        let text = not_empty(path)?.to_string_lossy();
+        let from_home = text == "~" || text.starts_with("~/");
+        let mut front = if from_home { PathBuf::new() } else { start.to_owned() };
+        let mut names = Path::new(&*text).iter().map(|name| name.to_string_lossy()).peekable();
+        while let Some(name) = names.next_if(|name| literal || !is_wild(name)) {
+            front.push(&*name);
+        }
+        let mut parts = Vec::new();
+        for name in names {
+            // `**.pem` crosses directories.
+            let rest = name.trim_start_matches('*');
+            if name.starts_with("**") && !rest.is_empty() {
+                parts.extend(["**".to_owned(), format!("*{rest}")]);
+            } else if name == ".." || rest.trim_end_matches('*').contains("**") {
+                let error = path.place.error(format!("cannot read the glob {}", shown(&path.value)));
+                return Err(error.help("put ** between slashes, and no .. after a wildcard"));
+            } else {
+                parts.push(name.into_owned());
+            }
+        }
+        if parts == ["**"] {
+            parts.clear();
+        }
+        let front = if front.as_os_str().is_empty() { ".".into() } else { front };
+        Ok(path.place.holding(Self { front, parts }))
+    }
+
+    pub fn path(path: impl Into<PathBuf>) -> Self {
+        Self { front: path.into(), parts: Vec::new() }
+    }
+
+    /// The entry as a path: a glob is that too, if something has just that name.
+    pub fn literal(&self) -> PathBuf {
+        self.front.iter().chain(self.parts.iter().map(AsRef::as_ref)).collect()
+    }
+
+    /// The parts in our syntax, which has more wildcards.
+    pub fn native_parts(&self) -> Vec<String> {
+        let spelled = |c: char| if "{}\\".contains(c) { format!("[{c}]") } else { c.into() };
+        self.parts.iter().map(|part| part.chars().map(spelled).collect()).collect()
+    }
+
+    /// Walks from `front`, which is the real path of this entry's.
+    pub fn find(&self, front: PathBuf) -> Result<Matches> {
+        let compiled = |part: &String| match part.as_str() {
+            "**" => Ok(None),
+            part => matcher(part).map(Some),
+        };
+        let parts = self.native_parts().iter().map(compiled).collect::<Result<Vec<_>>>()?;
+        let (mut matches, mut seen, mut pending) = (Matches::default(), HashSet::new(), vec![(front, 0)]);
+        while let Some((directory, first)) = pending.pop() {
+            if directory.starts_with("/proc") || directory.starts_with("/sys") || !seen.insert((directory.clone(), first)) {
+                continue;
+            }
+            let entries = match directory.read_dir() {
+                Ok(entries) => entries,
+                Err(error) => {
+                    matches.unlistable.extend((error.kind() == ErrorKind::PermissionDenied).then_some(directory));
+                    continue;
+                }
+            };
+            // A `**` may match nothing, so the part after it is tried here as well.
+            let last = (first..parts.len()).find(|&index| parts[index].is_some()).unwrap_or(parts.len() - 1);
+            for entry in entries.flatten() {
+                let is_match = parts[last].as_ref().is_none_or(|part| part.is_match(entry.file_name()));
+                if is_match && last + 1 == parts.len() {
+                    matches.paths.push(entry.path());
+                }
+                let below = [parts[first].is_none().then_some(first), (is_match && last + 1 < parts.len()).then_some(last + 1)];
+                let real = match entry.file_type() {
+                    _ if below == [None, None] => None,
+                    Ok(kind) if kind.is_symlink() => entry.path().canonicalize().ok().filter(|real| real.is_dir()),
+                    kind => kind.is_ok_and(|kind| kind.is_dir()).then(|| entry.path()),
+                };
+                // A link to a directory above would lead the walk out over everything beside it.
+                let real = real.filter(|real| !directory.starts_with(real));
+                pending.extend(below.into_iter().flatten().filter_map(|index| Some((real.clone()?, index))));
+            }
+        }
+        matches.paths.sort();
+        matches.paths.dedup();
+        Ok(matches)
+    }
+}
+
+fn is_wild(name: &str) -> bool {
+    name.contains(['*', '?']) || name.split_once('[').is_some_and(|(_, rest)| rest.contains(']'))
+}
+
+fn matcher(part: &str) -> Result<GlobMatcher> {
+    let invalid = |error: globset::Error| Error::new(format!("cannot read the glob {}: {}", shown(part), shown(error.kind().to_string())));
+    Ok(Glob::new(part).map_err(invalid)?.compile_matcher())
+}

@@ -1,0 +1,153 @@
+//! The settings file of srt, Anthropic's sandbox runtime.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::Translation;
+use super::keys::Treatment::{Closed, Enforced, Irrelevant, Refused};
+use super::keys::{Keys, Table, Unknown};
+use super::runtime::{self, Rules, Written};
+use crate::error::Result;
+use crate::policy::At;
+use crate::policy::document::List;
+use crate::policy::forms::{Either, OneOrMore};
+use crate::policy::tree::{Node, Syntax};
+
+const WHOLE_HOSTS: &str = "requests are not inspected: allow or deny whole hosts, and drop the key";
+
+pub const KEYS: Table = &[
+    ("default network.default filesystem.default", Enforced("what is not listed is denied")),
+    ("filesystem.allowGitConfig", Enforced("whether .git/config is writable")),
+    ("mandatoryDenySearchDepth", Enforced("how deep the format's own read-only names are sought")),
+    ("network.deniedResolvedAddresses", Enforced("refused, by name or by address")),
+    ("network.deniedDomainReasons", Irrelevant("a refusal names the rule")),
+    ("network.allowRead network.allowWrite", Closed("requests are not inspected; list whole hosts in allowedDomains")),
+    ("network.askRead network.askWrite network.denyRead network.denyWrite", Refused(WHOLE_HOSTS)),
+    ("network.refuseOpaqueTunnels network.stripResponseHeaders", Refused(WHOLE_HOSTS)),
+    ("network.requireHostMatch", Enforced("the TLS server name or plain Host header must be the allowed name")),
+    ("network.ambiguousRequestTarget network.allowPlaintextHeaderSet", Irrelevant("no rule looks at a request")),
+    ("network.parentProxy network.mitmProxy", Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there")),
+    ("git.safeDirectories", Irrelevant("git trusts every directory inside")),
+    ("seccomp javaAgentJarPath", Irrelevant("no helper program is used")),
+    ("allowPty windows", Irrelevant("it has no effect on Linux")),
+];
+
+const REQUIRED: [&str; 5] = [
+    "network.allowedDomains",
+    "network.deniedDomains",
+    "filesystem.denyRead",
+    "filesystem.allowWrite",
+    "filesystem.denyWrite",
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Literal {
+    path: PathBuf,
+    literal: bool,
+}
+
+#[derive(Deserialize)]
+struct Request {
+    path: OneOrMore,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+enum Unlisted {
+    Deny,
+    Allow,
+}
+
+pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
+    let tree = to.open(file, Syntax::Json)?;
+    let unknown = |parent: &str| if parent == "credentials" { Unknown::Fails } else { Unknown::Dropped };
+    Keys { tables: &[KEYS, runtime::KEYS], unknown, prefix: "" }.treat(&tree, to)?;
+    for key in REQUIRED {
+        tree.require::<List<serde::de::IgnoredAny>>(key).map_err(|error| error.help("srt needs this list, even if it is []"))?;
+    }
+    let mut rules = Rules::default();
+    rules.read_hosts(&tree)?;
+    rules.denied_hosts.extend(addresses(&tree)?);
+    rules.credentials.read(&tree, Path::new(""))?;
+    read_files(&tree, &mut rules.files)?;
+    check_defaults(&tree, to)?;
+    check_requests(&tree, &rules, to)?;
+    rules.translate(&tree.place, to)
+}
+
+fn read_files(tree: &Node, files: &mut runtime::Files) -> Result<()> {
+    for (list, key) in [
+        (&mut files.allow_read, "filesystem.allowRead"),
+        (&mut files.allow_write, "filesystem.allowWrite"),
+        (&mut files.deny_read, "filesystem.denyRead"),
+        (&mut files.deny_write, "filesystem.denyWrite"),
+    ] {
+        for At { value, place } in tree.list::<Either<Literal>>(key)? {
+            let (path, literal) = match value {
+                Either::Short(path) => (path, false),
+                Either::Long(Literal { path, literal: true }) => (path, true),
+                Either::Long(_) => return Err(place.error("`literal` must be true").help("write a glob as a string")),
+            };
+            let text = path.to_string_lossy();
+            let entry = Written::at(&place.holding(&path), literal, Path::new(""))?;
+            if key.contains("deny") && !entry.parts.is_empty() && text.starts_with(['/', '~']) && text.ends_with('/') {
+                return Err(place.error("a deny glob cannot end in /").help("drop the /, or end it in /**"));
+            }
+            list.push(entry);
+        }
+    }
+    files.allow_git_config = tree.is_on("filesystem.allowGitConfig")?;
+    if let Some(depth) = tree.setting::<u64>("mandatoryDenySearchDepth")? {
+        let valid = (1..=10).contains(&depth.value).then_some(depth.value as usize);
+        files.depth = Some(valid.ok_or_else(|| depth.place.error("expected a depth from 1 to 10"))?);
+    }
+    Ok(())
+}
+
+fn addresses(tree: &Node) -> Result<List<String>> {
+    let checked = |entry: At<String>| match entry.parse().or_else(|_| entry.parse::<std::net::IpAddr>().map(ipnet::IpNet::from)) {
+        Ok(range) => Ok(entry.place.holding(range.to_string())),
+        Err(_) => Err(entry.place.error("expected an IP address or a CIDR range")),
+    };
+    tree.list("network.deniedResolvedAddresses")?.into_iter().map(checked).collect()
+}
+
+fn check_defaults(tree: &Node, to: &mut Translation) -> Result<()> {
+    for key in ["default", "network.default", "filesystem.default"] {
+        match tree.setting::<Unlisted>(key)?.filter(|unlisted| unlisted.value == Unlisted::Allow) {
+            Some(allow) if key == "filesystem.default" => to.treat(key, &allow.place, Closed("only allowWrite is writable"))?,
+            Some(allow) => return Err(allow.place.error("on Linux, srt takes only `deny` here")),
+            None => {}
+        }
+    }
+    Ok(())
+}
+
+fn check_requests(tree: &Node, rules: &Rules, to: &mut Translation) -> Result<()> {
+    let ends_tls = tree.get("network.tlsTerminate").is_some();
+    if let Some(place) = tree.is_on("network.requireHostMatch")?.filter(|_| ends_tls) {
+        to.treat("network.requireHostMatch inside TLS", &place, Refused(WHOLE_HOSTS))?;
+    }
+    if let Some(mask) = rules.credentials.first_mask()
+        && !ends_tls
+        && tree.is_on("credentials.allowPlaintextInject")?.is_none()
+    {
+        return Err(mask.error("srt masks nothing without network.tlsTerminate").help("add \"tlsTerminate\": {}"));
+    }
+    // A host that a request rule names gets only those requests, even if allowedDomains has it.
+    for key in ["network.allowRead", "network.allowWrite"] {
+        for At { value, place } in tree.list::<Either<Request>>(key)? {
+            let paths = match value {
+                Either::Short(path) => vec![path],
+                Either::Long(request) => request.path.0.into_iter().map(|path| path.value).collect(),
+            };
+            let is_allowed = |host: &str| rules.allowed_hosts.iter().any(|allowed| runtime::overlap(allowed, host));
+            if paths.iter().filter_map(|path| path.iter().next()?.to_str()).any(is_allowed) {
+                to.treat(&format!("{key} on an allowed host"), &place, Refused(WHOLE_HOSTS))?;
+            }
+        }
+    }
+    Ok(())
+}
