@@ -11,6 +11,7 @@ mod origin;
 mod plan;
 mod policy;
 mod report;
+mod settings;
 mod state;
 mod sys;
 mod text;

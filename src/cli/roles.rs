@@ -1,11 +1,73 @@
 //! `sandbox-run roles`.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::output::{Colour, print};
 use crate::error::{Error, Result};
+use crate::host::caller::Caller;
+use crate::host::paths::Resolver;
+use crate::state::roles::{self, Listed};
+use crate::text::shown;
 
 #[derive(Debug, clap::Args)]
-pub struct Arguments {}
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Where roles are kept [default: $XDG_STATE_HOME/sandbox-run]
+    #[arg(long, value_name = "DIR", global = true)]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// List the roles that have a home
+    List,
+    /// Print a role's directory
+    Path { name: String },
+    /// Delete roles, with their sessions and logins
+    Remove {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
+    },
+}
 
 /// Returns the exit status.
-pub fn run(_arguments: Arguments) -> Result<u8> {
-    Err(Error::new("roles is not built yet"))
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let state_dir = Caller::current()?.state_dir(arguments.state_dir.as_deref());
+    let state_dir = state_dir.ok_or_else(|| Error::new("cannot find the roles").help("set HOME, or add --state-dir DIR"))?;
+    let directory = Resolver::default().resolve(&state_dir).path.join("roles");
+    let listed = roles::list(&directory)?;
+    match arguments.action.unwrap_or(Action::List) {
+        Action::List => print(table(&listed))?,
+        Action::Path { name } => print([find(&listed, &name, &directory)?.directory.as_os_str().as_bytes(), b"\n"].concat())?,
+        Action::Remove { mut names } => {
+            names.sort();
+            names.dedup();
+            names.iter().try_for_each(|name| find(&listed, name, &directory).map(drop))?;
+            names.iter().try_for_each(|name| roles::remove(&directory, name))?;
+        }
+    }
+    Ok(0)
+}
+
+fn find<'a>(listed: &'a [Listed], name: &str, directory: &Path) -> Result<&'a Listed> {
+    listed.iter().find(|role| role.name == name).ok_or_else(|| {
+        Error::new(format!("there is no role `{}` in {}", shown(name), shown(directory)))
+            .help("a role is made by its first run; `sandbox-run roles list` shows them")
+    })
+}
+
+fn table(listed: &[Listed]) -> String {
+    let width = listed.iter().map(|role| role.name.len()).max().unwrap_or(0);
+    let row = |role: &Listed| {
+        let used = match role.last_used {
+            _ if role.is_in_use => Colour::Green.paint(format!("{:20}", "in use")),
+            Some(time) => Colour::Dim.paint(humantime::format_rfc3339_seconds(time)),
+            None => String::new(),
+        };
+        let workspace = shown(role.workspace.as_deref().unwrap_or_default());
+        format!("{:width$}  {used}  {workspace}", role.name).trim_end().to_owned() + "\n"
+    };
+    listed.iter().map(row).collect()
 }

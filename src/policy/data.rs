@@ -8,7 +8,7 @@ pub fn data<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> Result<T>
 }
 
 /// `text` less its comments and trailing commas, with every line where it was.
-fn plain_json(text: &str) -> String {
+pub fn plain_json(text: &str) -> String {
     let bytes = text.as_bytes();
     let mut plain = String::with_capacity(text.len());
     let (mut copied, mut at) = (0, 0);

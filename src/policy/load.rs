@@ -85,7 +85,7 @@ pub fn check_role(role: &str, declared: &[String]) -> Result<()> {
     Err(Error::new(format!("the policy declares no role `{role}`")).help(suggestion(role, "roles", declared)))
 }
 
-fn check_role_name(name: &str) -> Result<()> {
+pub fn check_role_name(name: &str) -> Result<()> {
     let fits = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
     if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits) {
         return Ok(());

@@ -16,9 +16,9 @@ mod paths;
 mod tree;
 pub mod values;
 
-pub use data::data;
+pub use data::{data, plain_json};
 pub use formats::Format;
-pub use load::Request;
+pub use load::{Request, check_role_name};
 pub use located::{At, Place};
 pub use model::*;
 pub use paths::Surroundings;

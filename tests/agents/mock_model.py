@@ -9,9 +9,11 @@ It listens on the loopback and prints its port.
 """
 
 import argparse
+import gzip
 import json
 import re
 import ssl
+import subprocess
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -107,13 +109,16 @@ def gemini(request):
 
 MODELS = {"/messages": anthropic, "/responses": openai, ":streamGenerateContent": gemini}
 
+# Agents compress what they send to their makers' own hosts.
+DECODERS = {"gzip": gzip.decompress, "zstd": lambda body: subprocess.check_output(["zstd", "-d"], input=body)}
+
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     log_lock = threading.Lock()
 
     def serve(self):
-        body = self.read_body().decode(errors="replace")
+        body = DECODERS.get(self.headers.get("Content-Encoding"), bytes)(self.read_body()).decode(errors="replace")
         if self.server.log:
             headers = {name.lower(): value for name, value in self.headers.items()}
             line = json.dumps({"method": self.command, "path": self.path, "headers": headers, "body": body})

@@ -1,11 +1,178 @@
 //! The agent's profile and the role: private home, harness runtime dir, shared config, login.
 
-use super::draft::{Draft, Inputs};
+mod apis;
+mod files;
+mod layout;
+mod login;
+mod role;
+mod settings;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+use layout::Layout;
+
+use super::draft::{AutomaticGrant, Draft, Inputs};
+use super::links;
 use super::network::AgentNeeds;
+use super::rules::Rules;
 use crate::error::Result;
-use crate::plan::agent::AgentPlan;
+use crate::host::paths::{Kind, Resolved};
+use crate::origin::Origin;
+use crate::plan::access::Opens;
+use crate::plan::agent::{AgentPlan, Role};
+use crate::policy::agent::{Catalog, Footprint, Known, Profile};
+use crate::policy::or_default;
+use crate::text::shown;
+
+const PROFILE: Origin = Origin::BuiltIn("the agent's profile");
+
+/// What is settled before the access tree exists.
+pub struct Selection {
+    role: Option<Role>,
+    agent: Option<Agent>,
+}
+
+struct Agent {
+    name: String,
+    profile: Profile,
+    /// One for each of the profile's settings.
+    settings: Vec<Option<settings::HostFile>>,
+    login: login::Choice,
+    needs: AgentNeeds,
+}
+
+/// The chosen agent, on this host.
+struct Subject<'a> {
+    inputs: &'a Inputs<'a>,
+    profile: &'a Profile,
+    host: Layout<'a>,
+    write_roots: Vec<PathBuf>,
+}
 
 /// Runs first, also for a plain command: every agent's directory is a store, and every session identity is withheld.
-pub fn compile(_inputs: &Inputs, _draft: &mut Draft) -> Result<(AgentPlan, Option<AgentNeeds>)> {
-    Ok((AgentPlan::default(), None))
+pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
+    let user_dir = inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("sandbox-run/agents"));
+    let catalog = Catalog::load(user_dir.as_deref())?;
+    for known in catalog.all() {
+        hide(inputs, &known.footprint, draft);
+        let files = known.file().into_iter().flat_map(|file| file.ancestors().take(2));
+        draft.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
+    }
+    let known = match &inputs.policy.agent.name {
+        Some(name) if name.value == "none" => None,
+        Some(name) => Some(catalog.named(&name.value).map_err(|error| error.origin(&name.origin))?),
+        None => inputs.command.first().and_then(|command| catalog.for_command(command.as_ref())),
+    };
+    let role = role::choose(inputs, known.map(|known| known.name.as_str()), &mut draft.notes)?;
+    Ok(Selection { role, agent: known.map(|known| Agent::read(inputs, known, draft)).transpose()? })
+}
+
+impl Selection {
+    pub fn needs(&self) -> Option<&AgentNeeds> {
+        self.agent.as_ref().map(|agent| &agent.needs)
+    }
+
+    /// Runs once the access tree is complete: fills the home.
+    pub fn furnish(self, rules: &Rules, draft: &mut Draft) -> AgentPlan {
+        files::furnish(rules, self.role, self.agent, draft)
+    }
+}
+
+fn hide(inputs: &Inputs, footprint: &Footprint, draft: &mut Draft) {
+    let identity = footprint.identity.iter().filter(|name| inputs.caller.env.contains_key(OsStr::new(name)));
+    draft.withheld_env.extend(identity.cloned());
+    let usual = inputs.caller.homes().map(|home| Layout::usual(footprint, home));
+    for layout in usual.chain([Layout::on_host(footprint, inputs)]) {
+        let directory = layout.directory();
+        let is_new = |path: &PathBuf| !draft.agent_stores.iter().any(|store| store.as_os_str() == path.as_os_str());
+        // The directory covers a login, unless that is a link to somewhere else.
+        let logins = footprint.logins.iter().filter(|login| login.is_in_home() || inputs.paths.kind(&directory).exists());
+        let apart = logins.map(|login| layout.locate(login)).filter(|login| {
+            !inputs.paths.resolve(login).path.starts_with(inputs.paths.resolve(&directory).path)
+        });
+        let stores = footprint.stores.iter().map(|store| layout.locate(store)).chain(apart);
+        let stores: Vec<_> = stores.chain([directory.clone()]).filter(is_new).collect();
+        draft.agent_stores.extend(stores);
+    }
+}
+
+impl Agent {
+    fn read(inputs: &Inputs, known: &Known, draft: &mut Draft) -> Result<Self> {
+        let profile = known.profile()?;
+        if profile.untested {
+            draft.notes.push(format!("the profile {} has never been tested with its agent", known.name));
+        }
+        let subject = Subject::new(inputs, &profile);
+        subject.set_env(draft);
+        for spot in &profile.installed {
+            let (path, origin) = (subject.host.locate(spot), Origin::BuiltIn("the agent's installation"));
+            draft.grants.push(AutomaticGrant { path, write: false, opens: Opens::Stores, origin });
+        }
+        subject.guard_linked_config(draft);
+        let settings = profile.settings.iter().map(|spec| settings::read(&subject, spec, &mut draft.notes));
+        let settings = settings.collect::<Result<Vec<_>>>()?;
+        let (login, needs) = login::choose(&subject, &settings, draft)?;
+        Ok(Self { name: known.name.clone(), profile, settings, login, needs })
+    }
+}
+
+impl<'a> Subject<'a> {
+    fn new(inputs: &'a Inputs<'a>, profile: &'a Profile) -> Self {
+        let granted = inputs.policy.filesystem.allow_write.iter();
+        let granted = granted.map(|rule| inputs.paths.resolve(&inputs.workspace.join(&rule.path)).path);
+        let (host, write_roots) = (Layout::on_host(&profile.footprint, inputs), links::write_roots(inputs, granted));
+        Self { inputs, profile, host, write_roots }
+    }
+
+    fn shares_config(&self) -> bool {
+        self.inputs.policy.agent.share_config.as_ref().is_none_or(|share| share.value)
+    }
+
+    fn is_nested(&self) -> bool {
+        or_default(&self.inputs.policy.nested)
+    }
+
+    /// A variable's value as the policy or the caller gives it.
+    fn var(&self, name: &str) -> Option<&'a OsStr> {
+        let set = self.inputs.policy.env.set.iter().rfind(|set| set.value.0 == name);
+        set.map(|set| set.value.1.as_os_str()).or_else(|| self.inputs.caller.var(name))
+    }
+
+    /// A file that the runner may read for the agent: one that exists, and that no planted link leads to.
+    fn source(&self, path: &Path, notes: &mut Vec<String>) -> Option<Resolved> {
+        let source = Some(self.inputs.paths.resolve(path)).filter(|source| source.kind == Kind::File)?;
+        let Some(link) = links::planted(&self.write_roots, &source) else { return Some(source) };
+        let (path, link) = (shown(path), shown(&link.path));
+        notes.push(format!("{path} is left out: the link {link} lies where a sandboxed command can write"));
+        None
+    }
+
+    fn set_env(&self, draft: &mut Draft) {
+        let env = &self.profile.env;
+        for name in env.pass.iter().chain(self.profile.apis.iter().flat_map(|api| &api.base_urls)) {
+            draft.pass_env(name, PROFILE);
+        }
+        for (name, value) in env.set.iter().chain(env.sandbox_off.iter().filter(|_| !self.is_nested())) {
+            draft.set_env(name, value, PROFILE);
+        }
+        if let Some(mover) = &self.profile.footprint.moved_by {
+            draft.withheld_env.push(mover.variable.clone());
+            let inside = Layout::inside(&self.host, self.inputs);
+            if let Some(named) = inside.directory().ancestors().nth(mover.below.iter().len()).filter(|_| inside.is_moved()) {
+                draft.set_env(&mover.variable, named, PROFILE);
+            }
+        }
+    }
+
+    /// Config that a link manager keeps in a repository stays read-only when that repository is the workspace.
+    fn guard_linked_config(&self, draft: &mut Draft) {
+        let Profile { shared, seeded, settings, .. } = self.profile;
+        for spot in shared.iter().chain(seeded).chain(settings.iter().map(|spec| &spec.path)) {
+            let source = self.inputs.paths.resolve(&self.host.locate(spot));
+            if source.kind.exists() && links::within(&self.write_roots, &source.path) {
+                draft.guards.push((source.path, Origin::BuiltIn("the agent's config on the host")));
+            }
+        }
+    }
 }

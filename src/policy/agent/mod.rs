@@ -1,1 +1,145 @@
 //! Agent profiles: everything we know about an agent, as data.
+
+mod profile;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+pub use profile::{Api, Edits, Footprint, Profile, Settings, Spot};
+use serde::Deserialize;
+
+use super::data;
+use super::load::check_role_name;
+use super::tree::{self, Syntax, suggestion};
+use crate::error::{Context, Error, Result};
+use crate::text::shown;
+
+struct BuiltIn {
+    name: &'static str,
+    /// The start of `text`, which holds the footprint.
+    head: &'static str,
+    text: &'static str,
+}
+
+const BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
+
+/// Every agent that we know. The user's come first, so they win.
+pub struct Catalog(Vec<Known>);
+
+pub struct Known {
+    pub name: String,
+    pub footprint: Footprint,
+    source: Source,
+}
+
+enum Source {
+    BuiltIn(&'static str),
+    User(PathBuf),
+}
+
+impl Catalog {
+    /// Reads the profiles in `user_dir`, and the footprints of the built-in ones.
+    pub fn load(user_dir: Option<&Path>) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            footprint: Footprint,
+        }
+        let mut known = Vec::new();
+        for file in user_dir.map(profile_files).transpose()?.unwrap_or_default() {
+            let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            // It becomes part of a role's name.
+            if check_role_name(&name).is_err() {
+                return Err(Error::new(format!("`{}` is not a valid agent name", shown(&name)))
+                    .origin(shown(&file))
+                    .help("name the file with letters, digits, _ and -"));
+            }
+            known.push(Known { name, footprint: read(&file)?.footprint, source: Source::User(file) });
+        }
+        for BuiltIn { name, head, text } in BUILT_IN {
+            let footprint = data::<Head>(name, head)?.footprint;
+            known.push(Known { name: (*name).into(), footprint, source: Source::BuiltIn(text) });
+        }
+        Ok(Self(known))
+    }
+
+    pub fn all(&self) -> &[Known] {
+        &self.0
+    }
+
+    pub fn for_command(&self, command: &Path) -> Option<&Known> {
+        let command = command.file_name()?.to_str()?;
+        self.0.iter().find(|known| known.footprint.commands.iter().any(|name| name == command))
+    }
+
+    /// By the profile's name, or by one of its commands.
+    pub fn named(&self, name: &str) -> Result<&Known> {
+        self.0.iter().find(|known| known.name == name).or_else(|| self.for_command(name.as_ref())).ok_or_else(|| {
+            let names: Vec<_> = self.0.iter().map(|known| known.name.as_str()).chain(["none"]).collect();
+            Error::new(format!("there is no agent `{}`", shown(name))).help(suggestion(name, "agents", &names))
+        })
+    }
+}
+
+impl Known {
+    pub fn profile(&self) -> Result<Profile> {
+        match &self.source {
+            Source::BuiltIn(text) => data(&self.name, text),
+            Source::User(file) => read(file),
+        }
+    }
+
+    /// The file, if the profile is the user's.
+    pub fn file(&self) -> Option<&Path> {
+        match &self.source {
+            Source::BuiltIn(_) => None,
+            Source::User(file) => Some(file),
+        }
+    }
+}
+
+fn profile_files(dir: &Path) -> Result<Vec<PathBuf>> {
+    let files = match dir.read_dir() {
+        Err(cause) if cause.kind() == ErrorKind::NotFound || !dir.is_dir() => return Ok(Vec::new()),
+        entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+    };
+    let mut files: Vec<PathBuf> = files.with_context(|| format!("cannot look for profiles in {}", shown(dir)))?;
+    // Editors keep their lock files under hidden names.
+    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| Syntax::of(file).is_some() && !is_hidden(file));
+    files.sort();
+    Ok(files)
+}
+
+fn read(file: &Path) -> Result<Profile> {
+    let name = shown(file);
+    let profile: Profile = Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &tree::read(file, &name)?)?.read("")?;
+    let fault = if profile.version.is_some_and(|version| version != 1) {
+        "the only version of a profile is 1"
+    } else if !profile.footprint.directory.is_in_home() {
+        "`footprint.directory` must start with ~/"
+    } else if profile.footprint.commands.is_empty() {
+        "`footprint.commands` must name the agent's command"
+    } else if profile.broker.is_some() && profile.footprint.logins.is_empty() {
+        "`broker` needs a file in `footprint.logins`"
+    } else {
+        return Ok(profile);
+    };
+    Err(Error::new(fault).origin(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_built_in_profile_is_valid_as_a_users_file() {
+        let catalog = Catalog::load(Some(&Path::new(env!("CARGO_MANIFEST_DIR")).join("policies/agents"))).unwrap();
+        assert_eq!(catalog.all().len(), 2 * BUILT_IN.len());
+        catalog.all().iter().for_each(|known| drop(known.profile().unwrap()));
+    }
+
+    #[test]
+    fn a_plain_run_parses_little() {
+        assert!(BUILT_IN.iter().map(|profile| profile.head.len()).sum::<usize>() < 3000);
+    }
+}

@@ -1,19 +1,115 @@
-//! A role's persistent home and harness runtime dirs.
+//! A role's persistent home and harness runtime dirs, and the agent's files of one run.
 
-use crate::error::Result;
+mod store;
+mod untrusted;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+
+use serde_json::Value;
+pub use store::{Listed, list, remove};
+
+use crate::error::{Context, Result};
+use crate::plan::agent::{Kept, Role, SettingsFile};
 use crate::plan::{Plan, Staged};
+use crate::settings;
+use crate::sys::files::Dir;
+use crate::text::shown;
 
 /// Marks the role as in use until it is dropped.
-pub struct Lease;
+pub struct Lease {
+    _role: Option<store::Held>,
+    /// What each settings file and each copy of a login held at launch.
+    settings: Vec<Value>,
+    logins: Vec<Vec<u8>>,
+}
 
 /// Runs in the supervisor before the sandbox is cloned: makes the role's directories and stages the agent's files.
-pub fn prepare(_plan: &Plan, _staged: &mut Staged) -> Result<Lease> {
-    Ok(Lease)
+pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Lease> {
+    let agent = &plan.agent;
+    let held = agent.role.as_ref().map(open).transpose()?;
+    let mut lease = Lease { _role: held, settings: Vec::new(), logins: Vec::new() };
+    for file in &agent.settings {
+        let document = stage_settings(agent.role.as_ref(), file, staged);
+        lease.settings.push(document.with_context(|| format!("cannot prepare {}", shown(&file.inside)))?);
+    }
+    for copy in &agent.login_copies {
+        let bytes = settings::bytes(&copy.source).with_context(|| format!("cannot copy the login {}", shown(&copy.source)))?;
+        staged.files.push((copy.inside.clone(), bytes.clone()));
+        lease.logins.push(bytes);
+    }
+    for stored in agent.stored_keys.iter().filter(|stored| stored.brokered_for.is_none()) {
+        staged.env.push(((&stored.variable).into(), settings::secret(&stored.file, &stored.key)?.into()));
+    }
+    Ok(lease)
+}
+
+fn open(role: &Role) -> Result<store::Held> {
+    let held = store::hold(role, || untrusted::remove_mount_points(role))?;
+    for path in role.directories.iter().map(|(base, path)| base.join(path)) {
+        untrusted::directory(role, &path).with_context(|| format!("cannot make {}", shown(&path)))?;
+    }
+    untrusted::rescue_logins(role).with_context(|| format!("cannot keep the login of the role {}", role.name))?;
+    Ok(held)
+}
+
+fn stage_settings(role: Option<&Role>, file: &SettingsFile, staged: &mut Staged) -> io::Result<Value> {
+    let kept = match &file.kept {
+        Kept::Nothing => None,
+        Kept::Whole(path) | Kept::Keys(_, path) => untrusted::read(path),
+    };
+    let mut document = kept.clone().unwrap_or_else(settings::empty);
+    settings::merge(&mut document, &file.document);
+    match (&file.kept, role) {
+        // A file that cannot be read is the agent's to repair, and one that needs no change may be in use.
+        (Kept::Whole(_), _) if kept.is_none_or(|kept| kept == document) => {}
+        (Kept::Whole(path), Some(role)) => untrusted::write(role, path, &document)?,
+        _ => staged.files.push((file.inside.clone(), settings::print(&file.inside, &document)?)),
+    }
+    Ok(document)
 }
 
 impl Lease {
     /// Runs once the tree is gone. `root` is the sandbox's `/`, if the plan has an agent. Returns notes.
-    pub fn finish(self, _plan: &Plan, _root: Option<std::os::fd::BorrowedFd>) -> Vec<String> {
-        Vec::new()
+    pub fn finish(self, plan: &Plan, root: Option<BorrowedFd>) -> Vec<String> {
+        let Some(root) = root.and_then(|root| Dir::reopen(root).ok()) else { return Vec::new() };
+        let left = |path: &Path| settings::bytes_in(&root, path.strip_prefix("/").ok()?).ok();
+        let mut notes = Vec::new();
+        for (file, before) in plan.agent.settings.iter().zip(&self.settings) {
+            if let (Kept::Keys(keys, path), Some(role)) = (&file.kept, &plan.agent.role)
+                && let Some(after) = left(&file.inside).and_then(|bytes| settings::parse(path, &bytes).ok())
+                && let Err(cause) = remember(role, keys, path, before, &after)
+            {
+                notes.push(format!("cannot keep the agent's answers in {}: {cause}", shown(path)));
+            }
+        }
+        for (copy, before) in plan.agent.login_copies.iter().zip(&self.logins) {
+            let meaning = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).map_err(|_| bytes.to_vec());
+            if left(&copy.inside).is_some_and(|after| meaning(&after) != meaning(before)) {
+                notes.push(format!(
+                    "the agent refreshed its copy of {}, which is not written back, so you may have to log in again; \
+                     --login own gives a role a login of its own",
+                    shown(&copy.source)
+                ));
+            }
+        }
+        notes
     }
+}
+
+fn remember(role: &Role, keys: &[settings::Key], path: &Path, before: &Value, after: &Value) -> io::Result<()> {
+    let found = keys.iter().flat_map(|key| [key.matches(before), key.matches(after)].concat());
+    let changed: Vec<_> = found.filter(|key| key.get(before) != key.get(after)).collect();
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let mut answers = untrusted::read(path).unwrap_or_else(settings::empty);
+    for key in changed {
+        match key.get(after) {
+            Some(value) => key.set(&mut answers, value.clone()),
+            None => key.remove(&mut answers),
+        }
+    }
+    untrusted::write(role, path, &answers)
 }

@@ -127,6 +127,12 @@ impl Dir {
         Ok(openat(&self.0, name, flags, Mode::from_bits_truncate(permissions))?.into())
     }
 
+    /// Opens a file that is only there to be locked, after making it if need be.
+    pub fn lock_file(&self, name: &OsStr) -> Result<File> {
+        let flags = OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        Ok(openat(&self.0, name, flags, Mode::from_bits_truncate(0o600))?.into())
+    }
+
     /// Puts a file at `name` in one step, once `fill` has written all of it.
     pub fn replace(&self, name: &OsStr, permissions: u32, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
         let temporary = OsString::from(format!(".sandbox-run-{:016x}", getrandom::u64().map_err(Error::other)?));

@@ -1,0 +1,78 @@
+//! The APIs that an agent talks to: the profile's, and those that the environment or the user's settings name.
+
+use serde_json::Value;
+
+use super::Subject;
+use super::settings::{HostFile, referenced};
+use crate::plan::network::{Pattern, Target};
+use crate::policy::agent::{self, Settings};
+
+#[derive(Default)]
+pub struct Api {
+    pub hosts: Vec<String>,
+    pub urls: Vec<String>,
+    /// Variables.
+    pub keys: Vec<String>,
+    /// Set until something shows that the user works with this provider.
+    unused_provider: Option<String>,
+}
+
+impl Api {
+    /// Where its keys may go.
+    pub fn recipients(&self) -> impl Iterator<Item = &String> {
+        self.hosts.iter().chain(&self.urls)
+    }
+}
+
+pub fn patterns<'a>(hosts: impl IntoIterator<Item = &'a String>) -> Vec<Pattern> {
+    // The network's own stage reports an invalid one.
+    hosts.into_iter().filter_map(|host| Pattern::parse(host).ok()).collect()
+}
+
+/// `login` is the first login file. If that is unknown, any provider may be in it.
+pub fn in_use(subject: &Subject, files: &[Option<HostFile>], login: Option<&Value>) -> Vec<Api> {
+    let files = subject.profile.settings.iter().zip(files).filter_map(|(spec, file)| Some((spec, file.as_ref()?)));
+    let files: Vec<_> = files.filter(|(_, file)| file.is_trusted).collect();
+    let mut apis: Vec<_> = subject.profile.apis.iter().map(|api| from_profile(subject, api, &files)).collect();
+    for (spec, file) in &files {
+        add_providers(subject, spec, &file.copied, &mut apis);
+    }
+    apis.retain(|api| {
+        let has_key = api.keys.iter().any(|key| subject.var(key).is_some());
+        has_key || api.unused_provider.as_ref().is_none_or(|name| login.is_none_or(|login| login.get(name).is_some()))
+    });
+    apis
+}
+
+fn from_profile(subject: &Subject, api: &agent::Api, files: &[(&Settings, &HostFile)]) -> Api {
+    let given = api.base_urls.iter().filter_map(|name| subject.var(name)?.to_str());
+    let stored = files.iter().flat_map(|(spec, file)| {
+        spec.variables.iter().filter(|(_, name)| api.base_urls.contains(name)).filter_map(|(key, _)| key.text(&file.copied))
+    });
+    let urls = given.chain(stored).filter_map(web_url).collect();
+    Api { hosts: api.hosts.clone(), urls, keys: api.keys.clone(), unused_provider: api.provider.clone() }
+}
+
+fn add_providers(subject: &Subject, spec: &Settings, settings: &Value, apis: &mut Vec<Api>) {
+    let Some(providers) = &spec.providers else { return };
+    for key in providers.each.matches(settings) {
+        let Some(provider) = key.get(settings) else { continue };
+        let url = providers.base_url.text(provider);
+        let url = url.and_then(|url| referenced(url).map_or(Some(url), |name| subject.var(name)?.to_str())).and_then(web_url);
+        let variable = providers.key_variable.text(provider).map(|text| referenced(text).unwrap_or(text).to_owned());
+        match apis.iter_mut().find(|api| api.unused_provider.as_deref() == key.last_name()) {
+            Some(api) => {
+                api.urls.extend(url);
+                api.keys.extend(variable);
+                api.unused_provider = None;
+            }
+            None => apis.extend(url.map(|url| Api { urls: vec![url], keys: Vec::from_iter(variable), ..Api::default() })),
+        }
+    }
+}
+
+/// The agent itself says best what is wrong with any other text.
+fn web_url(text: &str) -> Option<String> {
+    let url = text.trim().to_ascii_lowercase();
+    ((url.starts_with("https://") || url.starts_with("http://")) && Target::parse(&url).is_ok()).then_some(url)
+}

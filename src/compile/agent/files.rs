@@ -1,0 +1,232 @@
+//! What stands in the home: the role's directories, shared config, settings and logins.
+
+use std::path::{Path, PathBuf};
+
+use super::layout::Layout;
+use super::login::File;
+use super::{Agent, Subject, settings};
+use crate::compile::draft::{Draft, Placed};
+use crate::compile::placements::place;
+use crate::compile::rules::Rules;
+use crate::host::paths::Kind;
+use crate::origin::Origin;
+use crate::plan::access::{Opens, Right};
+use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, Role, SettingsFile};
+use crate::plan::view::{Content, GENERATED_DIR, below};
+use crate::policy::agent::Spot;
+use crate::policy::{Engine, or_default};
+use crate::text::shown;
+
+const ROLE: Origin = Origin::BuiltIn("the role");
+const SHARED: Origin = Origin::BuiltIn("the agent's shared config");
+const SETTINGS: Origin = Origin::BuiltIn("the agent's settings");
+const LOGIN: Origin = Origin::BuiltIn("the agent's login");
+const PER_RUN: Origin = Origin::BuiltIn("the agent's files of one run");
+
+/// In the generated directory: where the links of `linked` files lead.
+const LINKED_SETTINGS: &str = "settings";
+const LINKED_LOGINS: &str = "login";
+
+struct Home<'a> {
+    rules: &'a Rules<'a>,
+    draft: &'a mut Draft,
+    plan: AgentPlan,
+    /// Without mounts, nothing can be laid over a role's directory. An agent's role then holds just its history.
+    has_mounts: bool,
+    /// The role's directories: where each is inside, and on the host.
+    persistent: Vec<(PathBuf, PathBuf)>,
+}
+
+pub fn furnish(rules: &Rules, role: Option<Role>, agent: Option<Agent>, draft: &mut Draft) -> AgentPlan {
+    let inputs = rules.inputs;
+    let has_mounts = or_default(&inputs.policy.engine) != Engine::Landlock;
+    let plan = AgentPlan { role, ..AgentPlan::default() };
+    let mut home = Home { rules, draft, plan, has_mounts, persistent: Vec::new() };
+    let shows_real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
+    if !shows_real_home && (has_mounts || agent.is_none()) {
+        home.persist(inputs.home.clone(), None, "home".into());
+    }
+    if let Some(agent) = agent {
+        let subject = Subject::new(inputs, &agent.profile);
+        let inside = Layout::inside(&subject.host, inputs);
+        home.add_harness(&agent, &inside);
+        home.add_shared(&subject, &inside);
+        home.add_settings(&agent, &subject, &inside);
+        home.add_logins(&agent, &subject, &inside);
+        home.plan.missing = missing_command(&subject);
+        home.plan.stored_keys = agent.login.stored_keys;
+        home.plan.name = Some(agent.name);
+    }
+    home.plan
+}
+
+fn missing_command(subject: &Subject) -> Option<String> {
+    let (inputs, commands) = (subject.inputs, &subject.profile.footprint.commands);
+    let is_in = |dir: PathBuf| commands.iter().any(|name| inputs.paths.kind(&inputs.caller.cwd.join(&dir).join(name)) == Kind::File);
+    let is_missing = inputs.command.is_empty() && !std::env::split_paths(subject.var("PATH").unwrap_or_default()).any(is_in);
+    commands.first().filter(|_| is_missing).cloned()
+}
+
+impl Home<'_> {
+    /// Shows `path`, which lies in `base` or else in the role's directory. Does nothing without a role.
+    fn persist(&mut self, target: PathBuf, base: Option<&Path>, path: PathBuf) {
+        let Some(role) = &mut self.plan.role else { return };
+        let base = base.unwrap_or(&role.directory).to_owned();
+        let source = base.join(&path);
+        role.directories.push((base, path));
+        self.draft.place(&target, Placed::RoleDirectory(source.clone()), ROLE);
+        self.persistent.push((target, source));
+    }
+
+    /// Where the role keeps what is at `target` inside.
+    fn in_role(&self, target: &Path) -> Option<PathBuf> {
+        self.persistent.iter().rev().find_map(|(inside, source)| Some(source.join(below(target, inside)?)))
+    }
+
+    fn may_leave_mount_point(&mut self, target: &Path) {
+        if let (Some(path), Some(role)) = (self.in_role(target), &mut self.plan.role) {
+            role.mount_points.push(path);
+        }
+    }
+
+    fn is_given_by_policy(&self, target: &Path) -> bool {
+        let inputs = self.rules.inputs;
+        inputs.policy.home.files.iter().any(|file| inputs.home.join(&file.destination) == target)
+    }
+
+    fn add_harness(&mut self, agent: &Agent, inside: &Layout) {
+        let inputs = self.rules.inputs;
+        // The command may be able to write where another tool keeps the harness dirs, so only the parent is resolved.
+        let foreign = inputs.policy.harness_root.as_deref().and_then(|root| Some((root.parent()?, root.file_name()?)));
+        let base = foreign.map(|(parent, _)| inputs.paths.resolve(parent).path);
+        let harness = foreign.map_or(Path::new("harness"), |(_, name)| name.as_ref()).join(&agent.name);
+        self.draft.place(inside.directory(), Placed::PrivateDirectory, PER_RUN);
+        if !self.has_mounts {
+            for spot in &agent.profile.history {
+                self.persist(inside.locate(spot), base.as_deref(), harness.join(spot.path()));
+            }
+        } else if self.plan.role.is_some() {
+            self.persist(inside.directory(), base.as_deref(), harness);
+            for spot in &agent.profile.per_run {
+                self.draft.place(inside.locate(spot), Placed::PrivateDirectory, PER_RUN);
+            }
+        }
+    }
+
+    fn add_shared(&mut self, subject: &Subject, inside: &Layout) {
+        let profile = subject.profile;
+        for spot in profile.shared.iter().chain(&profile.seeded) {
+            let (source, target) = (subject.host.locate(spot), inside.locate(spot));
+            self.may_leave_mount_point(&target);
+            if subject.shares_config() && self.rules.may_show(&self.rules.inputs.paths.resolve(&source), Opens::Stores) {
+                self.add_link_targets(&source, &target);
+                let what = if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
+                self.draft.place(target, what, SHARED);
+            }
+        }
+    }
+
+    /// A skill or a command is often a link to where it is really kept.
+    fn add_link_targets(&mut self, source: &Path, target: &Path) {
+        let links = source.read_dir().into_iter().flatten().flatten();
+        for link in links.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
+            let Ok(text) = link.path().read_link() else { continue };
+            let named = place(self.rules, &target.join(text), true);
+            let holds_home = self.rules.inputs.home.starts_with(&named);
+            if !holds_home && !named.starts_with(target) && !self.rules.access.allows(&named, Right::Read) {
+                self.draft.place(named, Placed::Shared(link.path()), SHARED);
+            }
+        }
+    }
+
+    /// Places a file that is staged at launch, and returns where its bytes will be.
+    fn stage(&mut self, target: PathBuf, link_into: Option<&str>, origin: Origin) -> PathBuf {
+        let path = match link_into {
+            Some(directory) => self.link(target, directory, origin.clone()),
+            None => target,
+        };
+        if let Some(directory) = path.parent().filter(|_| link_into.is_some()) {
+            self.draft.place(directory, Placed::PrivateDirectory, origin.clone());
+        }
+        self.draft.place(&path, Placed::File { content: Content::Staged, writable: true }, origin);
+        place(self.rules, &path, false)
+    }
+
+    /// The link is the same in every run of a role, whatever stands at its end.
+    fn link(&mut self, target: PathBuf, directory: &str, origin: Origin) -> PathBuf {
+        let end = Path::new(GENERATED_DIR).join(directory).join(target.file_name().unwrap_or_default());
+        self.draft.place(target, Placed::Link(end.clone()), origin);
+        end
+    }
+
+    fn needs_link(&self, agent: &Agent, spot: &Spot, target: &Path) -> bool {
+        agent.profile.linked.contains(spot) && self.in_role(target).is_some()
+    }
+
+    fn add_settings(&mut self, agent: &Agent, subject: &Subject, inside: &Layout) {
+        let brokered: Vec<_> = agent.login.brokered.iter().filter_map(|name| subject.var(name)?.to_str()).collect();
+        for (spec, host) in agent.profile.settings.iter().zip(&agent.settings) {
+            let target = inside.locate(&spec.path);
+            self.may_leave_mount_point(&target);
+            let host = host.as_ref().filter(|host| self.rules.may_show(&host.source, Opens::Stores));
+            let document = settings::document(subject, spec, host, &brokered);
+            if self.is_given_by_policy(&target) || (document == crate::settings::empty() && spec.remembered.is_empty()) {
+                continue;
+            }
+            if let Some(host) = host.filter(|host| !host.left_out.is_empty()) {
+                let keys = host.left_out.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+                self.draft.notes.push(format!("left out of {}, since they may be secrets: {keys}", shown(&host.source.path)));
+            }
+            let kept = match (self.in_role(&target), &self.plan.role) {
+                (Some(path), _) if spec.lasting => {
+                    self.plan.settings.push(SettingsFile { inside: target, document, kept: Kept::Whole(path) });
+                    continue;
+                }
+                (_, Some(role)) if !spec.remembered.is_empty() => {
+                    let file = role.directory.join("answers").join(&agent.name).join(spec.path.name());
+                    Kept::Keys(spec.remembered.clone(), file)
+                }
+                _ => Kept::Nothing,
+            };
+            let link_into = self.needs_link(agent, &spec.path, &target).then_some(LINKED_SETTINGS);
+            let inside = self.stage(target, link_into, SETTINGS);
+            self.plan.settings.push(SettingsFile { inside, document, kept });
+        }
+    }
+
+    fn add_logins(&mut self, agent: &Agent, subject: &Subject, inside: &Layout) {
+        let own = Path::new(LINKED_LOGINS).join(&agent.name);
+        let is_all_own = agent.login.files.iter().all(|file| matches!(file, File::Own));
+        for (spot, file) in agent.profile.footprint.logins.iter().zip(&agent.login.files) {
+            let target = inside.locate(spot);
+            self.may_leave_mount_point(&target);
+            if self.is_given_by_policy(&target) {
+                continue;
+            }
+            let link_into = self.needs_link(agent, spot, &target).then_some(LINKED_LOGINS);
+            if let (Some(_), Some(stray), Some(role)) = (link_into, self.in_role(&target), &mut self.plan.role) {
+                role.own_logins.push((stray, role.directory.join(&own).join(spot.name())));
+            }
+            match (file, &agent.profile.broker) {
+                (File::Copied(source), _) => {
+                    let inside = self.stage(target, link_into, LOGIN);
+                    self.plan.login_copies.push(LoginFile { source: source.clone(), inside });
+                }
+                (File::Brokered { source, token_hosts, key_hosts }, Some(broker)) => {
+                    self.plan.brokered_login = Some(BrokeredLogin {
+                        file: LoginFile { source: source.clone(), inside: self.stage(target, link_into, LOGIN) },
+                        directory: self.rules.inputs.paths.resolve(&subject.host.directory()).path,
+                        broker: broker.clone(),
+                        token_hosts: token_hosts.clone(),
+                        key_hosts: key_hosts.clone(),
+                    });
+                }
+                _ if link_into.is_some() && is_all_own => {
+                    self.link(target, LINKED_LOGINS, LOGIN);
+                    self.persist(Path::new(GENERATED_DIR).join(LINKED_LOGINS), None, own.clone());
+                }
+                _ => {}
+            }
+        }
+    }
+}

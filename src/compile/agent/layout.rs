@@ -1,0 +1,74 @@
+//! Where an agent's files are, on the host and inside.
+
+use std::path::{Path, PathBuf};
+
+use crate::compile::draft::Inputs;
+use crate::host::caller::Caller;
+use crate::policy::agent::{Footprint, Spot};
+
+const XDG: [(&str, &str); 4] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+    ("XDG_CACHE_HOME", ".cache"),
+];
+
+pub struct Layout<'a> {
+    footprint: &'a Footprint,
+    home: &'a Path,
+    /// The agent's directory, if its variable moves it.
+    moved: Option<PathBuf>,
+    /// Whose XDG variables count.
+    caller: Option<&'a Caller>,
+}
+
+impl<'a> Layout<'a> {
+    /// As with no variable set.
+    pub fn usual(footprint: &'a Footprint, home: &'a Path) -> Self {
+        Self { footprint, home, moved: None, caller: None }
+    }
+
+    /// As the agent would find them if the caller ran it.
+    pub fn on_host(footprint: &'a Footprint, inputs: &'a Inputs) -> Self {
+        let caller = inputs.caller;
+        let moved = footprint.moved_by.as_ref().and_then(|mover| {
+            let mut directory = caller.cwd.join(caller.var(&mover.variable)?);
+            directory.extend(&mover.below);
+            Some(directory.components().collect())
+        });
+        Self { footprint, home: caller.homes().next().unwrap_or(&inputs.home), moved, caller: Some(caller) }
+    }
+
+    /// A directory that was moved within the home stays there, since the user's config names it in full.
+    pub fn inside(host: &Self, inputs: &'a Inputs) -> Self {
+        let is_ours = |moved: &PathBuf| {
+            let is_below = moved.parent().is_some_and(|parent| parent.starts_with(&inputs.home));
+            is_below && !moved.starts_with(&inputs.workspace) && !moved.iter().any(|name| name == "..")
+        };
+        Self { moved: host.moved.clone().filter(is_ours), ..Self::usual(host.footprint, &inputs.home) }
+    }
+
+    pub fn is_moved(&self) -> bool {
+        self.moved.is_some()
+    }
+
+    pub fn directory(&self) -> PathBuf {
+        self.moved.clone().unwrap_or_else(|| self.in_home(self.footprint.directory.path()))
+    }
+
+    pub fn locate(&self, spot: &Spot) -> PathBuf {
+        match (&self.moved, &self.footprint.moved_by) {
+            _ if !spot.is_in_home() => self.directory().join(spot.path()),
+            (Some(moved), Some(mover)) if mover.along.contains(spot) => moved.join(spot.name()),
+            _ => self.in_home(spot.path()),
+        }
+    }
+
+    fn in_home(&self, path: &Path) -> PathBuf {
+        let moved = XDG.iter().find_map(|(variable, usual)| {
+            let rest = path.to_str()?.strip_prefix(usual)?.strip_prefix('/')?;
+            Some(self.caller?.xdg_dir(variable, usual)?.join(rest))
+        });
+        moved.unwrap_or_else(|| self.home.join(path))
+    }
+}

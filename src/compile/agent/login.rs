@@ -1,0 +1,131 @@
+//! How the agent's keys and login files reach it: as placeholders, as copies, or not at all.
+
+use std::path::PathBuf;
+
+use serde_json::Value;
+
+use super::apis::{self, Api, patterns};
+use super::settings::HostFile;
+use super::{PROFILE, Subject};
+use crate::compile::draft::Draft;
+use crate::compile::network::{self, AgentNeeds};
+use crate::error::{Error, Result};
+use crate::plan::agent::StoredKey;
+use crate::plan::network::Pattern;
+use crate::policy::{Login, Secret};
+use crate::settings::{self, Broker};
+use crate::text::shown;
+
+pub struct Choice {
+    /// One for each of the profile's login files.
+    pub files: Vec<File>,
+    pub stored_keys: Vec<StoredKey>,
+    /// The variables that hold placeholders.
+    pub brokered: Vec<String>,
+}
+
+pub enum File {
+    /// The role's own, if it has one.
+    Own,
+    Copied(PathBuf),
+    Brokered { source: PathBuf, token_hosts: Vec<Pattern>, key_hosts: Vec<Pattern> },
+}
+
+pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draft) -> Result<(Choice, AgentNeeds)> {
+    let (profile, asked) = (subject.profile, &subject.inputs.policy.agent.login);
+    let mode = mode(subject)?;
+    let sources = profile.footprint.logins.iter().map(|spot| {
+        let source = (mode != Login::Own).then(|| subject.source(&subject.host.locate(spot), &mut draft.notes));
+        source.flatten().map(|source| source.path)
+    });
+    let sources: Vec<_> = sources.collect();
+    let first = sources.first().and_then(Option::as_ref);
+    let login = first.and_then(|path| settings::read(path).ok()).unwrap_or_default();
+
+    let apis = apis::in_use(subject, settings, Some(&login).filter(|_| mode != Login::Own));
+    let mut needs = AgentNeeds { telemetry: profile.telemetry.clone(), ..AgentNeeds::default() };
+    let mut choice = Choice { files: Vec::new(), stored_keys: Vec::new(), brokered: Vec::new() };
+    for api in &apis {
+        needs.hosts.extend_from_slice(&api.hosts);
+        needs.base_urls.extend_from_slice(&api.urls);
+        for variable in api.keys.iter().filter(|_| mode != Login::Own) {
+            add_key(subject, settings, api, variable, mode, (&mut choice, &mut needs), draft);
+        }
+    }
+    for (index, source) in sources.into_iter().enumerate() {
+        let broker = profile.broker.as_ref().filter(|_| index == 0);
+        choice.files.push(match (source, mode, broker) {
+            (None, ..) => File::Own,
+            (Some(source), Login::Broker, Some(broker)) => brokered(source, &login, broker, &apis, &mut needs, draft),
+            (Some(source), Login::Broker, None) if asked.is_some() => {
+                draft.notes.push(format!("{} cannot be brokered, and is left out; --login copy copies it", shown(&source)));
+                File::Own
+            }
+            (Some(source), ..) => File::Copied(source),
+        });
+    }
+    Ok((choice, needs))
+}
+
+fn mode(subject: &Subject) -> Result<Login> {
+    let policy = subject.inputs.policy;
+    let has_proxy = network::mode(policy, true).has_gateway();
+    match &policy.agent.login {
+        Some(login) if login.value == Login::Broker && !has_proxy => Err(Error::new("a brokered login needs the proxy")
+            .origin(&login.origin)
+            .help("use --network allowlist or --network public, or else --login copy")),
+        Some(login) => Ok(login.value),
+        None => Ok(if has_proxy { Login::Broker } else { Login::Copy }),
+    }
+}
+
+fn add_key(
+    subject: &Subject,
+    settings: &[Option<HostFile>],
+    api: &Api,
+    variable: &String,
+    mode: Login,
+    (choice, needs): (&mut Choice, &mut AgentNeeds),
+    draft: &mut Draft,
+) {
+    if network::is_overridden(subject.inputs.policy, variable) {
+        return;
+    }
+    let is_brokered = mode == Login::Broker;
+    if subject.var(variable).is_none() {
+        let mut files = subject.profile.settings.iter().zip(settings);
+        let stored = files.find_map(|(spec, file)| {
+            let file = file.as_ref()?;
+            let (key, _) = spec.variables.iter().find(|(key, name)| *name == variable && key.text(&file.tree).is_some())?;
+            let brokered_for = is_brokered.then(|| patterns(api.recipients()));
+            Some(StoredKey { variable: variable.clone(), file: file.source.path.clone(), key: key.clone(), brokered_for })
+        });
+        needs.login_hosts.extend(api.recipients().filter(|_| is_brokered && stored.is_some()).cloned());
+        choice.stored_keys.extend(stored);
+    } else if is_brokered {
+        needs.keys.push(Secret { env: variable.clone(), hosts: api.recipients().cloned().collect(), origin: PROFILE });
+        choice.brokered.push(variable.clone());
+    } else {
+        draft.pass_env(variable, PROFILE);
+    }
+}
+
+fn brokered(source: PathBuf, login: &Value, broker: &Broker, apis: &[Api], needs: &mut AgentNeeds, draft: &mut Draft) -> File {
+    let (mut token_hosts, mut key_hosts) = (Vec::new(), Vec::new());
+    if broker.access.text(login).is_some() {
+        let served = apis.iter().filter(|api| api.hosts.iter().any(|host| broker.hosts.contains(host)));
+        token_hosts.extend(broker.hosts.iter().chain(served.flat_map(|api| &api.urls)));
+        needs.login_hosts.push(broker.url.clone());
+    }
+    if broker.api_key.as_ref().is_some_and(|key| key.text(login).is_some()) {
+        key_hosts.extend(apis.iter().take(1).flat_map(Api::recipients));
+    }
+    if token_hosts.is_empty() && key_hosts.is_empty() {
+        if !login.is_object() {
+            draft.notes.push(format!("{} cannot be read as a login, and is left out", shown(&source)));
+        }
+        return File::Own;
+    }
+    needs.login_hosts.extend(token_hosts.iter().chain(&key_hosts).map(|host| (*host).clone()));
+    File::Brokered { source, token_hosts: patterns(token_hosts), key_hosts: patterns(key_hosts) }
+}

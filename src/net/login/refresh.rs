@@ -1,0 +1,204 @@
+//! Keeps the host's login fresh. The file is the one truth, shared with other runs and with the agent on the host.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use hyper::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use hyper::{Request, StatusCode};
+use serde_json::{Value, json};
+
+use super::locks::Turn;
+use super::stand_in::claims;
+use crate::error::{Context, Error, Result};
+use crate::net::Client;
+use crate::plan::agent::BrokeredLogin;
+use crate::settings::{self, Broker, Key};
+use crate::sys::files::Dir;
+use crate::text::shown;
+
+/// A token is renewed this long before it expires, so that none expires on its way.
+const MARGIN: Duration = Duration::from_secs(60);
+/// A token this new is not renewed: the agent's complaint is about the one before. This also bounds how often a
+/// command can make us refresh.
+const NEW: Duration = Duration::from_secs(30);
+
+pub struct HostLogin {
+    pub login: BrokeredLogin,
+    state: Mutex<State>,
+}
+
+struct State {
+    access: String,
+    /// When this run first saw `access`, unless it has been there since the launch.
+    changed: Option<Instant>,
+    /// A refresh token that the provider has turned down, and that it will not be shown again.
+    rejected: Option<String>,
+    is_closed: bool,
+}
+
+impl HostLogin {
+    pub fn new(login: BrokeredLogin, access: &str) -> Self {
+        Self { login, state: Mutex::new(State { access: access.into(), changed: None, rejected: None, is_closed: false }) }
+    }
+
+    /// The token to send now.
+    pub fn access_token(&self, client: &Client) -> Result<String> {
+        let mut state = self.state();
+        let expiry = expiry(&self.login.broker, &self.load(&mut state)?);
+        if expiry.is_some_and(|expiry| expiry < now() + MARGIN)
+            && let Err(error) = self.refresh(&mut state, client)
+            && expiry.is_some_and(|expiry| expiry < now())
+        {
+            return Err(error);
+        }
+        Ok(state.access.clone())
+    }
+
+    /// Replaces a token that the provider has refused, unless someone has done so already.
+    pub fn renew(&self, client: &Client) -> Result<()> {
+        let mut state = self.state();
+        self.load(&mut state)?;
+        self.refresh(&mut state, client)
+    }
+
+    pub fn close(&self) {
+        self.state().is_closed = true;
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn load(&self, state: &mut State) -> Result<Value> {
+        let file = read(&self.login)?;
+        let access = self.login.broker.access.text(&file).ok_or_else(|| self.logged_out("it holds no token any more"))?;
+        if access != state.access {
+            (state.access, state.changed) = (access.into(), Some(Instant::now()));
+        }
+        Ok(file)
+    }
+
+    fn refresh(&self, state: &mut State, client: &Client) -> Result<()> {
+        let is_done = |state: &State| state.is_closed || state.changed.is_some_and(|changed| changed.elapsed() < NEW);
+        if is_done(state) {
+            return Ok(());
+        }
+        let broker = &self.login.broker;
+        let turn = Dir::open(&self.login.directory).and_then(Turn::wait).with_context(|| self.step())?;
+        let locks = turn.take(&broker.refresh_locks).with_context(|| self.step())?;
+        let file = self.load(state)?;
+        if is_done(state) {
+            return Ok(());
+        }
+        let token = broker.refresh.text(&file).ok_or_else(|| self.logged_out("it holds no refresh token"))?;
+        let turned_down = || self.logged_out("the provider turned its refresh token down");
+        if state.rejected.as_deref() == Some(token) {
+            return Err(turned_down());
+        }
+        locks.during(|| {
+            // The token may be good for one use, so first see that its successor can be saved.
+            self.save(&turn, |_| {})?;
+            let Some(reply) = self.ask(&file, client)? else {
+                state.rejected = Some(token.into());
+                return Err(turned_down());
+            };
+            // The user may have logged in anew meanwhile.
+            self.save(&turn, |file| {
+                if broker.refresh.text(file) == Some(token) {
+                    store(broker, &reply, file);
+                }
+            })
+        })?;
+        self.load(state)?;
+        state.changed = Some(Instant::now());
+        Ok(())
+    }
+
+    /// The provider's new tokens. Unset if it no longer accepts the login.
+    fn ask(&self, file: &Value, client: &Client) -> Result<Option<Value>> {
+        let broker = &self.login.broker;
+        let mut body = json!(broker.body);
+        for (name, value) in broker.body_from_login.iter().filter_map(|(name, key)| Some((name, field(key, file)?))) {
+            body[name] = value.into();
+        }
+        let request = Request::post(&broker.url)
+            .header(CONTENT_TYPE, "application/json")
+            .header(ACCEPT, "application/json")
+            .header(USER_AGENT, concat!("sandbox-run/", env!("CARGO_PKG_VERSION")))
+            .body(Bytes::from(body.to_string()));
+        let response = client.send(request.with_context(|| self.step())?).with_context(|| self.step())?;
+        // The body is never quoted: it may echo a token.
+        let reply: Value = serde_json::from_slice(response.body()).unwrap_or_default();
+        match response.status() {
+            StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED => Ok(None),
+            status if status.is_success() && token_in(&reply, "access_token").is_some() => Ok(Some(reply)),
+            status => Err(Error::new(format!("{}: the provider answered {status}, with no token", self.step()))),
+        }
+    }
+
+    fn save(&self, turn: &Turn, edit: impl FnOnce(&mut Value)) -> Result<()> {
+        let replace = |path: &Path| -> io::Result<()> {
+            let _locks = turn.take(&self.login.broker.write_locks)?;
+            let mut file = settings::read(path)?;
+            edit(&mut file);
+            let (dir, bytes) = (Dir::open(path.parent().unwrap_or(path))?, settings::print(path, &file)?);
+            let name = path.file_name().unwrap_or_default();
+            dir.replace(name, 0o600, |new| new.write_all(&bytes).and_then(|()| new.sync_all()))?;
+            dir.as_file().sync_all()
+        };
+        replace(&self.login.file.source).with_context(|| self.step())
+    }
+
+    fn step(&self) -> String {
+        format!("cannot refresh the login {}", shown(&self.login.file.source))
+    }
+
+    fn logged_out(&self, why: &str) -> Error {
+        Error::new(format!("{}: {why}", self.step())).help("log in again, outside the sandbox")
+    }
+}
+
+pub fn read(login: &BrokeredLogin) -> Result<Value> {
+    settings::read(&login.file.source).with_context(|| format!("cannot read the login {}", shown(&login.file.source)))
+}
+
+/// Writes what a token endpoint answered into a login file.
+pub fn store(broker: &Broker, reply: &Value, file: &mut Value) {
+    let keys = [("access_token", Some(&broker.access)), ("refresh_token", Some(&broker.refresh)), ("id_token", broker.id.as_ref())];
+    for (key, token) in keys.into_iter().filter_map(|(name, key)| Some((key?, token_in(reply, name)?))) {
+        key.set(file, token);
+    }
+    if let Some(key) = &broker.expires_at_ms {
+        let lifetime = reply["expires_in"].as_u64();
+        key.set(file, lifetime.map(|seconds| now().as_secs().saturating_add(seconds).saturating_mul(1000)));
+    }
+    if let Some(key) = &broker.refreshed_at {
+        key.set(file, humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
+    }
+}
+
+fn token_in<'a>(reply: &'a Value, name: &str) -> Option<&'a str> {
+    reply[name].as_str().filter(|token| !token.is_empty())
+}
+
+/// A value of the login file, as a field of a token request.
+pub fn field(key: &Key, file: &Value) -> Option<String> {
+    match key.get(file)? {
+        Value::Array(items) => Some(items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")),
+        value => value.as_str().map(Into::into),
+    }
+}
+
+fn expiry(broker: &Broker, file: &Value) -> Option<Duration> {
+    match &broker.expires_at_ms {
+        Some(key) => key.get(file)?.as_u64().map(Duration::from_millis),
+        None => claims(broker.access.text(file)?)?["exp"].as_u64().map(Duration::from_secs),
+    }
+}
+
+pub fn now() -> Duration {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+}

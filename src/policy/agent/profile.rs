@@ -1,0 +1,181 @@
+//! The schema of a profile. `docs/agents.md` describes every key.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::settings::{Broker, Key};
+use crate::text::shown;
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Profile {
+    pub version: Option<u32>,
+    pub footprint: Footprint,
+    #[serde(default)]
+    pub untested: bool,
+    /// Where the agent's own installer puts it, if that is in a store.
+    #[serde(default)]
+    pub installed: Vec<Spot>,
+    /// The user's instructions and extensions, shown read-only.
+    #[serde(default)]
+    pub shared: Vec<Spot>,
+    /// Shared directories that the agent has to write in. Its writes end with the run.
+    #[serde(default)]
+    pub seeded: Vec<Spot>,
+    /// Directories that no two runs may have in common.
+    #[serde(default)]
+    pub per_run: Vec<Spot>,
+    /// The directories that a role keeps even without mounts.
+    #[serde(default)]
+    pub history: Vec<Spot>,
+    /// Settings and logins that the agent renames a new file over, after following a link. No mount point allows that.
+    #[serde(default)]
+    pub linked: Vec<Spot>,
+    #[serde(default)]
+    pub env: Env,
+    #[serde(default)]
+    pub apis: Vec<Api>,
+    #[serde(default)]
+    pub telemetry: Vec<String>,
+    #[serde(default)]
+    pub settings: Vec<Settings>,
+    /// For the first login file.
+    pub broker: Option<Broker>,
+}
+
+/// What every run has to know of every agent.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Footprint {
+    pub commands: Vec<String>,
+    pub directory: Spot,
+    pub moved_by: Option<Mover>,
+    #[serde(default)]
+    pub logins: Vec<Spot>,
+    /// What else is hidden, besides the directory.
+    #[serde(default)]
+    pub stores: Vec<Spot>,
+    /// The variables by which a child would pass for its parent's session.
+    #[serde(default)]
+    pub identity: Vec<String>,
+}
+
+/// The variable that moves the agent's directory.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Mover {
+    pub variable: String,
+    /// The directory's name, if the variable names its parent.
+    pub below: Option<String>,
+    /// Files in the home that then lie in the directory.
+    #[serde(default)]
+    pub along: Vec<Spot>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Env {
+    pub pass: Vec<String>,
+    pub set: BTreeMap<String, String>,
+    pub sandbox_off: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Api {
+    pub hosts: Vec<String>,
+    /// Variables that name another URL for it.
+    pub base_urls: Vec<String>,
+    /// Variables that hold a key for it.
+    pub keys: Vec<String>,
+    /// If set, the hosts are allowed only with one of the keys, or with this entry in the login file.
+    pub provider: Option<String>,
+}
+
+pub type Edits = BTreeMap<Key, Value>;
+
+/// How to make the private copy of one settings file.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Settings {
+    pub path: Spot,
+    /// Whether the file is the role's, with the copy merged into it at each launch.
+    #[serde(default)]
+    pub lasting: bool,
+    /// Copied from the host's file, unless `agent.shareConfig` is off.
+    #[serde(default)]
+    pub shared: Vec<Key>,
+    /// Always copied.
+    #[serde(default)]
+    pub carried: Vec<Key>,
+    /// Never copied.
+    #[serde(default)]
+    pub secret: Vec<Key>,
+    /// Keys that stand for one of the APIs' variables.
+    #[serde(default)]
+    pub variables: BTreeMap<Key, String>,
+    pub providers: Option<Providers>,
+    /// Lists that name API keys by their last characters.
+    #[serde(default)]
+    pub key_endings: Vec<Key>,
+    /// By variable: what to fill in if that is set.
+    #[serde(default)]
+    pub defaults_with: BTreeMap<String, Edits>,
+    #[serde(default)]
+    pub set: Edits,
+    #[serde(default)]
+    pub sandbox_off: Edits,
+    /// Set for `agent.trustWorkspace`.
+    #[serde(default)]
+    pub trust: Edits,
+    /// Answers given inside that the role keeps, for as long as the host's file has none.
+    #[serde(default)]
+    pub remembered: Vec<Key>,
+}
+
+/// Where the user's settings declare more APIs.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Providers {
+    pub each: Key,
+    pub base_url: Key,
+    pub key_variable: Key,
+}
+
+/// A path in the home, written `~/name`, or in the agent's directory.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Spot(String);
+
+impl TryFrom<String> for Spot {
+    type Error = String;
+
+    fn try_from(mut text: String) -> Result<Self, String> {
+        text.truncate(text.trim_end_matches('/').len());
+        let spot = Self(text);
+        let is_plain = spot.path().components().all(|part| matches!(part, Component::Normal(_)));
+        if is_plain && spot.path().file_name().is_some_and(|name| name != "~") {
+            Ok(spot)
+        } else {
+            Err(format!("`{}` lies neither in the home (~/name) nor in the agent's directory (name)", shown(&spot.0)))
+        }
+    }
+}
+
+impl Spot {
+    pub fn is_in_home(&self) -> bool {
+        self.0.starts_with("~/")
+    }
+
+    /// Relative.
+    pub fn path(&self) -> &Path {
+        Path::new(self.0.strip_prefix("~/").unwrap_or(&self.0))
+    }
+
+    pub fn name(&self) -> &Path {
+        Path::new(self.path().file_name().unwrap_or_default())
+    }
+}
