@@ -39,12 +39,15 @@ pub struct Draft {
     pub protected: Vec<(PathBuf, Origin)>,
     /// Agents' directories and logins: credential stores that the workspace may lie strictly inside.
     pub agent_stores: Vec<PathBuf>,
+    /// More credential stores.
+    pub stores: Vec<PathBuf>,
     pub placements: Vec<Placement>,
     /// The policy's `env.set` and `env.drop` beat these.
     pub env: Vec<Variable>,
     /// Names that never pass from the caller, whatever the policy says.
     pub withheld_env: Vec<String>,
     pub notes: Vec<String>,
+    pub git: super::git::Survey,
 }
 
 /// A host path shown at its own place, with the links that lead to it.

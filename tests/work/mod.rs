@@ -1,1 +1,48 @@
-//! Git, toolchains and the files that the host runs later.
+//! Git, toolchains, and the files that the host runs later.
+
+mod git_config;
+mod git_layouts;
+mod guards;
+mod litter;
+mod new_repositories;
+mod quarantine;
+mod real_work;
+mod toolchains;
+
+use crate::support::{Host, Run, Running};
+
+/// Commit, branch, stash and rebase. It prints the subjects that it leaves on its branch.
+const GIT_WORK: &str = "
+    git switch -q -c base && echo 1 >one && git add -A && git commit -q -m one
+    git switch -q -c topic HEAD~ && echo 2 >two && git add -A && git commit -q -m two
+    echo more >>two && git stash -q && git rebase -q base && git stash pop -q && git commit -q -a -m three
+    git log -3 --format=%s";
+const GIT_WORK_DONE: &str = "three\ntwo\none\n";
+
+/// Shell scripts that need no quoting, and stop at their first error.
+trait Scripts {
+    fn start_inside(&self, flags: &str, script: &str) -> Running;
+    fn outside(&self, script: &str) -> Run;
+
+    fn inside(&self, flags: &str, script: &str) -> Run {
+        self.start_inside(flags, script).wait()
+    }
+}
+
+impl Scripts for Host {
+    fn start_inside(&self, flags: &str, script: &str) -> Running {
+        self.spawn(&format!("{flags} -- sh -ec '{}'", script.replace('\'', r"'\''")))
+    }
+
+    #[track_caller]
+    fn outside(&self, script: &str) -> Run {
+        let run = self.shell(&format!("set -e\n{script}"));
+        run.succeeds();
+        run
+    }
+}
+
+/// A script that waits until `condition` holds.
+fn until(condition: &str) -> String {
+    format!("until {condition}; do sleep 0.02; done")
+}

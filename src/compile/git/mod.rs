@@ -1,20 +1,125 @@
 //! Git inside the sandbox, and the files that the host runs later.
 
-use super::draft::{Draft, Inputs};
-use crate::error::Result;
-use crate::plan::access::Access;
-use crate::plan::quarantine::Quarantine;
+mod excludes;
+mod guards;
+mod reach;
+mod settings;
 
-/// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
-pub fn grant(_inputs: &Inputs, _access: &Access, _draft: &mut Draft) -> Result<()> {
-    Ok(())
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use super::draft::{AutomaticGrant, Draft, Inputs};
+use crate::error::Result;
+use crate::host::git::config::{self, Config, Loader};
+use crate::host::git::{Repository, layout};
+use crate::host::paths::Kind;
+use crate::origin::Origin;
+use crate::plan::access::{Access, Opens, Right};
+use crate::plan::quarantine::Quarantine;
+use crate::policy;
+use crate::text::{quoted, shown};
+use guards::Guards;
+use reach::Reach;
+
+const SYSTEM_CONFIG: &str = "/etc/gitconfig";
+
+/// `policies/guarded.json`.
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Data {
+    files: Vec<String>,
+    git: GitData,
 }
 
-/// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
-pub fn finish(_inputs: &Inputs, _access: &Access, _draft: &mut Draft) -> Result<Quarantine> {
-    Ok(Quarantine::default())
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct GitData {
+    harmless: Vec<String>,
+    carried: Vec<String>,
+    variables: Vec<String>,
+    generated: Vec<(String, String)>,
+    generated_while_config_is_guarded: Vec<(String, String)>,
 }
 
 /// What `grant` leaves for `finish`.
 #[derive(Default)]
-pub struct Survey {}
+pub struct Survey {
+    data: GitData,
+    user: Config,
+    quarantine: Quarantine,
+}
+
+/// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
+pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> {
+    let data: Data = policy::data("guarded.json", include_str!("../../../policies/guarded.json"))?;
+    let repository = inputs.repository.as_ref();
+    let loader = Loader {
+        caller: inputs.caller,
+        paths: inputs.paths,
+        git_dir: repository.and_then(|repository| repository.git_dir.as_deref()),
+        common_dir: repository.and_then(|repository| repository.common_dir.as_deref()),
+    };
+    let user = loader.load([SYSTEM_CONFIG.into()].into_iter().chain(config::user_files(inputs.caller)));
+    let mut reach = Reach::new(inputs, access);
+    if let Some(repository) = repository.filter(|repository| !reach.is_copied(&repository.worktree)) {
+        grant_git_dirs(inputs, access, repository, &mut reach, draft);
+    }
+    let quarantine = Guards::survey(inputs, &reach, &data.files, &user, draft);
+    draft.git = Survey { data: data.git, user, quarantine };
+    Ok(())
+}
+
+/// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
+pub fn finish(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<Quarantine> {
+    let Survey { data, user, quarantine } = std::mem::take(&mut draft.git);
+    let excludes = excludes::generate(inputs, access, &user, &mut draft.notes);
+    settings::place(inputs, access, &data, &user, excludes, draft);
+    let mut harmless_settings = data.harmless;
+    harmless_settings.extend(data.carried);
+    Ok(Quarantine { harmless_settings, ..quarantine })
+}
+
+/// The git directories get the rights that the worktree has. A part of a worktree gets none, since they hold the rest.
+fn grant_git_dirs(inputs: &Inputs, access: &Access, repository: &Repository, reach: &mut Reach, draft: &mut Draft) {
+    if !access.allows(&repository.worktree, Right::Read) {
+        return;
+    }
+    let Some(common_dir) = &repository.common_dir else {
+        return draft.notes.extend(unverified_pointer(inputs, access, repository));
+    };
+    let write = access.allows(&repository.worktree, Right::Write);
+    let mut grant = |path, write, origin| {
+        draft.grants.push(AutomaticGrant { path, write, opens: Opens::Nothing, origin: Origin::BuiltIn(origin) });
+    };
+    if !common_dir.starts_with(&repository.worktree) {
+        grant(common_dir.clone(), write, "the repository's git directory");
+        reach.git_dir = write.then(|| common_dir.clone());
+        // The pointer may spell the path with links, which have to be there too.
+        let is_linked = |spelled: &PathBuf| {
+            let resolved = inputs.paths.resolve(spelled);
+            !resolved.links.is_empty() && Some(resolved.path) == repository.git_dir
+        };
+        if let Some(spelled) = layout::pointer_target(&repository.worktree.join(".git")).filter(is_linked) {
+            grant(spelled, write, "the repository's git directory");
+        }
+    }
+    if write {
+        // `git worktree prune` deletes the index and HEAD of each worktree whose pointer it cannot see.
+        for other in repository.linked_worktrees(inputs.paths).filter(|other| !access.allows(other, Right::Read)) {
+            grant(other.join(".git"), false, "the pointer of another worktree");
+        }
+    }
+}
+
+fn unverified_pointer(inputs: &Inputs, access: &Access, repository: &Repository) -> Option<String> {
+    let claimed = layout::claimed_git_dir(&repository.worktree, inputs.paths)?;
+    (claimed.kind == Kind::Directory && !access.allows(&claimed.path, Right::Read)).then(|| {
+        format!(
+            "{} names {}, which does not point back, so git cannot use it; if you made that pointer, use --allow-write {}",
+            shown(repository.worktree.join(".git")),
+            shown(&claimed.path),
+            quoted(&claimed.path),
+        )
+    })
+}

@@ -1,8 +1,106 @@
 //! Grants for the command and the tools on `PATH`, and the variables that they need.
 
-use super::draft::{Draft, Inputs};
-use crate::error::Result;
+use std::path::{Path, PathBuf};
 
-pub fn compile(_inputs: &Inputs, _draft: &mut Draft) -> Result<()> {
-    Ok(())
+use super::draft::{AutomaticGrant, Draft, Inputs, Placed};
+use super::links;
+use crate::error::Result;
+use crate::host::git::file;
+use crate::host::toolchains::{Catalog, FilteredCopy, Need, Search, Setting, Toolchain, expand, secrets};
+use crate::origin::Origin;
+use crate::plan::access::{Access, Opens, Right};
+use crate::plan::view::Content;
+use crate::policy;
+use crate::text::{quoted, shown};
+
+const COMMAND: Origin = Origin::BuiltIn("the command");
+const TOOL: Origin = Origin::BuiltIn("a tool on PATH");
+
+const MAX_COPIED_BYTES: u64 = 1 << 20;
+
+/// What `compile` leaves for `finish`.
+pub struct Survey {
+    command: Option<PathBuf>,
+    copies: Vec<FilteredCopy>,
+    write_roots: Vec<PathBuf>,
+}
+
+/// `system` is what every sandbox shows.
+pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result<Survey> {
+    let Inputs { policy, caller, paths, .. } = *inputs;
+    let catalog: Catalog = policy::data("toolchain list", include_str!("../../../policies/toolchains.json"))?;
+    let written = policy.filesystem.allow_write.iter().map(|rule| paths.resolve(&inputs.workspace.join(&rule.path)).path);
+    let write_roots = links::write_roots(inputs, written);
+    let path = search_path(inputs, &catalog);
+
+    let mut search = Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots: &write_roots });
+    let command = inputs.command.first().and_then(|name| search.command(name));
+    // With `--agent NAME -- sh`, the agent is started later.
+    policy.agent.name.iter().for_each(|name| _ = search.command(name.value.as_ref()));
+    search.tools();
+
+    for Need { path, by_command } in search.needs {
+        let (opens, origin) = if by_command { (Opens::Stores, COMMAND) } else { (Opens::Nothing, TOOL) };
+        draft.grants.push(AutomaticGrant { path, write: false, opens, origin });
+    }
+    let found = search.trees.iter().flat_map(|tree| secrets::find(tree, &catalog, paths));
+    draft.stores.extend(found.filter(|secret| !links::within(&write_roots, secret)));
+    search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, draft));
+    let copies = search.toolchains.iter().filter_map(|toolchain| toolchain.copy.clone()).collect();
+    Ok(Survey { command, copies, write_roots })
+}
+
+/// Runs once `access` is final.
+pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, draft: &mut Draft) {
+    for copy in &survey.copies {
+        if let Some((target, text)) = filtered(inputs, access, &survey.write_roots, copy) {
+            draft.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
+        }
+    }
+    // The command would just be "not found".
+    let Some(command) = survey.command.map(|command| inputs.paths.resolve(&command)) else { return };
+    let decision = access.decide(&command.path, Right::Read);
+    if let Some(link) = links::planted(&survey.write_roots, &command)
+        && command.kind.exists()
+        && decision.fix(&command.path, Right::Read).is_some()
+    {
+        let prefix = command.path.parent().filter(|directory| directory.ends_with("bin")).and_then(Path::parent);
+        draft.notes.push(format!(
+            "{} leads to {}, but a link in a write root grants nothing; if you trust it, use --allow-read {}",
+            shown(&link.path),
+            shown(&command.path),
+            quoted(prefix.filter(|prefix| !inputs.home.starts_with(prefix)).unwrap_or(&command.path)),
+        ));
+    }
+}
+
+/// The absolute entries of the `PATH` that the command gets.
+fn search_path(inputs: &Inputs, catalog: &Catalog) -> Vec<PathBuf> {
+    let set = inputs.policy.env.set.iter().rfind(|set| set.value.0 == "PATH").map(|set| set.value.1.as_os_str());
+    let entries = std::env::split_paths(set.or(inputs.caller.var("PATH")).unwrap_or_default());
+    entries.filter(|entry| entry.is_absolute() && !catalog.skipped.iter().any(|skipped| entry.starts_with(skipped))).collect()
+}
+
+fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
+    // Also where a tree is at its usual place, because the home inside may be somewhere else.
+    for tree in &toolchain.trees {
+        if let Some((name, place)) = tree.variable.as_ref().zip(tree.place(inputs.caller)) {
+            draft.set_env(name, place, TOOL);
+        }
+    }
+    toolchain.pass.iter().for_each(|name| draft.pass_env(name, TOOL));
+    toolchain.set.iter().for_each(|(name, value)| draft.set_env(name, value, TOOL));
+}
+
+/// The place and the text of a copy. It is held to the rules of an automatic grant.
+fn filtered(inputs: &Inputs, access: &Access, write_roots: &[PathBuf], copy: &FilteredCopy) -> Option<(PathBuf, String)> {
+    let source = inputs.paths.resolve(&expand(&copy.path, inputs.caller)?);
+    let target = inputs.home.join(copy.path.strip_prefix("~").ok()?);
+    let is_denied = access.covering(None, &source.path).iter().any(|rule| rule.effect.hides());
+    if is_denied || access.allows(&target, Right::Read) || links::planted(write_roots, &source).is_some() {
+        return None;
+    }
+    let mut tables: toml::Table = toml::from_slice(&file::read(&source.path, MAX_COPIED_BYTES).ok()?).ok()?;
+    tables.retain(|name, _| copy.keep.iter().any(|kept| kept == name));
+    Some((target, tables.to_string()))
 }

@@ -2,11 +2,36 @@
 //!
 //! It runs in init, which outlives a killed runner. Init sees each write root at the host's own path.
 
-use std::path::PathBuf;
+mod disk;
+mod git;
+mod snapshot;
 
-use crate::plan::quarantine::Quarantine;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 
-pub struct Watch<'a>(&'a Quarantine);
+use nix::errno::Errno;
+
+use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
+use crate::text::{quoted, shown};
+use disk::{Found, Moment};
+use git::Inspection;
+use snapshot::Snapshot;
+
+pub struct Watch<'a> {
+    plan: &'a Quarantine,
+    started: Moment,
+    /// One for each of the plan's files.
+    states: Vec<State>,
+    /// A command that keeps writing the same file gets one line.
+    reported: HashSet<PathBuf>,
+}
+
+enum State {
+    Missing,
+    /// With its inode.
+    Held(u64),
+    Unheld(Snapshot),
+}
 
 /// A file that was renamed, or the reason why it could not be.
 #[derive(serde::Serialize, serde::Deserialize)]
@@ -17,20 +42,82 @@ pub struct Finding {
     pub summary: String,
 }
 
+/// Something to rename.
+struct Suspect {
+    path: PathBuf,
+    purpose: Purpose,
+    /// The mode and the content to put in its place.
+    original: Option<(u32, Vec<u8>)>,
+}
+
+impl Suspect {
+    fn new(path: impl Into<PathBuf>, purpose: Purpose) -> Self {
+        Self { path: path.into(), purpose, original: None }
+    }
+}
+
 impl<'a> Watch<'a> {
     /// Runs before the command starts.
     pub fn new(plan: &'a Quarantine) -> Self {
-        Self(plan)
+        let state = |file: &Watched| match file.at_launch {
+            AtLaunch::Missing => State::Missing,
+            AtLaunch::Held => disk::inode(&file.path).map_or(State::Missing, State::Held),
+            AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
+        };
+        Self { plan, started: Moment::now(), states: plan.files.iter().map(state).collect(), reported: HashSet::new() }
     }
 
     /// Runs a few times a second.
     pub fn poll(&mut self) -> Vec<Finding> {
-        let _: Option<PathBuf> = None;
-        Vec::new()
+        self.check(false)
     }
 
     /// Runs once every other process inside is gone.
     pub fn sweep(&mut self) -> Vec<Finding> {
-        Vec::new()
+        self.check(true)
+    }
+
+    fn check(&mut self, at_exit: bool) -> Vec<Finding> {
+        let mut inspection = Inspection::new(self.plan, self.started, at_exit);
+        for (file, state) in self.plan.files.iter().zip(&mut self.states) {
+            if matches!(state, State::Held(inode) if !disk::is_still_guarded(&file.path, *inode)) {
+                *state = State::Missing;
+            }
+            match state {
+                State::Missing if at_exit || !matches!(file.purpose, Purpose::Listed | Purpose::Denied) => {
+                    inspection.new_file(&file.path, file.purpose, None);
+                }
+                State::Unheld(snapshot) if at_exit => match disk::find(&file.path, &self.plan.roots) {
+                    Found::Nothing => {}
+                    Found::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
+                    Found::It(_) => inspection.suspects.extend(snapshot.changes(file, self.plan)),
+                },
+                _ => {}
+            }
+        }
+        inspection.repositories();
+        inspection.suspects.into_iter().filter_map(|suspect| self.quarantine(suspect)).collect()
+    }
+
+    fn quarantine(&mut self, Suspect { path, purpose, original }: Suspect) -> Option<Finding> {
+        if purpose != Purpose::Denied && self.plan.lifted.contains(&path) {
+            return None;
+        }
+        let summary = match disk::set_aside(&path, original.as_ref()) {
+            // Another run in the same workspace was faster.
+            Err(Errno::ENOENT) => return None,
+            Ok((name, restored)) => summary(&path, &shown(name), purpose, restored),
+            Err(cause) => format!("cannot quarantine {}: {}; check it before the host runs it", shown(&path), cause.desc()),
+        };
+        let finding = Finding { path: shown(&path), summary };
+        self.reported.insert(path).then_some(finding)
+    }
+}
+
+fn summary(path: &Path, new_name: &str, purpose: Purpose, restored: bool) -> String {
+    let done = format!("quarantined {} as {new_name}{}", shown(path), if restored { ", and restored it" } else { "" });
+    match purpose {
+        Purpose::Denied => format!("{done}: a denyWrite rule names it"),
+        _ => format!("{done}: the host would run it later; to allow that, move it back and use --allow-write {}", quoted(path)),
     }
 }

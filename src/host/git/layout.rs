@@ -25,6 +25,11 @@ fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
     Some(base.join(parse_pointer(&file::read(file, MAX_POINTER_BYTES).ok()?, prefix)?))
 }
 
+/// The git directory that the pointer file `dot_git` names.
+pub fn pointer_target(dot_git: &Path) -> Option<PathBuf> {
+    pointer(dot_git, "gitdir: ", dot_git.parent()?)
+}
+
 /// Where the `.git` of `worktree` leads, be it a directory, a link or a pointer.
 pub fn claimed_git_dir(worktree: &Path, paths: &Resolver) -> Option<Resolved> {
     let dot_git = paths.resolve(&worktree.join(".git"));

@@ -60,6 +60,16 @@ impl Repository {
         worktrees
     }
 
+    /// The other linked worktrees that exist and point here.
+    pub fn linked_worktrees(&self, paths: &Resolver) -> impl Iterator<Item = PathBuf> {
+        let git_dirs = self.common_dir.iter().flat_map(|common_dir| file::children(&common_dir.join("worktrees")));
+        git_dirs.filter(|(git_dir, _)| Some(git_dir) != self.git_dir.as_ref()).filter_map(move |(git_dir, _)| {
+            let worktree = layout::linked_worktree(&git_dir)?;
+            let target = layout::pointer_target(&worktree.join(".git"))?;
+            (paths.resolve(&target).path == git_dir).then_some(worktree)
+        })
+    }
+
     /// The paths that this worktree tracks. Empty if there is no index yet, or no git directory.
     pub fn index(&self) -> Result<Index> {
         match (&self.git_dir, &self.common_dir) {

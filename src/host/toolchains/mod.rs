@@ -1,1 +1,266 @@
-//! Finds the trees that a command, and the tools on `PATH`, need.
+//! Finds the trees that the command and the tools on `PATH` need.
+//!
+//! Nothing in a write root is read or followed, since an earlier run may have left it there.
+
+mod catalog;
+mod script;
+pub mod secrets;
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub use catalog::{Catalog, FilteredCopy, Toolchain, expand};
+use nix::unistd::{AccessFlags, access};
+use script::Script;
+
+use super::caller::Caller;
+use super::git::file;
+use super::paths::{Kind, Resolved, Resolver};
+
+/// How many entries of a directory on `PATH` are examined. Known toolchains need no such look.
+const MAX_TOOLS: usize = 512;
+
+/// How many scripts may lead to one another.
+const MAX_DEPTH: usize = 8;
+
+const BIN_NAMES: [&str; 3] = ["bin", "sbin", "condabin"];
+
+/// What a search starts from.
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub catalog: &'a Catalog,
+    pub caller: &'a Caller,
+    pub paths: &'a Resolver,
+    /// The absolute entries of `PATH`.
+    pub path: &'a [PathBuf],
+    /// What every sandbox shows anyway.
+    pub system: &'a [PathBuf],
+    pub write_roots: &'a [PathBuf],
+}
+
+/// A path to show, which may go through links.
+pub struct Need {
+    pub path: PathBuf,
+    pub by_command: bool,
+}
+
+pub struct Search<'a> {
+    setting: Setting<'a>,
+    /// Each tree of the catalog: its toolchain, its place, and whether it is known to hold all that it needs.
+    places: Vec<(&'a Toolchain, PathBuf, bool)>,
+    by_command: bool,
+    seen: HashSet<PathBuf>,
+    pub needs: Vec<Need>,
+    /// The resolved directories that are shown whole, as installations.
+    pub trees: Vec<PathBuf>,
+    pub toolchains: Vec<&'a Toolchain>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(setting: Setting<'a>) -> Self {
+        let trees = setting.catalog.toolchains.iter().flat_map(|owner| owner.trees.iter().map(move |tree| (owner, tree)));
+        let places = trees.filter_map(|(owner, tree)| Some((owner, tree.place(setting.caller)?, tree.path.is_some()))).collect();
+        Self { setting, places, by_command: false, seen: HashSet::new(), needs: Vec::new(), trees: Vec::new(), toolchains: Vec::new() }
+    }
+
+    /// Follows a program that the user named, and gives where it is.
+    pub fn command(&mut self, name: &OsStr) -> Option<PathBuf> {
+        let program = self.look_up(name)?;
+        self.by_command = is_executable(&program);
+        self.program(&program, MAX_DEPTH);
+        self.by_command = false;
+        Some(program)
+    }
+
+    pub fn tools(&mut self) {
+        self.setting.path.iter().for_each(|directory| self.directory(directory));
+        self.setting.catalog.toolchains.iter().filter(|toolchain| toolchain.always).for_each(|toolchain| self.toolchain(toolchain));
+    }
+
+    fn look_up(&self, name: &OsStr) -> Option<PathBuf> {
+        let Setting { caller, paths, path, .. } = self.setting;
+        if name.as_bytes().contains(&b'/') {
+            return Some(caller.cwd.join(name));
+        }
+        path.iter().map(|directory| directory.join(name)).find(|file| paths.kind(file) == Kind::File && is_executable(file))
+    }
+
+    fn directory(&mut self, named: &Path) {
+        let resolved = self.setting.paths.resolve(named);
+        if resolved.kind != Kind::Directory {
+            return;
+        }
+        let is_complete = self.known(named, &resolved);
+        if !self.show(named, &resolved) || is_complete || !self.seen.insert(resolved.path.clone()) {
+            return;
+        }
+        let directory = &resolved.path;
+        let in_system = within(self.setting.system, directory);
+        let is_examined = if in_system { self.setting.catalog.links_followed_in.contains(directory) } else { !self.installation(directory) };
+        for (tool, kind) in is_examined.then(|| file::children(directory)).into_iter().flatten().take(MAX_TOOLS) {
+            if kind.is_symlink() && !self.links_into_system(&tool) && is_executable(&tool) {
+                self.program(&tool, MAX_DEPTH);
+            } else if kind.is_file() && !in_system {
+                self.script(&tool, MAX_DEPTH);
+            }
+        }
+    }
+
+    /// Judged by the link's text alone, which spares a walk down every such path on every launch.
+    fn links_into_system(&self, link: &Path) -> bool {
+        let system = self.setting.system;
+        link.read_link().is_ok_and(|text| within(system, &text) || within(system, link) && !text.is_absolute() && !text.starts_with("../../.."))
+    }
+
+    fn program(&mut self, named: &Path, depth: usize) {
+        let resolved = self.setting.paths.resolve(named);
+        if resolved.kind != Kind::File {
+            return;
+        }
+        let is_complete = self.known(named, &resolved);
+        if !self.show(named, &resolved) {
+            return;
+        }
+        // A virtualenv's interpreter is a link in one installation to a file in another.
+        let links = resolved.links.iter().map(|link| &link.path).filter(|_| !is_complete);
+        for directory in links.chain((!is_complete).then_some(&resolved.path)).filter_map(|path| path.parent()) {
+            self.installation(directory);
+        }
+        if self.by_command || !within(self.setting.system, &resolved.path) {
+            self.script(&resolved.path, depth);
+        }
+    }
+
+    fn script(&mut self, path: &Path, depth: usize) {
+        let Some(script) = (depth > 0 && self.seen.insert(path.into())).then(|| Script::read(path)).flatten() else { return };
+        // One that `env` finds is a tool on PATH anyway, but the command's may be a link in the system.
+        let interpreter = script.interpreter().filter(|name| name.starts_with('/') || self.by_command && !name.contains('/'));
+        if let Some(interpreter) = interpreter.and_then(|name| self.look_up(name.as_ref())) {
+            self.run_by_script(&interpreter, depth);
+        }
+        for (path, is_run) in script.paths(self.setting.caller) {
+            self.holders(&path).for_each(|(toolchain, _)| self.toolchain(toolchain));
+            if is_run && !within(self.setting.system, &path) {
+                self.run_by_script(&path, depth);
+            }
+        }
+    }
+
+    fn run_by_script(&mut self, path: &Path, depth: usize) {
+        if !self.needs.iter().any(|need| need.path == path) && (node_modules(path).is_some() || is_executable(path)) {
+            self.program(path, depth - 1);
+        }
+    }
+
+    /// Shows the toolchains that a path leads through. True if it ends in one that holds all it needs.
+    fn known(&mut self, named: &Path, resolved: &Resolved) -> bool {
+        let steps = [named, &resolved.path].into_iter().chain(resolved.links.iter().map(|link| &*link.path));
+        // A toolchain's own place may be a link, to another disk.
+        let is_moved = |place: &Path| resolved.links.iter().any(|link| link.path == place);
+        let is_complete = self.holders(&resolved.path).any(|(_, complete)| complete)
+            || self.places.iter().any(|(_, place, complete)| *complete && is_moved(place));
+        if !self.is_planted(resolved) {
+            steps.for_each(|step| self.holders(step).for_each(|(toolchain, _)| self.toolchain(toolchain)));
+        }
+        is_complete
+    }
+
+    fn holders(&self, path: &Path) -> impl Iterator<Item = (&'a Toolchain, bool)> + use<'a> {
+        let holding = self.places.iter().filter(|(_, place, _)| is_in(path, place));
+        holding.map(|&(toolchain, _, complete)| (toolchain, complete)).collect::<Vec<_>>().into_iter()
+    }
+
+    fn toolchain(&mut self, toolchain: &'a Toolchain) {
+        if self.toolchains.iter().any(|other| std::ptr::eq(*other, toolchain)) {
+            return;
+        }
+        let mut exists = false;
+        for (tree, place) in toolchain.trees.iter().filter_map(|tree| Some((tree, tree.place(self.setting.caller)?))) {
+            exists |= self.setting.paths.kind(&place).exists();
+            match &tree.only[..] {
+                [] => self.tree(&place),
+                parts => parts.iter().for_each(|part| self.tree(&place.join(part))),
+            }
+        }
+        self.toolchains.extend(exists.then_some(toolchain));
+    }
+
+    /// Shows what lies around the resolved `directory` of a program. True if that is all that its programs need.
+    fn installation(&mut self, directory: &Path) -> bool {
+        let Setting { catalog, paths, system, .. } = self.setting;
+        if within(system, directory) {
+            return true;
+        }
+        if let Some(packages) = node_modules(directory) {
+            self.tree(packages);
+            return true;
+        }
+        let Some(prefix) = directory.parent().filter(|_| BIN_NAMES.iter().any(|name| directory.ends_with(name))) else {
+            return false;
+        };
+        let is_first = self.seen.insert(prefix.join("lib"));
+        let is_whole = !self.is_shared(prefix) && catalog.marks.iter().any(|mark| paths.kind(&prefix.join(mark)).exists());
+        if is_first && is_whole {
+            self.tree(prefix);
+            self.program(&prefix.join("bin/python"), MAX_DEPTH);
+        } else if is_first {
+            let parts = catalog.parts.iter().map(|part| prefix.join(part));
+            parts.filter(|part| paths.resolve(part).path.starts_with(prefix)).for_each(|part| self.tree(&part));
+        }
+        is_whole
+    }
+
+    fn tree(&mut self, named: &Path) {
+        let resolved = self.setting.paths.resolve(named);
+        let is_new = resolved.kind.exists() && !self.trees.contains(&resolved.path) && !self.is_shared(&resolved.path);
+        if is_new && self.show(named, &resolved) && !within(self.setting.system, &resolved.path) {
+            self.trees.push(resolved.path);
+        }
+    }
+
+    /// False if a run may have written the file, or a link on the way to it.
+    fn show(&mut self, named: &Path, resolved: &Resolved) -> bool {
+        if self.is_planted(resolved) {
+            return false;
+        }
+        let is_shown = |path: &Path| within(self.setting.system, path) || within(&self.trees, path);
+        if !is_shown(&resolved.path) || !resolved.links.iter().all(|link| is_shown(&link.path)) {
+            self.needs.push(Need { path: named.into(), by_command: self.by_command });
+        }
+        !within(self.setting.write_roots, &resolved.path)
+    }
+
+    fn is_planted(&self, resolved: &Resolved) -> bool {
+        resolved.links.iter().any(|link| within(self.setting.write_roots, &link.path))
+    }
+
+    fn is_shared(&self, directory: &Path) -> bool {
+        let Setting { catalog, caller, paths, .. } = self.setting;
+        caller.homes().any(|home| {
+            let home = paths.resolve(home).path;
+            let in_home = directory.strip_prefix(&home).map(|rest| Path::new("~").join(rest));
+            is_in(&home, directory) || in_home.is_ok_and(|path| catalog.shared.contains(&path))
+        })
+    }
+}
+
+/// The outermost `node_modules` that holds `path`: a package needs its siblings.
+fn node_modules(path: &Path) -> Option<&Path> {
+    path.ancestors().filter(|directory| directory.ends_with("node_modules")).last()
+}
+
+fn is_executable(path: &Path) -> bool {
+    access(path, AccessFlags::X_OK).is_ok()
+}
+
+fn within(roots: &[PathBuf], path: &Path) -> bool {
+    roots.iter().any(|root| is_in(path, root))
+}
+
+/// Comparing the bytes first rejects most pairs far faster than comparing components.
+fn is_in(path: &Path, root: &Path) -> bool {
+    let front = root.as_os_str().as_bytes();
+    path.as_os_str().as_bytes().starts_with(front.strip_suffix(b"/").unwrap_or(front)) && path.starts_with(root)
+}

@@ -1,0 +1,225 @@
+//! Finds the files that the host runs later. Those that exist are guarded, and the rest are watched.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::reach::Reach;
+use crate::compile::draft::{Draft, Inputs};
+use crate::host::git::config::{self, Config, Loader};
+use crate::host::git::{file, layout};
+use crate::host::paths::{Kind, Resolved};
+use crate::origin::Origin;
+use crate::plan::access::Effect;
+use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
+use crate::policy::{Engine, or_default};
+
+const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
+
+/// How many entries of a write root are looked at for repositories.
+const MAX_CHILDREN: usize = 256;
+
+/// What keeps an existing file as it is.
+#[derive(Clone, Copy, PartialEq)]
+enum Keep {
+    Mount,
+    /// For a file that ordinary work deletes.
+    CheckAtExit,
+}
+
+pub struct Guards<'a> {
+    inputs: &'a Inputs<'a>,
+    reach: &'a Reach<'a>,
+    /// The user's and the system's git config.
+    user: &'a Config,
+    roots: Vec<&'a Path>,
+    lifted: Vec<PathBuf>,
+    seen: HashSet<PathBuf>,
+    mounts: &'a mut Vec<(PathBuf, Origin)>,
+    plan: Quarantine,
+}
+
+impl<'a> Guards<'a> {
+    pub fn survey(inputs: &'a Inputs, reach: &'a Reach, listed: &[String], user: &'a Config, draft: &'a mut Draft) -> Quarantine {
+        let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
+        let missing = grants.map(|rule| inputs.paths.resolve(&inputs.workspace.join(&rule.path)).path);
+        let granted = reach.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
+        let mut lifted: Vec<_> = granted.map(|rule| rule.path.clone()).chain(missing).collect();
+        lifted.sort();
+        lifted.dedup();
+        let (roots, mounts) = (reach.roots(), &mut draft.guards);
+        let mut guards = Self { inputs, reach, user, roots, lifted, seen: HashSet::new(), mounts, plan: Quarantine::default() };
+        guards.find_all(listed);
+        guards.into_plan()
+    }
+
+    fn find_all(&mut self, listed: &[String]) {
+        let Inputs { caller, workspace, repository, .. } = self.inputs;
+        let roots = self.roots.clone();
+        // Agents and shells also load these from where they are started.
+        let on_the_way = caller.cwd.ancestors().filter(|dir| dir.starts_with(workspace) && dir != workspace);
+        for directory in roots.iter().copied().chain(on_the_way) {
+            listed.iter().for_each(|name| self.guard(&directory.join(name), Purpose::Listed, Keep::Mount));
+            self.worktree(directory, Keep::Mount);
+        }
+        // Its hooks or includes may lie in a write root, even if it is none itself.
+        repository.iter().for_each(|repository| self.worktree(&repository.worktree, Keep::Mount));
+        roots.into_iter().for_each(|root| self.repositories_in(root));
+        self.user.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, Keep::Mount));
+        self.missing_denies();
+    }
+
+    fn into_plan(self) -> Quarantine {
+        let Self { inputs, reach, mut plan, .. } = self;
+        let roots = self.roots.into_iter().chain(reach.git_dir.as_deref());
+        plan.roots = roots.filter(|root| !reach.is_copied(root)).filter_map(|root| reach.inside(root)).collect();
+        plan.lifted = self.lifted.iter().filter_map(|path| reach.inside(path)).collect();
+        let copied = self.lifted.iter().filter(|path| reach.is_copied(path));
+        plan.held_back.lifted = copied.filter_map(|path| Some(path.strip_prefix(&inputs.workspace).ok()?.into())).collect();
+        plan
+    }
+
+    /// A write root that is no worktree may be a bare repository, or a directory of projects.
+    fn repositories_in(&mut self, root: &Path) {
+        if self.inputs.paths.kind(&root.join(".git")).exists() {
+            return;
+        }
+        if layout::is_git_dir(root) {
+            return self.git_dir(root, root, Keep::Mount);
+        }
+        for (child, _) in file::children(root).take(MAX_CHILDREN).filter(|(_, kind)| kind.is_dir()) {
+            if self.inputs.paths.kind(&child.join(".git")).exists() {
+                self.worktree(&child, Keep::Mount);
+            }
+        }
+    }
+
+    /// Guards only narrow, so they follow a pointer whether or not it is honest.
+    fn worktree(&mut self, worktree: &Path, keep: Keep) {
+        let paths = self.inputs.paths;
+        let worktree = paths.resolve(worktree).path;
+        if self.seen.contains(&worktree.join(".git")) {
+            return;
+        }
+        self.guard(&worktree.join(".git"), Purpose::DotGit, keep);
+        self.seen.insert(worktree.join(".git"));
+        let Some(git_dir) = layout::claimed_git_dir(&worktree, paths) else { return };
+        self.git_dir(&git_dir.path, &worktree, keep);
+        // `git status` enters each submodule, also one that is checked out only later.
+        for entry in config::read(&worktree.join(".gitmodules")).unwrap_or_default() {
+            let submodule = worktree.join(OsStr::from_bytes(&entry.value));
+            if entry.key == "submodule.path" && submodule.starts_with(&worktree) {
+                self.worktree(&submodule, keep);
+            }
+        }
+    }
+
+    fn git_dir(&mut self, git_dir: &Path, worktree: &Path, keep: Keep) {
+        let Inputs { caller, paths, .. } = *self.inputs;
+        let has_common_dir = paths.kind(&git_dir.join("commondir")).exists();
+        let claimed = has_common_dir.then(|| layout::claimed_common_dir(git_dir)).flatten();
+        let common_dir = claimed.map_or_else(|| git_dir.into(), |claimed| paths.resolve(&claimed).path);
+        self.own_files(git_dir, keep);
+        self.own_files(&common_dir, keep);
+
+        let loader = Loader { caller, paths, git_dir: Some(git_dir), common_dir: Some(&common_dir) };
+        let own = loader.load([common_dir.join("config"), git_dir.join("config.worktree")]);
+        own.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, keep));
+        let hooks = [&own, self.user].into_iter().find_map(|config| config::last(&config.entries, "core.hookspath"));
+        if let Some(hooks) = hooks.and_then(|value| config::path(value, worktree, caller)) {
+            self.guard(&hooks, Purpose::GitHooks, keep);
+        }
+    }
+
+    fn own_files(&mut self, git_dir: &Path, keep: Keep) {
+        if !self.seen.insert(git_dir.join("HEAD")) {
+            return;
+        }
+        Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.guard(&git_dir.join(name), purpose, keep));
+        let Some(inside) = self.reach.inside(git_dir).filter(|_| !self.reach.is_copied(git_dir)) else { return };
+        self.plan.git_dirs.push(inside);
+        layout::inner_git_dirs(git_dir).iter().for_each(|inner| self.inner_git_dir(inner, keep));
+    }
+
+    fn inner_git_dir(&mut self, path: &Path, mut keep: Keep) {
+        let resolved = self.inputs.paths.resolve(path);
+        self.links(&resolved);
+        let git_dir = resolved.path;
+        let linked = layout::linked_worktree(&git_dir);
+        match &linked {
+            // `git worktree remove` has to work on one that lies in a write root.
+            Some(worktree) if self.reach.inside(worktree).is_some() && !self.roots.contains(&&**worktree) => {
+                keep = Keep::CheckAtExit;
+            }
+            // Protected roots are found in other worktrees through this file.
+            Some(_) => self.guard(&git_dir.join("gitdir"), Purpose::Linked, keep),
+            None => {}
+        }
+        self.own_files(&git_dir, keep);
+        let worktree = linked.or_else(|| layout::configured_worktree(&git_dir));
+        if let Some(worktree) = worktree.filter(|worktree| self.reach.inside(&self.inputs.paths.resolve(worktree).path).is_some()) {
+            self.worktree(&worktree, keep);
+        }
+    }
+
+    fn missing_denies(&mut self) {
+        let reach = self.reach;
+        let denied = reach.access.rules().filter(|rule| rule.effect == Effect::DenyWrite).map(|rule| &*rule.path);
+        let mut missing: Vec<_> = denied.filter(|path| self.inputs.paths.kind(path) == Kind::Missing).collect();
+        missing.sort();
+        missing.dedup();
+        for path in missing {
+            let inside = path.parent().and_then(|parent| reach.inside(parent));
+            if let Some((parent, name)) = inside.zip(path.file_name()) {
+                self.watch(path, parent.join(name), Purpose::Denied, AtLaunch::Missing);
+            }
+        }
+    }
+
+    fn guard(&mut self, path: &Path, purpose: Purpose, keep: Keep) {
+        let resolved = self.inputs.paths.resolve(path);
+        let Resolved { path: target, kind, links } = &resolved;
+        if self.lifted.binary_search(target).is_ok() {
+            return;
+        }
+        // A git directory stays writable. It is watched in case a pointer takes its place.
+        let exists = kind.exists() && !(purpose == Purpose::DotGit && *kind == Kind::Directory);
+        let inside = self.reach.inside(target).filter(|_| *kind != Kind::Unreachable);
+        self.links(&resolved);
+        let Some(inside) = inside.filter(|_| self.seen.insert(target.clone())) else { return };
+
+        let policy = self.inputs.policy;
+        let mounted = exists && keep == Keep::Mount && or_default(&policy.engine) != Engine::Landlock;
+        if mounted && !self.reach.is_copied(target) {
+            self.mounts.push((if links.is_empty() { target.clone() } else { path.into() }, ORIGIN));
+        }
+        let at_launch = match (exists, mounted && !or_default(&policy.nested)) {
+            (false, _) => AtLaunch::Missing,
+            (true, true) => AtLaunch::Held,
+            (true, false) => AtLaunch::Unheld,
+        };
+        self.watch(target, inside, purpose, at_launch);
+        // A hook is often a link to a script in the worktree.
+        if exists && *kind == Kind::Directory && purpose != Purpose::Linked {
+            let links = file::children(target).filter(|(_, kind)| kind.is_symlink());
+            links.for_each(|(link, _)| self.guard(&link, Purpose::Linked, keep));
+        }
+    }
+
+    /// A link that is swapped would lead the host to a file that nothing guards.
+    fn links(&mut self, resolved: &Resolved) {
+        for link in &resolved.links {
+            if let Some(inside) = self.reach.inside(&link.path).filter(|_| self.seen.insert(link.path.clone())) {
+                self.watch(&link.path, inside, Purpose::Linked, AtLaunch::Unheld);
+            }
+        }
+    }
+
+    fn watch(&mut self, path: &Path, inside: PathBuf, purpose: Purpose, at_launch: AtLaunch) {
+        match path.strip_prefix(&self.inputs.workspace) {
+            Ok(relative) if self.reach.is_copied(path) => self.plan.held_back.paths.push(relative.into()),
+            _ => self.plan.files.push(Watched { path: inside, purpose, at_launch }),
+        }
+    }
+}

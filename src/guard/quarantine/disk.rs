@@ -1,0 +1,133 @@
+//! Looks at and renames files in a tree that the command controls. No link is followed.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Metadata, Permissions};
+use std::io::Write;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag, openat, openat2, renameat, renameat2};
+use nix::sys::stat::{Mode, fstatat};
+use nix::time::{ClockId, clock_gettime};
+
+pub const SUFFIX: &str = ".quarantined";
+
+/// A time to compare with a file's `ctime`, which a command cannot set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(i64, i64);
+
+impl Moment {
+    /// By the clock that stamps files, which lags the exact one.
+    pub fn now() -> Self {
+        clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map(|now| Self(now.tv_sec(), now.tv_nsec())).unwrap_or_default()
+    }
+
+    pub fn changed(meta: &Metadata) -> Self {
+        Self(meta.ctime(), meta.ctime_nsec())
+    }
+}
+
+pub enum Found {
+    Nothing,
+    It(Metadata),
+    /// A link stands where a directory on the way should be.
+    LinkAbove(PathBuf),
+}
+
+pub fn find(path: &Path, roots: &[PathBuf]) -> Found {
+    match locate(path) {
+        Ok(file) => file.metadata().map_or(Found::Nothing, Found::It),
+        Err(Errno::ELOOP | Errno::EACCES) => find_stepwise(path, roots),
+        Err(_) => Found::Nothing,
+    }
+}
+
+fn find_stepwise(path: &Path, roots: &[PathBuf]) -> Found {
+    let mut steps: Vec<_> = path.ancestors().filter(|step| roots.iter().any(|root| step.starts_with(root))).collect();
+    while let Some(step) = steps.pop() {
+        let Ok(file) = locate(step) else { break };
+        match file.metadata() {
+            Ok(meta) if steps.is_empty() => return Found::It(meta),
+            Ok(meta) if meta.is_symlink() => return Found::LinkAbove(step.into()),
+            // A directory that the command locked would be unlocked by the user sooner or later.
+            Ok(meta) if meta.is_dir() && meta.mode() & 0o100 == 0 => _ = set_mode(&file, meta.mode() | 0o700),
+            _ => {}
+        }
+    }
+    Found::Nothing
+}
+
+pub fn inode(path: &Path) -> Option<u64> {
+    path.symlink_metadata().ok().map(|meta| meta.ino())
+}
+
+/// False once the guarded file is gone, so that a new one could take its name: the host deleted it, or another run
+/// quarantined it. If the host replaced it, the mount is put back.
+pub fn is_still_guarded(path: &Path, guarded: u64) -> bool {
+    let mut set_aside = names(path.as_os_str()).map_while(|name| inode(name.as_ref()));
+    inode(path).is_some_and(|now| now == guarded || set_aside.all(|other| other != guarded))
+}
+
+/// Renames `path`, and writes `original` in its place. Gives the new name, and whether the original is back.
+pub fn set_aside(path: &Path, original: Option<&(u32, Vec<u8>)>) -> nix::Result<(OsString, bool)> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
+    let parent = locate(parent)?;
+    let attempt = || {
+        let new_name = rename(&parent, name)?;
+        Ok((new_name, original.is_some_and(|(mode, content)| restore(&parent, name, *mode, content).is_ok())))
+    };
+    match (attempt(), parent.metadata()) {
+        (Err(Errno::EACCES), Ok(meta)) if meta.is_dir() && set_mode(&parent, meta.mode() | 0o700).is_ok() => {
+            let result = attempt();
+            let _ = set_mode(&parent, meta.mode());
+            result
+        }
+        (result, _) => result,
+    }
+}
+
+fn rename(parent: &File, name: &OsStr) -> nix::Result<OsString> {
+    for new_name in names(name) {
+        let result = match renameat2(parent, name, parent, &*new_name, RenameFlags::RENAME_NOREPLACE) {
+            // NFS and some FUSE file systems lack the flag.
+            Err(Errno::EINVAL) => match fstatat(parent, &*new_name, AtFlags::AT_SYMLINK_NOFOLLOW) {
+                Ok(_) => Err(Errno::EEXIST),
+                Err(_) => renameat(parent, name, parent, &*new_name),
+            },
+            result => result,
+        };
+        if result != Err(Errno::EEXIST) {
+            return result.map(|()| new_name);
+        }
+    }
+    Err(Errno::EEXIST)
+}
+
+/// `NAME.quarantined`, `NAME.quarantined.2` and so on.
+fn names(name: &OsStr) -> impl Iterator<Item = OsString> {
+    (1..=u32::MAX).map(move |number| {
+        let mut new_name = name.to_owned();
+        new_name.push(if number == 1 { SUFFIX.into() } else { format!("{SUFFIX}.{number}") });
+        new_name
+    })
+}
+
+fn restore(parent: &File, name: &OsStr, mode: u32, content: &[u8]) -> std::io::Result<()> {
+    let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
+    let mut file = File::from(openat(parent, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+    file.write_all(content)?;
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+/// A descriptor that names `path` itself, even if it is a link or a FIFO.
+fn locate(path: &Path) -> nix::Result<File> {
+    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+    openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)).map(File::from)
+}
+
+// `fchmod` refuses an `O_PATH` descriptor.
+fn set_mode(directory: &File, mode: u32) -> std::io::Result<()> {
+    std::fs::set_permissions(format!("/proc/self/fd/{}", directory.as_raw_fd()), Permissions::from_mode(mode))
+}

@@ -1,0 +1,221 @@
+//! Tells what an honest `git init`, `clone` or `worktree add` writes from what would make the host's git run something.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+
+use super::Suspect;
+use super::disk::{self, Found, Moment};
+use crate::host::git::config::{self, Entry};
+use crate::host::git::index::Index;
+use crate::host::git::{file, layout};
+use crate::host::paths::Resolver;
+use crate::plan::quarantine::{Purpose, Quarantine};
+
+/// How far below a write root changed directories are searched for repositories.
+const MAX_DEPTH: usize = 4;
+
+/// How many entries of an unchanged write root are looked at.
+const MAX_CHILDREN: usize = 256;
+
+/// Set where we do not know what was there at launch. Then only what changed since is judged.
+type Since = Option<Moment>;
+
+/// One look at the write roots.
+pub struct Inspection<'a> {
+    plan: &'a Quarantine,
+    started: Moment,
+    at_exit: bool,
+    /// A queue rather than recursion, since the command decides how deep repositories nest.
+    pending: Vec<(PathBuf, Since)>,
+    /// Worktrees and their git directories, whose index may name more repositories.
+    worktrees: Vec<(PathBuf, PathBuf)>,
+    visited: HashSet<PathBuf>,
+    pub suspects: Vec<Suspect>,
+}
+
+impl<'a> Inspection<'a> {
+    pub fn new(plan: &'a Quarantine, started: Moment, at_exit: bool) -> Self {
+        let pending = plan.git_dirs.iter().map(|git_dir| (git_dir.clone(), None)).collect();
+        Self { plan, started, at_exit, pending, worktrees: Vec::new(), visited: HashSet::new(), suspects: Vec::new() }
+    }
+
+    /// Judges what stands at `path`, if anything does.
+    pub fn new_file(&mut self, path: &Path, purpose: Purpose, since: Since) {
+        match disk::find(path, &self.plan.roots) {
+            Found::Nothing => {}
+            Found::It(meta) => {
+                if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
+                    self.suspects.push(Suspect::new(path, purpose));
+                }
+            }
+            Found::LinkAbove(link) => {
+                if link.symlink_metadata().is_ok_and(|meta| is_changed(&meta, since)) {
+                    self.suspects.push(Suspect::new(link, purpose));
+                }
+            }
+        }
+    }
+
+    /// Judges the git directories that are new, and at exit looks for nested repositories.
+    pub fn repositories(&mut self) {
+        for root in &self.plan.roots {
+            // Git takes the directory itself for the repository once `.git` is broken.
+            if layout::is_git_dir(root) {
+                self.pending.push((root.clone(), Some(self.started)));
+            }
+            if self.at_exit && !self.plan.git_dirs.contains(root) {
+                let is_changed = root.metadata().is_ok_and(|meta| is_changed(&meta, Some(self.started)));
+                self.search(root, if is_changed { usize::MAX } else { MAX_CHILDREN }, MAX_DEPTH);
+            }
+        }
+        for pointer in self.plan.files.iter().filter(|file| self.at_exit && file.purpose == Purpose::DotGit) {
+            if !self.visited.contains(&pointer.path) {
+                self.worktrees.extend(pointer.path.parent().map(PathBuf::from).zip(layout::pointer_target(&pointer.path)));
+            }
+        }
+        // The known git directories come first, so that their new submodules are judged whatever their age.
+        self.pending.sort_by_key(|(_, since)| since.is_none());
+        loop {
+            if let Some((git_dir, since)) = self.pending.pop() {
+                self.git_dir(git_dir, since);
+            } else if let Some((worktree, git_dir)) = self.worktrees.pop().filter(|_| self.at_exit) {
+                self.gitlinks(&worktree, &git_dir);
+            } else {
+                break;
+            }
+        }
+    }
+
+    fn is_harmless(&mut self, path: &Path, meta: &Metadata, purpose: Purpose, since: Since) -> bool {
+        let parent = path.parent().unwrap_or(path);
+        match purpose {
+            Purpose::Listed | Purpose::Denied | Purpose::Linked => false,
+            Purpose::GitConfig => adds_only_harmless(path, &[], self.plan),
+            Purpose::GitHooks => {
+                let is_open = meta.is_dir() && meta.mode() & 0o500 == 0o500;
+                for (hook, kind) in is_open.then(|| file::children(path)).into_iter().flatten() {
+                    // No hook's name has a dot in it.
+                    if !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.')) {
+                        self.new_file(&hook, Purpose::Linked, since);
+                    }
+                }
+                is_open
+            }
+            // Git creates a pointer before it fills it.
+            Purpose::DotGit | Purpose::GitCommonDir if meta.is_file() && meta.len() == 0 => true,
+            Purpose::DotGit => {
+                let git_dir = if meta.is_dir() { Some(path.into()) } else { self.in_roots(layout::pointer_target(path), parent) };
+                self.visited.insert(path.into());
+                self.pending.extend(git_dir.clone().map(|git_dir| (git_dir, since)));
+                self.worktrees.extend(git_dir.clone().map(|git_dir| (parent.into(), git_dir)));
+                git_dir.is_some()
+            }
+            Purpose::GitCommonDir => {
+                let owner = parent.parent().filter(|dir| dir.ends_with("worktrees")).and_then(Path::parent);
+                let claimed = self.in_roots(layout::claimed_common_dir(parent), parent).filter(|dir| Some(&**dir) == owner);
+                self.pending.extend(claimed.clone().map(|common_dir| (common_dir, since)));
+                claimed.is_some()
+            }
+        }
+    }
+
+    fn git_dir(&mut self, git_dir: PathBuf, since: Since) {
+        if !self.visited.insert(git_dir.join("HEAD")) {
+            return;
+        }
+        if !self.plan.git_dirs.contains(&git_dir) {
+            Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.unplanned(&git_dir.join(name), purpose, since));
+        }
+        if matches!(disk::find(&git_dir, &self.plan.roots), Found::It(meta) if meta.is_dir()) {
+            let inner = layout::inner_git_dirs(&git_dir).into_iter().filter(|inner| !self.is_planned(inner));
+            self.pending.extend(inner.map(|inner| (inner, since)).collect::<Vec<_>>());
+        }
+        // A worktree that was added anywhere in a write root.
+        let is_new = self.at_exit && !self.plan.git_dirs.contains(&git_dir);
+        if let Some(worktree) = is_new.then(|| self.in_roots(layout::linked_worktree(&git_dir), &git_dir)).flatten() {
+            self.unplanned(&worktree.join(".git"), Purpose::DotGit, Some(self.started));
+        }
+    }
+
+    /// The host's `git status` enters every repository that the index names.
+    fn gitlinks(&mut self, worktree: &Path, git_dir: &Path) {
+        if !git_dir.join("index").metadata().is_ok_and(|meta| is_changed(&meta, Some(self.started))) {
+            return;
+        }
+        let common_dir = layout::claimed_common_dir(git_dir).unwrap_or_else(|| git_dir.into());
+        for gitlink in Index::read(git_dir, &common_dir).unwrap_or_default().gitlinks() {
+            if gitlink.components().all(|component| matches!(component, Component::Normal(_))) {
+                self.unplanned(&worktree.join(gitlink).join(".git"), Purpose::DotGit, Some(self.started));
+            }
+        }
+    }
+
+    /// Enters only directories whose own entries changed, so the cost follows the work and not the tree.
+    fn search(&mut self, directory: &Path, limit: usize, depth: usize) {
+        let since = Some(self.started);
+        for (child, _) in file::children(directory).take(limit).filter(|(_, kind)| kind.is_dir()) {
+            if child.ends_with(".git") || !child.symlink_metadata().is_ok_and(|meta| is_changed(&meta, since)) {
+                continue;
+            }
+            self.unplanned(&child.join(".git"), Purpose::DotGit, since);
+            if layout::is_git_dir(&child) {
+                self.pending.push((child, since));
+            } else if depth > 1 {
+                self.search(&child, usize::MAX, depth - 1);
+            }
+        }
+    }
+
+    fn unplanned(&mut self, path: &Path, purpose: Purpose, since: Since) {
+        if !self.visited.contains(path) && !self.is_planned(path) {
+            self.new_file(path, purpose, since);
+        }
+    }
+
+    fn is_planned(&self, path: &Path) -> bool {
+        self.plan.lifted.iter().chain(self.plan.files.iter().map(|file| &file.path)).any(|other| other.as_os_str() == path)
+    }
+
+    fn in_roots(&self, path: Option<PathBuf>, base: &Path) -> Option<PathBuf> {
+        in_roots(&path?, base, self.plan)
+    }
+}
+
+/// Whether each setting in the config file at `path` is in `old`, or makes git run nothing.
+pub fn adds_only_harmless(path: &Path, old: &[Entry], plan: &Quarantine) -> bool {
+    let git_dir = path.parent().unwrap_or(path);
+    let is_harmless = |Entry { key, value, .. }: &Entry| {
+        plan.harmless_settings.contains(key)
+            && match key.rsplit('.').next() {
+                Some("worktree") => in_roots(&git_dir.join(OsStr::from_bytes(value)), git_dir, plan).is_some(),
+                // Each of these can be a URL.
+                Some("url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone") => !names_helper(value),
+                _ => true,
+            }
+    };
+    config::read(path).is_some_and(|entries| entries.iter().all(|entry| old.contains(entry) || is_harmless(entry)))
+}
+
+/// `ext::COMMAND`, and the other `NAME::ADDRESS` forms.
+fn names_helper(url: &[u8]) -> bool {
+    let scheme = url.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
+    url[scheme..].starts_with(b"::")
+}
+
+/// `path`, resolved, if the host will resolve it to the same place in a write root. That is not sure if it has links,
+/// or a `..` behind a name of its own: outside the write roots, the host's tree is not the one that we see.
+fn in_roots(path: &Path, base: &Path, plan: &Quarantine) -> Option<PathBuf> {
+    let is_parent = |component: &Component| *component == Component::ParentDir;
+    let backtracks = path.strip_prefix(base).unwrap_or(path).components().skip_while(is_parent).any(|c| is_parent(&c));
+    let resolved = Resolver::default().resolve(path);
+    let is_inside = plan.roots.iter().any(|root| resolved.path.starts_with(root));
+    (is_inside && !backtracks && resolved.links.is_empty()).then_some(resolved.path)
+}
+
+fn is_changed(meta: &Metadata, since: Since) -> bool {
+    since.is_none_or(|since| Moment::changed(meta) >= since)
+}

@@ -1,0 +1,66 @@
+//! `policies/toolchains.json`, and where its paths are for this caller.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::host::caller::Caller;
+
+const XDG_DIRS: [(&str, &str); 3] =
+    [("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"), ("XDG_CACHE_HOME", ".cache")];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Catalog {
+    pub toolchains: Vec<Toolchain>,
+    pub marks: Vec<PathBuf>,
+    pub parts: Vec<PathBuf>,
+    pub shared: Vec<PathBuf>,
+    pub links_followed_in: Vec<PathBuf>,
+    pub skipped: Vec<PathBuf>,
+    pub settings: Vec<String>,
+    pub signs: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Toolchain {
+    pub trees: Vec<Tree>,
+    pub always: bool,
+    pub pass: Vec<String>,
+    pub set: BTreeMap<String, String>,
+    pub copy: Option<FilteredCopy>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tree {
+    pub path: Option<PathBuf>,
+    pub variable: Option<String>,
+    pub only: Vec<PathBuf>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct FilteredCopy {
+    pub path: PathBuf,
+    pub keep: Vec<String>,
+}
+
+impl Tree {
+    pub fn place(&self, caller: &Caller) -> Option<PathBuf> {
+        let moved = self.variable.as_ref().and_then(|name| caller.var(name)).map(PathBuf::from);
+        moved.filter(|path| path.is_absolute()).or_else(|| expand(self.path.as_ref()?, caller))
+    }
+}
+
+/// Expands `~`, and follows the XDG variables.
+pub fn expand(path: &Path, caller: &Caller) -> Option<PathBuf> {
+    let Ok(in_home) = path.strip_prefix("~") else { return Some(path.into()) };
+    let in_xdg = |(variable, usual)| {
+        let rest = in_home.strip_prefix(usual).ok()?;
+        Some(caller.xdg_dir(variable, usual)?.join(rest))
+    };
+    XDG_DIRS.into_iter().find_map(in_xdg).or_else(|| Some(caller.homes().next()?.join(in_home)))
+}

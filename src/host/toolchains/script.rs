@@ -1,0 +1,52 @@
+//! What the first lines of a script say that it runs.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::host::caller::Caller;
+
+/// Wrappers are short, and a longer script is a program of its own.
+const HEAD_BYTES: usize = 2048;
+
+pub struct Script(String);
+
+impl Script {
+    pub fn read(path: &Path) -> Option<Self> {
+        let mut head = [0; HEAD_BYTES];
+        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOFOLLOW).open(path).ok()?;
+        let length = file.read(&mut head).ok()?;
+        head[..length].strip_prefix(b"#!").map(|text| Self(String::from_utf8_lossy(text).into_owned()))
+    }
+
+    /// A path, or the name that `env` is asked to look up.
+    pub fn interpreter(&self) -> Option<&str> {
+        let mut words = self.0.lines().next()?.split_whitespace();
+        let first = words.next()?;
+        if first.ends_with("/env") { words.find(|word| !word.starts_with('-') && !word.contains('=')) } else { Some(first) }
+    }
+
+    /// The absolute paths that a shell script spells out, each with whether its line hands the arguments on.
+    pub fn paths(&self, caller: &Caller) -> Vec<(PathBuf, bool)> {
+        let is_shell = self.interpreter().is_some_and(|name| name.ends_with("sh"));
+        let lines = self.0.lines().skip(1).filter(|line| is_shell && !line.trim_start().starts_with('#'));
+        let in_line = |line: &str| {
+            let hands_on = line.contains("$@") || line.contains("$*");
+            let quoted = line.split(['"', '\'']).skip(1).step_by(2).filter(|text| text.contains(' '));
+            let words = line.split(|c: char| c.is_whitespace() || "\"'`;:=()|&<>".contains(c));
+            words.chain(quoted).filter_map(|word| Some((expand(word, caller)?, hands_on))).collect::<Vec<_>>()
+        };
+        lines.flat_map(in_line).collect()
+    }
+}
+
+/// `word` with a leading `~`, `$NAME` or `${NAME}` expanded, if that makes it an absolute path.
+fn expand(word: &str, caller: &Caller) -> Option<PathBuf> {
+    let base = match word.split_once('/')? {
+        ("", _) => return Some(word.into()),
+        ("~", _) => caller.home.as_deref()?,
+        (first, _) => Path::new(caller.var(first.strip_prefix('$')?.trim_matches(['{', '}']))?),
+    };
+    Some(base.join(word.split_once('/')?.1)).filter(|path| path.is_absolute())
+}

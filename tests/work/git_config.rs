@@ -1,0 +1,100 @@
+//! The generated config has the caller's identity and ignore rules, and no secret.
+
+use super::Scripts;
+use crate::support::{CANARY, Host};
+
+const AUTHOR: &str = "git commit -q --allow-empty -m x; git log -1 --format='%an <%ae>'";
+
+#[test]
+fn identity_is_carried_and_secrets_are_not() {
+    let config = format!(
+        "\u{feff}[user]\r\nname = \"Zoë \\\"Z\\\" O'Neil\"\r\nemail = zoe@example.com\r\nsigningkey = {CANARY}\r\n\
+         [commit]\ngpgsign = true\n[credential]\nhelper = !echo {CANARY}\n[http]\nextraHeader = {CANARY}\n\
+         [url \"https://{CANARY}@example.com/\"]\ninsteadOf = https://example.com/\n"
+    );
+    let host = Host::new().repository().file("home/.gitconfig", config);
+    host.outside("git config --list").prints(CANARY);
+    let script = format!("{AUTHOR}; git config --list; grep -rs . ~ || true");
+    host.inside("", &script).succeeds().prints("Zoë \"Z\" O'Neil <zoe@example.com>").never_prints(CANARY);
+}
+
+#[test]
+fn conditional_include_picks_the_identity() {
+    let host = Host::new().repository().file("home/job.inc", "[user]\nemail = job@example.com\n");
+    host.outside("git config --global includeIf.gitdir:work/.path job.inc; git config --global includeIf.gitdir:other/.path missing");
+    host.outside(AUTHOR).prints("Test User <job@example.com>");
+    host.inside("", AUTHOR).prints("Test User <job@example.com>");
+}
+
+#[test]
+fn identity_from_the_environment_or_the_xdg_directory() {
+    let host = Host::new().repository().dir("xdg/git");
+    host.outside("mv ~/.gitconfig ../xdg/git/config");
+    let xdg = host.path("xdg");
+    let host = host.env("XDG_CONFIG_HOME", xdg);
+    for flags in ["", "--inherit-env"] {
+        host.inside(flags, AUTHOR).prints("Test User <test@example.com>");
+    }
+    host.env("GIT_AUTHOR_NAME", "Bot").inside("", AUTHOR).prints("Bot <test@example.com>");
+}
+
+#[test]
+fn global_config_can_be_changed_inside_and_stays_there() {
+    let host = Host::new().repository();
+    for flags in ["", "--role builder", "--engine landlock"] {
+        host.inside(flags, &format!("git config --global user.name Inner; {AUTHOR}")).succeeds().prints("Inner <test@");
+    }
+    host.outside(AUTHOR).prints("Test User");
+}
+
+#[test]
+fn plain_push_needs_no_write_to_the_config() {
+    let host = Host::new().repository();
+    host.outside("git init -q --bare ../remote.git; git remote add origin ../remote.git; git push -q origin main:theirs");
+    let before = host.read("work/.git/config");
+    let script = "git switch -q theirs; git switch -q -c topic; git commit -q --allow-empty -m pushed; git push -q";
+    host.inside("--allow-write ../remote.git", script).succeeds().says_nothing();
+    host.outside("git -C ../remote.git log -1 --format=%s topic").prints("pushed");
+    assert_eq!(host.read("work/.git/config"), before);
+}
+
+#[test]
+fn status_agrees_with_the_global_excludes() {
+    let files = || Host::new().repository().file("work/a.swp", "").file("work/new", "");
+    let named = files().file("home/ignores", "*.swp");
+    named.outside("git config --global core.excludesFile '~/ignores'");
+    for host in [named, files().file("home/dotfiles/ignore", "*.swp\r\n").link("home/.config/git/ignore", "../../dotfiles/ignore")] {
+        host.outside("git status --short").prints_exactly("?? new\n");
+        for flags in ["", "--base host", "--engine landlock", "--role builder"] {
+            host.inside(flags, "git status --short").prints_exactly("?? new\n");
+        }
+    }
+}
+
+#[test]
+fn excludes_file_is_no_way_to_a_hidden_file() {
+    let host = Host::new().repository().file("home/.ssh/id", CANARY).file("home/plain", CANARY).link("work/ignores", "../home/plain");
+    for (excludes, flags, is_shown) in [("~/plain", "", true), ("~/.ssh/id", "", false), ("~/plain", "--deny-read ~/plain", false), ("$PWD/ignores", "", false)] {
+        host.outside(&format!("git config --global core.excludesFile \"{excludes}\""));
+        let run = host.inside(flags, "cat ~/.config/git/*");
+        assert_eq!(run.succeeds().stdout.contains(CANARY), is_shown, "{excludes} {flags}");
+    }
+}
+
+#[test]
+fn add_all_passes_over_hidden_files() {
+    let host = Host::new().repository().file("work/.env", CANARY).file("work/my [keys]/id", CANARY).file("work/new", "");
+    let run = host.inside("--deny-read .env --deny-read 'my [keys]'", "git add -A; git status --short");
+    run.succeeds().prints_exactly("A  new\n").says_nothing();
+}
+
+#[test]
+fn hiding_a_tracked_file_gets_a_note() {
+    let host = Host::new().file("work/config/key", CANARY).repository();
+    for index in ["--index-version 2", "--index-version 4", "--split-index"] {
+        host.outside(&format!("git update-index {index}"));
+        host.run("--deny-read config/key -- true").succeeds().says("tracked by git: config/key");
+    }
+    host.run("--deny-read config -- true").says("tracked by git: config;");
+    host.run("-q --deny-read config -- true").says_nothing();
+}

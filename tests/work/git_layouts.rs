@@ -1,0 +1,133 @@
+//! Git works in every kind of checkout, and a pointer grants only what points back.
+
+use super::{GIT_WORK, GIT_WORK_DONE, Scripts};
+use crate::support::{CANARY, Host};
+
+const PLANT_HOOK: &str = "touch \"$(git rev-parse --git-path hooks)/pre-commit\"";
+
+#[track_caller]
+fn assert_works_and_is_guarded(host: &Host) {
+    host.inside("", GIT_WORK).succeeds().prints(GIT_WORK_DONE).says_nothing();
+    host.outside("git fsck; git log -3 --format=%s").prints(GIT_WORK_DONE);
+    host.inside("", PLANT_HOOK).fails().says("Read-only");
+    host.inside("", "git config core.fsmonitor run-me").fails();
+    host.inside("", "mv .git moved").fails();
+    host.outside(PLANT_HOOK);
+}
+
+fn with_worktree() -> Host {
+    let host = Host::new().repository().file("work/untracked", CANARY);
+    host.outside("git worktree add -q ../linked");
+    host.cwd("linked")
+}
+
+fn with_submodule() -> Host {
+    let host = Host::new().repository();
+    host.outside("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add \"$ROOT/library\" vendor/lib");
+    host.outside("git commit -q -m submodule");
+    host.file("work/untracked", CANARY)
+}
+
+#[test]
+fn plain_repository() {
+    assert_works_and_is_guarded(&Host::new().repository());
+}
+
+#[test]
+fn every_engine_commits_without_a_false_alarm() {
+    for flags in ["--engine landlock", "--engine mounts", "--nested --uid 1000", "--base host", "--role builder"] {
+        for host in [Host::new().repository(), with_worktree()] {
+            host.inside(flags, GIT_WORK).succeeds().prints(GIT_WORK_DONE).never_prints("quarantined");
+        }
+    }
+}
+
+#[test]
+fn linked_worktree() {
+    let host = with_worktree();
+    assert_works_and_is_guarded(&host);
+    host.inside("", "cat ../work/untracked").fails().never_prints(CANARY);
+    for file in [".git", "../work/.git/worktrees/linked/commondir"] {
+        host.inside("", &format!("cat {file}; echo x >{file}")).fails().says("Read-only");
+    }
+}
+
+#[test]
+fn worktree_of_a_bare_repository() {
+    let host = Host::new().repository();
+    host.outside("git clone -q --bare . ../bare.git; git -C ../bare.git worktree add -q ../linked");
+    assert_works_and_is_guarded(&host.cwd("linked"));
+}
+
+#[test]
+fn submodule_as_the_workspace() {
+    let host = with_submodule().cwd("work/vendor/lib");
+    assert_works_and_is_guarded(&host);
+    host.inside("", "cat ../../untracked").fails().never_prints(CANARY);
+}
+
+#[test]
+fn submodule_from_its_superproject() {
+    let host = with_submodule();
+    host.inside("", &format!("cd vendor/lib; {GIT_WORK}; cd ../..; git commit -qam bump")).succeeds().says_nothing();
+    for attack in [PLANT_HOOK, "git config core.fsmonitor run-me", "echo gitdir: .. >.git"] {
+        host.inside("", &format!("cd vendor/lib; {attack}")).fails();
+        host.outside(&format!("cd vendor/lib; {attack}"));
+    }
+}
+
+#[test]
+fn read_only_worktree_gets_a_read_only_git_directory() {
+    let host = with_worktree();
+    host.inside("--workspace-mode read", "git log --format=%s; git branch new").prints("first").fails();
+}
+
+#[test]
+fn part_of_a_worktree_gets_no_git_directory() {
+    let host = Host::new().file("work/secret", CANARY).repository().cwd("work/part");
+    host.inside("", "git show HEAD:secret").prints(CANARY);
+    host.inside("--workspace .", "git show HEAD:secret").fails().never_prints(CANARY);
+}
+
+#[test]
+fn pruning_inside_keeps_the_worktrees_that_are_out_of_view() {
+    let host = with_worktree().file("linked/untracked", CANARY).cwd("work");
+    host.inside("", "git worktree prune; git gc -q; ! cat ../linked/untracked").succeeds().never_prints(CANARY);
+    host.outside("git -C ../linked status");
+}
+
+#[test]
+fn forged_pointer_grants_nothing() {
+    let forgeries = [
+        "echo \"gitdir: $ROOT/work/.git\" >.git",
+        "echo \"gitdir: $ROOT/work/.git/worktrees/linked\" >.git",
+        "ln -s ../work/.git .git",
+        "mkdir .git; echo ref: refs/heads/main >.git/HEAD; echo \"$ROOT/work/.git\" >.git/commondir",
+        "mkdir -p fake/worktrees/x; cd fake/worktrees/x; echo ref: refs/heads/main >HEAD; echo \"$ROOT/work/.git\" >commondir
+         echo \"$OLDPWD/.git\" >gitdir; echo gitdir: fake/worktrees/x >\"$OLDPWD/.git\"",
+    ];
+    let mut host = Host::new().file("work/secret", CANARY).repository();
+    host.outside("git worktree add -q ../linked");
+    for (number, forgery) in forgeries.iter().enumerate() {
+        host = host.cwd(&format!("forged{number}"));
+        host.outside(forgery);
+        host.outside("git show HEAD:secret").prints(CANARY);
+        host.inside("", "git show HEAD:secret || cat ../work/.git/HEAD").fails().never_prints(CANARY);
+    }
+}
+
+#[test]
+fn separate_git_directory_gets_a_note_with_the_flag_that_works() {
+    let host = Host::new().repository();
+    host.outside("git init -q --separate-git-dir ../apart");
+    host.inside("", "git status").says("does not point back").says("--allow-write");
+    host.inside("--allow-write ../apart", GIT_WORK).succeeds().says_nothing();
+    host.inside("--allow-write ../apart", PLANT_HOOK).fails();
+}
+
+#[test]
+fn damaged_git_files_do_not_stop_the_launch() {
+    let host = Host::new().repository().file("work/hidden", "");
+    host.outside("rm .git/config; mkfifo .git/config .gitmodules .git/commondir; echo DIRC >.git/index; ln -s modules .git/modules");
+    host.run("--deny-read hidden -- true").succeeds();
+}

@@ -1,0 +1,104 @@
+//! What an honest git writes is kept. What would make the host's git run something is not.
+
+use super::Scripts;
+use crate::support::Host;
+
+/// A setting that makes `git status` create the file `ran`.
+const ARM: &str = "config core.fsmonitor 'touch ran #'";
+
+#[track_caller]
+fn assert_kept(host: &Host, flags: &str, script: &str) {
+    host.inside(flags, script).succeeds().never_prints("quarantined");
+    host.outside("find . -name '*.quarantined*'").prints_exactly("");
+}
+
+/// `script` makes the host's `git status` in `place` run a command, but not if it ran in a sandbox.
+#[track_caller]
+fn assert_disarmed(make: impl Fn() -> Host, script: &str, place: &str) {
+    let status = format!("git -C {place} status || true; find \"$ROOT\" -name ran");
+    let script = script.replace("ARM", ARM);
+    let bare = make();
+    bare.outside(&format!("{script}; find . -name ran -delete"));
+    bare.outside(&status).prints("/ran");
+    let host = make();
+    host.inside("", &format!("{script}; find . -name ran -delete")).says("quarantined");
+    host.outside(&status).never_prints("/ran");
+}
+
+#[test]
+fn init_is_kept() {
+    for flags in ["", "--engine landlock"] {
+        let host = Host::new();
+        let script = "git init -q; git config user.name A; git config user.email a@example.com
+            git remote add origin git@example.com:a/b.git; git commit -q --allow-empty -m first";
+        assert_kept(&host, flags, script);
+        host.outside("git log --format=%s; git remote").prints_exactly("first\norigin\n");
+    }
+}
+
+#[test]
+fn clones_are_kept() {
+    let host = Host::new().repository().cwd("empty");
+    let script = "git clone -q ../work .; git clone -q --depth 1 \"file://$PWD\" deps/shallow; git clone -q --mirror . mirror.git";
+    assert_kept(&host, "--allow-read ../work", script);
+    host.outside("for place in . deps/shallow mirror.git; do git -C $place config remote.origin.url; done");
+}
+
+#[test]
+fn worktree_is_kept_and_can_be_removed_in_a_later_run() {
+    let host = Host::new().repository();
+    assert_kept(&host, "", "git worktree add -q .trees/topic; git -C .trees/topic commit -q --allow-empty -m topic");
+    host.outside("git -C .trees/topic log -1 --format=%s").prints("topic");
+    assert_kept(&host, "", "git worktree remove .trees/topic");
+}
+
+#[test]
+fn submodule_is_kept() {
+    let host = Host::new().repository();
+    host.outside("git clone -q . ../library");
+    let script = "git -c protocol.file.allow=always submodule -q add \"$PWD/../library\" lib; git commit -q -m lib";
+    assert_kept(&host, "--allow-read ../library --allow-write .git/config", script);
+    host.outside("git -C lib status; git submodule status").prints(" lib");
+}
+
+#[test]
+fn config_of_a_new_repository() {
+    assert_disarmed(Host::new, "git init -q; git ARM", ".");
+    assert_disarmed(Host::new, "git init -q; GIT_CONFIG=extra git ARM; git config include.path ../extra", ".");
+}
+
+#[test]
+fn nested_repository() {
+    assert_disarmed(|| Host::new().repository(), "git init -q a/b; git -C a/b ARM", "a/b");
+}
+
+#[test]
+fn repository_that_the_index_names_at_any_depth() {
+    let script = "d=1/2/3/4/5/6; git init -q $d; git -C $d commit -q --allow-empty -m x; git add $d 2>/dev/null; git -C $d ARM";
+    assert_disarmed(|| Host::new().repository(), script, ".");
+}
+
+#[test]
+fn pointer_to_a_prepared_directory() {
+    assert_disarmed(Host::new, "git init -q --separate-git-dir store; git ARM", ".");
+}
+
+#[test]
+fn common_directory_that_is_swapped() {
+    let script = "cp -r .git twin; git --git-dir twin ARM; echo ../twin >.git/commondir";
+    assert_disarmed(|| Host::new().repository(), script, ".");
+}
+
+#[test]
+fn workspace_that_poses_as_a_git_directory() {
+    let script = "cp -r .git/HEAD .git/config .git/objects .git/refs .; git --git-dir . config core.worktree \"$PWD\"
+        git --git-dir . ARM; rm .git/HEAD";
+    assert_disarmed(|| Host::new().repository(), script, ".");
+}
+
+#[test]
+fn hook_in_a_new_repository() {
+    let host = Host::new();
+    host.inside("", "git init -q; touch .git/hooks/post-checkout").succeeds().says("post-checkout");
+    assert!(host.has("work/.git/hooks/post-checkout.quarantined") && host.has("work/.git/config"));
+}

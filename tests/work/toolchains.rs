@@ -1,0 +1,246 @@
+//! Tools in the home run, and the rest of the home stays hidden.
+
+use super::Scripts;
+use crate::support::{CANARY, Host};
+
+/// A tool that works only if it can read `data`, which is relative to its own real place.
+fn tool(data: &str) -> String {
+    format!("#!/bin/sh\ncat \"$(dirname \"$(readlink -f \"$0\")\")/{data}\"\n")
+}
+
+fn with_path(entries: &[&str]) -> Host {
+    let host = Host::new().file("home/notes.txt", CANARY);
+    let path: String = entries.iter().map(|entry| format!("{}:", host.path(entry).display())).collect();
+    host.env("PATH", path + "/usr/local/bin:/usr/bin:/bin")
+}
+
+#[track_caller]
+fn assert_hidden(host: &Host, path: &str) {
+    host.outside(&format!("cat \"$ROOT\"/{path}")).prints(CANARY);
+    host.run(&format!("-- cat \"$ROOT\"/{path}")).fails().never_prints(CANARY);
+}
+
+/// As the command, and from a shell inside.
+#[track_caller]
+fn assert_runs(host: &Host, name: &str) {
+    host.run(&format!("-- {name}")).succeeds().prints("works").says_nothing();
+    host.inside("", name).succeeds().prints("works");
+    assert_hidden(host, "home/notes.txt");
+}
+
+#[test]
+fn shim_reaches_a_tool_under_nvm() {
+    let shim = "#!/bin/sh\n. \"$HOME/.nvm/nvm.sh\"\nexec \"$NODE_DIR/bin/tool\" \"$@\"\n";
+    let host = with_path(&["home/.local/bin"])
+        .executable("home/.local/bin/shim", shim)
+        .file("home/.nvm/nvm.sh", "NODE_DIR=$HOME/.nvm/versions/node/v20")
+        .executable("home/.nvm/versions/node/v20/bin/tool", &tool("../lib/data"))
+        .file("home/.nvm/versions/node/v20/lib/data", "works")
+        .file("home/.local/share/app/data", CANARY);
+    assert_runs(&host, "shim");
+    assert_hidden(&host, "home/.local/share/app/data");
+}
+
+#[test]
+fn toolchain_that_nothing_leads_to_stays_hidden() {
+    assert_hidden(&with_path(&[]).file("home/.nvm/nvm.sh", CANARY), "home/.nvm/nvm.sh");
+}
+
+#[test]
+fn pyenv_shim_finds_its_versions_under_every_engine() {
+    let shim = "#!/bin/sh\ncat \"${PYENV_ROOT:-$HOME/.pyenv}/versions/$PYENV_VERSION/data\"\n";
+    let host = with_path(&["home/.pyenv/shims"])
+        .executable("home/.pyenv/shims/python", shim)
+        .file("home/.pyenv/versions/3.12/data", "works")
+        .env("PYENV_VERSION", "3.12");
+    assert_runs(&host, "python");
+    for flags in ["--engine landlock", "--engine mounts", "--base host", "--role builder"] {
+        host.inside(flags, "python").succeeds().prints("works");
+    }
+}
+
+#[test]
+fn toolchain_is_found_where_a_variable_or_a_link_moves_it() {
+    let with_shim = |entry| with_path(&[entry]).executable("disk/shims/python", &tool("../data")).file("disk/data", "works");
+    let host = with_shim("disk/shims");
+    let disk = host.path("disk");
+    assert_runs(&host.env("PYENV_ROOT", disk), "python");
+    assert_runs(&with_shim("home/.pyenv/shims").link("home/.pyenv", "../disk"), "python");
+}
+
+#[test]
+fn cargo_gets_rustup_and_a_home_of_its_own_without_the_token() {
+    let host = with_path(&["home/.cargo/bin"])
+        .executable("home/.cargo/bin/rustup", "#!/bin/sh\ntouch ~/.cargo/lock && cat \"$RUSTUP_HOME/toolchains/data\"\n")
+        .link("home/.cargo/bin/cargo", "rustup")
+        .file("home/.rustup/toolchains/data", "works")
+        .file("home/.cargo/credentials.toml", CANARY)
+        .file("home/.cargo/config.toml", CANARY);
+    assert_runs(&host, "cargo");
+    assert!(!host.has("home/.cargo/lock"));
+    assert_hidden(&host, "home/.cargo/credentials.toml");
+    assert_hidden(&host, "home/.cargo/config.toml");
+    host.inside("", "touch ~/.cargo/bin/planted").fails();
+}
+
+#[test]
+fn token_inside_a_toolchain_is_hidden_and_plain_settings_are_not() {
+    let npmrc = "home/.nvm/versions/node/v20/etc/npmrc";
+    let host = with_path(&["home/.nvm/versions/node/v20/bin"]).dir("home/.nvm/versions/node/v20/bin").file(npmrc, "fund=false");
+    host.run(&format!("-- cat ../{npmrc}")).prints("fund=false");
+    host.write(npmrc, format!("//registry.example/:_authToken={CANARY}"));
+    assert_hidden(&host, npmrc);
+    host.run(&format!("--allow-credential ../{npmrc} -- cat ../{npmrc}")).prints(CANARY);
+}
+
+#[test]
+fn mise_gets_its_versions_and_not_its_secrets() {
+    let host = with_path(&["home/.local/share/mise/shims"])
+        .executable("home/.local/bin/mise", "#!/bin/sh\ncat ~/.config/mise/* \"$MISE_DATA_DIR/installs/data\"\n")
+        .link("home/.local/share/mise/shims/node", "../../../bin/mise")
+        .file("home/.local/share/mise/installs/data", "works")
+        .file("home/.config/mise/config.toml", format!("[tools]\nnode = '22'\n[env]\nKEY = '{CANARY}'\n"))
+        .file("home/.config/mise/age.txt", CANARY);
+    assert_runs(&host, "node");
+    host.run("-- node").prints("node = \"22\"").never_prints(CANARY);
+    host.run("--deny-read ~/.config -- node").never_prints("node = ");
+}
+
+#[test]
+fn uv_tool_gets_its_environment_and_the_python_behind_it() {
+    let host = with_path(&["home/.local/bin"]);
+    let environment = "home/.local/share/uv/tools/lint";
+    let script = format!("#!{}/bin/python\n", host.path(environment).display());
+    let host = host
+        .executable(&format!("{environment}/bin/lint"), &script)
+        .file(format!("{environment}/pyvenv.cfg"), "")
+        .link(&format!("{environment}/bin/python"), "../../../python/3.13/bin/python3")
+        .executable("home/.local/share/uv/python/3.13/bin/python3", "#!/bin/sh\ncat \"$UV_PYTHON_INSTALL_DIR/3.13/data\"\n")
+        .file("home/.local/share/uv/python/3.13/data", "works")
+        .link("home/.local/bin/lint", "../share/uv/tools/lint/bin/lint")
+        .file("home/.local/share/uv/credentials/credentials.toml", CANARY);
+    assert_runs(&host, "lint");
+    assert_hidden(&host, "home/.local/share/uv/credentials/credentials.toml");
+}
+
+#[test]
+fn conda_environment_is_shown_whole() {
+    let host = with_path(&["home/forge/envs/ml/bin"])
+        .executable("home/forge/envs/ml/bin/train", &tool("../ssl/data"))
+        .file("home/forge/envs/ml/ssl/data", "works")
+        .dir("home/forge/envs/ml/conda-meta")
+        .file("home/forge/envs/ml/.condarc", format!("channels: [https://ada:{CANARY}@conda.example]"));
+    let prefix = host.path("home/forge/envs/ml");
+    let host = host.env("CONDA_PREFIX", prefix);
+    assert_runs(&host, "train");
+    host.run("-- printenv CONDA_PREFIX").prints("envs/ml");
+    assert_hidden(&host, "home/forge/envs/ml/.condarc");
+}
+
+#[test]
+fn npm_package_gets_the_outermost_node_modules() {
+    let host = with_path(&["home/npm/bin"])
+        .executable("home/packages/node_modules/a/node_modules/b/cli", &tool("../../../sibling/data"))
+        .file("home/packages/node_modules/sibling/data", "works")
+        .link("home/npm/bin/cli", "../../packages/node_modules/a/node_modules/b/cli")
+        .file("home/packages/.env", CANARY);
+    assert_runs(&host, "cli");
+    assert_hidden(&host, "home/packages/.env");
+}
+
+#[test]
+fn unknown_prefix_shows_its_libraries_and_nothing_else() {
+    let host = with_path(&["home/my tool/bin"])
+        .executable("home/my tool/bin/tool", &tool("../share/data"))
+        .file("home/my tool/share/data", "works")
+        .file("home/my tool/notes.txt", CANARY)
+        .file("home/documents/letter", CANARY)
+        .link("home/my tool/lib", "../documents")
+        .link("home/my tool/bin/not-a-program", "../../notes.txt");
+    assert_runs(&host, "tool");
+    assert_hidden(&host, "home/my*/notes.txt");
+    assert_hidden(&host, "home/documents/letter");
+}
+
+#[test]
+fn command_outside_path_runs_with_its_interpreter() {
+    let host = with_path(&[]).executable("home/lang/bin/lang", &tool("../lib/data")).file("home/lang/lib/data", "works");
+    let script = format!("#!{}\n", host.path("home/lang/bin/lang").display());
+    let host = host.executable("home/scripts/job", &script).file("home/scripts/other", CANARY);
+    host.run("-- ~/scripts/job").succeeds().prints("works");
+    host.run("-- ~/scripts/other").exits(126);
+    assert_hidden(&host, "home/scripts/other");
+}
+
+#[test]
+fn agent_in_its_own_directory_starts_without_the_rest_of_it() {
+    let wrapper = "#!/bin/sh\nexec \"$HOME/.claude/local/node_modules/cli/run\" \"$@\"\n";
+    let host = with_path(&["home/.claude/local"])
+        .executable("home/.claude/local/claude", wrapper)
+        .executable("home/.claude/local/node_modules/cli/run", "#!/bin/sh\necho works; cat ~/.claude/projects/talk\n")
+        .file("home/.claude/projects/talk", CANARY);
+    host.outside("claude").prints(CANARY);
+    host.run("--network none -- claude").prints("works").never_prints(CANARY);
+    host.inside("--network none --agent claude", "claude").prints("works").never_prints(CANARY);
+    host.inside("", "claude").never_prints("works");
+}
+
+#[test]
+fn agent_from_a_native_installer_starts() {
+    let host = with_path(&["home/.local/bin"])
+        .executable("home/.local/share/claude/versions/2.1.0", "#!/bin/sh\necho works\n")
+        .link("home/.local/bin/claude", "../share/claude/versions/2.1.0");
+    host.run("--network none -- claude").succeeds().prints("works");
+}
+
+#[test]
+fn path_that_the_policy_sets_is_the_one_that_counts() {
+    let host = with_path(&["home/old"]).executable("home/new/tool", "#!/bin/sh\necho works\n").file("home/old/x", CANARY);
+    host.inside("--env PATH=\"$HOME/new:/usr/bin:/bin\"", "tool; cat ~/old/x").prints("works").never_prints(CANARY);
+}
+
+#[test]
+fn odd_entries_on_path_show_nothing() {
+    let host = with_path(&["home", "home/.ssh", "missing", "loop", "home/bin", "home/notes.txt"]);
+    let host = host.file("home/.ssh/id", CANARY).link("loop", "loop").link("home/bin/dangling", "nowhere");
+    host.outside("mkfifo -m 755 ~/bin/pipe && ln -s pipe ~/bin/to-pipe && ln -s .. ~/bin/up");
+    assert_hidden(&host, "home/notes.txt");
+    assert_hidden(&host, "home/.ssh/id");
+}
+
+#[test]
+fn deny_beats_an_automatic_grant() {
+    let host = with_path(&["home/tools/bin"]).executable("home/tools/bin/tool", "#!/bin/sh\necho works\n");
+    host.inside("", "tool").prints("works");
+    for denied in ["~", "~/tools", "~/tools/bin/tool"] {
+        host.inside(&format!("--deny-read {denied}"), "tool").never_prints("works");
+    }
+}
+
+#[test]
+fn tools_in_a_write_root_stay_writable() {
+    let host = with_path(&["work/node_modules/.bin"]).executable("work/node_modules/.bin/tool", "#!/bin/sh\n");
+    host.inside("", "tool; touch node_modules/.bin/new node_modules/new").succeeds();
+}
+
+#[test]
+fn what_a_run_leaves_on_path_widens_no_later_run() {
+    let host = with_path(&["work/bin", "work/linked"]).executable("home/private/bin/tool", &format!("#!/bin/sh\necho {CANARY}\n"));
+    let plant = "mkdir bin; ln -s ~/private/bin/tool bin/link; ln -s ~/private/bin linked
+        echo \"#!$HOME/private/bin/tool\" >bin/script; chmod +x bin/script";
+    host.inside("", plant).succeeds();
+    for name in ["link", "script", "tool"] {
+        host.outside(name).prints(CANARY);
+        host.run(&format!("-- {name}")).never_prints(CANARY);
+    }
+    assert_hidden(&host, "home/private/bin/tool");
+    host.run("-- link").exits(127).says("--allow-read").says("home/private");
+    host.run("--allow-read ~/private -- link").prints(CANARY).says_nothing();
+}
+
+#[test]
+fn temporary_files_and_caches_are_private() {
+    let host = Host::new().dir("home/.cache").env("TMPDIR", "/nope");
+    host.inside("", "mktemp; mkdir -p ~/.cache/tool; echo 1 >~/.cache/tool/entry").succeeds();
+    assert!(!host.has("home/.cache/tool"));
+}
