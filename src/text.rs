@@ -29,6 +29,18 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     if !text.is_empty() && text.chars().all(plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// The first few `names`, and how many more there are.
+pub fn listed(names: &[impl AsRef<OsStr>]) -> String {
+    const NAMED: usize = 3;
+    let named = names.iter().take(NAMED).map(shown).collect::<Vec<_>>().join(", ");
+    if names.len() > NAMED { format!("{named} and {} more", names.len() - NAMED) } else { named }
+}
+
+/// "1 path", "2 paths".
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 fn steers_terminal(character: char) -> bool {
     character.is_control()
         || matches!(character, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

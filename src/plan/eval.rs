@@ -1,6 +1,15 @@
 //! The workspace copy, and what is collected from the home.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use crate::origin::Origin;
+
+/// The directory in our state that holds the copies, each under its ID.
+pub const COPIES: &str = "copies";
+
+/// The directory of a copy that stands in for the workspace.
+pub const TREE: &str = "tree";
 
 #[derive(Clone, Debug, Default)]
 pub struct Eval {
@@ -12,10 +21,57 @@ pub struct Eval {
 pub struct WorkspaceCopy {
     /// The directory that is shown at the workspace's path. Resolved, and made at launch.
     pub tree: PathBuf,
+    pub state_dir: PathBuf,
+    /// Random, so it differs each time a policy is compiled.
+    pub id: String,
+    /// Whether every repository in the copy, also one that only the copying finds, is cut down to its `HEAD`.
+    pub head_only: bool,
+    /// The workspace's repository and its submodules.
+    pub repositories: Vec<CopiedRepository>,
+    /// Each protected root as a repository would track it: the common directory, and the path from a worktree's top.
+    pub protected: Vec<(PathBuf, PathBuf)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct CopiedRepository {
+    /// The directory that gets the `.git`, relative to the workspace.
+    pub at: PathBuf,
+    /// The path from the top of the host's worktree to that directory.
+    pub prefix: PathBuf,
+    pub git_dir: PathBuf,
+    pub common_dir: PathBuf,
+    pub history: CopiedHistory,
+    /// Lines for the config of a new git directory.
+    pub settings: Vec<u8>,
+    /// Tracked paths, relative to `at`, that the copy lacks though nobody deleted them: hidden, or not checked out.
+    pub absent: HashSet<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CopiedHistory {
+    /// The git directory lies in the workspace, and is copied with it.
+    #[default]
+    InPlace,
+    /// The git directory lies elsewhere, and a copy of it replaces the `.git` pointer.
+    Absorbed,
+    /// What `HEAD` reaches, or as `Fresh` if that holds a protected path.
+    Head,
+    /// One new commit of the visible files in `HEAD`.
+    Fresh,
 }
 
 #[derive(Clone, Debug)]
 pub struct Collect {
+    /// Relative to the home.
+    pub source: PathBuf,
     /// Resolved.
     pub destination: PathBuf,
+    pub max_files: u64,
+    pub max_bytes: u64,
+    pub origin: Origin,
+}
+
+/// Whether `path` lies in the tree of one copy in `state_dir`. It can then be a workspace: a grader's, or our git's.
+pub fn is_in_a_copy(state_dir: &Path, path: &Path) -> bool {
+    path.strip_prefix(state_dir.join(COPIES)).is_ok_and(|rest| rest.iter().nth(1).is_some_and(|name| name == TREE))
 }

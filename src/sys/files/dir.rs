@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat, renameat};
-use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, fstatat, mkdirat, utimensat};
+use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, fchownat, symlinkat, unlinkat};
 
@@ -98,14 +98,14 @@ impl Dir {
     /// What is at `path`. Nothing is, if a file or a link stands where one of its parents belongs.
     pub fn find(&self, path: impl AsRef<Path>) -> Result<Option<Stat>> {
         let file = unless_absent(open(&self.0, path.as_ref(), OFlag::O_PATH | OFlag::O_NOFOLLOW))?;
-        Ok(file.map(fstat).transpose()?.map(Stat::from))
+        file.as_ref().map(Stat::of).transpose()
     }
 
     /// Opens a regular file for reading.
     pub fn file(&self, path: impl AsRef<Path>) -> Result<(File, Stat)> {
         // Without O_NONBLOCK, a FIFO that took the file's place would hang us.
         let file = open(&self.0, path.as_ref(), OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
-        let stat = Stat::from(fstat(&file)?);
+        let stat = Stat::of(&file)?;
         if stat.kind() == Type::File { Ok((file, stat)) } else { Err(Error::other("it is not a regular file")) }
     }
 
@@ -180,6 +180,21 @@ impl Dir {
 
     pub fn set_permissions(&self, name: &OsStr, permissions: u32) -> Result<()> {
         Ok(fchmodat(&self.0, name, Mode::from_bits_truncate(permissions), FchmodatFlags::NoFollowSymlink)?)
+    }
+
+    /// Adds the permissions in `needed`, if any is lacking. Returns what is then at `name`.
+    pub fn open_up(&self, name: &OsStr, needed: u32) -> Result<Stat> {
+        let stat = self.stat(name)?;
+        if stat.mode & needed == needed {
+            return Ok(stat);
+        }
+        self.set_permissions(name, stat.permissions() | needed)?;
+        self.stat(name)
+    }
+
+    /// Waits until the file or directory at `path` is on the disk.
+    pub fn flush(&self, path: &Path) -> Result<()> {
+        unless_absent(open(&self.0, path, OFlag::O_NONBLOCK))?.map_or(Ok(()), |file| file.sync_all())
     }
 
     pub fn set_modified(&self, name: &OsStr, time: TimeSpec) -> Result<()> {

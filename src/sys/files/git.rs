@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Output, Stdio};
+use std::process::{Child, Output, Stdio};
 
 use crate::error::{Context, Error, Result};
 use crate::text::shown;
@@ -12,11 +12,11 @@ const SANDBOX: &[&str] = &[
     "-q",
     "--no-user-policy",
     "--agent=none",
-    // The real state directory is hidden from every run, and a workspace copy lies in it.
-    "--state-dir=/nonexistent/sandbox-run",
+    "--workspace=.",
+    // A FIFO where git expects a file would make it wait for ever.
+    "--timeout=30m",
     "--env=GIT_CONFIG_GLOBAL=/dev/null",
     "--env=GIT_CONFIG_NOSYSTEM=1",
-    "--workspace=.",
 ];
 
 const GIT: &[&str] = &["git", "--work-tree=.", "--literal-pathspecs", "--no-replace-objects"];
@@ -30,35 +30,52 @@ const SETTINGS: &[&str] = &[
     "user.email=sandbox-run@localhost",
 ];
 
-/// A git that sees one directory, and no network.
+/// A git that sees one repository's common directory, and no network.
 pub struct Git {
-    directory: PathBuf,
+    engine: String,
+    common_dir: PathBuf,
     git_dir: PathBuf,
     write: bool,
 }
 
 impl Git {
-    /// `git_dir` lies in `directory`, which also stands in as the worktree.
-    pub fn reading(directory: &Path, git_dir: &Path) -> Self {
-        Self { directory: directory.into(), git_dir: git_dir.into(), write: false }
+    /// `git_dir` lies in `common_dir`, which also stands in as the worktree.
+    pub fn new(engine: &str, common_dir: &Path, git_dir: &Path) -> Self {
+        Self { engine: engine.into(), common_dir: common_dir.into(), git_dir: git_dir.into(), write: false }
     }
 
-    pub fn writing(directory: &Path, git_dir: &Path) -> Self {
-        Self { write: true, ..Self::reading(directory, git_dir) }
+    pub fn writing(self) -> Self {
+        Self { write: true, ..self }
     }
 
     /// Returns what git printed. `line` is split at spaces.
-    pub fn run(&self, line: &str, input: &[u8]) -> Result<Vec<u8>> {
-        self.check(line, feed(self.start(line, Stdio::piped())?, input))
+    pub fn run(&self, line: &str, input: impl AsRef<[u8]>) -> Result<Vec<u8>> {
+        self.run_on(line, input, &[])
+    }
+
+    pub fn run_on(&self, line: &str, input: impl AsRef<[u8]>, paths: &[&Path]) -> Result<Vec<u8>> {
+        self.check(line, feed(self.start(line, paths, Stdio::piped())?, input.as_ref()))
+    }
+
+    pub fn lines(&self, line: &str, input: impl AsRef<[u8]>) -> Result<Vec<String>> {
+        Ok(String::from_utf8_lossy(&self.run(line, input)?).lines().map(String::from).collect())
+    }
+
+    /// For each name, the commit that it leads to, if the repository has one.
+    pub fn commits(&self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Vec<Option<String>>> {
+        let input: String = names.into_iter().map(|name| format!("{}^{{commit}}\n", name.as_ref())).collect();
+        if input.is_empty() {
+            return Ok(Vec::new());
+        }
+        let answers = self.lines("cat-file --buffer --batch-check=%(objectname)", input)?.into_iter();
+        Ok(answers.map(|answer| answer.bytes().all(|byte| byte.is_ascii_hexdigit()).then_some(answer)).collect())
     }
 
     /// Whether any of the `commits`, one to a line, or an ancestor of one holds any of the `paths`.
-    pub fn ever_tracked(&self, commits: &[u8], paths: &[&Path]) -> Result<bool> {
-        const LINE: &str = "rev-list --max-count=1 --full-history --stdin --";
+    pub fn ever_tracked(&self, commits: &str, paths: &[&Path]) -> Result<bool> {
         // Arguments can hold any name, which lines of input cannot, but only so many.
         for paths in paths.chunks(200).filter(|_| !commits.is_empty()) {
-            let child = self.command(LINE).args(paths).stdin(Stdio::piped()).spawn().context("cannot start git")?;
-            if !self.check(LINE, feed(child, commits))?.is_empty() {
+            if !self.run_on("rev-list --max-count=1 --full-history --stdin", commits, paths)?.is_empty() {
                 return Ok(true);
             }
         }
@@ -66,11 +83,12 @@ impl Git {
     }
 
     /// Packs the objects that `input` selects, and hands the pack to `receiver`.
-    pub fn send(&self, pack_options: &str, input: &[u8], receiver: &Self, index_options: &str) -> Result<()> {
+    pub fn send(&self, pack_options: &str, input: impl AsRef<[u8]>, receiver: &Self, index_options: &str) -> Result<()> {
+        let input = input.as_ref();
         let pack = format!("pack-objects -q --stdout --delta-base-offset {pack_options}");
         let index = format!("index-pack --stdin {index_options}");
-        let mut packer = self.start(&pack, Stdio::piped())?;
-        let indexer = receiver.start(&index, packer.stdout.take().map_or_else(Stdio::null, Stdio::from));
+        let mut packer = self.start(&pack, &[], Stdio::piped())?;
+        let indexer = receiver.start(&index, &[], packer.stdout.take().map_or_else(Stdio::null, Stdio::from));
         let (packed, indexed) = std::thread::scope(|scope| {
             let packed = scope.spawn(|| self.check(&pack, feed(packer, input)));
             let indexed = indexer.and_then(|indexer| receiver.check(&index, indexer.wait_with_output()));
@@ -83,19 +101,17 @@ impl Git {
         }
     }
 
-    fn command(&self, line: &str) -> Command {
+    fn start(&self, line: &str, paths: &[&Path], stdin: Stdio) -> Result<Child> {
         let mut command = crate::sys::own_command();
         let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME");
-        command.env_clear().envs(kept).current_dir(&self.directory).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.args(SANDBOX).args(["--workspace-mode", if self.write { "write" } else { "read" }, "--"]);
+        command.env_clear().envs(kept).current_dir(&self.common_dir);
+        command.args(SANDBOX).args(["--engine", &self.engine]);
+        command.args(["--workspace-mode", if self.write { "write" } else { "read" }, "--"]);
         command.args(GIT).arg("--git-dir").arg(&self.git_dir);
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(line.split_whitespace());
-        command
-    }
-
-    fn start(&self, line: &str, stdin: Stdio) -> Result<Child> {
-        let started = self.command(line).stdin(stdin).spawn();
-        started.with_context(|| format!("cannot start git in {}", shown(&self.directory)))
+        command.args((!paths.is_empty()).then_some("--")).args(paths);
+        let started = command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        started.with_context(|| format!("cannot start git in {}", shown(&self.common_dir)))
     }
 
     fn check(&self, line: &str, output: std::io::Result<Output>) -> Result<Vec<u8>> {

@@ -11,4 +11,4 @@ pub use contents::{Copier, digest};
 pub use dir::Dir;
 pub use git::Git;
 pub use parallel::in_parallel;
-pub use stat::{Stat, Type};
+pub use stat::{Stamp, Stat, Type};

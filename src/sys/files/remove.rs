@@ -12,7 +12,7 @@ const LONG_PATH: usize = 2048;
 impl Dir {
     /// Removes the directory `name` and all that is in it.
     pub fn remove_tree(&self, name: &OsStr) -> Result<()> {
-        self.open_up(name)?;
+        self.open_up(name, 0o700)?;
         let top = self.dir(name)?;
         let mut emptied = in_parallel(vec![PathBuf::new()], |path, more, emptied| {
             let dir = top.dir(&path)?;
@@ -21,7 +21,7 @@ impl Dir {
                     dir.unlink(&name)?;
                     continue;
                 }
-                dir.open_up(&name)?;
+                dir.open_up(&name, 0o700)?;
                 if path.as_os_str().len() < LONG_PATH {
                     more.push(path.join(name));
                 } else {
@@ -39,9 +39,5 @@ impl Dir {
             dir.remove_dir(name)?;
         }
         self.remove_dir(name)
-    }
-
-    fn open_up(&self, name: &OsStr) -> Result<()> {
-        if self.stat(name)?.permissions() & 0o700 == 0o700 { Ok(()) } else { self.set_permissions(name, 0o700) }
     }
 }

@@ -28,16 +28,33 @@ pub struct Stat {
     /// The type and the nine permission bits. Set-id bits are never carried anywhere.
     pub mode: u32,
     pub owner: (u32, u32),
-    pub device: u64,
     pub inode: u64,
     pub size: u64,
-    pub has_other_names: bool,
     pub has_holes: bool,
     pub modified: TimeSpec,
     pub changed: TimeSpec,
 }
 
+/// What moves whenever a file is written or replaced. Times are in nanoseconds, and wrap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    pub inode: u64,
+    pub size: u64,
+    pub modified: u64,
+    pub changed: u64,
+}
+
 impl Stat {
+    pub fn of(file: &std::fs::File) -> std::io::Result<Self> {
+        Ok(nix::sys::stat::fstat(file)?.into())
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        let [modified, changed] = [self.modified, self.changed]
+            .map(|time| (time.tv_sec() as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec() as u64));
+        Stamp { inode: self.inode, size: self.size, modified, changed }
+    }
+
     pub fn kind(&self) -> Type {
         Type::of(self.mode)
     }
@@ -56,10 +73,8 @@ impl From<FileStat> for Stat {
         Self {
             mode: stat.st_mode & (libc::S_IFMT | 0o777),
             owner: (stat.st_uid, stat.st_gid),
-            device: stat.st_dev,
             inode: stat.st_ino,
             size: stat.st_size as u64,
-            has_other_names: stat.st_nlink > 1,
             has_holes: stat.st_blocks * 512 < stat.st_size,
             modified: TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec),
             changed: TimeSpec::new(stat.st_ctime, stat.st_ctime_nsec),

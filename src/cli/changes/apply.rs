@@ -1,0 +1,53 @@
+//! `changes apply`.
+
+use std::path::PathBuf;
+
+use crate::cli::output::say;
+use crate::error::{Error, Result};
+use crate::state::eval::apply;
+use crate::state::eval::journal::Journal;
+use crate::state::eval::review::{Review, Standing};
+use crate::state::eval::store::Stored;
+use crate::text::{counted, shown};
+
+/// `changes diff --names` has the rest.
+const LISTED: usize = 20;
+
+/// The caller holds the copy's lock.
+pub fn run(stored: &Stored, skip_conflicts: bool) -> Result<()> {
+    let (id, tree) = (&stored.slot.id, shown(stored.slot.tree_path()));
+    Journal::recover(&stored.slot, stored.workspace_path())?;
+    let review = Review::of(stored)?;
+    let (conflicts, held_back) = (review.paths(Standing::Conflict), review.paths(Standing::HeldBack));
+    if !conflicts.is_empty() && !skip_conflicts {
+        let message = format!("nothing was written, since the workspace changed too:{}", lines(&conflicts));
+        return Err(Error::new(message).help(format!("add --skip-conflicts to write the rest, and merge these from {tree}")));
+    }
+    apply::write(stored, &review)?;
+    let written = counted(review.paths(Standing::Ready).len(), "change");
+    say(format!("applied {written} from {id} to {}", shown(stored.workspace_path())));
+
+    for repository in stored.record.repositories.iter().filter(|repository| repository.has_moved(&review.tree)) {
+        let refs = repository.bring_back(stored, &review.tree).map_err(|error| {
+            error.help(format!("the commits are still in {tree}; apply again, or run `sandbox-run changes discard {id}`"))
+        })?;
+        let place = if repository.at.is_empty() { String::new() } else { format!(" in {}", shown(&repository.at)) };
+        refs.iter().for_each(|name| say(format!("commits are at {}{place}", shown(name))));
+    }
+    if !conflicts.is_empty() {
+        say(format!("skipped, since the workspace changed too:{}", lines(&conflicts)));
+    }
+    if !held_back.is_empty() {
+        say(format!("held back, since the host would run it later or the policy denies it:{}", lines(&held_back)));
+    }
+    if review.items.iter().all(|item| matches!(item.standing, Standing::Ready | Standing::Done)) {
+        return stored.slot.remove();
+    }
+    say(format!("the copy is kept; take what you trust from {tree}, then run `sandbox-run changes discard {id}`"));
+    Ok(())
+}
+
+fn lines(paths: &[PathBuf]) -> String {
+    let more = (paths.len() > LISTED).then(|| format!("and {} more", paths.len() - LISTED));
+    paths.iter().take(LISTED).map(shown).chain(more).map(|line| format!("\n    {line}")).collect()
+}

@@ -1,0 +1,63 @@
+//! `changes list`.
+
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+
+use crate::cli::output::{self, Colour};
+use crate::error::{Context, Result};
+use crate::state::eval::store::Store;
+use crate::text::{counted, shown};
+
+#[derive(Serialize)]
+struct Row {
+    id: String,
+    /// `finished`, `running`, or `interrupted` if the runner was killed.
+    state: &'static str,
+    created: String,
+    changed: Option<usize>,
+    workspace: String,
+    tree: String,
+    command: String,
+    #[serde(skip)]
+    created_ms: u64,
+}
+
+pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
+    let mut rows = Vec::new();
+    for slot in super::slots(store)? {
+        let Some(record) = slot.record().inspect_err(|error| output::say(error)).ok().flatten() else { continue };
+        let created = SystemTime::UNIX_EPOCH + Duration::from_millis(record.created_ms).min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        rows.push(Row {
+            state: match record.changed {
+                Some(_) => "finished",
+                None if slot.is_in_use() => "running",
+                None => "interrupted",
+            },
+            created: humantime::format_rfc3339_seconds(created).to_string(),
+            changed: record.changed,
+            workspace: shown(&record.workspace),
+            tree: shown(slot.tree_path()),
+            command: record.command,
+            created_ms: record.created_ms,
+            id: slot.id,
+        });
+    }
+    rows.sort_by_key(|row| std::cmp::Reverse(row.created_ms));
+    if json {
+        return output::print(serde_json::to_string_pretty(&rows).context("cannot write JSON")? + "\n");
+    } else if rows.is_empty() {
+        output::say("there are no copies; --workspace-mode copy makes one");
+        return Ok(());
+    }
+    let width = rows.iter().map(|row| row.workspace.chars().count()).max().unwrap_or(0);
+    let line = |[id, created, changed, workspace, command]: [&str; 5]| {
+        format!("{id:12}  {created:20}  {changed:12}  {workspace:width$}  {command}")
+    };
+    let mut table = Colour::Bold.paint(line(["ID", "CREATED", "CHANGED", "WORKSPACE", "COMMAND"])) + "\n";
+    for row in &rows {
+        let changed = row.changed.map_or_else(|| row.state.into(), |count| counted(count, "path"));
+        table += &(line([&row.id, &row.created, &changed, &row.workspace, &row.command]) + "\n");
+    }
+    output::print(table)
+}

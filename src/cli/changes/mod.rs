@@ -1,0 +1,126 @@
+//! `sandbox-run changes`.
+
+mod apply;
+mod list;
+mod patch;
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::host::caller::Caller;
+use crate::host::paths::Resolver;
+use crate::state::eval::store::{Slot, Store, Stored};
+use crate::text::shown;
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    /// Look for the copies here
+    #[arg(long, value_name = "DIR", global = true)]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// List the copies of every workspace, the newest first
+    List {
+        /// Print them as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what `apply` would do, as a patch
+    Diff {
+        #[command(flatten)]
+        which: Which,
+        /// Print only the paths, each after A (added), M (modified) or D (deleted)
+        #[arg(long)]
+        names: bool,
+    },
+    /// Bring a copy's files and commits back to its workspace, and remove it
+    Apply {
+        #[command(flatten)]
+        which: Which,
+        /// Leave the paths that changed on both sides as they are, and write the rest
+        #[arg(long)]
+        skip_conflicts: bool,
+    },
+    /// Remove a copy
+    Discard {
+        #[command(flatten)]
+        which: Which,
+    },
+}
+
+#[derive(Debug, clap::Args)]
+struct Which {
+    /// The copy's ID, or the start of it [default: this workspace's newest]
+    id: Option<String>,
+    /// Take the newest copy of this workspace
+    #[arg(long, value_name = "DIR", conflicts_with = "id")]
+    workspace: Option<PathBuf>,
+}
+
+/// Returns the exit status.
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let (caller, paths) = (Caller::current()?, Resolver::default());
+    let state_dir = caller.state_dir(arguments.state_dir.as_deref()).map(|dir| paths.resolve(&dir).path);
+    let store = state_dir.map(|dir| Store::open(&dir)).transpose()?.flatten();
+    store.iter().for_each(Store::sweep);
+    let choose = |which: &Which| {
+        let place = paths.resolve(&caller.cwd.join(which.workspace.as_deref().unwrap_or(Path::new("")))).path;
+        let chosen = match &which.id {
+            Some(start) => by_id(store.as_ref(), start),
+            None => newest(store.as_ref(), &place),
+        };
+        chosen.map_err(|error| error.help("`sandbox-run changes list` shows the copies; an unchanged one is not kept"))
+    };
+    match arguments.action {
+        Action::List { json } => list::print(store.as_ref(), json)?,
+        Action::Diff { which, names } => {
+            let slot = choose(&which)?;
+            slot.refuse_in_use()?;
+            patch::print(&load(slot)?, names)?;
+        }
+        Action::Apply { which, skip_conflicts } => {
+            let slot = choose(&which)?;
+            let _turn = store.as_ref().map(Store::take_turn).transpose()?;
+            slot.lock()?;
+            apply::run(&load(slot)?, skip_conflicts)?;
+        }
+        Action::Discard { which } => {
+            let slot = choose(&which)?;
+            slot.discard()?;
+            super::output::say(format!("discarded {}", slot.id));
+        }
+    }
+    Ok(0)
+}
+
+fn load(slot: Slot) -> Result<Stored> {
+    let record = slot.record()?.ok_or_else(|| Error::new(format!("copy {} is gone", slot.id)))?;
+    Ok(Stored { slot, record })
+}
+
+/// One at a time, since each holds a descriptor.
+fn slots(store: Option<&Store>) -> Result<impl Iterator<Item = Slot>> {
+    let ids = store.map(Store::ids).transpose()?.unwrap_or_default();
+    Ok(ids.into_iter().filter_map(move |id| store?.slot(&id).ok()))
+}
+
+fn by_id(store: Option<&Store>, start: &str) -> Result<Slot> {
+    let wanted = start.trim().to_ascii_lowercase();
+    let mut matches = slots(store)?.filter(|slot| !wanted.is_empty() && slot.id.starts_with(&wanted));
+    match (matches.next(), matches.next()) {
+        (Some(slot), None) => Ok(slot),
+        (Some(_), Some(_)) => Err(Error::new(format!("more than one copy has an ID that starts with `{}`", shown(start)))),
+        (None, _) => Err(Error::new(format!("there is no copy `{}`", shown(start)))),
+    }
+}
+
+/// The newest copy of the nearest workspace that is, or holds, `place`.
+fn newest(store: Option<&Store>, place: &Path) -> Result<Slot> {
+    let around = slots(store)?.flat_map(load).filter(|stored| place.starts_with(stored.workspace_path()));
+    let newest = around.max_by_key(|stored| (stored.record.workspace.len(), stored.record.created_ms));
+    newest.map(|stored| stored.slot).ok_or_else(|| Error::new(format!("there is no copy of {}", shown(place))))
+}

@@ -1,0 +1,87 @@
+//! Refuses a protected file that has a second name in a write root. A mask hides names, not files.
+
+use std::collections::HashMap;
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::hiding;
+use crate::compile::draft::Inputs;
+use crate::error::{Error, Result};
+use crate::plan::access::{Access, Effect, Rule};
+use crate::plan::eval::WorkspaceCopy;
+use crate::sys::files::in_parallel;
+use crate::text::shown;
+
+enum Found {
+    /// A file with more than one name, by its device and inode.
+    Linked((u64, u64), PathBuf),
+    Unlisted(PathBuf),
+}
+
+pub fn refuse(
+    inputs: &Inputs,
+    access: &Access,
+    copy: Option<&WorkspaceCopy>,
+    roots: &[&Rule],
+    notes: &mut Vec<String>,
+) -> Result<()> {
+    let workspace = &inputs.workspace;
+    let mut protected = HashMap::new();
+    for found in search(roots.iter().map(|root| root.path.clone()).collect(), |path| path != workspace) {
+        match found {
+            Found::Linked(file, path) => drop(protected.insert(file, path)),
+            Found::Unlisted(path) => notes.push(format!("the audit cannot look for hard links in {}", shown(path))),
+        }
+    }
+    if protected.is_empty() {
+        return Ok(());
+    }
+    let granted = access.rules().filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| rule.path.clone());
+    let mounts = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
+    let mounts = mounts.map(|mount| inputs.paths.resolve(&workspace.join(&mount.source)).path);
+    let mut write_roots: Vec<_> = granted.chain(mounts).chain([workspace.clone()]).collect();
+    write_roots.sort();
+    write_roots.dedup();
+
+    // A local `git clone` shares its objects by hard link, but these never reach a copy that has `HEAD` alone.
+    let head_only = copy.is_some_and(|copy| copy.head_only);
+    let is_cut = |path: &Path| head_only && path.ends_with(".git") && path.starts_with(workspace);
+    let is_shown = |path: &Path| !is_cut(path) && (access.at(path).is_empty() || hiding(access, path).is_none());
+    let exposed = search(write_roots, is_shown).into_iter().filter_map(|found| match found {
+        Found::Linked(file, path) => Some((path, protected.get(&file)?)),
+        Found::Unlisted(_) => None,
+    });
+    let Some((link, file)) = exposed.min() else { return Ok(()) };
+    let error = Error::new(format!("cannot protect {}: {} is a hard link to it", shown(file), shown(link)));
+    let error = error.help("replace the link with a copy, or remove it; git clone takes --no-hardlinks");
+    Err(roots.iter().filter(|root| file.starts_with(&root.path)).fold(error, |error, root| error.origin(&root.origin)))
+}
+
+/// Walks `roots`, follows no link, and passes over what other runs remove meanwhile.
+fn search(roots: Vec<PathBuf>, enters: impl Fn(&Path) -> bool + Sync) -> Vec<Found> {
+    let look = |path: PathBuf, object: std::fs::Metadata, more: &mut Vec<PathBuf>, found: &mut Vec<Found>| {
+        if object.is_dir() && enters(&path) {
+            more.push(path);
+        } else if object.is_file() && object.nlink() > 1 && enters(&path) {
+            found.push(Found::Linked((object.dev(), object.ino()), path));
+        }
+    };
+    let (mut directories, mut found) = (Vec::new(), Vec::new());
+    for (object, root) in roots.into_iter().filter_map(|root| Some((root.symlink_metadata().ok()?, root))) {
+        look(root, object, &mut directories, &mut found);
+    }
+    let Ok(deeper) = in_parallel(directories, |directory, more, found| {
+        match directory.read_dir() {
+            Ok(entries) => {
+                let objects = entries.flatten().filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)));
+                objects.for_each(|(path, object)| look(path, object, more, found));
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            Err(_) => found.push(Found::Unlisted(directory)),
+        }
+        Ok::<_, std::convert::Infallible>(())
+    });
+    found.extend(deeper);
+    found
+}

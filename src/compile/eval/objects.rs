@@ -1,0 +1,102 @@
+//! Refuses a protected root that `git show` could read.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use super::{Holder, shown_elsewhere};
+use crate::compile::draft::Inputs;
+use crate::error::{Error, Result};
+use crate::host::git::Repository;
+use crate::plan::access::{Access, Effect, Right, Rule};
+use crate::plan::eval::{CopiedHistory, WorkspaceCopy};
+use crate::policy::{Engine, or_default};
+use crate::sys::files::Git;
+use crate::text::{quoted, shown};
+
+pub fn refuse_exposed(
+    inputs: &Inputs,
+    access: &Access,
+    copy: Option<&WorkspaceCopy>,
+    roots: &[&Rule],
+    holders: &[Holder],
+) -> Result<()> {
+    if roots.is_empty() {
+        return Ok(());
+    }
+    let exposed = |common_dir: &&Path| is_visible(inputs, access, copy, common_dir);
+    let mut audited = HashSet::new();
+    for Holder { repository, roots } in holders {
+        let Some(common_dir) = repository.common_dir.as_deref().filter(exposed) else { continue };
+        let index = repository.index()?;
+        if let Some((_, root)) = roots.iter().find(|(path, _)| index.tracks(path)) {
+            return Err(refusal(inputs, root, common_dir, "tracks it"));
+        }
+        // A twin in another worktree has the same history.
+        let new: Vec<_> = roots.iter().filter(|(path, _)| audited.insert((common_dir, *path))).copied().collect();
+        if or_default(&inputs.policy.audit)
+            && let Some(root) = in_history(inputs, common_dir, &new)?
+        {
+            return Err(refusal(inputs, root, common_dir, "has it in its history"));
+        }
+    }
+    // A protected worktree keeps its commits in the git directory that it shares.
+    let own = inputs.repository.iter().flat_map(|own| own.other_worktrees(inputs.paths));
+    for worktree in own.chain(roots.iter().map(|root| root.path.clone())) {
+        let Some(root) = access.seal(&worktree).filter(|rule| rule.effect == Effect::Protected) else { continue };
+        let common_dir = Repository::at(&worktree, inputs.paths).and_then(|repository| repository.common_dir);
+        if let Some(common_dir) = common_dir.as_deref().filter(exposed) {
+            return Err(refusal(inputs, root, common_dir, &format!("holds the commits of {}", shown(&worktree))));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the command can read the objects in `common_dir`, or a copy of them all.
+fn is_visible(inputs: &Inputs, access: &Access, copy: Option<&WorkspaceCopy>, common_dir: &Path) -> bool {
+    let objects = common_dir.join("objects");
+    let copied = || copy.into_iter().flat_map(|copy| &copy.repositories);
+    let absorbed = copied().any(|it| it.common_dir == common_dir && it.history == CopiedHistory::Absorbed);
+    let is_cut = copy.is_some_and(|copy| copy.head_only)
+        && common_dir.strip_prefix(&inputs.workspace).is_ok_and(|path| {
+            path.iter().any(|name| name == ".git") || copied().any(|it| common_dir.starts_with(&it.common_dir))
+        });
+    absorbed || (access.allows(&objects, Right::Read) && !is_cut) || shown_elsewhere(inputs, access, &objects).is_some()
+}
+
+/// A root that any commit holds, also one that no ref leads to.
+fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)]) -> Result<Option<&'a Rule>> {
+    if roots.is_empty() {
+        return Ok(None);
+    }
+    let engine = match or_default(&inputs.policy.engine) {
+        Engine::Namespaces => "namespaces",
+        Engine::Landlock => "landlock",
+        Engine::Mounts => "mounts",
+    };
+    let git = Git::new(engine, common_dir, common_dir);
+    let objects = git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
+    let commits: String = objects.iter().filter_map(|line| Some(format!("{}\n", line.strip_prefix("commit:")?))).collect();
+    let paths: Vec<_> = roots.iter().map(|(path, _)| *path).collect();
+    if !git.ever_tracked(&commits, &paths)? {
+        return Ok(None);
+    }
+    let (mut first, mut end) = (0, roots.len());
+    while end - first > 1 {
+        let middle = first.midpoint(end);
+        if git.ever_tracked(&commits, &paths[first..middle])? { end = middle } else { first = middle }
+    }
+    Ok(Some(roots[first].1))
+}
+
+fn refusal(inputs: &Inputs, root: &Rule, common_dir: &Path, how: &str) -> Error {
+    let is_own = inputs.repository.as_ref().and_then(|own| own.common_dir.as_deref()) == Some(common_dir);
+    let help = if is_own || common_dir.starts_with(&inputs.workspace) {
+        "use --workspace-mode copy --git-history head, which gives the command a history without it".to_owned()
+    } else {
+        format!("hide that too, with --protect {}", quoted(common_dir))
+    };
+    let (path, common_dir) = (shown(&root.path), shown(common_dir));
+    Error::new(format!("cannot protect {path}: {common_dir} {how}, so `git show` would read it"))
+        .origin(&root.origin)
+        .help(help)
+}

@@ -1,0 +1,101 @@
+//! Copies files out of the home, once no process is left that could swap them.
+
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use bytesize::ByteSize;
+
+use crate::error::{Context, Error, Result};
+use crate::plan::Plan;
+use crate::plan::access::{Effect, Right, Rule};
+use crate::plan::eval::Collect;
+use crate::sys::files::{Copier, Dir, Type};
+use crate::text::{listed, shown};
+
+/// Adds the paths that it wrote to `collected`. Over a limit it writes nothing.
+pub fn run(plan: &Plan, asked: &Collect, home: &Dir, collected: &mut Vec<String>, summary: &mut Vec<String>) -> Result<()> {
+    let named = |path: &Path| Path::new("~").join(path);
+    let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.origin))?;
+    if files.is_empty() && passed_over.is_empty() {
+        summary.push(format!("nothing to collect at {}", shown(named(&asked.source))));
+    }
+    let (copier, mut guarded) = (Copier::default(), Vec::new());
+    for path in files {
+        let target = match (path.strip_prefix(&asked.source), path.file_name()) {
+            (Ok(below), _) if below.file_name().is_some() => asked.destination.join(below),
+            (_, Some(name)) if asked.destination.is_dir() => asked.destination.join(name),
+            _ => asked.destination.clone(),
+        };
+        let Ok((source, stat)) = home.file(&path) else {
+            passed_over.push(path);
+            continue;
+        };
+        let (Some(parent), Some(name), false) = (target.parent(), target.file_name(), is_guarded(plan, &target)) else {
+            guarded.push(target);
+            continue;
+        };
+        // Never executable, and no more widely readable than it was.
+        let permissions = stat.permissions() & 0o644 | 0o600;
+        Dir::open_or_make(parent, 0o777)
+            .and_then(|dir| dir.replace(name, permissions, |file| copier.copy(&source, &stat, file)))
+            .with_context(|| format!("cannot collect {} into {}", shown(named(&path)), shown(&target)))
+            .map_err(|error| error.origin(&asked.origin))?;
+        collected.push(shown(target));
+    }
+    if !passed_over.is_empty() {
+        let paths: Vec<_> = passed_over.iter().map(|path| named(path)).collect();
+        summary.push(format!("not collected, since only readable regular files are: {}", listed(&paths)));
+    }
+    if !guarded.is_empty() {
+        summary.push(format!("not collected, since the host would run or trust it: {}", listed(&guarded)));
+    }
+    Ok(())
+}
+
+/// The regular files at the source, and what else is there. Both are relative to the home, and sorted.
+fn survey(asked: &Collect, home: &Dir) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+    let step = || format!("cannot collect {}", shown(Path::new("~").join(&asked.source)));
+    let over = |what: String, key: &str| {
+        Error::new(format!("{}: it holds more than {what}", step()))
+            .help(format!("collect less, or raise `{key}` for it under home.collect in a policy file"))
+    };
+    let (mut files, mut others, mut bytes) = (Vec::new(), Vec::new(), 0u64);
+    let mut pending = vec![asked.source.clone()];
+    while let Some(path) = pending.pop() {
+        let mut look = || {
+            match home.find(&path)? {
+                Some(stat) if stat.is_dir() => {
+                    pending.extend(home.dir(&path)?.entries()?.into_iter().map(|(name, _)| path.join(name)));
+                }
+                Some(stat) if stat.kind() == Type::File => {
+                    bytes = bytes.saturating_add(stat.size);
+                    files.push(path.clone());
+                }
+                other => others.extend(other.map(|_| path.clone())),
+            }
+            io::Result::Ok(())
+        };
+        match look() {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => others.push(path),
+            looked => looked.with_context(step)?,
+        }
+        if files.len() as u64 > asked.max_files {
+            return Err(over(format!("{} files", asked.max_files), "maxFiles"));
+        } else if bytes > asked.max_bytes {
+            return Err(over(ByteSize(asked.max_bytes).to_string(), "maxBytes"));
+        }
+    }
+    files.sort();
+    others.sort();
+    Ok((files, others))
+}
+
+/// The command chooses the names, so collecting must not write what the command itself may not.
+fn is_guarded(plan: &Plan, target: &Path) -> bool {
+    let rule = plan.access.decide(target, Right::Write).rule;
+    let is_ours = |rule: &Rule| rule.effect == Effect::DenyWrite && !rule.is_explicit();
+    rule.is_some_and(|rule| matches!(rule.effect, Effect::Guard | Effect::Store) || is_ours(rule))
+        || target.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+        || plan.quarantine.files.iter().any(|watched| target.starts_with(&watched.path))
+        || target.strip_prefix(&plan.workspace).is_ok_and(|path| plan.quarantine.held_back.covers(path))
+}

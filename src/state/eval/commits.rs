@@ -1,0 +1,119 @@
+//! Brings the commits that were made in a copy back to the host, as refs that no branch depends on.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use super::baseline::Digest;
+use super::store::Stored;
+use crate::error::{Context, Result};
+use crate::plan::eval::CopiedRepository;
+use crate::sys::files::{Dir, Git, Type, digest};
+use crate::text::shown;
+
+/// A file of refs that is larger than this is not read.
+const LARGEST_REFS: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Repository {
+    /// The worktree. This and the next two are relative to the tree.
+    pub at: OsString,
+    git_dir: OsString,
+    common_dir: OsString,
+    host_common_dir: OsString,
+    /// The commit that a new git directory started at.
+    base: Option<String>,
+    /// Of the refs at launch.
+    refs: Option<Digest>,
+}
+
+impl Repository {
+    pub fn new(tree: &Dir, planned: &CopiedRepository, git_dir: PathBuf, common_dir: PathBuf, base: Option<String>) -> Self {
+        let (at, host_common_dir) = (planned.at.clone().into(), planned.common_dir.clone().into());
+        let new = Self { at, git_dir: git_dir.into(), common_dir: common_dir.into(), host_common_dir, base, refs: None };
+        Self { refs: new.digest_refs(tree).ok(), ..new }
+    }
+
+    /// Whether the command may have committed. It runs no git, so a run's end cannot hang on what was left there.
+    pub fn has_moved(&self, tree: &Dir) -> bool {
+        let is_gone = matches!(tree.find(Path::new(&self.git_dir).join("HEAD")), Ok(None));
+        !is_gone && self.digest_refs(tree).ok() != self.refs
+    }
+
+    fn digest_refs(&self, tree: &Dir) -> io::Result<Digest> {
+        let (git_dir, common_dir) = (Path::new(&self.git_dir), Path::new(&self.common_dir));
+        let mut pending: Vec<_> = ["packed-refs", "refs", "reftable"].map(|name| common_dir.join(name)).into();
+        pending.push(git_dir.join("HEAD"));
+        let mut hash = Sha256::new();
+        while let Some(path) = pending.pop() {
+            match tree.find(&path)? {
+                Some(stat) if stat.is_dir() => {
+                    let mut names = tree.dir(&path)?.entries()?;
+                    names.sort_by(|a, b| a.0.cmp(&b.0));
+                    pending.extend(names.into_iter().map(|(name, _)| path.join(name)));
+                }
+                Some(stat) if stat.size > LARGEST_REFS => return Err(io::ErrorKind::FileTooLarge.into()),
+                Some(stat) if stat.kind() != Type::Special => {
+                    hash.update(path.as_os_str().as_bytes());
+                    hash.update(digest(tree, &path, stat.kind())?);
+                }
+                _ => {}
+            }
+        }
+        Ok(hash.finalize().into())
+    }
+
+    /// Returns the refs that it made: `refs/sandbox-run/ID` for `HEAD`, and `refs/sandbox-run/ID-NAME` for the others.
+    pub fn bring_back(&self, stored: &Stored, tree: &Dir) -> Result<Vec<String>> {
+        let (engine, host_dir) = (&stored.record.engine, Path::new(&self.host_common_dir));
+        let common_dir = stored.slot.tree_path().join(&self.common_dir);
+        // A link in either place would put another directory into git's sandbox.
+        tree.dir(&self.common_dir).with_context(|| format!("cannot open {}", shown(&common_dir)))?;
+        Dir::open(host_dir).with_context(|| format!("cannot open {}", shown(host_dir)))?;
+        let copy = Git::new(engine, &common_dir, &stored.slot.tree_path().join(&self.git_dir));
+        let host = Git::new(engine, host_dir, host_dir).writing();
+
+        let mut tips = tips(&copy)?;
+        let mut seen: HashSet<_> = self.base.iter().cloned().collect();
+        tips.retain(|(_, commit)| seen.insert(commit.clone()));
+        let wanted: String = tips.iter().map(|(_, commit)| format!("{commit}\n")).collect();
+        if wanted.is_empty() {
+            return Ok(Vec::new());
+        }
+        let history = copy.lines("rev-list --stdin", &wanted)?;
+        let shared: Vec<_> = host.commits(&history)?.into_iter().flatten().collect();
+        if shared.len() < history.len() {
+            let shared: String = shared.iter().map(|commit| format!("^{commit}\n")).collect();
+            copy.send("--revs", format!("{wanted}{shared}"), &host, "--strict")?;
+        }
+        // Not "what was just sent": after a crash the objects may be there, and the refs not.
+        let unreachable: HashSet<_> = host.lines("rev-list --stdin --not --all --reflog", &wanted)?.into_iter().collect();
+        tips.retain(|(_, commit)| unreachable.contains(commit));
+        let name = |suffix: &str| format!("refs/sandbox-run/{}{suffix}", stored.slot.id);
+        let updates: String = tips.iter().map(|(suffix, commit)| format!("update {}\0{commit}\0\0", name(suffix))).collect();
+        host.run("update-ref --no-deref -z --stdin", updates)?;
+        Ok(tips.iter().map(|(suffix, _)| name(suffix)).collect())
+    }
+}
+
+/// `HEAD`, the branches, the tags and the stashes, each as the end of a ref's name and a commit.
+fn tips(git: &Git) -> Result<Vec<(String, String)>> {
+    let refs = git.lines("for-each-ref --format=%(objectname):%(refname) refs/heads refs/tags refs/stash", "")?;
+    let mut named = vec![(String::new(), "HEAD".to_owned())];
+    for (object, name) in refs.iter().filter_map(|line| line.split_once(':')) {
+        if name == "refs/stash" {
+            let stashes = git.lines("rev-list --walk-reflogs refs/stash", "")?.into_iter().enumerate();
+            named.extend(stashes.map(|(number, commit)| (format!("-stash/{number}"), commit)));
+        } else {
+            named.push((name.replacen("refs/", "-", 1), object.to_owned()));
+        }
+    }
+    let commits = git.commits(named.iter().map(|(_, revision)| revision))?;
+    Ok(named.into_iter().zip(commits).filter_map(|((suffix, _), commit)| Some((suffix, commit?))).collect())
+}

@@ -1,0 +1,116 @@
+//! Fills a slot with the copy that a plan asks for.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use super::baseline;
+use super::copying::{Copying, Ends};
+use super::history::Giving;
+use super::sight::Sight;
+use super::store::{Record, Slot, VERSION};
+use crate::error::{Context, Result};
+use crate::plan::Plan;
+use crate::plan::access::Right;
+use crate::plan::eval::{CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
+use crate::plan::quarantine::HeldBack;
+use crate::sys::files::Dir;
+use crate::text::{quoted, shown};
+
+const COMMAND_WIDTH: usize = 60;
+
+pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &Slot, copying: &Copying) -> Result<Record> {
+    let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let workspace = Dir::open(&plan.workspace).with_context(|| format!("cannot open {}", shown(&plan.workspace)))?;
+    slot.dir.make_dir(TREE.as_ref(), 0o700).with_context(|| format!("cannot make {}", shown(&copy.tree)))?;
+    let tree = slot.tree()?;
+
+    let sight = Sight::new(&plan.access, &plan.workspace);
+    // A git directory need not be called `.git`, if a pointer leads to it.
+    let inside = copy.repositories.iter().flat_map(|it| it.common_dir.strip_prefix(&plan.workspace));
+    let named_otherwise: Vec<_> = inside.filter(|path| !path.iter().any(|name| name == ".git")).collect();
+    let is_git = |path: &Path| path.ends_with(".git") || named_otherwise.contains(&path);
+    let in_git = |path: &Path| path.ancestors().any(is_git);
+    let is_replaced = |path: &Path| {
+        let replaces = |it: &CopiedRepository| it.history != CopiedHistory::InPlace && it.at.join(".git") == path;
+        copy.head_only || copy.repositories.iter().any(replaces)
+    };
+    let found = Mutex::new(BTreeSet::new());
+    copying.progress.set_message("copying the workspace");
+    let mut entries = copying.tree(&Ends { path: &plan.workspace, from: &workspace, to: &tree }, |path| {
+        if !sight.shows(path) {
+            return false;
+        }
+        if is_git(path) {
+            found.lock().unwrap_or_else(PoisonError::into_inner).insert(path.to_owned());
+            return !is_replaced(path);
+        }
+        !(is_lock(path) && in_git(path))
+    })?;
+    entries.retain(|(path, _)| !in_git(path.as_ref()));
+    baseline::save(slot, entries.iter().map(|(path, entry)| (path, entry)))?;
+
+    let mut apart = found.into_inner().unwrap_or_else(PoisonError::into_inner);
+    let unplanned: Vec<_> = apart.iter().filter_map(|path| nested(plan, copy, &workspace, path)).collect();
+    apart.extend(copy.repositories.iter().map(|repository| repository.at.join(".git")));
+    copying.progress.set_message("copying git's history");
+    let giving = Giving { plan, copy, tree: &tree, sight: &sight, copying };
+    let repositories = copy.repositories.iter().chain(&unplanned).map(|repository| giving.give(repository));
+    let repositories = repositories.collect::<Result<_>>()?;
+    outwait_clock(slot)?;
+
+    let command = plan.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+    Ok(Record {
+        version: VERSION,
+        workspace: plan.workspace.clone().into(),
+        created_ms: created.as_millis() as u64,
+        command: command.chars().take(COMMAND_WIDTH).collect(),
+        engine: plan.engine.name().into(),
+        held_back: held_back(plan),
+        apart: apart.into_iter().map(OsString::from).collect(),
+        repositories,
+        changed: None,
+    })
+}
+
+/// A lock that the host's git holds right now would never be released in the copy.
+pub fn is_lock(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "lock")
+}
+
+/// The repository at `dot_git`, if it is a clone that lies in the workspace and is no submodule.
+fn nested(plan: &Plan, copy: &WorkspaceCopy, workspace: &Dir, dot_git: &Path) -> Option<CopiedRepository> {
+    let at = dot_git.parent().filter(|at| dot_git.ends_with(".git") && copy.repositories.iter().all(|it| it.at != *at))?;
+    ["HEAD", "objects", "refs"].iter().try_for_each(|name| workspace.find(dot_git.join(name)).ok()?.map(drop))?;
+    let git_dir: PathBuf = plan.workspace.join(dot_git);
+    let history = if copy.head_only { CopiedHistory::Head } else { CopiedHistory::InPlace };
+    Some(CopiedRepository { at: at.into(), common_dir: git_dir.clone(), git_dir, history, ..Default::default() })
+}
+
+/// The files that the host runs later, and whatever the command could not have written without a copy.
+fn held_back(plan: &Plan) -> HeldBack {
+    let mut held = plan.quarantine.held_back.clone();
+    let denied = plan.access.rules().filter(|rule| !plan.access.allows(&rule.path, Right::Write));
+    let denied: BTreeSet<_> = denied.flat_map(|rule| rule.path.strip_prefix(&plan.workspace)).collect();
+    held.lifted.retain(|path| !denied.contains(Path::new(path)));
+    held.paths.extend(denied.into_iter().map(OsString::from));
+    held
+}
+
+/// File times move in steps. A change within the step in which the file was copied would leave its stamp as it is.
+fn outwait_clock(slot: &Slot) -> Result<()> {
+    let now = || {
+        slot.dir.set_permissions(".".as_ref(), 0o700).and_then(|()| slot.dir.stat(".")).map(|stat| stat.changed)
+    };
+    let start = now().context("cannot read the file system's clock")?;
+    // The longest step of any file system is two seconds.
+    for _ in 0..2000 {
+        if now().is_ok_and(|now| now != start) {
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(())
+}

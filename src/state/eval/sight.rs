@@ -1,0 +1,34 @@
+//! Which paths below a directory the command may see.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use crate::plan::access::{Access, Right};
+
+/// Paths are relative to the directory.
+#[derive(Default)]
+pub struct Sight {
+    /// Whether each path that has a rule is shown. The deepest decides.
+    marks: HashMap<PathBuf, bool>,
+    /// The directories that lead to a shown mark.
+    ways: HashSet<PathBuf>,
+}
+
+impl Sight {
+    pub fn new(access: &Access, directory: &Path) -> Self {
+        let mut sight = Self::default();
+        for rule in access.rules().filter(|rule| rule.path != directory) {
+            let Ok(path) = rule.path.strip_prefix(directory) else { continue };
+            let is_shown = !access.decide(&rule.path, Right::Read).rule.is_some_and(|rule| rule.effect.hides());
+            sight.marks.insert(path.into(), is_shown);
+            sight.ways.extend(path.ancestors().filter(|_| is_shown).map(PathBuf::from));
+        }
+        if sight.marks.values().all(|is_shown| *is_shown) { Self::default() } else { sight }
+    }
+
+    /// A hidden directory counts if something in it is shown.
+    pub fn shows(&self, path: &Path) -> bool {
+        let mark = || path.ancestors().find_map(|above| self.marks.get(above));
+        self.marks.is_empty() || mark() != Some(&false) || self.ways.contains(path)
+    }
+}
