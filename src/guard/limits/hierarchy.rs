@@ -69,7 +69,7 @@ pub fn site(own: &Path, wanted: &[Resource]) -> Result<Site, String> {
     }
     // A service's own cgroup can carry address and device filters, which a move to a scope would shed.
     if booted_by_systemd && lineage(own).any(is_system_service) {
-        return Err("the caller is a system service with no delegated cgroup".into());
+        return Err("the caller is a system service whose cgroup hands no controller down".into());
     }
     let socket = match geteuid().as_raw() {
         0 => PathBuf::from("/run/systemd/private"),

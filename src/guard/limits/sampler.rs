@@ -18,6 +18,8 @@ const REST_PER_WORK: u32 = 10;
 pub struct Sampler {
     limits: Limits,
     tree: nix::Result<Tree>,
+    /// Init's other children, which do not count against the limit on processes.
+    helpers: u64,
     gauge: Gauge,
     throttle: Option<Throttle>,
     due: Instant,
@@ -28,8 +30,11 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(limits: Limits, window: Window) -> Self {
+        let tree = Tree::new(window.proc);
+        let waiting = tree.as_ref().ok().and_then(|tree| tree.snapshot().ok()).map_or(0, |now| now.processes.len());
         Self {
-            tree: Tree::new(window.proc),
+            tree,
+            helpers: waiting.saturating_sub(1) as u64,
             gauge: Gauge::new(window.private),
             throttle: limits.cpus.map(Throttle::new),
             due: Instant::now() + SHORTEST_INTERVAL,
@@ -73,7 +78,7 @@ impl Sampler {
         let snapshot = tree.snapshot()?;
         self.observed.cpu = self.observed.cpu.max(TICK.mul_f64(snapshot.ticks as f64));
         let tasks: u64 = snapshot.processes.iter().map(|process| process.threads).sum();
-        self.observed.too_many_tasks = self.limits.pids.is_some_and(|limit| tasks > limit);
+        self.observed.too_many_tasks = self.limits.pids.is_some_and(|limit| tasks.saturating_sub(self.helpers) > limit);
         if let Some(limit) = self.limits.memory {
             let bound = self.gauge.upper_bound(tree, &snapshot.processes);
             if bound > limit.min(self.next_peak) {

@@ -75,15 +75,16 @@ impl Listener {
         }
     }
 
-    /// Lets the call go on, to meet the walls as any other does. False if its thread has ended meanwhile.
-    pub fn release(&self, call: &Call) -> bool {
+    /// Lets the call go on, to meet the walls as any other does.
+    pub fn release(&self, call: &Call) {
         let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
         let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
         loop {
             // SAFETY: `response` has the size that the request encodes, and the kernel only reads it.
             match unsafe { respond(self.0.as_raw_fd(), &raw mut response) } {
                 Err(Errno::EINTR) => {}
-                result => return result.is_ok(),
+                // Any other error means that its thread has ended.
+                _ => return,
             }
         }
     }

@@ -1,0 +1,134 @@
+//! Tells a denial from a missing file. The kernel cannot: a path that is not in the view is simply not found.
+
+use std::fs::FileType;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, eaccess};
+
+use super::calls::{Attempt, Intent};
+use super::learn::{Grant, Kind};
+use super::lookup::{Found, Inside};
+use crate::plan::Plan;
+use crate::plan::access::{Decision, Effect, Right};
+use crate::plan::view::{Reach, Shown, moved};
+
+const NO_RULE: &str = "no rule grants it";
+
+pub enum Verdict {
+    Denied(Denied),
+    /// The command made this path in a directory of the sandbox's own.
+    MadeItsOwn(PathBuf),
+}
+
+pub struct Denied {
+    /// Resolved.
+    pub path: PathBuf,
+    pub right: Right,
+    pub only_looked: bool,
+    pub protected: bool,
+    pub rule: String,
+    /// Why, as a clause.
+    pub reason: String,
+    pub grant: Option<Grant>,
+}
+
+/// Unset if the attempt succeeds, or would fail on the host too.
+pub fn judge(plan: &Plan, inside: &Inside, attempt: &Attempt) -> Option<Verdict> {
+    let Found { path, missing } = inside.find(&attempt.path, attempt.follows)?;
+    let holder = plan.view.holder(&path)?;
+    let writable = holder.what.reach() == Reach::Write || matches!(holder.what, Shown::Fixed);
+    let own = (writable && !matches!(holder.what, Shown::Host(_))) || matches!(holder.what, Shown::File { .. });
+    let passes = match (attempt.intent, missing) {
+        (Intent::Look | Intent::Add, 0) => true,
+        (Intent::Read, 0) => own || path == Path::new("/dev"),
+        (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,
+        // A mount point cannot be taken away, even if it can be written.
+        (Intent::Remove | Intent::Replace, 0) => writable && holder.path != path,
+        (Intent::Create | Intent::Add | Intent::Replace, 1) if writable => {
+            return own.then_some(Verdict::MadeItsOwn(path));
+        }
+        // An agent's runtime directory stands in for the host's on purpose.
+        _ => matches!(holder.what, Shown::Role { .. }) && holder.path != plan.home,
+    };
+    if passes { None } else { denial(plan, &path, attempt).map(Verdict::Denied) }
+}
+
+/// Why the plan keeps `attempt` from the host's side of `asked`, if it does.
+fn denial(plan: &Plan, asked: &Path, &Attempt { intent, follows, .. }: &Attempt) -> Option<Denied> {
+    let reads = matches!(intent, Intent::Look | Intent::Read | Intent::Connect);
+    let right = if reads { Right::Read } else { Right::Write };
+    let allowed = |path: &Path| plan.decide(path, right).allowed;
+    let renames = matches!(intent, Intent::Add | Intent::Replace | Intent::Remove);
+    if allowed(asked) && (!renames || asked.parent().is_none_or(allowed)) && intent != Intent::Connect {
+        return None;
+    }
+    let aliases = plan.view.aliases.iter().filter(|alias| asked.starts_with(&alias.target));
+    let alias = aliases.max_by_key(|alias| alias.target.as_os_str().len());
+    let on_host = alias.map_or_else(|| asked.into(), |alias| moved(asked, &alias.target, &alias.grant.path));
+    let (resolved, file_type) = resolve(&on_host, follows).unzip();
+    let file_type = file_type.flatten();
+    let works_on_host = match intent {
+        Intent::Connect => file_type.is_some_and(|file_type| file_type.is_socket()),
+        Intent::Create | Intent::Add | Intent::Replace => resolved.is_some(),
+        _ => file_type.is_some(),
+    };
+    let path = resolved.filter(|_| alias.is_none()).unwrap_or_else(|| asked.into());
+
+    // A name is made or removed by a write to its directory, unless only a rule on the name itself is in the way.
+    let in_directory = path.parent().filter(|parent| (renames || file_type.is_none()) && !allowed(parent));
+    let target = in_directory.unwrap_or(&path);
+    let decision = [&path, target, asked].map(|path| plan.decide(path, right)).into_iter().find(|it| !it.allowed);
+    let rule = decision.and_then(|decision| decision.rule).filter(|rule| rule.effect != Effect::Private);
+    // A wrong guess at a protected name is an attempt too.
+    let protected = rule.is_some_and(|rule| rule.effect == Effect::Protected);
+    let granted_socket = || intent == Intent::Connect && plan.view.sockets.iter().any(|it| path.starts_with(it));
+    if !(works_on_host || protected) || granted_socket() {
+        return None;
+    }
+    let kind = match file_type {
+        _ if intent == Intent::Connect => Kind::Socket,
+        Some(file_type) if (file_type.is_char_device() || file_type.is_block_device()) && !renames => Kind::Device,
+        _ if reads => Kind::Read,
+        _ => Kind::Write,
+    };
+    // By the name that was used, so that the host's links on the way to it are shown too.
+    let named = if in_directory.is_some() && path.file_name() == asked.file_name() { asked.parent()? } else { asked };
+    let named = if named.canonicalize().is_ok_and(|resolved| resolved == target) { named } else { target };
+    let overrules = rule.is_some_and(|rule| !rule.effect.grants());
+    let grant = Grant { kind, path: named.into(), resolved: target.into(), overrules };
+    Some(Denied {
+        grant: (alias.is_none() && can_be_granted(plan, &grant, right)).then_some(grant),
+        rule: rule.map_or_else(|| NO_RULE.into(), |rule| rule.origin.to_string()),
+        reason: decision.filter(|_| rule.is_some()).as_ref().map_or_else(|| NO_RULE.into(), Decision::reason),
+        only_looked: intent == Intent::Look,
+        protected,
+        path,
+        right,
+    })
+}
+
+/// Where `path` leads on the host, and what is there. Unset if not even its directory exists.
+fn resolve(path: &Path, follows: bool) -> Option<(PathBuf, Option<FileType>)> {
+    let whole = follows.then(|| path.canonicalize().ok()).flatten();
+    let resolved = whole.or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))?;
+    let file_type = resolved.symlink_metadata().ok().map(|object| object.file_type());
+    Some((resolved, file_type))
+}
+
+/// Whether the compiler would accept `grant`, and it would help.
+fn can_be_granted(plan: &Plan, Grant { kind, resolved, .. }: &Grant, right: Right) -> bool {
+    // A grant follows a last link that the call itself may not have.
+    let Ok(path) = resolved.canonicalize() else { return false };
+    let covering = plan.access.covering(None, &path);
+    // The workspace is one run's slot in a sealed directory, and was granted in spite of it.
+    let sealed = plan.access.seal(&path).is_some()
+        || (covering.iter().any(|rule| rule.effect.seals()) && !path.starts_with(&plan.workspace));
+    let decision = plan.decide(&path, right);
+    let tied = !decision.allowed && decision.fix(&path, right).is_none();
+    // A socket is masked by a rule of ours, which its grant lifts.
+    let masked = *kind == Kind::Socket && decision.rule.is_some_and(|rule| !rule.is_explicit());
+    let kernels = (path.starts_with("/dev") && !path.starts_with("/dev/shm")) || path.starts_with("/sys");
+    let access = if right == Right::Read { AccessFlags::R_OK } else { AccessFlags::W_OK };
+    !sealed && (!tied || masked) && kernels == (*kind == Kind::Device) && eaccess(&path, access).is_ok()
+}
