@@ -1,17 +1,41 @@
 //! Run an AI agent, or any command, so that it can do its work and touch nothing else.
-#![allow(dead_code)]
+//!
+//! A [`Sandbox`] takes the same policies and flags as the command line. Ask its [`Plan`] what a command could do, or
+//! run one and read the [`Report`].
+//!
+//! ```
+//! use sandbox_run::{Sandbox, report::Outcome};
+//!
+//! let workspace = tempfile::tempdir()?;
+//! let sandbox = Sandbox::new().flag("--no-user-policy").workspace(workspace.path()).option("--timeout", "1m");
+//! assert!(!sandbox.plan()?.can_write("/etc/hosts"));
+//!
+//! let report = sandbox.run(["sh", "-c", "echo hello > greeting"])?;
+//! assert_eq!((report.outcome, report.exit_code), (Outcome::Exited, 0));
+//! assert!(workspace.path().join("greeting").exists());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![warn(missing_docs)]
 
 mod cli;
 mod compile;
 mod error;
 mod guard;
 mod host;
+mod launch;
+mod library;
 mod net;
 mod origin;
 mod plan;
 mod policy;
-mod report;
+pub mod report;
 mod settings;
 mod state;
 mod sys;
 mod text;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use error::Error;
+pub use library::{Plan, Sandbox};
+pub use report::Report;

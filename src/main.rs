@@ -1,1 +1,3 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    sandbox_run::main(std::env::args_os().collect()).into()
+}

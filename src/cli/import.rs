@@ -26,11 +26,6 @@ pub fn run(Arguments { format, role, files }: Arguments) -> Result<u8> {
     let caller = Caller::current()?;
     let (document, notes) = format.import(&files, role.as_deref(), surroundings(&caller))?;
     let json = document.to_json()?;
-    notes.iter().for_each(output::say);
+    notes.iter().for_each(output::note);
     output::print(format!("{json:#}\n")).map(|()| 0)
-}
-
-/// The JSON Schema of a policy file.
-pub fn policy_schema() -> serde_json::Value {
-    crate::policy::document::Document::schema()
 }

@@ -1,8 +1,167 @@
 //! The command line.
 
 mod changes;
+mod check;
 mod doctor;
+mod explain;
 mod import;
-mod options;
+pub mod options;
 mod output;
+mod reference;
 mod roles;
+mod run;
+mod why;
+
+use std::ffi::OsString;
+
+use clap::error::ErrorKind;
+use clap::{ArgAction, Parser};
+
+use crate::error::{Error, Result};
+use crate::report::EXIT_REFUSED;
+
+const NAME: &str = "sandbox-run";
+
+const ABOUT: &str = "\
+Run an AI agent, or any command, so that it can do its work and touch nothing else.
+
+Examples:
+  sandbox-run -- claude                              this repository, and Claude's own API
+  sandbox-run --policy dev -- npm test               also the public network and warm caches
+  sandbox-run --allow-read ~/data -- python3 fit.py  one more directory, read-only
+  sandbox-run --policy eval --protect ../answers --report run.json -- codex exec 'fix it'
+  sandbox-run why ~/.ssh                             the rule that decides a path";
+
+const STATUSES: &str = "\
+Exit status: the command's own; 128+N if signal N ended it; 124 timeout; 125 an error of sandbox-run's;
+126 not executable; 127 not found.";
+
+#[derive(Parser)]
+#[command(name = NAME, bin_name = NAME, version, about = ABOUT, after_help = STATUSES, max_term_width = 120)]
+#[command(override_usage = "sandbox-run [OPTIONS] -- COMMAND [ARG...]\n       sandbox-run SUBCOMMAND [OPTIONS]")]
+#[command(subcommand_value_name = "SUBCOMMAND", subcommand_help_heading = "Subcommands")]
+#[command(args_conflicts_with_subcommands = true, subcommand_negates_reqs = true, arg_required_else_help = true)]
+struct Line {
+    #[command(subcommand)]
+    subcommand: Option<Subcommand>,
+    #[command(flatten)]
+    voice: Voice,
+    #[command(flatten)]
+    run: run::Arguments,
+}
+
+/// A line with no subcommand. Building their parsers too would cost every run.
+#[derive(Parser)]
+#[command(disable_help_flag = true)]
+struct RunLine {
+    #[command(flatten)]
+    voice: Voice,
+    #[command(flatten)]
+    run: run::Arguments,
+}
+
+#[derive(Clone, Copy, Default, clap::Args)]
+struct Voice {
+    /// Print no notes
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// Show each step of the launch
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+#[derive(clap::Subcommand)]
+enum Subcommand {
+    /// Show the compiled plan, each line with the rule behind it
+    Explain(explain::Arguments),
+    /// Tell whether a path or a host is allowed (exit 0) or denied (exit 1), and by which rule
+    Why(why::Arguments),
+    /// Validate the policy and every role in it
+    Check(options::PolicyOptions),
+    /// Try what this machine can enforce, and say how to fix what it cannot
+    Doctor(doctor::Arguments),
+    /// List, find and remove roles
+    Roles(roles::Arguments),
+    /// Review, apply and discard workspace copies
+    Changes(changes::Arguments),
+    /// Print another tool's policy as a native one
+    Import(import::Arguments),
+    /// Print the JSON Schema of a policy file, or of the report
+    Schema {
+        #[arg(value_enum, default_value_t)]
+        of: reference::Schema,
+    },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    #[command(hide = true)]
+    Man,
+}
+
+/// Runs a command line, and gives its exit status. The process must have one thread.
+pub fn main(words: Vec<OsString>) -> u8 {
+    let status = match parse(&words) {
+        Ok(line) => dispatch(line),
+        Err(asked) if !asked.use_stderr() => output::print(asked.render().to_string()).map(|()| 0),
+        Err(bare) if bare.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            let _ = bare.print();
+            Ok(EXIT_REFUSED)
+        }
+        Err(wrong) => Ok(run::refuse_usage(&words, usage_error(&wrong))),
+    };
+    status.unwrap_or_else(|error| {
+        output::say(error);
+        EXIT_REFUSED
+    })
+}
+
+fn parse(words: &[OsString]) -> Result<Line, clap::Error> {
+    if let [_, dashes, command @ ..] = words
+        && dashes == "--"
+        && !command.is_empty()
+    {
+        return Ok(Line { subcommand: None, voice: Voice::default(), run: run::Arguments::of(command) });
+    }
+    match RunLine::try_parse_from(words) {
+        Ok(RunLine { voice, run }) => Ok(Line { subcommand: None, voice, run }),
+        Err(_) => Line::try_parse_from(words),
+    }
+}
+
+fn dispatch(Line { subcommand, voice, run }: Line) -> Result<u8> {
+    output::set_quiet(voice.quiet);
+    if voice.verbose > 0 {
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG);
+        let _ = log.with_timer(tracing_subscriber::fmt::time::uptime()).try_init();
+    }
+    match subcommand {
+        None => Ok(run::run(&run, voice.quiet)),
+        Some(Subcommand::Explain(arguments)) => explain::run(&arguments),
+        Some(Subcommand::Why(arguments)) => why::run(&arguments),
+        Some(Subcommand::Check(options)) => check::run(&options),
+        Some(Subcommand::Doctor(arguments)) => doctor::run(arguments),
+        Some(Subcommand::Roles(arguments)) => roles::run(arguments),
+        Some(Subcommand::Changes(arguments)) => changes::run(arguments),
+        Some(Subcommand::Import(arguments)) => import::run(arguments),
+        Some(Subcommand::Schema { of }) => reference::schema(of),
+        Some(Subcommand::Completions { shell }) => reference::completions(shell),
+        Some(Subcommand::Man) => reference::manual(),
+    }
+}
+
+/// A parser's complaint, in the shape of our other errors.
+fn usage_error(wrong: &clap::Error) -> Error {
+    let rendered = wrong.render().to_string();
+    let mut paragraphs = rendered.trim_start_matches("error: ").split("\n\n");
+    let words = paragraphs.next().unwrap_or_default().split_whitespace();
+    let message = words.map(crate::text::shown).collect::<Vec<_>>().join(" ");
+    let tip = paragraphs.flat_map(str::lines).find_map(|line| line.trim().strip_prefix("tip: "));
+    let help = match (tip, wrong.kind()) {
+        (Some(tip), _) if tip.contains("similar") => crate::text::shown(tip),
+        (_, ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict) => {
+            "a command goes after --, as in `sandbox-run -- ls -l`, and a subcommand before its flags; see --help".into()
+        }
+        _ => "see --help".into(),
+    };
+    Error::new(message).help(help)
+}

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Context, Result};
 
@@ -17,6 +18,19 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
 /// Writes a note or an error to stderr, in one piece.
 pub fn say(message: impl Display) {
     let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
+}
+
+static QUIET: AtomicBool = AtomicBool::new(false);
+
+pub fn set_quiet(quiet: bool) {
+    QUIET.store(quiet, Ordering::Relaxed);
+}
+
+/// Says something that `-q` drops.
+pub fn note(message: impl Display) {
+    if !QUIET.load(Ordering::Relaxed) {
+        say(message);
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -12,7 +12,7 @@ use crate::host::{diagnose, sockets};
 use crate::origin::Origin;
 use crate::plan::access::{Effect, Right, Rule};
 use crate::plan::network::{Mode, Network};
-use crate::plan::{Engine, SOCKETS_ABI};
+use crate::plan::{Engine, SCOPES_ABI, SOCKETS_ABI};
 use crate::policy::{self, Policy, WorkspaceMode, or_default};
 use crate::sys;
 use crate::text::shown;
@@ -58,7 +58,10 @@ impl Choice {
         Ok(Self { engine, nested, landlock_abi, uid, holds_denies: engine != Engine::Landlock && !nested, scratch })
     }
 
-    pub fn check_network(&self, policy: &Policy, network: &Network, is_agent: bool) -> Result<()> {
+    pub fn check_network(&self, policy: &Policy, network: &Network, is_agent: bool, notes: &mut Vec<String>) -> Result<()> {
+        if network.mode == Mode::Host && self.landlock_abi.is_none_or(|abi| abi < SCOPES_ABI) {
+            notes.push("the host's network includes its abstract Unix sockets, such as an X server's".into());
+        }
         if self.engine != Engine::Landlock || matches!(network.mode, Mode::None | Mode::Host) {
             return Ok(());
         }
@@ -142,7 +145,7 @@ fn weaker(abi: u32) -> String {
     let mut note = "the landlock engine is weaker: the command sees the host's processes and file names, can change the mode and \
                     times of files that you own, and guarded files are only checked at exit"
         .to_owned();
-    if abi < 6 {
+    if abi < SCOPES_ABI {
         note.push_str("; on this kernel it can signal your other processes");
     }
     if abi < 3 {

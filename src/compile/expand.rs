@@ -25,6 +25,8 @@ pub struct NamedPath {
     pub named: PathBuf,
     pub resolved: Resolved,
     pub optional: bool,
+    /// A grant that would be refused is left out instead.
+    pub best_effort: bool,
     pub origin: Origin,
 }
 
@@ -68,7 +70,7 @@ impl Named {
     fn push(&mut self, inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) -> &NamedPath {
         let named = path.components().collect();
         let optional = rule.optional || rule.glob.is_some();
-        self.0.push(NamedPath { asked, resolved: inputs.paths.resolve(path), named, optional, origin: rule.origin.clone() });
+        self.0.push(NamedPath { asked, resolved: inputs.paths.resolve(path), named, optional, best_effort: rule.best_effort, origin: rule.origin.clone() });
         &self.0[self.0.len() - 1]
     }
 

@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Effect, Opens, Right, Rule};
+use crate::plan::eval::is_in_a_copy;
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::{quoted, shown};
 
@@ -24,7 +25,8 @@ impl Rules<'_> {
         links::refuse_planted(&others, &self.access, workspace, Right::Write, origin)?;
         refuse_kernel_tree(path, origin)?;
         for seal in self.access.covering(None, path).into_iter().filter(|rule| rule.effect.seals()) {
-            if seal.path == *path || (seal.effect == Effect::Store && !self.agent_stores.contains(&seal.path)) {
+            let may_hold_it = seal.effect == Effect::Protected || self.agent_stores.contains(&seal.path) || is_in_a_copy(&seal.path, path);
+            if seal.path == *path || !may_hold_it {
                 return Err(sealed(path, path, seal).origin(origin).help("choose another workspace"));
             }
         }
@@ -37,22 +39,37 @@ impl Rules<'_> {
         Ok(())
     }
 
-    pub fn grant_named(&mut self, named: &Named) -> Result<()> {
+    pub fn grant_named(&mut self, named: &Named, notes: &mut Vec<String>) -> Result<()> {
+        let mut is_kept = |path: &NamedPath, judged: Result<()>| match judged {
+            Err(refusal) if path.best_effort => {
+                notes.push(format!("a grant is left out: {refusal}"));
+                Ok(false)
+            }
+            judged => judged.map(|()| true),
+        };
         let grants = named.0.iter().filter(|path| path.asked.grants());
         let (doubtful, plain): (Vec<_>, Vec<_>) = grants.partition(|path| links::planted(&self.write_roots, &path.resolved).is_some());
         for path in plain {
-            self.grant(path)?;
+            is_kept(path, self.grant(path))?;
         }
         // All are judged before any is added, so that their order cannot matter.
-        for path in doubtful.iter().filter(|path| path.resolved.kind.exists()) {
-            self.refuse_sealed(&path.named, &path.resolved.path, path.asked, &path.origin)?;
-            let right = if path.asked == Asked::Rule(Effect::AllowWrite) { Right::Write } else { Right::Read };
-            links::refuse_planted(&self.write_roots, &self.access, &path.resolved, right, &path.origin)?;
+        let mut sound = Vec::new();
+        for path in doubtful {
+            sound.extend(is_kept(path, self.refuse_planted(path))?.then_some(path));
         }
-        doubtful.into_iter().try_for_each(|path| self.grant(path))
+        sound.into_iter().try_for_each(|path| is_kept(path, self.grant(path)).map(drop))
     }
 
-    fn grant(&mut self, NamedPath { asked, named, resolved, optional, origin }: &NamedPath) -> Result<()> {
+    fn refuse_planted(&self, path: &NamedPath) -> Result<()> {
+        if !path.resolved.kind.exists() {
+            return Ok(());
+        }
+        self.refuse_sealed(&path.named, &path.resolved.path, path.asked, &path.origin)?;
+        let right = if path.asked == Asked::Rule(Effect::AllowWrite) { Right::Write } else { Right::Read };
+        links::refuse_planted(&self.write_roots, &self.access, &path.resolved, right, &path.origin)
+    }
+
+    fn grant(&mut self, NamedPath { asked, named, resolved, optional, best_effort, origin }: &NamedPath) -> Result<()> {
         let path = &resolved.path;
         if !resolved.kind.exists() {
             return if *optional { Ok(()) } else { Err(missing(named, resolved, origin)) };
@@ -61,6 +78,9 @@ impl Rules<'_> {
             return Ok(());
         }
         refuse_kernel_tree(path, origin)?;
+        if *best_effort {
+            self.refuse_sealed(named, path, *asked, origin)?;
+        }
         let rule = match *asked {
             Asked::Rule(effect) => Rule::new(path, effect, origin.clone()),
             Asked::Socket => Rule::new(path, Effect::AllowRead, origin.clone()),
@@ -146,6 +166,9 @@ pub fn refuse_kernel_tree(path: &Path, origin: &Origin) -> Result<()> {
 }
 
 pub fn refuse_unwritable(path: &Path, origin: &Origin, help: &str) -> Result<()> {
-    let writable = if path.starts_with("/sys") { Err(Errno::EPERM) } else { access(path, AccessFlags::W_OK) };
+    // A directory that is made at launch needs a parent that can be written.
+    let mut tries = path.ancestors().map(|path| access(path, AccessFlags::W_OK));
+    let writable = if path.starts_with("/sys") { None } else { tries.find(|tried| *tried != Err(Errno::ENOENT)) };
+    let writable = writable.unwrap_or(Err(Errno::EPERM));
     writable.map_err(|errno| Error::new(format!("cannot write to {}: {}", shown(path), errno.desc())).origin(origin).help(help))
 }

@@ -52,6 +52,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let defaults = system::Defaults::load()?;
     let mut draft = Draft { notes: policy.notes.clone(), ..Draft::default() };
     let engine = engine::Choice::make(policy, caller, &mut draft.notes)?;
+    let role_state = policy.role_state.as_ref().map(|directory| paths.assume_made(directory));
     let workspace = workspace::choose(policy, caller, &paths, &mut draft.notes)?;
     let inputs = Inputs {
         policy,
@@ -64,15 +65,15 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
     };
 
-    let (agent, needs) = agent::compile(&inputs, &mut draft)?;
-    let network = network::compile(&inputs, needs.as_ref(), &mut draft)?;
-    engine.check_network(policy, &network, agent.name.is_some())?;
+    let agent = agent::select(&inputs, &mut draft)?;
+    let network = network::compile(&inputs, agent.needs(), &mut draft)?;
+    engine.check_network(policy, &network, agent.needs().is_some(), &mut draft.notes)?;
     toolchains::compile(&inputs, &mut draft)?;
 
     let mut rules = Rules::new(&inputs);
     let named = expand::Named::expand(&inputs, &mut draft.notes)?;
     system::grant(&mut rules, &defaults, &engine)?;
-    rules.add_named(&named, &workspace, &draft)?;
+    rules.add_named(&named, &workspace, &mut draft)?;
     git::grant(&inputs, &rules.access, &mut draft)?;
     eval::seal(&inputs, &rules.access, &mut draft)?;
     rules.add_drafted(&draft);
@@ -82,6 +83,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
 
     let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
     let eval = eval::finish(&inputs, &rules.access, &mut draft)?;
+    let agent = agent.furnish(&rules, &mut draft);
     system::copy_owner_checked(&rules, &defaults, &engine, &mut draft);
     let placed = placements::resolve(&mut rules, &mut draft, &engine)?;
     engine.hide_sockets(&mut rules, &placed)?;
@@ -103,7 +105,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         uid: engine.uid,
         landlock_abi: engine.landlock_abi,
         limits: limits(&policy.limits),
-        degraded_marker: policy.degraded_marker.clone(),
+        role_state,
         notes: draft.notes,
         view,
         network,

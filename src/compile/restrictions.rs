@@ -89,7 +89,11 @@ impl Rules<'_> {
         let mut reserved = Vec::new();
         for output in outputs {
             let resolved = links::checked(inputs, &self.access, &output.value, &output.origin)?;
-            if engine.holds_denies && matches!(resolved.kind, Kind::File | Kind::Missing) && self.writes_host(&resolved.path) {
+            if self.writes_host(&resolved.path) {
+                if !engine.holds_denies {
+                    let message = format!("cannot keep the command from forging {}, which lies in a write root", shown(&output.value));
+                    return Err(Error::new(message).origin(&output.origin).help("name a file outside the write roots"));
+                }
                 inputs.paths.assume(&resolved.path, Kind::File);
                 self.restrict(&output.value, &resolved, Effect::DenyWrite, &Origin::BuiltIn("the runner's output"));
                 reserved.push(resolved.path);

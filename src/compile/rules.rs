@@ -53,7 +53,7 @@ impl<'a> Rules<'a> {
     }
 
     /// Adds the workspace, the policy's own rules, the credential stores and the private home.
-    pub fn add_named(&mut self, named: &Named, workspace: &Sourced<Resolved>, draft: &Draft) -> Result<()> {
+    pub fn add_named(&mut self, named: &Named, workspace: &Sourced<Resolved>, draft: &mut Draft) -> Result<()> {
         let written = named.0.iter().filter(|path| path.asked == Asked::Rule(Effect::AllowWrite));
         self.write_roots = links::write_roots(self.inputs, written.map(|path| path.resolved.path.clone()));
         stores::hide(self, &draft.agent_stores)?;
@@ -64,7 +64,7 @@ impl<'a> Rules<'a> {
             }
         }
         self.grant_workspace(workspace)?;
-        self.grant_named(named)?;
+        self.grant_named(named, &mut draft.notes)?;
         self.refuse_missing(named)?;
         if !self.access.allows(&self.inputs.home, Right::Read) {
             self.access.add(Rule::new(&self.inputs.home, Effect::Private, Origin::BuiltIn("the private home")));

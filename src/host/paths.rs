@@ -122,6 +122,14 @@ impl Resolver {
         self.seen.borrow_mut().insert(path.into(), Entry::Plain(kind));
     }
 
+    /// Records that a directory will exist by launch, with what is missing above it. Gives its resolved path.
+    pub fn assume_made(&self, directory: &Path) -> PathBuf {
+        let resolved = self.resolve(directory).path;
+        let missing: Vec<_> = resolved.ancestors().take_while(|path| self.kind(path) == Kind::Missing).collect();
+        missing.into_iter().for_each(|path| self.assume(path, Kind::Directory));
+        resolved
+    }
+
     /// What is at `path`, whose parent is free of links.
     pub fn entry(&self, path: &Path) -> Entry {
         if let Some(entry) = self.seen.borrow().get(path.as_os_str()) {

@@ -79,6 +79,9 @@ pub fn run(plan: &Plan, options: &Options, report: &mut Report, ending: &mut End
     let (mut staged, mut notes) = (Staged::default(), Vec::new());
     let limiter = Limiter::prepare(&plan.limits, &mut notes)?;
     notes.iter().for_each(|note| (options.note)(note));
+    if let Some(directory) = &plan.role_state {
+        Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
+    }
     let lease = state::roles::prepare(plan, &mut staged)?;
     let (gateway, inside) = net::prepare(plan, &mut staged)?.unzip();
     let eval = state::eval::prepare(plan, options.quiet)?;

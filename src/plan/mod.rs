@@ -45,8 +45,8 @@ pub struct Plan {
     pub probes: Vec<Probe>,
     /// Output files that the command could otherwise forge. They are made before the launch, and read-only inside.
     pub reserved: Vec<PathBuf>,
-    /// Set if a run under the Landlock engine is a fallback that has to be recorded in this file.
-    pub degraded_marker: Option<PathBuf>,
+    /// Another tool's state directory for the role. It is made at launch if it is missing.
+    pub role_state: Option<PathBuf>,
     pub notes: Vec<String>,
 }
 
@@ -130,9 +130,12 @@ impl Engine {
 
 /// What a kernel with this Landlock ABI cannot do.
 pub fn landlock_lacks(abi: u32) -> impl Iterator<Item = &'static str> {
-    let extras = [(3, "truncation"), (5, "device ioctls"), (6, "signal and abstract socket scopes"), (SOCKETS_ABI, "Unix socket rights")];
+    let extras = [(3, "truncation"), (5, "device ioctls"), (SCOPES_ABI, "signal and abstract socket scopes"), (SOCKETS_ABI, "Unix socket rights")];
     extras.into_iter().filter(move |&(since, _)| abi < since).map(|(_, extra)| extra)
 }
+
+/// The first Landlock ABI that keeps signals and abstract sockets inside.
+pub const SCOPES_ABI: u32 = 6;
 
 /// The first Landlock ABI that keeps the host's Unix sockets out of reach.
 pub const SOCKETS_ABI: u32 = 9;

@@ -6,14 +6,18 @@ use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
 
+use clap::{Args, FromArgMatches};
+
+use crate::compile;
 use crate::error::Result;
+use crate::plan::Plan;
 use crate::host::caller::Caller;
 use crate::policy::values::{Cpus, Size, Time};
 use crate::policy::{Base, Engine, Format, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode};
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";
-const HOME: &str = "Home and environment";
+pub(super) const HOME: &str = "Home and environment";
 const NETWORK: &str = "Network";
 const AGENT: &str = "Agent";
 const LIMITS: &str = "Limits";
@@ -151,6 +155,18 @@ pub struct PolicyOptions {
 }
 
 impl PolicyOptions {
+    pub fn parse(flags: &[OsString]) -> Result<Self> {
+        let parser = Self::augment_args(clap::Command::new(super::NAME).no_binary_name(true).disable_help_flag(true));
+        let parsed = parser.try_get_matches_from(flags).and_then(|matches| Self::from_arg_matches(&matches));
+        parsed.map_err(|wrong| super::usage_error(&wrong))
+    }
+
+    /// The plan that a run of `command` would have.
+    pub fn plan(&self, caller: &Caller, command: &[OsString]) -> Result<Plan> {
+        let request = compile::Request { command, state_dir: self.state_dir.as_deref(), outputs: &[] };
+        compile::compile(&self.load(caller)?, caller, request)
+    }
+
     /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
         let user_dir = (!self.no_user_policy).then(|| caller.xdg_dir("XDG_CONFIG_HOME", ".config")).flatten();

@@ -1,0 +1,112 @@
+//! `sandbox-run check`, and the rows that `doctor` shares with it.
+
+use std::collections::BTreeSet;
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::options::PolicyOptions;
+use super::output::{Colour, print};
+use crate::error::{Error, Result};
+use crate::host::caller::Caller;
+use crate::plan::Plan;
+use crate::plan::access::{Effect, Right, Rule};
+use crate::text::{counted, listed, shown};
+
+/// The policy by itself, or one of its roles.
+#[derive(Serialize)]
+pub struct Row {
+    role: Option<String>,
+    pub ok: bool,
+    error: Option<String>,
+    notes: Vec<String>,
+}
+
+pub fn run(options: &PolicyOptions) -> Result<u8> {
+    let caller = Caller::current()?;
+    let treatments = options.load(&caller)?.treatments;
+    let width = treatments.iter().map(|(key, _)| key.len()).max().unwrap_or(0);
+    print(treatments.iter().map(|(key, how)| format!("{key:width$}  {how}\n")).collect::<String>())?;
+    let rows = rows(options, &caller)?;
+    if let [Row { error: Some(error), .. }] = &rows[..] {
+        return Err(Error::new(error));
+    }
+    print(rows.iter().map(|row| format!("{row}\n")).collect::<String>())?;
+    let failed: Vec<_> = rows.iter().filter(|row| !row.ok).map(Row::name).collect();
+    if failed.is_empty() { Ok(0) } else { Err(Error::new(format!("cannot run: {}", listed(&failed)))) }
+}
+
+pub fn rows(options: &PolicyOptions, caller: &Caller) -> Result<Vec<Row>> {
+    let policy = options.load(caller)?;
+    let mut roles = if policy.needs_role { Vec::new() } else { vec![options.role.clone()] };
+    roles.extend(policy.declared_roles.into_iter().filter(|_| options.role.is_none()).map(Some));
+    let compile = |role: &Option<String>| {
+        let mut options = options.clone();
+        options.role.clone_from(role);
+        options.plan(caller, &[])
+    };
+    let plans: Vec<_> = roles.iter().map(compile).collect();
+    let peers: Vec<_> = roles.iter().zip(&plans).filter_map(|(role, plan)| role.as_deref().zip(plan.as_ref().ok())).collect();
+    let row = |(role, plan): (&Option<String>, &Result<Plan>)| {
+        let (error, mut notes) = match plan {
+            Ok(plan) => (missing_agent(plan), plan.notes.clone()),
+            Err(error) => (Some(error.clone()), Vec::new()),
+        };
+        notes.extend(role.as_deref().zip(plan.as_ref().ok()).into_iter().flat_map(|writer| overlaps(writer, &peers)));
+        Row { role: role.clone(), ok: error.is_none(), error: error.map(|error| error.to_string()), notes }
+    };
+    Ok(roles.iter().zip(&plans).map(row).collect())
+}
+
+fn missing_agent(plan: &Plan) -> Option<Error> {
+    let command = plan.agent.missing.as_ref()?;
+    Some(Error::new(format!("the agent's command, {}, is not on PATH", shown(command))).help("install it, or correct PATH"))
+}
+
+/// Where `writer` can change what its peers read.
+fn overlaps((name, writer): (&str, &Plan), peers: &[(&str, &Plan)]) -> Vec<String> {
+    let is_copied = |path: &Path| writer.eval.copy.is_some() && path.starts_with(&writer.workspace);
+    let mut shared = std::collections::BTreeMap::<&Path, Vec<&str>>::new();
+    for &(peer, reader) in peers.iter().filter(|(peer, _)| *peer != name) {
+        let candidates: BTreeSet<_> = grants(writer).chain(grants(reader)).map(|rule| rule.path.as_path()).collect();
+        let mut found: Vec<&Path> = Vec::new();
+        for path in candidates.into_iter().filter(|path| !path.starts_with("/dev") && !is_copied(path)) {
+            let is_new = !found.last().is_some_and(|above| path.starts_with(above));
+            if is_new && reaches(writer, path, Right::Write) && reaches(reader, path, Right::Read) {
+                found.push(path);
+                shared.entry(path).or_default().push(peer);
+            }
+        }
+    }
+    let note = |(path, readers): (&Path, Vec<&str>)| {
+        format!("writes {}, which {} can read: {}", shown(path), counted(readers.len(), "other role"), listed(&readers))
+    };
+    shared.into_iter().map(note).collect()
+}
+
+fn grants(plan: &Plan) -> impl Iterator<Item = &Rule> {
+    let rules = plan.access.rules().chain(plan.view.aliases.iter().map(|alias| &alias.grant));
+    rules.filter(|rule| matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite))
+}
+
+/// Whether the host's `path` can be used, at its own place or through a mount.
+fn reaches(plan: &Plan, path: &Path, right: Right) -> bool {
+    let mut routes = plan.view.aliases.iter().map(|alias| Some(&alias.grant)).chain([None]);
+    routes.any(|route| plan.access.decide_with(route, path, right).allowed)
+}
+
+impl Row {
+    fn name(&self) -> String {
+        self.role.as_ref().map_or_else(|| "the policy".into(), |role| format!("role {role}"))
+    }
+}
+
+impl Display for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mark = if self.ok { Colour::Green.paint("ok  ") } else { Colour::Red.paint("FAIL") };
+        write!(f, "{mark}  {}", self.name())?;
+        self.error.iter().flat_map(|error| error.lines()).try_for_each(|line| write!(f, "\n      {line}"))?;
+        self.notes.iter().try_for_each(|note| write!(f, "\n      note: {note}"))
+    }
+}

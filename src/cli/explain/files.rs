@@ -1,0 +1,60 @@
+//! What the command can do with each path, and which walls see to it.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::origin::Origin;
+use crate::plan::access::Right;
+use crate::plan::view::{HostTree, Reach, Shown};
+use crate::plan::{Engine, Plan};
+use crate::text::shown;
+
+#[derive(Serialize)]
+pub struct Line<'a> {
+    pub path: String,
+    pub access: &'static str,
+    /// The host's path, if it is another. For a link, its text.
+    pub source: Option<String>,
+    /// Each wall that would hold the line by itself.
+    pub layers: Vec<&'static str>,
+    pub from: &'a Origin,
+}
+
+pub fn in_view(plan: &Plan, index: usize) -> Line<'_> {
+    let entry = &plan.view.entries[index];
+    let (access, source) = match &entry.what {
+        Shown::Host(HostTree { source, write, .. }) => (if *write { "write" } else { "read" }, Some(source)),
+        Shown::Role { source } => ("role", Some(source)),
+        Shown::Seed { source } => ("seed", Some(source)),
+        Shown::Private { .. } | Shown::Fixed | Shown::Proc | Shown::Terminals => ("private", None),
+        Shown::Frame => ("frame", None),
+        Shown::Hidden { .. } => ("hidden", None),
+        Shown::File { .. } => ("generated", None),
+        Shown::Link { text } => ("link", Some(text)),
+    };
+    let source = source.filter(|source| **source != entry.path).map(shown);
+    let layers = layers(plan, plan.view.inherited_reach(index) <= entry.what.reach());
+    Line { path: shown(&entry.path), access, source, layers, from: &entry.origin }
+}
+
+/// The hidden paths that need no mask, because nothing shows them: the user's own rules, and the stores that exist.
+pub fn out_of_view(plan: &Plan) -> Vec<Line<'_>> {
+    let mut lines = BTreeMap::new();
+    for rule in plan.access.rules().filter(|rule| rule.effect.hides() && !plan.access.allows(&rule.path, Right::Read)) {
+        let holder = plan.view.holder(&rule.path);
+        let is_masked = holder.is_some_and(|entry| entry.path == rule.path && matches!(entry.what, Shown::Hidden { .. }));
+        if !is_masked && (rule.is_explicit() || plan.probes.iter().any(|probe| probe.path == rule.path)) {
+            // Landlock's rules follow the host's directories, so it holds unless one above is shown.
+            let shown_above = |entry: &crate::plan::view::Entry| entry.what.is_foreign() && entry.what.reach() > Reach::Nothing;
+            let layers = layers(plan, !holder.is_some_and(shown_above));
+            lines.insert(&rule.path, Line { path: shown(&rule.path), access: "hidden", source: None, layers, from: &rule.origin });
+        }
+    }
+    lines.into_values().collect()
+}
+
+fn layers(plan: &Plan, landlock_holds: bool) -> Vec<&'static str> {
+    let mounts = (plan.engine != Engine::Landlock).then_some("mounts");
+    mounts.into_iter().chain(plan.landlock_abi.filter(|_| landlock_holds).map(|_| "landlock")).collect()
+}

@@ -1,0 +1,157 @@
+//! `sandbox-run -- COMMAND`.
+
+mod fallback;
+mod outputs;
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use nix::sys::signal::{SigSet, Signal, raise};
+
+use super::options::PolicyOptions;
+use super::output::{note, say};
+use crate::compile::{Request, compile};
+use crate::error::{Error, Result};
+use crate::host::caller::Caller;
+use crate::launch::{self, Ending};
+use crate::policy::Policy;
+use crate::report::{EXIT_REFUSED, Outcome, Report};
+use crate::sys;
+use outputs::Outputs;
+
+const RECORD: &str = "Knowing what happened";
+
+#[derive(Default, clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    options: PolicyOptions,
+    /// Pass this descriptor to the command, besides 0, 1 and 2
+    #[arg(long, value_name = "N", help_heading = super::options::HOME)]
+    keep_fd: Vec<RawFd>,
+    /// Write a JSON report of the run, also if it does not start
+    #[arg(long, value_name = "FILE", help_heading = RECORD)]
+    report: Option<PathBuf>,
+    /// List the file accesses that were denied, at some cost in speed
+    #[arg(long, help_heading = RECORD)]
+    trace: bool,
+    /// Trace, and write the smallest policy that would have allowed what was denied
+    #[arg(long, value_name = "FILE", help_heading = RECORD)]
+    learn: Option<PathBuf>,
+    /// The command and its arguments. No shell reads them
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+impl Arguments {
+    pub fn of(command: &[OsString]) -> Self {
+        Self { command: command.into(), ..Self::default() }
+    }
+}
+
+struct Run<'a> {
+    arguments: &'a Arguments,
+    quiet: bool,
+    began: Instant,
+    kept: Vec<BorrowedFd<'static>>,
+    outputs: Outputs,
+    report: Report,
+    ending: Ending,
+}
+
+/// Returns the exit status.
+pub fn run(arguments: &Arguments, quiet: bool) -> u8 {
+    let mut run = Run::new(arguments, quiet);
+    let result = run.start();
+    run.finish(result)
+}
+
+/// Says what is wrong with a command line. A harness that asked for a report still gets one.
+pub fn refuse_usage(words: &[OsString], error: Error) -> u8 {
+    let flags: Vec<_> = words.iter().skip(1).take_while(|word| *word != "--").collect();
+    let joined = flags.iter().filter_map(|word| word.as_bytes().strip_prefix(b"--report=").map(OsStr::from_bytes));
+    let apart = flags.windows(2).filter(|pair| pair[0] == "--report").map(|pair| pair[1].as_os_str());
+    let report = joined.chain(apart.filter(|file| !file.as_bytes().starts_with(b"-"))).last().map(PathBuf::from);
+    let is_run = flags.first().is_some_and(|first| first.as_bytes().starts_with(b"-"));
+    let arguments = Arguments { report: report.filter(|_| is_run), ..Arguments::default() };
+    let mut run = Run::new(&arguments, false);
+    let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments, &caller));
+    run.finish(Err(error))
+}
+
+impl<'a> Run<'a> {
+    fn new(arguments: &'a Arguments, quiet: bool) -> Self {
+        let report = Report { version: 1, exit_code: EXIT_REFUSED, ..Report::default() };
+        let (outputs, ending) = Default::default();
+        Self { arguments, quiet, began: Instant::now(), kept: Vec::new(), outputs, report, ending }
+    }
+
+    fn start(&mut self) -> Result<()> {
+        // Before anything is opened, which could take one of their numbers.
+        let kept = self.arguments.keep_fd.iter().filter(|number| !(0..=2).contains(*number)).copied().map(inherited);
+        let kept: Result<Vec<_>> = kept.collect();
+        let caller = Caller::current()?;
+        self.outputs.locate(self.arguments, &caller)?;
+        self.kept = kept?;
+        let policy = self.arguments.options.load(&caller)?;
+        if policy.needs_role {
+            let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));
+            return Err(Error::new("the policy only says what its roles may do").help(help));
+        }
+        fallback::attempt(policy, |policy| (self.launch(policy, &caller), self.ending.refused_by_host))
+    }
+
+    fn launch(&mut self, policy: &Policy, caller: &Caller) -> Result<()> {
+        let Arguments { options, command, trace, learn, .. } = self.arguments;
+        let outputs = self.outputs.files();
+        let plan = compile(policy, caller, Request { command, state_dir: options.state_dir.as_deref(), outputs: &outputs })?;
+        tracing::debug!("compiled the policy");
+        plan.notes.iter().for_each(note);
+        self.report.policy_digest = self.arguments.report.is_some().then(|| plan.digest());
+        self.report.engine = Some(plan.engine.name().into());
+        self.report.role = plan.agent.role.as_ref().map(|role| role.name.clone());
+        self.outputs.prepare(&plan)?;
+        let (trace, quiet) = (*trace || learn.is_some(), self.quiet);
+        let options = launch::Options { kept: &self.kept, trace, quiet, note: &|text| note(text) };
+        launch::run(&plan, &options, &mut self.report, &mut self.ending)
+    }
+
+    fn finish(mut self, result: Result<()>) -> u8 {
+        self.ending.summary.iter().for_each(note);
+        let learned = self.outputs.write_learned(self.ending.learned.as_ref());
+        if let Err(error) = result.and(learned) {
+            say(&error);
+            self.report.error = Some(error.to_string());
+            // A command that could not be executed has a status of its own.
+            if self.report.outcome != Outcome::NotStarted {
+                self.report.exit_code = EXIT_REFUSED;
+            }
+        }
+        self.report.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+        if let Err(error) = self.outputs.write_report(&self.report) {
+            say(error);
+            return EXIT_REFUSED;
+        }
+        let died_of_interrupt = self.report.outcome == Outcome::Signaled && self.report.exit_code == 128 + Signal::SIGINT as u8;
+        if self.ending.interrupted && died_of_interrupt {
+            die_of_interrupt();
+        }
+        self.report.exit_code
+    }
+}
+
+fn inherited(number: RawFd) -> Result<BorrowedFd<'static>> {
+    sys::descriptors::inherited(number).ok_or_else(|| {
+        let error = Error::new(format!("cannot keep descriptor {number}: it is not open")).origin("--keep-fd");
+        error.help(format!("open it for the runner, as with {number}<FILE"))
+    })
+}
+
+/// A shell ends a loop at Ctrl-C only if its child died of the signal.
+fn die_of_interrupt() {
+    sys::process::restore_default(Signal::SIGINT);
+    let _ = raise(Signal::SIGINT).and_then(|()| SigSet::from(Signal::SIGINT).thread_unblock());
+}

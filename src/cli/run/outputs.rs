@@ -1,0 +1,136 @@
+//! The files that the runner writes when the command has ended: `--report` and `--learn`.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::Arguments;
+use crate::error::{Context, Error, Result};
+use crate::host::caller::Caller;
+use crate::host::paths::{Resolved, Resolver};
+use crate::origin::{Origin, Sourced};
+use crate::plan::Plan;
+use crate::report::Report;
+use crate::sys::files::Dir;
+use crate::text::shown;
+
+#[derive(Default)]
+pub struct Outputs {
+    report: Option<Output>,
+    learned: Option<Output>,
+}
+
+struct Output {
+    named: Sourced<PathBuf>,
+    target: Target,
+}
+
+enum Target {
+    /// `/dev/stdout` and the like, which cannot be replaced in one step.
+    Stream(File),
+    /// `is_vetted` once it is known that no command can have planted a link on the way.
+    File { resolved: Resolved, is_vetted: bool },
+}
+
+impl Outputs {
+    /// Finds both files, so that a run whose result could not be kept never starts.
+    pub fn locate(&mut self, arguments: &Arguments, caller: &Caller) -> Result<()> {
+        let locate = |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
+        self.report = locate(&arguments.report, "--report").transpose()?;
+        self.learned = locate(&arguments.learn, "--learn").transpose()?;
+        Ok(())
+    }
+
+    /// Those that the compiler has to guard.
+    pub fn files(&self) -> Vec<Sourced<PathBuf>> {
+        let outputs = [&self.report, &self.learned].into_iter().flatten();
+        outputs.filter(|output| matches!(output.target, Target::File { .. })).map(|output| output.named.clone()).collect()
+    }
+
+    /// Removes an earlier report, which could pass for this run's, and makes the files that the plan guards.
+    pub fn prepare(&mut self, plan: &Plan) -> Result<()> {
+        for output in [&mut self.report, &mut self.learned].into_iter().flatten() {
+            if let Target::File { is_vetted, .. } = &mut output.target {
+                *is_vetted = true;
+            }
+        }
+        if let Some(Output { target: Target::File { resolved, .. }, .. }) = &self.report {
+            unless(ErrorKind::NotFound, &resolved.path, |directory, name| directory.unlink(name))?;
+        }
+        let reserve = |directory: &Dir, name: &OsStr| directory.create(name, 0o666).and_then(|_| directory.adopt(name));
+        plan.reserved.iter().try_for_each(|path| unless(ErrorKind::AlreadyExists, path, reserve))
+    }
+
+    pub fn write_report(&self, report: &Report) -> Result<()> {
+        let Some(output) = &self.report else { return Ok(()) };
+        output.write(&(serde_json::to_string_pretty(report).context("cannot write the report")? + "\n"))
+    }
+
+    /// `policy` is unset if the command never ran.
+    pub fn write_learned(&self, policy: Option<&serde_json::Value>) -> Result<()> {
+        let Some(output) = &self.learned else { return Ok(()) };
+        match (policy, &output.target) {
+            (Some(policy), _) if output.named.value.extension().is_some_and(|syntax| syntax.eq_ignore_ascii_case("toml")) => {
+                output.write(&toml::to_string_pretty(policy).context("cannot write the learned policy")?)
+            }
+            // JSON is YAML too.
+            (Some(policy), _) => output.write(&format!("{policy:#}\n")),
+            (None, Target::File { resolved, is_vetted: true }) => unless(ErrorKind::NotFound, &resolved.path, |directory, name| {
+                if directory.read(name)?.is_some_and(|bytes| bytes.is_empty()) { directory.unlink(name) } else { Ok(()) }
+            }),
+            (None, _) => Ok(()),
+        }
+    }
+}
+
+impl Output {
+    fn locate(path: PathBuf, flag: &'static str) -> Result<Self> {
+        let refuse = |why: &str| {
+            let error = Error::new(format!("cannot write {}: {why}", shown(&path))).origin(flag);
+            error.help("name a regular file in a directory that you can write, or /dev/fd/N")
+        };
+        let target = if path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")) {
+            Target::Stream(File::options().append(true).open(&path).map_err(|cause| refuse(&cause.to_string()))?)
+        } else {
+            let resolved = Resolver::default().resolve(&path);
+            if resolved.path.symlink_metadata().is_ok_and(|object| !object.is_file()) {
+                return Err(refuse("it is not a regular file"));
+            }
+            let directory = resolved.path.parent().unwrap_or(&resolved.path);
+            access(&directory.join("."), AccessFlags::W_OK).map_err(|errno| refuse(errno.desc()))?;
+            Target::File { is_vetted: resolved.links.iter().all(|link| is_the_systems(&link.path)), resolved }
+        };
+        Ok(Self { named: Sourced { value: path, origin: Origin::Flag(flag) }, target })
+    }
+
+    fn write(&self, text: &str) -> Result<()> {
+        let written = match &self.target {
+            Target::Stream(stream) => (&*stream).write_all(text.as_bytes()),
+            Target::File { is_vetted: false, .. } => Err(io::Error::other("a link leads to it; name the link's target")),
+            Target::File { resolved, .. } => in_parent(&resolved.path, |directory, name| {
+                directory.replace(name, 0o666, |file| file.write_all(text.as_bytes()))
+            }),
+        };
+        written.with_context(|| format!("cannot write {}", shown(&self.named.value)))
+    }
+}
+
+/// No sandbox can write `/`, where links such as `/home -> var/home` are.
+fn is_the_systems(link: &Path) -> bool {
+    link.parent().is_some_and(|directory| directory.parent().is_none())
+}
+
+/// Opens the directory anew, so that a link which has appeared since is an error.
+fn in_parent(path: &Path, action: impl FnOnce(&Dir, &OsStr) -> io::Result<()>) -> io::Result<()> {
+    action(&Dir::open(path.parent().unwrap_or(path))?, path.file_name().unwrap_or_default())
+}
+
+fn unless(harmless: ErrorKind, path: &Path, action: impl FnOnce(&Dir, &OsStr) -> io::Result<()>) -> Result<()> {
+    match in_parent(path, action) {
+        Err(error) if error.kind() == harmless => Ok(()),
+        result => result.with_context(|| format!("cannot write {}", shown(path))),
+    }
+}

@@ -1,0 +1,78 @@
+//! `sandbox-run why`.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::options::PolicyOptions;
+use super::output::{Colour, print};
+use crate::error::Result;
+use crate::host::caller::Caller;
+use crate::host::paths::Resolver;
+use crate::plan::Plan;
+use crate::plan::access::{Decision, Effect, Right};
+use crate::plan::quarantine::AtLaunch;
+use crate::text::{quoted, shown};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The path to ask about
+    #[arg(required_unless_present = "host", conflicts_with = "host")]
+    path: Option<PathBuf>,
+    /// Ask about writing, not reading
+    #[arg(long, conflicts_with = "host")]
+    write: bool,
+    /// Ask about a host instead
+    #[arg(long, value_name = "HOST[:PORT]")]
+    host: Option<String>,
+    /// The command to answer for: it chooses the agent's profile
+    #[arg(last = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    options: PolicyOptions,
+}
+
+/// Returns the exit status: 0 for allowed, 1 for denied.
+pub fn run(Arguments { path, write, host, command, options }: &Arguments) -> Result<u8> {
+    let caller = Caller::current()?;
+    let plan = options.plan(&caller, command)?;
+    let (allowed, answer) = match host {
+        Some(host) => plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?,
+        None => {
+            let path = Resolver::default().resolve(&caller.cwd.join(path.as_deref().unwrap_or(Path::new("")))).path;
+            about_path(&plan, &path, if *write { Right::Write } else { Right::Read })
+        }
+    };
+    let verdict = if allowed { Colour::Green.paint("allowed") } else { Colour::Red.paint("denied") };
+    print(format!("{verdict}: {answer}\n")).map(|()| u8::from(!allowed))
+}
+
+fn about_path(plan: &Plan, path: &Path, right: Right) -> (bool, String) {
+    let decision = plan.decide(path, right);
+    let verb = if right == Right::Read { "read" } else { "write" };
+    let answer = format!("{verb} {}\n  why: {}", shown(path), decision.reason());
+    match (decision.allowed, caveat(plan, path).filter(|_| right == Right::Write)) {
+        (false, _) => (false, format!("{answer}\n  help: {}", remedy(decision, path, right))),
+        (true, Some(caveat)) => (true, format!("{answer}\n  note: {caveat}")),
+        (true, None) => (true, answer),
+    }
+}
+
+fn remedy(decision: Decision, path: &Path, right: Right) -> String {
+    match (decision.fix(path, right), decision.rule) {
+        (Some(flag), _) => format!("add {flag}"),
+        (None, Some(rule)) if rule.effect == Effect::Store && right == Right::Read => {
+            format!("to show it on purpose, add --allow-credential {}", quoted(path))
+        }
+        (None, Some(rule)) if rule.is_explicit() => format!("no grant beats this rule; drop {}", rule.origin),
+        (None, _) => "no grant beats this rule".into(),
+    }
+}
+
+/// Why a write that is allowed may not stay where it was made.
+fn caveat(plan: &Plan, path: &Path) -> Option<String> {
+    if plan.eval.copy.is_some() && path.starts_with(&plan.workspace) {
+        return Some("the write goes to the workspace's private copy".into());
+    }
+    let watched = plan.quarantine.files.iter().find(|file| file.at_launch == AtLaunch::Missing && path.starts_with(&file.path))?;
+    Some(format!("the host would run {} later, so it is quarantined if it appears", shown(&watched.path)))
+}

@@ -1,0 +1,121 @@
+//! The public face of the crate.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::cli::options::PolicyOptions;
+use crate::error::{Context, Error, Result};
+use crate::host::caller::Caller;
+use crate::host::paths::Resolver;
+use crate::plan::access::Right;
+use crate::report::Report;
+use crate::{plan, sys};
+
+/// A policy, as the flags that make it up.
+///
+/// Each run starts this program's own executable again, and that process becomes the runner before its `main`. So any
+/// thread may start runs, and no `sandbox-run` binary is needed. It works in executables that are linked against
+/// glibc, and not in a shared library that another program loads.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Sandbox {
+    flags: Vec<OsString>,
+}
+
+impl Sandbox {
+    /// The defaults and the user's own policy.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a policy file, or a built-in policy by its name.
+    pub fn policy(self, file_or_name: impl AsRef<Path>) -> Self {
+        self.option("--policy", file_or_name.as_ref())
+    }
+
+    /// Works in `directory`.
+    pub fn workspace(self, directory: impl AsRef<Path>) -> Self {
+        self.option("--workspace", directory.as_ref())
+    }
+
+    /// Adds a policy flag that takes a value, such as `--allow-read`. The value is never taken for another flag.
+    pub fn option(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.flags.push([name.as_ref(), value.as_ref()].join(OsStr::new("=")));
+        self
+    }
+
+    /// Adds a policy flag that takes no value, such as `--ephemeral`.
+    pub fn flag(mut self, name: &str) -> Self {
+        self.flags.push(name.into());
+        self
+    }
+
+    /// Compiles the policy for this machine. Nothing is created or started.
+    pub fn plan(&self) -> Result<Plan> {
+        let caller = Caller::current()?;
+        let plan = PolicyOptions::parse(&self.flags)?.plan(&caller, &[])?;
+        Ok(Plan { plan, cwd: caller.cwd })
+    }
+
+    /// Runs a command with this process's standard streams, and waits until every process inside is gone.
+    ///
+    /// A launch that is refused is no `Err`: its report says [`NotStarted`](crate::report::Outcome::NotStarted), and why.
+    pub fn run(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Report> {
+        let directory = tempfile::tempdir().context("cannot make a directory for the report")?;
+        let file = directory.path().join("report.json");
+        let mut runner = self.clone().option("--report", &file).runner();
+        let status = runner.args(command).status().context("cannot start the runner")?;
+        let report = std::fs::read(&file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        report.ok_or_else(|| Error::new(format!("the runner left no report ({status})")))
+    }
+
+    /// A [`Command`] that runs `program` in the sandbox, for full control of its arguments, streams and directory.
+    ///
+    /// The environment that you give it is the runner's, and is scrubbed like any caller's.
+    #[must_use]
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut runner = self.runner();
+        runner.arg(program);
+        runner
+    }
+
+    fn runner(&self) -> Command {
+        let mut runner = sys::own_command();
+        runner.args(&self.flags).arg("--");
+        runner
+    }
+}
+
+/// What a command could do under a policy. The answers are those of `sandbox-run why`.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    plan: plan::Plan,
+    cwd: PathBuf,
+}
+
+impl Plan {
+    /// Whether the host's `path` can be read.
+    pub fn can_read(&self, path: impl AsRef<Path>) -> bool {
+        self.allows(path.as_ref(), Right::Read)
+    }
+
+    /// Whether the host's `path` can be written.
+    pub fn can_write(&self, path: impl AsRef<Path>) -> bool {
+        self.allows(path.as_ref(), Right::Write)
+    }
+
+    /// Whether `HOST` or `HOST:PORT` can be reached. It is an error if that is not a host.
+    pub fn can_reach(&self, host: &str) -> Result<bool> {
+        Ok(self.plan.network.why(host)?.0)
+    }
+
+    /// What the compiler has to say about the policy, such as a deny that matches nothing.
+    pub fn notes(&self) -> &[String] {
+        &self.plan.notes
+    }
+
+    fn allows(&self, path: &Path, right: Right) -> bool {
+        self.plan.decide(&Resolver::default().resolve(&self.cwd.join(path)).path, right).allowed
+    }
+}
