@@ -47,7 +47,8 @@ pub fn rows(options: &PolicyOptions, caller: &Caller) -> Result<Vec<Row>> {
         options.plan(caller, &[])
     };
     let plans: Vec<_> = roles.iter().map(compile).collect();
-    let peers: Vec<_> = roles.iter().zip(&plans).filter_map(|(role, plan)| role.as_deref().zip(plan.as_ref().ok())).collect();
+    let peers: Vec<_> =
+        roles.iter().zip(&plans).filter_map(|(role, plan)| role.as_deref().zip(plan.as_ref().ok())).collect();
     let row = |(role, plan): (&Option<String>, &Result<Plan>)| {
         let (error, mut notes) = match plan {
             Ok(plan) => (missing_agent(plan), plan.notes.clone()),
@@ -61,7 +62,10 @@ pub fn rows(options: &PolicyOptions, caller: &Caller) -> Result<Vec<Row>> {
 
 fn missing_agent(plan: &Plan) -> Option<Error> {
     let command = plan.agent.missing.as_ref()?;
-    Some(Error::new(format!("the agent's command, {}, is not on PATH", shown(command))).help("install it, or correct PATH"))
+    Some(
+        Error::new(format!("the agent's command, {}, is not on PATH", shown(command)))
+            .help("install it, or correct PATH"),
+    )
 }
 
 /// Where `writer` can change what its peers read.

@@ -159,7 +159,8 @@ fn usage_error(wrong: &clap::Error) -> Error {
     let help = match (tip, wrong.kind()) {
         (Some(tip), _) if tip.contains("similar") => crate::text::shown(tip),
         (_, ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict) => {
-            "a command goes after --, as in `sandbox-run -- ls -l`, and a subcommand before its flags; see --help".into()
+            "a command goes after --, as in `sandbox-run -- ls -l`, and a subcommand before its flags; see --help"
+                .into()
         }
         _ => "see --help".into(),
     };

@@ -35,12 +35,15 @@ enum Action {
 /// Returns the exit status.
 pub fn run(arguments: Arguments) -> Result<u8> {
     let state_dir = Caller::current()?.state_dir(arguments.state_dir.as_deref());
-    let state_dir = state_dir.ok_or_else(|| Error::new("cannot find the roles").help("set HOME, or add --state-dir DIR"))?;
+    let state_dir =
+        state_dir.ok_or_else(|| Error::new("cannot find the roles").help("set HOME, or add --state-dir DIR"))?;
     let directory = Resolver::default().resolve(&state_dir).path.join("roles");
     let listed = roles::list(&directory)?;
     match arguments.action.unwrap_or(Action::List) {
         Action::List => print(table(&listed))?,
-        Action::Path { name } => print([find(&listed, &name, &directory)?.directory.as_os_str().as_bytes(), b"\n"].concat())?,
+        Action::Path { name } => {
+            print([find(&listed, &name, &directory)?.directory.as_os_str().as_bytes(), b"\n"].concat())?
+        }
         Action::Remove { mut names } => {
             names.sort();
             names.dedup();

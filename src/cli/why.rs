@@ -36,7 +36,9 @@ pub fn run(Arguments { path, write, host, command, options }: &Arguments) -> Res
     let caller = Caller::current()?;
     let plan = options.plan(&caller, command)?;
     let (allowed, answer) = match host {
-        Some(host) => plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?,
+        Some(host) => {
+            plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?
+        }
         None => {
             let path = Resolver::default().resolve(&caller.cwd.join(path.as_deref().unwrap_or(Path::new("")))).path;
             about_path(&plan, &path, if *write { Right::Write } else { Right::Read })
@@ -73,6 +75,10 @@ fn caveat(plan: &Plan, path: &Path) -> Option<String> {
     if plan.eval.copy.is_some() && path.starts_with(&plan.workspace) {
         return Some("the write goes to the workspace's private copy".into());
     }
-    let watched = plan.quarantine.files.iter().find(|file| file.at_launch == AtLaunch::Missing && path.starts_with(&file.path))?;
+    let watched = plan
+        .quarantine
+        .files
+        .iter()
+        .find(|file| file.at_launch == AtLaunch::Missing && path.starts_with(&file.path))?;
     Some(format!("the host would run {} later, so it is quarantined if it appears", shown(&watched.path)))
 }

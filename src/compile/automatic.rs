@@ -24,7 +24,8 @@ impl Rules<'_> {
         let resolved = self.inputs.paths.resolve(named);
         let path = &resolved.path;
         let holds_home = self.inputs.caller.homes().any(|home| self.inputs.paths.resolve(home).path.starts_with(path));
-        let own_tree = self.access.at(path).iter().any(|rule| rule.effect == Effect::Private) || path.starts_with("/proc");
+        let own_tree =
+            self.access.at(path).iter().any(|rule| rule.effect == Effect::Private) || path.starts_with("/proc");
         if holds_home || own_tree || !self.may_show(&resolved, *opens) {
             return tracing::debug!(path = ?named, "dropped an automatic grant");
         }
@@ -42,8 +43,11 @@ impl Rules<'_> {
 
     /// Whether we may show a path on our own account. `Opens::Stores` lets it lie in an agent's directory.
     pub fn may_show(&self, resolved: &Resolved, opens: Opens) -> bool {
-        let opened = |seal: &Rule| opens != Opens::Nothing && seal.effect == Effect::Store && self.agent_stores.contains(&seal.path);
-        let seals_allow = || self.access.covering(None, &resolved.path).iter().all(|rule| !rule.effect.seals() || opened(rule));
+        let opened = |seal: &Rule| {
+            opens != Opens::Nothing && seal.effect == Effect::Store && self.agent_stores.contains(&seal.path)
+        };
+        let seals_allow =
+            || self.access.covering(None, &resolved.path).iter().all(|rule| !rule.effect.seals() || opened(rule));
         let hidden = |path| self.denied(path, |effect| effect == Effect::DenyRead);
         resolved.kind.exists()
             && links::planted(&self.write_roots, resolved).is_none()
@@ -56,7 +60,9 @@ impl Rules<'_> {
     fn denied(&self, path: &Path, denies: impl Fn(Effect) -> bool) -> bool {
         let covering = self.access.covering(None, path);
         let Some(deny) = covering.iter().find(|rule| denies(rule.effect)) else { return false };
-        let lifts = |rule: &Rule| rule.effect == Effect::AllowWrite || (rule.effect == Effect::AllowRead && deny.effect == Effect::DenyRead);
+        let lifts = |rule: &Rule| {
+            rule.effect == Effect::AllowWrite || (rule.effect == Effect::AllowRead && deny.effect == Effect::DenyRead)
+        };
         !covering.iter().any(|rule| lifts(rule) && rule.path.as_os_str().len() > deny.path.as_os_str().len())
     }
 }

@@ -22,7 +22,6 @@ const OLDEST_ABI: u32 = 2;
 
 pub struct Choice {
     pub engine: Engine,
-    pub nested: bool,
     pub landlock_abi: Option<u32>,
     pub uid: u32,
     /// Whether a path inside a write root can be kept from being replaced.
@@ -55,10 +54,16 @@ impl Choice {
         } else if nested && uid == 0 {
             notes.push("as uid 0, an inner sandbox cannot map its ids; add --uid 1000".into());
         }
-        Ok(Self { engine, nested, landlock_abi, uid, holds_denies: engine != Engine::Landlock && !nested, scratch })
+        Ok(Self { engine, landlock_abi, uid, holds_denies: engine != Engine::Landlock && !nested, scratch })
     }
 
-    pub fn check_network(&self, policy: &Policy, network: &Network, is_agent: bool, notes: &mut Vec<String>) -> Result<()> {
+    pub fn check_network(
+        &self,
+        policy: &Policy,
+        network: &Network,
+        is_agent: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
         if network.mode == Mode::Host && self.landlock_abi.is_none_or(|abi| abi < SCOPES_ABI) {
             notes.push("the host's network includes its abstract Unix sockets, such as an X server's".into());
         }
@@ -79,8 +84,11 @@ impl Choice {
             return Ok(());
         }
         let exposed = |rule: &&Rule| {
-            let counts = rule.effect.seals() || (rule.is_explicit() && matches!(rule.effect, Effect::DenyRead | Effect::DenyWrite));
-            counts && rule.path.parent().is_some_and(|dir| rules.writes_host(dir)) && rules.inputs.paths.kind(&rule.path).exists()
+            let counts = rule.effect.seals()
+                || (rule.is_explicit() && matches!(rule.effect, Effect::DenyRead | Effect::DenyWrite));
+            counts
+                && rule.path.parent().is_some_and(|dir| rules.writes_host(dir))
+                && rules.inputs.paths.kind(&rule.path).exists()
         };
         let Some(rule) = rules.access.rules().filter(exposed).min() else { return Ok(()) };
         let (with, help) = match self.engine {
@@ -108,10 +116,12 @@ impl Choice {
         if !relative.is_empty() {
             // The table does not say where a relative name starts, so the user's trees are searched.
             let roots = rules.asked_grants.iter().map(|(_, rule)| rule).chain(aliased()).map(|rule| &rule.path);
-            let roots = roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == Kind::Directory);
+            let roots =
+                roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == Kind::Directory);
             let names = relative.iter().filter_map(|name| name.file_name()?.to_str());
             let patterns: Vec<_> = names.map(|name| format!("**/{}", globset::escape(name))).collect();
-            let searches = roots.flat_map(|root| patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[] }));
+            let searches = roots
+                .flat_map(|root| patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[] }));
             let matches = globs::find(&searches.collect::<Vec<_>>()).unwrap_or_default();
             let matches = matches.iter().filter(|found| found.found == Found::Plain(Kind::Socket));
             found.extend(matches.map(|found| rules.inputs.paths.resolve(&found.path)));
@@ -133,18 +143,26 @@ fn refuse_mount_features(policy: &Policy) -> Result<()> {
         copy.map(|mode| ("show a workspace copy", &mode.origin)),
         policy.filesystem.mounts.first().map(|mount| ("show a path at another place", &mount.origin)),
         policy.home.seed.iter().find(|seed| !seed.optional).map(|seed| ("seed a directory", &seed.origin)),
-        policy.filesystem.sockets.first().filter(|_| sys::process::landlock_abi().is_ok_and(|abi| abi < SOCKETS_ABI)).map(|socket| ("grant a single socket on this kernel", &socket.origin)),
+        policy
+            .filesystem
+            .sockets
+            .first()
+            .filter(|_| sys::process::landlock_abi().is_ok_and(|abi| abi < SOCKETS_ABI))
+            .map(|socket| ("grant a single socket on this kernel", &socket.origin)),
     ];
     match needs_namespaces.into_iter().flatten().next() {
-        Some((what, origin)) => Err(Error::new(format!("the landlock engine cannot {what}")).origin(origin).help("drop the rule, or use the default engine")),
+        Some((what, origin)) => Err(Error::new(format!("the landlock engine cannot {what}"))
+            .origin(origin)
+            .help("drop the rule, or use the default engine")),
         None => Ok(()),
     }
 }
 
 fn weaker(abi: u32) -> String {
-    let mut note = "the landlock engine is weaker: the command sees the host's processes and file names, can change the mode and \
+    let mut note =
+        "the landlock engine is weaker: the command sees the host's processes and file names, can change the mode and \
                     times of files that you own, and guarded files are only checked at exit"
-        .to_owned();
+            .to_owned();
     if abi < SCOPES_ABI {
         note.push_str("; on this kernel it can signal your other processes");
     }

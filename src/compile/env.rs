@@ -28,7 +28,11 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
         callers.keys().for_each(|name| pass(name, &inherit.origin));
     }
     defaults.env.iter().for_each(|name| pass(name.as_ref(), &Origin::BuiltIn("the defaults")));
-    draft.env.iter().filter(|variable| variable.value.is_none()).for_each(|variable| pass(&variable.name, &variable.origin));
+    draft
+        .env
+        .iter()
+        .filter(|variable| variable.value.is_none())
+        .for_each(|variable| pass(&variable.name, &variable.origin));
     for pattern in &policy.pass {
         let matches = matcher(pattern)?;
         callers.keys().filter(|name| matches(name)).for_each(|name| pass(name, &pattern.origin));
@@ -45,10 +49,13 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
     // As the caller spells it, since programs compare it with paths that they have stored.
     let spelled = inputs.caller.home.clone().filter(|home| inputs.paths.resolve(home).path == inputs.home);
     let home = spelled.unwrap_or_else(|| inputs.home.clone());
-    let ours = [("HOME", home), ("TMPDIR", temporary), ("XDG_RUNTIME_DIR", runtime_dir(engine)), ("SANDBOX_RUN", "1".into())];
+    let ours =
+        [("HOME", home), ("TMPDIR", temporary), ("XDG_RUNTIME_DIR", runtime_dir(engine)), ("SANDBOX_RUN", "1".into())];
     for Sourced { value: (name, value), origin } in &policy.set {
         if ours.iter().any(|(own, _)| own == name) {
-            return Err(Error::new(format!("cannot set {name}: the sandbox sets it")).origin(origin).help(format!("let the command change it: -- env {name}=... COMMAND")));
+            return Err(Error::new(format!("cannot set {name}: the sandbox sets it"))
+                .origin(origin)
+                .help(format!("let the command change it: -- env {name}=... COMMAND")));
         }
         env.insert(name.into(), (Some(value.clone()), origin.clone()));
     }
@@ -58,7 +65,9 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
 
 fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {
     let glob = pattern.value.contains(['*', '?', '[', '{']).then(|| globset::Glob::new(&pattern.value)).transpose();
-    let glob = glob.map_err(|error| Error::new(shown(error.to_string())).origin(&pattern.origin).help("write a name, or a glob such as AWS_*"))?;
+    let glob = glob.map_err(|error| {
+        Error::new(shown(error.to_string())).origin(&pattern.origin).help("write a name, or a glob such as AWS_*")
+    })?;
     let glob = glob.map(|glob| glob.compile_matcher());
     Ok(move |name: &OsStr| glob.as_ref().map_or(name == pattern.value.as_str(), |glob| glob.is_match(name)))
 }

@@ -70,7 +70,14 @@ impl Named {
     fn push(&mut self, inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) -> &NamedPath {
         let named = path.components().collect();
         let optional = rule.optional || rule.glob.is_some();
-        self.0.push(NamedPath { asked, resolved: inputs.paths.resolve(path), named, optional, best_effort: rule.best_effort, origin: rule.origin.clone() });
+        self.0.push(NamedPath {
+            asked,
+            resolved: inputs.paths.resolve(path),
+            named,
+            optional,
+            best_effort: rule.best_effort,
+            origin: rule.origin.clone(),
+        });
         &self.0[self.0.len() - 1]
     }
 
@@ -107,10 +114,17 @@ impl Named {
                 Found::Link => {}
                 Found::Unlistable if asked.grants() => continue,
                 // The command could make it listable again, or open a name in it that it knows.
-                Found::Unlistable => notes.push(format!("{} covers all of {}, which cannot be listed", rule.origin, shown(&found.path))),
+                Found::Unlistable => {
+                    notes.push(format!("{} covers all of {}, which cannot be listed", rule.origin, shown(&found.path)))
+                }
             }
             // Through the base as it was named, so that the links on the way to it are seen.
-            self.push(inputs, asked, rule, &crate::plan::view::moved(&found.path, &searches[found.search].base, named_base));
+            self.push(
+                inputs,
+                asked,
+                rule,
+                &crate::plan::view::moved(&found.path, &searches[found.search].base, named_base),
+            );
             matched[*index] = true;
         }
         for (&(_, rule), _) in rules.iter().zip(matched).filter(|((_, rule), matched)| !matched && !rule.optional) {

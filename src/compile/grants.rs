@@ -25,7 +25,9 @@ impl Rules<'_> {
         links::refuse_planted(&others, &self.access, workspace, Right::Write, origin)?;
         refuse_kernel_tree(path, origin)?;
         for seal in self.access.covering(None, path).into_iter().filter(|rule| rule.effect.seals()) {
-            let may_hold_it = seal.effect == Effect::Protected || self.agent_stores.contains(&seal.path) || is_in_a_copy(&seal.path, path);
+            let may_hold_it = seal.effect == Effect::Protected
+                || self.agent_stores.contains(&seal.path)
+                || is_in_a_copy(&seal.path, path);
             if seal.path == *path || !may_hold_it {
                 return Err(sealed(path, path, seal).origin(origin).help("choose another workspace"));
             }
@@ -48,7 +50,8 @@ impl Rules<'_> {
             judged => judged.map(|()| true),
         };
         let grants = named.0.iter().filter(|path| path.asked.grants());
-        let (doubtful, plain): (Vec<_>, Vec<_>) = grants.partition(|path| links::planted(&self.write_roots, &path.resolved).is_some());
+        let (doubtful, plain): (Vec<_>, Vec<_>) =
+            grants.partition(|path| links::planted(&self.write_roots, &path.resolved).is_some());
         for path in plain {
             is_kept(path, self.grant(path))?;
         }
@@ -111,14 +114,22 @@ impl Rules<'_> {
         if let Some(seal) = self.access.seal(&inputs.workspace) {
             return Err(sealed(&inputs.workspace, &inputs.workspace, seal).help("choose another workspace"));
         }
-        self.asked_grants.iter().try_for_each(|(named, rule)| self.refuse_sealed(named, &rule.path, Asked::Rule(rule.effect), &rule.origin))
+        self.asked_grants
+            .iter()
+            .try_for_each(|(named, rule)| self.refuse_sealed(named, &rule.path, Asked::Rule(rule.effect), &rule.origin))
     }
 
     pub fn refuse_sealed(&self, named: &Path, path: &Path, asked: Asked, origin: &Origin) -> Result<()> {
         let covering = self.access.covering(None, path);
         let shown_store = |rule: &&Rule| rule.opens == Opens::Stores && rule.is_explicit();
         // A store that is shown on purpose is still read-only.
-        let kept = || covering.iter().copied().find(|rule| rule.effect == Effect::Store).filter(|_| covering.iter().any(shown_store));
+        let kept = || {
+            covering
+                .iter()
+                .copied()
+                .find(|rule| rule.effect == Effect::Store)
+                .filter(|_| covering.iter().any(shown_store))
+        };
         let seal = self.access.seal(path).or_else(|| kept().filter(|_| asked == Asked::Rule(Effect::AllowWrite)));
         let Some(seal) = seal else { return Ok(()) };
         let help = match seal.effect {
@@ -170,5 +181,7 @@ pub fn refuse_unwritable(path: &Path, origin: &Origin, help: &str) -> Result<()>
     let mut tries = path.ancestors().map(|path| access(path, AccessFlags::W_OK));
     let writable = if path.starts_with("/sys") { None } else { tries.find(|tried| *tried != Err(Errno::ENOENT)) };
     let writable = writable.unwrap_or(Err(Errno::EPERM));
-    writable.map_err(|errno| Error::new(format!("cannot write to {}: {}", shown(path), errno.desc())).origin(origin).help(help))
+    writable.map_err(|errno| {
+        Error::new(format!("cannot write to {}: {}", shown(path), errno.desc())).origin(origin).help(help)
+    })
 }

@@ -28,7 +28,13 @@ pub fn planted<'a>(roots: &[PathBuf], resolved: &'a Resolved) -> Option<&'a Link
 }
 
 /// Refuses a path that goes through a planted link to something that the command could not use anyway.
-pub fn refuse_planted(roots: &[PathBuf], access: &Access, resolved: &Resolved, right: Right, origin: &Origin) -> Result<()> {
+pub fn refuse_planted(
+    roots: &[PathBuf],
+    access: &Access,
+    resolved: &Resolved,
+    right: Right,
+    origin: &Origin,
+) -> Result<()> {
     match planted(roots, resolved) {
         Some(link) if !access.allows(&resolved.path, right) => Err(Error::new(format!(
             "cannot follow {} to {}: the link lies where a sandboxed command can write",

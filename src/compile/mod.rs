@@ -60,7 +60,10 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         paths: &paths,
         command: request.command,
         repository: Repository::enclosing(&workspace.value.path, &paths),
-        home: engine.scratch.as_ref().map_or_else(|| workspace::home(caller, &paths, &workspace.value.path), |dir| dir.join("home")),
+        home: engine
+            .scratch
+            .as_ref()
+            .map_or_else(|| workspace::home(caller, &paths, &workspace.value.path), |dir| dir.join("home")),
         workspace: workspace.value.path.clone(),
         state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
     };
@@ -68,7 +71,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let agent = agent::select(&inputs, &mut draft)?;
     let network = network::compile(&inputs, agent.needs(), &mut draft)?;
     engine.check_network(policy, &network, agent.needs().is_some(), &mut draft.notes)?;
-    toolchains::compile(&inputs, &mut draft)?;
+    let tools = toolchains::compile(&inputs, &defaults.system, &mut draft)?;
 
     let mut rules = Rules::new(&inputs);
     let named = expand::Named::expand(&inputs, &mut draft.notes)?;
@@ -83,6 +86,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
 
     let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
     let eval = eval::finish(&inputs, &rules.access, &mut draft)?;
+    toolchains::finish(&inputs, &rules.access, tools, &mut draft);
     let agent = agent.furnish(&rules, &mut draft);
     system::copy_owner_checked(&rules, &defaults, &engine, &mut draft);
     let placed = placements::resolve(&mut rules, &mut draft, &engine)?;

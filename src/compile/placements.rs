@@ -49,7 +49,8 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
     }
 
     for mount in &inputs.policy.filesystem.mounts {
-        let (effect, right) = if mount.write { (Effect::AllowWrite, Right::Write) } else { (Effect::AllowRead, Right::Read) };
+        let (effect, right) =
+            if mount.write { (Effect::AllowWrite, Right::Write) } else { (Effect::AllowRead, Right::Read) };
         let source = granted_source(rules, &mount.source, effect, right, &mount.origin)?;
         if mount.write {
             grants::refuse_unwritable(&source.path, &mount.origin, "mount it read-only")?;
@@ -76,7 +77,12 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
             HomeFileSource::File(source) => Content::HostFile(file_source(rules, source, &file.origin)?),
         };
         let path = place(rules, &inputs.home.join(&file.destination), false);
-        placed.entries.push(Entry { path, what: Shown::File { content, write: true }, origin: file.origin.clone(), parent: 0 });
+        placed.entries.push(Entry {
+            path,
+            what: Shown::File { content, write: true },
+            origin: file.origin.clone(),
+            parent: 0,
+        });
     }
     Ok(placed)
 }
@@ -91,7 +97,10 @@ impl Resolution {
     }
 
     fn explicit_alias(&mut self, rules: &Rules, target: PathBuf, grant: Rule, seed: bool) -> Result<()> {
-        let rival = self.aliases.iter().find(|alias| alias.target == target && alias.grant.is_explicit() && alias.grant.path != grant.path);
+        let rival = self
+            .aliases
+            .iter()
+            .find(|alias| alias.target == target && alias.grant.is_explicit() && alias.grant.path != grant.path);
         let why = if let Some(rival) = rival {
             format!("{} shows {} there", rival.grant.origin, shown(&rival.grant.path))
         } else if target.parent().is_none() || target.starts_with("/proc") || target == Path::new("/dev") {
@@ -133,7 +142,7 @@ fn file_source(rules: &Rules, named: &Path, origin: &Origin) -> Result<PathBuf> 
 }
 
 /// Where `target` is inside: the host's links count only where the view shows them.
-fn place(rules: &Rules, target: &Path, directory: bool) -> PathBuf {
+pub fn place(rules: &Rules, target: &Path, directory: bool) -> PathBuf {
     let mut place = PathBuf::from("/");
     let mut components = target.components().peekable();
     while let Some(component) = components.next() {
@@ -145,7 +154,9 @@ fn place(rules: &Rules, target: &Path, directory: bool) -> PathBuf {
         // A file is mounted on a link itself, so that it is there whatever the link says.
         let follows = directory || components.peek().is_some();
         let is_shown = || {
-            let mirrored = |route: &super::rules::Route| !route.named.starts_with(&rules.inputs.home) && route.links.iter().any(|link| link.path == place);
+            let mirrored = |route: &super::rules::Route| {
+                !route.named.starts_with(&rules.inputs.home) && route.links.iter().any(|link| link.path == place)
+            };
             rules.access.allows(&place, Right::Read) || rules.routes.iter().any(mirrored)
         };
         if follows && is_shown() {

@@ -42,7 +42,10 @@ enum Within {
     Absent,
     Hidden,
     Rebuilt,
-    Host { write: bool, index: usize },
+    Host {
+        write: bool,
+        index: usize,
+    },
     /// A seed, or `/proc`.
     Layer,
 }
@@ -50,7 +53,8 @@ enum Within {
 impl Projection<'_> {
     pub fn carve(&self) -> Result<Vec<Carved>> {
         let rebuilt = self.directories_to_rebuild()?;
-        let mut points: Vec<&Path> = rebuilt.iter().flat_map(|(dir, names)| names.iter().chain([dir])).map(PathBuf::as_path).collect();
+        let mut points: Vec<&Path> =
+            rebuilt.iter().flat_map(|(dir, names)| names.iter().chain([dir])).map(PathBuf::as_path).collect();
         let rules = self.rules.access.rules().filter(|rule| self.matters(rule));
         points.extend(rules.map(|rule| rule.path.as_path()).chain([self.source()]));
         points.sort_unstable_by(|a, b| tree_order(a, b));
@@ -64,13 +68,23 @@ impl Projection<'_> {
                 stack.pop();
             }
             let within = stack.last().map_or(Within::Absent, |&(_, within)| within);
-            let Some((what, origin, inner)) = self.show(point, within, rebuilt.contains(point.as_os_str()), carved.len()) else { continue };
-            if let (Within::Host { write: true, index }, Some(&(root, _)), Some(dir)) = (within, stack.last(), point.parent()) {
+            let Some((what, origin, inner)) =
+                self.show(point, within, rebuilt.contains(point.as_os_str()), carved.len())
+            else {
+                continue;
+            };
+            if let (Within::Host { write: true, index }, Some(&(root, _)), Some(dir)) =
+                (within, stack.last(), point.parent())
+            {
                 self.pin(&mut carved[index].entry, root, dir);
             }
             let granted = |rule: &Rule| rule.effect.grants() || rule.effect == Effect::Private;
-            let stands_alone = stack.is_empty() || (self.grant.is_none() && self.rules.access.at(point).iter().any(granted));
-            carved.push(Carved { entry: Entry { path: moved(point, self.source(), self.target), what, origin, parent: 0 }, stands_alone });
+            let stands_alone =
+                stack.is_empty() || (self.grant.is_none() && self.rules.access.at(point).iter().any(granted));
+            carved.push(Carved {
+                entry: Entry { path: moved(point, self.source(), self.target), what, origin, parent: 0 },
+                stands_alone,
+            });
             stack.push((point, inner));
         }
         self.pin_links(&mut carved);
@@ -99,14 +113,18 @@ impl Projection<'_> {
             return Some(match point.to_str() {
                 Some("/proc") => (Shown::Proc, own.origin.clone(), Within::Layer),
                 Some("/dev") => (Shown::Frame, own.origin.clone(), Within::Absent),
-                Some("/tmp" | "/var/tmp" | "/dev/shm") => (Shown::Private { mode: 0o1777 }, own.origin.clone(), Within::Absent),
+                Some("/tmp" | "/var/tmp" | "/dev/shm") => {
+                    (Shown::Private { mode: 0o1777 }, own.origin.clone(), Within::Absent)
+                }
                 Some("/run") => (Shown::Private { mode: 0o755 }, own.origin.clone(), Within::Absent),
                 _ => (Shown::Private { mode: 0o700 }, own.origin.clone(), Within::Absent),
             });
         }
         let rule = read.rule?;
         let kind = match self.rules.inputs.paths.entry(point) {
-            OnHost::Link(text) if within == Within::Rebuilt && read.allowed => return Some((Shown::Link { text }, rule.origin.clone(), Within::Absent)),
+            OnHost::Link(text) if within == Within::Rebuilt && read.allowed => {
+                return Some((Shown::Link { text }, rule.origin.clone(), Within::Absent));
+            }
             OnHost::Link(_) => return None,
             // A seed has a layer to make the mount point in, so a store that the host creates later is hidden too.
             OnHost::Plain(Kind::Missing) if self.seed && rule.effect.seals() && within == Within::Layer => Kind::File,
@@ -118,7 +136,9 @@ impl Projection<'_> {
             let needs_mask = match within {
                 Within::Host { .. } | Within::Layer => copied.is_none(),
                 // A write to a path that the user denied should fail, not land in a private directory.
-                Within::Absent | Within::Rebuilt => rule.is_explicit() && rule.effect.hides() && (rule.path == point || index == 0),
+                Within::Absent | Within::Rebuilt => {
+                    rule.is_explicit() && rule.effect.hides() && (rule.path == point || index == 0)
+                }
                 Within::Hidden => false,
             };
             let hidden = Shown::Hidden { directory: kind == Kind::Directory, sealed: rule.effect.seals() };
@@ -128,13 +148,24 @@ impl Projection<'_> {
             return Some((Shown::Frame, rule.origin.clone(), Within::Rebuilt));
         }
         let write = self.decide(point, Right::Write);
-        let origin = write.rule.filter(|_| write.allowed || matches!(within, Within::Host { write: true, .. })).unwrap_or(rule).origin.clone();
+        let origin = write
+            .rule
+            .filter(|_| write.allowed || matches!(within, Within::Host { write: true, .. }))
+            .unwrap_or(rule)
+            .origin
+            .clone();
         // What another rule lets the command write at its own place stays read-only in an alias that is.
         let write = write.allowed && self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite);
         match within {
             Within::Layer => return None,
-            Within::Host { write: above, .. } if above == write && copied.is_none_or(|_| point != self.rules.inputs.workspace) => return None,
-            _ if self.seed && kind == Kind::Directory => return Some((Shown::Seed { source: point.into() }, origin, Within::Layer)),
+            Within::Host { write: above, .. }
+                if above == write && copied.is_none_or(|_| point != self.rules.inputs.workspace) =>
+            {
+                return None;
+            }
+            _ if self.seed && kind == Kind::Directory => {
+                return Some((Shown::Seed { source: point.into() }, origin, Within::Layer));
+            }
             _ => {}
         }
         let tree = HostTree {
@@ -164,7 +195,8 @@ impl Projection<'_> {
     fn pin_links(&self, carved: &mut [Carved]) {
         for link in self.rules.pinned_links.iter().filter(|link| below(link, self.source()).is_some()) {
             let inside = moved(link, self.source(), self.target);
-            if let Some(Carved { entry, .. }) = carved.iter_mut().rev().find(|holder| below(&inside, &holder.entry.path).is_some())
+            if let Some(Carved { entry, .. }) =
+                carved.iter_mut().rev().find(|holder| below(&inside, &holder.entry.path).is_some())
                 && matches!(entry.what, Shown::Host(HostTree { write: true, .. }))
             {
                 self.pin(entry, &entry.path.clone(), &inside);
@@ -188,21 +220,37 @@ impl Projection<'_> {
         }
         let paths = self.rules.inputs.paths;
         let shown_read_only = |dir: &Path| {
-            let writable = || self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite) && self.decide(dir, Right::Write).allowed;
+            let writable = || {
+                self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite)
+                    && self.decide(dir, Right::Write).allowed
+            };
             below(dir, self.source()).is_some() && self.decide(dir, Right::Read).allowed && !writable()
         };
-        let holes = self.rules.access.rules().filter(|rule| !self.masks && (rule.effect.hides() || rule.effect == Effect::Private));
-        let lasting = self.rules.lasting.iter().map(|(path, origin)| (path, origin)).chain(holes.map(|rule| (&rule.path, &rule.origin)));
+        let holes = self
+            .rules
+            .access
+            .rules()
+            .filter(|rule| !self.masks && (rule.effect.hides() || rule.effect == Effect::Private));
+        let lasting = self
+            .rules
+            .lasting
+            .iter()
+            .map(|(path, origin)| (path, origin))
+            .chain(holes.map(|rule| (&rule.path, &rule.origin)));
 
-        let mut wanted: BTreeSet<&Path> = self.rebuilt.iter().map(PathBuf::as_path).filter(|dir| shown_read_only(dir)).collect();
+        let mut wanted: BTreeSet<&Path> =
+            self.rebuilt.iter().map(PathBuf::as_path).filter(|dir| shown_read_only(dir)).collect();
         let mut seen = HashSet::new();
         let mut required = Vec::new();
         for (path, origin) in lasting {
             let Some(parent) = path.parent().filter(|parent| seen.insert(parent.as_os_str())) else { continue };
-            let existing = parent.ancestors().skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
+            let existing =
+                parent.ancestors().skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
             let chain: Vec<_> = existing.take_while(|dir| shown_read_only(dir)).collect();
             // Under a write root the command's own changes have to show, so a mask has to do.
-            if !self.masks || !chain.last().and_then(|top| top.parent()).is_some_and(|dir| self.decide(dir, Right::Write).allowed) {
+            if !self.masks
+                || !chain.last().and_then(|top| top.parent()).is_some_and(|dir| self.decide(dir, Right::Write).allowed)
+            {
                 if !self.masks || (!matches!(origin, Origin::BuiltIn(_)) && !paths.kind(path).exists()) {
                     required.extend(chain.iter().map(|dir| (*dir, path, origin)));
                 }
@@ -210,7 +258,9 @@ impl Projection<'_> {
             }
         }
         // The sandbox's root is built on top of the host's, so that is never mounted whole.
-        wanted.extend(Some(self.source()).filter(|source| source.parent().is_none() && self.decide(source, Right::Read).allowed));
+        wanted.extend(
+            Some(self.source()).filter(|source| source.parent().is_none() && self.decide(source, Right::Read).allowed),
+        );
 
         let mut rebuilt = Vec::new();
         for dir in wanted {
@@ -228,7 +278,11 @@ impl Projection<'_> {
                 }
                 (Err(_), _) if !self.masks => rebuilt.push((dir.into(), Vec::new())),
                 (_, Some((_, path, origin))) => {
-                    let message = format!("cannot keep {} hidden: {} is too large to rebuild, or cannot be listed", shown(path), shown(dir));
+                    let message = format!(
+                        "cannot keep {} hidden: {} is too large to rebuild, or cannot be listed",
+                        shown(path),
+                        shown(dir)
+                    );
                     return Err(Error::new(message).origin(origin).help("create the path first"));
                 }
                 (_, None) => {}

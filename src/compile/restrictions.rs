@@ -20,13 +20,16 @@ impl Rules<'_> {
         let mut path = resolved.path.as_path();
         if resolved.kind == Kind::Unreachable && links::within(&self.write_roots, path) {
             // The command could `chmod` the directory that is in the way, so the rule goes on that.
-            let in_the_way = |dir: &&Path| paths.kind(dir).exists() && nix::unistd::access(*dir, nix::unistd::AccessFlags::X_OK).is_err();
+            let in_the_way = |dir: &&Path| {
+                paths.kind(dir).exists() && nix::unistd::access(*dir, nix::unistd::AccessFlags::X_OK).is_err()
+            };
             path = path.ancestors().find(in_the_way).unwrap_or(path);
         }
         self.access.add(Rule::new(path, effect, origin.clone()));
         self.pinned_links.extend(resolved.links.iter().map(|link| link.path.clone()));
         if effect.seals() {
-            let names = resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.file_name());
+            let names =
+                resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.file_name());
             self.lasting.extend(names.cloned().chain([path.into()]).map(|path| (path, origin.clone())));
         }
         // A rule that names a path under a mount's target means the file that is shown there.
@@ -52,7 +55,8 @@ impl Rules<'_> {
             };
             let existing = path.resolved.path.ancestors().find(|dir| self.inputs.paths.kind(dir).exists());
             if existing.is_some_and(|dir| self.writes_through(dir)) {
-                let message = format!("cannot {verb} {}: it does not exist, and the command could create it", shown(&path.named));
+                let message =
+                    format!("cannot {verb} {}: it does not exist, and the command could create it", shown(&path.named));
                 return Err(Error::new(message).origin(&path.origin).help(help));
             }
         }
@@ -65,7 +69,9 @@ impl Rules<'_> {
         self.access.allows(path, Right::Write)
             || mounts.any(|mount| {
                 let source = self.inputs.paths.resolve(&self.inputs.workspace.join(&mount.source)).path;
-                self.access.decide_with(Some(&Rule::new(source, Effect::AllowWrite, mount.origin.clone())), path, Right::Write).allowed
+                self.access
+                    .decide_with(Some(&Rule::new(source, Effect::AllowWrite, mount.origin.clone())), path, Right::Write)
+                    .allowed
             })
     }
 
@@ -91,7 +97,10 @@ impl Rules<'_> {
             let resolved = links::checked(inputs, &self.access, &output.value, &output.origin)?;
             if self.writes_host(&resolved.path) {
                 if !engine.holds_denies {
-                    let message = format!("cannot keep the command from forging {}, which lies in a write root", shown(&output.value));
+                    let message = format!(
+                        "cannot keep the command from forging {}, which lies in a write root",
+                        shown(&output.value)
+                    );
                     return Err(Error::new(message).origin(&output.origin).help("name a file outside the write roots"));
                 }
                 inputs.paths.assume(&resolved.path, Kind::File);

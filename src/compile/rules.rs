@@ -56,10 +56,12 @@ impl<'a> Rules<'a> {
     pub fn add_named(&mut self, named: &Named, workspace: &Sourced<Resolved>, draft: &mut Draft) -> Result<()> {
         let written = named.0.iter().filter(|path| path.asked == Asked::Rule(Effect::AllowWrite));
         self.write_roots = links::write_roots(self.inputs, written.map(|path| path.resolved.path.clone()));
-        stores::hide(self, &draft.agent_stores)?;
+        stores::hide(self, draft)?;
         for path in &named.0 {
             match path.asked {
-                Asked::Rule(effect) if !effect.grants() => self.restrict(&path.named, &path.resolved, effect, &path.origin),
+                Asked::Rule(effect) if !effect.grants() => {
+                    self.restrict(&path.named, &path.resolved, effect, &path.origin)
+                }
                 _ => {}
             }
         }

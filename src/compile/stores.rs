@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::draft::Draft;
 use super::rules::Rules;
 use crate::error::Result;
 use crate::host::paths::Resolver;
@@ -22,13 +23,16 @@ struct Stores {
     system: Vec<PathBuf>,
 }
 
-pub fn hide(rules: &mut Rules, agent_stores: &[PathBuf]) -> Result<()> {
+pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft) -> Result<()> {
     let stores: Stores = policy::data("credential store list", include_str!("../../policies/credential-stores.json"))?;
     let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
     let absolute = |variable: &str| caller.var(variable).map(Path::new).filter(|path| path.is_absolute());
 
-    let mut listed: Vec<PathBuf> = caller.homes().flat_map(|home| stores.home.iter().map(|store| home.join(store))).collect();
-    for (variable, usual) in [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/"), ("XDG_CACHE_HOME", ".cache/")] {
+    let mut listed: Vec<PathBuf> =
+        caller.homes().flat_map(|home| stores.home.iter().map(|store| home.join(store))).collect();
+    for (variable, usual) in
+        [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/"), ("XDG_CACHE_HOME", ".cache/")]
+    {
         if let Some(base) = absolute(variable) {
             listed.extend(stores.home.iter().filter_map(|store| Some(base.join(store.strip_prefix(usual)?))));
         }
@@ -38,7 +42,7 @@ pub fn hide(rules: &mut Rules, agent_stores: &[PathBuf]) -> Result<()> {
     listed.extend(usual_state.chain(caller.state_dir(None)).chain(rules.inputs.state_dir.clone()));
 
     let origin = Origin::BuiltIn("a credential store");
-    for (index, store) in agent_stores.iter().chain(&listed).enumerate() {
+    for (index, store) in agent_stores.iter().chain(&listed).chain(more).enumerate() {
         let resolved = paths.resolve(store);
         // `ln -s /dev/null ~/.bash_history` is a common way to keep no history.
         if resolved.path.starts_with("/dev") && !resolved.path.starts_with("/dev/shm") {
@@ -61,16 +65,24 @@ pub fn hide(rules: &mut Rules, agent_stores: &[PathBuf]) -> Result<()> {
 /// One probe for each seal that exists, and one more wherever a mount shows its parent.
 pub fn probes(access: &Access, view: &View, paths: &Resolver) -> Vec<Probe> {
     let exists = |path: &Path| !matches!(paths.entry(path), crate::host::paths::Entry::Plain(kind) if !kind.exists());
-    let seals = access.rules().filter(|rule| rule.effect.seals() && exists(&rule.path) && access.seal(&rule.path).is_some());
+    let seals =
+        access.rules().filter(|rule| rule.effect.seals() && exists(&rule.path) && access.seal(&rule.path).is_some());
     let mut sealed: Vec<&Path> = seals.map(|rule| rule.path.as_path()).collect();
     sealed.sort_by(|a, b| tree_order(a, b));
     sealed.dedup();
     let mut probes = Vec::new();
     for path in sealed {
         let Ok(object) = path.symlink_metadata() else { continue };
-        let aliases = view.aliases.iter().filter(|alias| alias.grant.path != path && below(path, &alias.grant.path).is_some());
+        let aliases =
+            view.aliases.iter().filter(|alias| alias.grant.path != path && below(path, &alias.grant.path).is_some());
         let places = aliases.map(|alias| moved(path, &alias.grant.path, &alias.target));
-        let probe = |inside| Probe { path: path.into(), inside, directory: object.is_dir(), device: object.dev(), inode: object.ino() };
+        let probe = |inside| Probe {
+            path: path.into(),
+            inside,
+            directory: object.is_dir(),
+            device: object.dev(),
+            inode: object.ino(),
+        };
         probes.extend([path.into()].into_iter().chain(places).map(probe));
     }
     probes

@@ -25,7 +25,7 @@ const PRIVATE: [&str; 6] = ["/tmp", "/var/tmp", "/run", "/dev", "/dev/shm", "/pr
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Defaults {
-    system: Vec<PathBuf>,
+    pub system: Vec<PathBuf>,
     devices: Vec<PathBuf>,
     gpu_devices: Vec<String>,
     owner_checked: Vec<PathBuf>,
@@ -83,7 +83,9 @@ fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin 
         Device::Gpu => entries(Path::new("/dev")).filter(is_gpu).collect(),
     };
     if nodes.is_empty() {
-        return Err(Error::new("this machine has no GPU device").origin(origin).help("load its driver, or drop the rule"));
+        return Err(Error::new("this machine has no GPU device")
+            .origin(origin)
+            .help("load its driver, or drop the rule"));
     }
     for named in nodes {
         let resolved = rules.inputs.paths.resolve(&named);
@@ -106,7 +108,8 @@ pub fn copy_owner_checked(rules: &Rules, defaults: &Defaults, engine: &Choice, d
     }
     let paths = rules.inputs.paths;
     for listed in &defaults.owner_checked {
-        let files = if paths.kind(listed) == Kind::Directory { entries(listed).collect() } else { vec![listed.clone()] };
+        let files =
+            if paths.kind(listed) == Kind::Directory { entries(listed).collect() } else { vec![listed.clone()] };
         for file in files {
             let source = paths.resolve(&file);
             let readable = || nix::unistd::access(&source.path, nix::unistd::AccessFlags::R_OK).is_ok();

@@ -56,7 +56,16 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
 
     let mut candidates = vec![Candidate::placed(own("/", Shown::Frame))];
     let copy = setting.eval.copy.as_ref().map(|copy| copy.tree.as_path());
-    let whole = Projection { rules, grant: None, target: Path::new("/"), seed: false, rebuilt, copy, masks: has_mounts, pins: engine.holds_denies };
+    let whole = Projection {
+        rules,
+        grant: None,
+        target: Path::new("/"),
+        seed: false,
+        rebuilt,
+        copy,
+        masks: has_mounts,
+        pins: engine.holds_denies,
+    };
     let aliases = placed.aliases.iter().map(|alias| Projection {
         grant: Some(&alias.grant),
         target: &alias.target,
@@ -72,14 +81,19 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
     if let Some(scratch) = &engine.scratch {
         // The host's own directories stay where they are, out of reach.
         candidates.retain(|it| !matches!(it.entry.what, Shown::Private { .. }) || it.entry.path.starts_with(scratch));
-        candidates.extend(["home", "tmp", "run"].map(|name| Candidate::placed(own(scratch.join(name), Shown::Private { mode: 0o700 }))));
+        candidates.extend(
+            ["home", "tmp", "run"]
+                .map(|name| Candidate::placed(own(scratch.join(name), Shown::Private { mode: 0o700 }))),
+        );
         placed.entries.retain(|entry| entry.path.starts_with(scratch));
     } else {
         candidates.extend(fixtures(engine).map(Candidate::placed));
     }
     if setting.agent.name.is_some() {
         // An agent keeps lock files at the top of its home.
-        for home in candidates.iter_mut().filter(|it| it.entry.path == inputs.home && matches!(it.entry.what, Shown::Frame)) {
+        for home in
+            candidates.iter_mut().filter(|it| it.entry.path == inputs.home && matches!(it.entry.what, Shown::Frame))
+        {
             home.entry.what = Shown::Private { mode: 0o700 };
         }
     }
@@ -108,21 +122,36 @@ fn own(path: impl Into<PathBuf>, what: Shown) -> Entry {
 
 fn fixtures(engine: &Choice) -> impl Iterator<Item = Entry> {
     let links = DEVICE_LINKS.map(|(path, text)| own(path, Shown::Link { text: text.into() }));
-    let directories = [own("/dev/pts", Shown::Terminals), own(GENERATED_DIR, Shown::Frame), own(runtime_dir(engine), Shown::Private { mode: 0o700 })];
+    let directories = [
+        own("/dev/pts", Shown::Terminals),
+        own(GENERATED_DIR, Shown::Frame),
+        own(runtime_dir(engine), Shown::Private { mode: 0o700 }),
+    ];
     links.into_iter().chain(directories)
 }
 
 /// The host directories that lack a mount point which something placed in them needs.
 fn homes_for_mount_points(rules: &Rules, placed: &Resolution) -> Vec<PathBuf> {
     let paths = rules.inputs.paths;
-    let aliases = placed.aliases.iter().map(|alias| (&alias.target, Some(paths.kind(&alias.grant.path) == Kind::Directory)));
-    let entries = placed.entries.iter().map(|entry| (&entry.path, Some(entry.what.is_directory()).filter(|_| !matches!(entry.what, Shown::Link { .. }))));
-    let private = rules.access.rules().filter(|rule| rule.effect == Effect::Private).map(|rule| (&rule.path, Some(true)));
+    let aliases =
+        placed.aliases.iter().map(|alias| (&alias.target, Some(paths.kind(&alias.grant.path) == Kind::Directory)));
+    let entries = placed.entries.iter().map(|entry| {
+        (&entry.path, Some(entry.what.is_directory()).filter(|_| !matches!(entry.what, Shown::Link { .. })))
+    });
+    let private =
+        rules.access.rules().filter(|rule| rule.effect == Effect::Private).map(|rule| (&rule.path, Some(true)));
     let run = Path::new(GENERATED_DIR).to_path_buf();
     let wanted = aliases.chain(entries).chain(private).chain([(&run, Some(true))]);
     let in_host_tree = |target: &Path| target.parent().is_some_and(|dir| rules.access.allows(dir, Right::Read));
-    let lacking = wanted.filter(|(target, directory)| in_host_tree(target) && directory.is_none_or(|directory| !fits(rules, target, directory)));
-    lacking.filter_map(|(target, _)| target.ancestors().skip(1).find(|dir| matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)))).map(PathBuf::from).collect()
+    let lacking = wanted.filter(|(target, directory)| {
+        in_host_tree(target) && directory.is_none_or(|directory| !fits(rules, target, directory))
+    });
+    lacking
+        .filter_map(|(target, _)| {
+            target.ancestors().skip(1).find(|dir| matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)))
+        })
+        .map(PathBuf::from)
+        .collect()
 }
 
 /// Whether the host has something at `path` that a directory, or a file, can be mounted on.
@@ -144,22 +173,39 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
         while stack.last().is_some_and(|&above| below(path, &kept[above].entry.path).is_none()) {
             stack.pop();
         }
-        if let Some(holder) = stack.last().map(|&above| &kept[above]).filter(|holder| holder.tree != candidate.tree || candidate.tree.is_none()) {
+        if let Some(holder) = stack
+            .last()
+            .map(|&above| &kept[above])
+            .filter(|holder| holder.tree != candidate.tree || candidate.tree.is_none())
+        {
             // A role's home stands where the private one did, and takes over its masks.
             let inherits = holder.entry.path == rules.inputs.home || holder.entry.path.parent().is_none();
             if !candidate.stands_alone && !(inherits && holder.tree.is_none()) {
                 continue;
             }
             let has_room = match &holder.entry.what {
-                Shown::Host(tree) => !matches!(what, Shown::Link { .. }) && fits(rules, &moved(path, &holder.entry.path, host_side(rules, &holder.entry, tree)), what.is_directory()),
+                Shown::Host(tree) => {
+                    !matches!(what, Shown::Link { .. })
+                        && fits(
+                            rules,
+                            &moved(path, &holder.entry.path, host_side(rules, &holder.entry, tree)),
+                            what.is_directory(),
+                        )
+                }
                 other => other.is_directory(),
             };
             if !has_room && (matches!(origin, Origin::BuiltIn(_)) && *path != rules.inputs.workspace) {
                 continue;
             } else if !has_room {
                 let kind = if what.is_directory() { "directory" } else { "file" };
-                let message = format!("cannot show anything at {}: {} has no such {kind}, and nothing is ever created in your tree", shown(path), shown(&holder.entry.path));
-                return Err(Error::new(message).origin(origin).help(format!("create the {kind} first, or choose another target")));
+                let message = format!(
+                    "cannot show anything at {}: {} has no such {kind}, and nothing is ever created in your tree",
+                    shown(path),
+                    shown(&holder.entry.path)
+                );
+                return Err(Error::new(message)
+                    .origin(origin)
+                    .help(format!("create the {kind} first, or choose another target")));
             }
         }
         stack.push(kept.len());
@@ -197,11 +243,16 @@ fn insert(entries: &mut Vec<Entry>, entry: Entry) {
 /// Drops the masks in places that the view does not have anyway. Making room for them would give names away.
 fn prune_masks(mut entries: Vec<Entry>, cwd: &Path) -> Vec<Entry> {
     link_parents(&mut entries);
-    let shown: Vec<Entry> = entries.iter().filter(|entry| !matches!(entry.what, Shown::Hidden { .. })).cloned().collect();
+    let shown: Vec<Entry> =
+        entries.iter().filter(|entry| !matches!(entry.what, Shown::Hidden { .. })).cloned().collect();
     let needed = |entry: &Entry| {
         let holder = &entries[entry.parent];
         let has_place = || entry.path.parent().is_some_and(|dir| dir == holder.path || occupied(&shown, dir));
-        !matches!(entry.what, Shown::Hidden { .. }) || holder.what.is_foreign() || matches!(holder.what, Shown::Seed { .. }) || cwd.starts_with(&entry.path) || has_place()
+        !matches!(entry.what, Shown::Hidden { .. })
+            || holder.what.is_foreign()
+            || matches!(holder.what, Shown::Seed { .. })
+            || cwd.starts_with(&entry.path)
+            || has_place()
     };
     let needed: Vec<bool> = entries.iter().map(needed).collect();
     entries.into_iter().zip(needed).filter_map(|(entry, needed)| needed.then_some(entry)).collect()
@@ -211,12 +262,25 @@ fn prune_masks(mut entries: Vec<Entry>, cwd: &Path) -> Vec<Entry> {
 fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
     for route in &rules.routes {
         for link in &route.links {
-            let blocked = occupied(entries, &link.path) && !matches!(holder_of(entries, &link.path).what, Shown::Link { .. });
+            let blocked =
+                occupied(entries, &link.path) && !matches!(holder_of(entries, &link.path).what, Shown::Link { .. });
             // A directory of ours stands where the link would, so a link in it gives the name its meaning.
-            let (path, text) = if blocked { (route.named.components().collect(), &route.path) } else { (link.path.clone(), &link.text) };
+            let (path, text) = if blocked {
+                (route.named.components().collect(), &route.path)
+            } else {
+                (link.path.clone(), &link.text)
+            };
             let holder = &holder_of(entries, &path).what;
-            if holder.is_directory() && !holder.is_foreign() && !matches!(holder, Shown::Seed { .. }) && !occupied(entries, &path) && !path.iter().any(|part| part == "..") {
-                insert(entries, Entry { path, what: Shown::Link { text: text.clone() }, origin: route.origin.clone(), parent: 0 });
+            if holder.is_directory()
+                && !holder.is_foreign()
+                && !matches!(holder, Shown::Seed { .. })
+                && !occupied(entries, &path)
+                && !path.iter().any(|part| part == "..")
+            {
+                insert(
+                    entries,
+                    Entry { path, what: Shown::Link { text: text.clone() }, origin: route.origin.clone(), parent: 0 },
+                );
             }
         }
     }
@@ -233,7 +297,9 @@ fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<Entry>) {
     if let Some(dir) = rules.inputs.workspace.parent().filter(|dir| is_private(entries, dir) && !dotted(dir)) {
         insert(entries, own(dir, Shown::Frame));
     }
-    if matches!(holder_of(entries, cwd), Entry { path, what: Shown::Hidden { .. }, .. } if path != cwd) || !rules.access.allows(cwd, Right::Read) {
+    if matches!(holder_of(entries, cwd), Entry { path, what: Shown::Hidden { .. }, .. } if path != cwd)
+        || !rules.access.allows(cwd, Right::Read)
+    {
         insert(entries, own(cwd, Shown::Hidden { directory: true, sealed: false }));
     }
     let watched = |(index, entry): (usize, &Entry)| match &entry.what {
@@ -258,12 +324,18 @@ fn find_owners(rules: &Rules, entries: &mut [Entry]) {
         return;
     }
     for entry in entries {
-        let asked = |rule: &crate::plan::access::Rule| matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite) && rule.origin != SYSTEM;
+        let asked = |rule: &crate::plan::access::Rule| {
+            matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite) && rule.origin != SYSTEM
+        };
         if let Shown::Host(tree) = &mut entry.what
             && !tree.devices
             && (rules.access.at(&tree.source).iter().any(asked) || (tree.source != entry.path && !tree.optional))
         {
-            let object = tree.source.symlink_metadata().ok().filter(|object| object.uid() != 0 && (object.is_dir() || object.is_file()));
+            let object = tree
+                .source
+                .symlink_metadata()
+                .ok()
+                .filter(|object| object.uid() != 0 && (object.is_dir() || object.is_file()));
             tree.owner = object.map(|object| Ids { uid: object.uid(), gid: object.gid() });
         }
     }

@@ -19,7 +19,12 @@ pub fn default_for(caller: &Caller, paths: &Resolver) -> PathBuf {
     root.filter(|root| !holds_home(root)).unwrap_or_else(|| caller.cwd.clone())
 }
 
-pub(super) fn choose(policy: &Policy, caller: &Caller, paths: &Resolver, notes: &mut Vec<String>) -> Result<Sourced<Resolved>> {
+pub(super) fn choose(
+    policy: &Policy,
+    caller: &Caller,
+    paths: &Resolver,
+    notes: &mut Vec<String>,
+) -> Result<Sourced<Resolved>> {
     let Sourced { value: named, origin } = policy.workspace.path.clone().unwrap_or_else(|| {
         let root = default_for(caller, paths);
         if root != caller.cwd {
@@ -33,7 +38,7 @@ pub(super) fn choose(policy: &Policy, caller: &Caller, paths: &Resolver, notes: 
         let why = if workspace.kind.exists() { "it is not a directory" } else { "it does not exist" };
         return Err(refuse(why.into()).origin(origin).help("name an existing directory"));
     }
-    let own_home = caller.account.as_ref().map(|account| paths.resolve(&account.home).path);
+    let own_home = caller.passwd_home.as_ref().map(|home| paths.resolve(home).path);
     if workspace.path.parent().is_none() || own_home.is_some_and(|home| home.starts_with(&workspace.path)) {
         let help = "change to a project's directory, or name one with --workspace DIR";
         return Err(refuse("that would open your whole home".into()).help(help));

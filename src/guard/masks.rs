@@ -50,7 +50,9 @@ impl Masks {
                 (Ok(true) | Err(Errno::EACCES), _) => continue,
                 (_, Cover::Seal) => {
                     let message = format!("ended the run: the host replaced {}, which must stay hidden", shown(path));
-                    return Err(Error::new(message).help("leave it in place during a run, or keep it outside the write roots"));
+                    return Err(
+                        Error::new(message).help("leave it in place during a run, or keep it outside the write roots")
+                    );
                 }
                 (Ok(false), _) => self.put_back(path, cover),
                 (Err(errno), _) => Err(errno),
@@ -58,7 +60,11 @@ impl Masks {
             match restored {
                 Ok(()) => tracing::debug!(?path, "put a mask back"),
                 Err(Errno::ENOENT | Errno::ENOTDIR) => {}
-                Err(errno) => return Err(errno).with_context(|| format!("ended the run: the host replaced {}, and its rule cannot be put back", shown(path))),
+                Err(errno) => {
+                    return Err(errno).with_context(|| {
+                        format!("ended the run: the host replaced {}, and its rule cannot be put back", shown(path))
+                    });
+                }
             }
         }
         Ok(())

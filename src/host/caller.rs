@@ -15,14 +15,7 @@ pub struct Caller {
     pub env: BTreeMap<OsString, OsString>,
     /// `$HOME` as given, if it is an absolute path.
     pub home: Option<PathBuf>,
-    pub account: Option<Account>,
-}
-
-/// The caller's line in `/etc/passwd`.
-#[derive(Clone)]
-pub struct Account {
-    pub name: OsString,
-    pub home: PathBuf,
+    pub passwd_home: Option<PathBuf>,
 }
 
 impl Caller {
@@ -34,7 +27,7 @@ impl Caller {
             gid: nix::unistd::getegid().as_raw(),
             cwd: std::env::current_dir().context("cannot find the current directory")?,
             home: env.get(OsStr::new("HOME")).map(PathBuf::from).filter(|home| home.is_absolute()),
-            account: account(uid),
+            passwd_home: passwd_home(uid),
             env,
         })
     }
@@ -46,7 +39,7 @@ impl Caller {
 
     /// `$HOME` and the passwd home, each once.
     pub fn homes(&self) -> impl Iterator<Item = &PathBuf> {
-        let passwd = self.account.as_ref().map(|account| &account.home);
+        let passwd = self.passwd_home.as_ref();
         self.home.iter().chain(passwd.filter(|home| self.home.as_ref() != Some(home)))
     }
 
@@ -64,15 +57,13 @@ impl Caller {
 }
 
 // `getpwuid` loads NSS modules, which is slow, and crashes a static binary.
-fn account(uid: u32) -> Option<Account> {
+fn passwd_home(uid: u32) -> Option<PathBuf> {
     let passwd = std::fs::read("/etc/passwd").ok()?;
     let uid = uid.to_string();
     passwd.split(|&byte| byte == b'\n').find_map(|line| {
         let fields: Vec<_> = line.split(|&byte| byte == b':').map(OsStr::from_bytes).collect();
         match fields[..] {
-            [name, _, id, _, _, home, ..] if id == uid.as_str() && home.as_bytes().starts_with(b"/") => {
-                Some(Account { name: name.into(), home: home.into() })
-            }
+            [_, _, id, _, _, home, ..] if id == uid.as_str() && home.as_bytes().starts_with(b"/") => Some(home.into()),
             _ => None,
         }
     })

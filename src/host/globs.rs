@@ -65,7 +65,11 @@ pub fn find(searches: &[Search]) -> Result<Vec<Match>, (usize, globset::Error)> 
             Err(error) => {
                 if let Some(directory) = unlistable(&error) {
                     for group in groups.iter().filter(|group| group.enters(directory)) {
-                        let report = |&(search, _): &(usize, bool)| Match { search, path: directory.into(), found: Found::Unlistable };
+                        let report = |&(search, _): &(usize, bool)| Match {
+                            search,
+                            path: directory.into(),
+                            found: Found::Unlistable,
+                        };
                         group.members.iter().map(report).for_each(|found| drop(sender.send(found)));
                     }
                 }
@@ -84,14 +88,18 @@ fn visit(groups: &[Group], entry: &DirEntry, matches: &mpsc::Sender<Match>) -> W
         if !group.patterns.is_match_candidate(&candidate) || group.excepts(relative) {
             continue;
         }
-        for (search, directories_only) in group.patterns.matches_candidate(&candidate).iter().map(|&hit| group.members[hit]) {
+        for (search, directories_only) in
+            group.patterns.matches_candidate(&candidate).iter().map(|&hit| group.members[hit])
+        {
             if file_type.is_dir() || !directories_only {
                 let found = if file_type.is_symlink() { Found::Link } else { Found::Plain(Kind::of(file_type)) };
                 let _ = matches.send(Match { search, path: path.into(), found });
             }
         }
     }
-    let wanted = || !NEVER_WALKED.iter().any(|never| path.as_os_str() == *never) && groups.iter().any(|group| group.enters(path));
+    let wanted = || {
+        !NEVER_WALKED.iter().any(|never| path.as_os_str() == *never) && groups.iter().any(|group| group.enters(path))
+    };
     if file_type.is_dir() && !wanted() { WalkState::Skip } else { WalkState::Continue }
 }
 
@@ -107,7 +115,8 @@ impl<'a> Group<'a> {
     fn new(searches: &'a [Search], members: &[usize]) -> Result<Self, (usize, globset::Error)> {
         let first = &searches[members[0]];
         let patterns = || members.iter().map(|&index| (index, searches[index].pattern));
-        let depth = |pattern: &str| if pattern.contains("**") { usize::MAX } else { pattern.split_terminator('/').count() };
+        let depth =
+            |pattern: &str| if pattern.contains("**") { usize::MAX } else { pattern.split_terminator('/').count() };
         Ok(Self {
             base: &first.base,
             patterns: compile(patterns(), members[0])?,
@@ -126,7 +135,8 @@ impl<'a> Group<'a> {
     }
 
     fn excepts(&self, relative: &Path) -> bool {
-        !self.except.is_empty() && relative.ancestors().any(|path| !path.as_os_str().is_empty() && self.except.is_match(path))
+        !self.except.is_empty()
+            && relative.ancestors().any(|path| !path.as_os_str().is_empty() && self.except.is_match(path))
     }
 
     fn enters(&self, directory: &Path) -> bool {
@@ -137,10 +147,14 @@ impl<'a> Group<'a> {
     }
 }
 
-fn compile<'a>(patterns: impl Iterator<Item = (usize, &'a str)>, first: usize) -> Result<GlobSet, (usize, globset::Error)> {
+fn compile<'a>(
+    patterns: impl Iterator<Item = (usize, &'a str)>,
+    first: usize,
+) -> Result<GlobSet, (usize, globset::Error)> {
     let mut set = GlobSetBuilder::new();
     for (search, pattern) in patterns {
-        let glob = GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).allow_unclosed_class(true).build();
+        let glob =
+            GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).allow_unclosed_class(true).build();
         set.add(glob.map_err(|error| (search, error))?);
     }
     set.build().map_err(|error| (first, error))

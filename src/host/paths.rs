@@ -138,7 +138,9 @@ impl Resolver {
         let entry = match path.symlink_metadata() {
             Ok(meta) if meta.is_symlink() => path.read_link().map_or(Entry::Plain(Kind::Unreachable), Entry::Link),
             Ok(meta) => Entry::Plain(Kind::of(meta.file_type())),
-            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Entry::Plain(Kind::Missing),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+                Entry::Plain(Kind::Missing)
+            }
             Err(_) => Entry::Plain(Kind::Unreachable),
         };
         self.seen.borrow_mut().insert(path.into(), entry.clone());

@@ -5,7 +5,9 @@ use std::marker::PhantomData;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, setsockopt, socketpair, sockopt};
+use nix::sys::socket::{
+    AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, setsockopt, socketpair, sockopt,
+};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -45,7 +47,11 @@ pub enum Event {
     Keyed(i32),
     Quarantined(Finding),
     /// Every process inside but init is gone.
-    Ended { status: i32, usage: Usage, error: Option<Error> },
+    Ended {
+        status: i32,
+        usage: Usage,
+        error: Option<Error>,
+    },
 }
 
 /// Why the command did not start.
@@ -56,7 +62,10 @@ pub enum Failure {
     Proc(i32),
     /// The probe with this index reached its object.
     Exposed(usize),
-    Exec { status: u8, error: Error },
+    Exec {
+        status: u8,
+        error: Error,
+    },
     Other(Error),
 }
 
@@ -100,7 +109,9 @@ impl<Sent: Serialize, Heard: DeserializeOwned> Channel<Sent, Heard> {
     pub fn send_with(&self, message: &Sent, attached: &[BorrowedFd]) -> bool {
         let numbers: Vec<_> = attached.iter().map(AsRawFd::as_raw_fd).collect();
         let rights = (!numbers.is_empty()).then(|| ControlMessage::ScmRights(&numbers));
-        let send = |bytes: Vec<u8>| sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None);
+        let send = |bytes: Vec<u8>| {
+            sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)
+        };
         serde_json::to_vec(message).is_ok_and(|bytes| send(bytes).is_ok())
     }
 

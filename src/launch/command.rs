@@ -38,12 +38,21 @@ pub struct Command<'a> {
 impl<'a> Command<'a> {
     /// Runs while init still has the caller's environment.
     pub fn prepare(brief: &'a Brief<'a>) -> Result<Self> {
-        let planned = brief.plan.env.iter().filter_map(|it| Some((it.name.clone(), it.value.clone().or_else(|| std::env::var_os(&it.name))?)));
+        let planned = brief
+            .plan
+            .env
+            .iter()
+            .filter_map(|it| Some((it.name.clone(), it.value.clone().or_else(|| std::env::var_os(&it.name))?)));
         let variables: BTreeMap<OsString, OsString> = planned.chain(brief.staged.env.iter().cloned()).collect();
         let variable = |(name, value): (&OsString, &OsString)| {
-            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).map_err(|_| Error::new(format!("the variable {} holds a NUL byte", shown(name))))
+            CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
+                .map_err(|_| Error::new(format!("the variable {} holds a NUL byte", shown(name))))
         };
-        let arguments = brief.plan.command.iter().map(|argument| CString::new(argument.as_bytes()).context("an argument is invalid"));
+        let arguments = brief
+            .plan
+            .command
+            .iter()
+            .map(|argument| CString::new(argument.as_bytes()).context("an argument is invalid"));
         Ok(Self {
             brief,
             arguments: arguments.collect::<Result<_>>()?,
@@ -60,7 +69,12 @@ impl<'a> Command<'a> {
         }
     }
 
-    fn become_command(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Infallible, Failure> {
+    fn become_command(
+        &self,
+        channel: &InnerEnd,
+        passed: &Passed,
+        memory: Option<BorrowedFd>,
+    ) -> Result<Infallible, Failure> {
         let Brief { plan, options, .. } = self.brief;
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
         if self.brief.pauses {
@@ -105,7 +119,8 @@ impl<'a> Command<'a> {
     fn execute(&self) -> Failure {
         let name = self.brief.plan.command.first().map_or(OsStr::new(""), OsString::as_os_str);
         let is_path = name.as_bytes().contains(&b'/') || name.is_empty();
-        let directories = if is_path { vec![Default::default()] } else { std::env::split_paths(&self.search_path).collect() };
+        let directories =
+            if is_path { vec![Default::default()] } else { std::env::split_paths(&self.search_path).collect() };
         let mut refused = None;
         for file in directories.iter().map(|directory| directory.join(name)) {
             let Ok(path) = CString::new(file.as_os_str().as_bytes()) else { continue };
@@ -116,11 +131,25 @@ impl<'a> Command<'a> {
             }
         }
         let (status, why, help) = match refused {
-            None if is_path => (EXIT_NOT_FOUND, "no such file in the sandbox", format!("if it exists outside, `sandbox-run why {}` says why it is hidden", quoted(name))),
+            None if is_path => (
+                EXIT_NOT_FOUND,
+                "no such file in the sandbox",
+                format!("if it exists outside, `sandbox-run why {}` says why it is hidden", quoted(name)),
+            ),
             None => (EXIT_NOT_FOUND, "command not found", "put its directory on PATH, or give its full path".into()),
-            Some((_, Errno::ENOENT)) => (EXIT_NOT_FOUND, "its interpreter is not in the sandbox", "check its #! line, and grant that program with --allow-read".into()),
-            Some((_, Errno::ENOEXEC)) => (EXIT_NOT_EXECUTABLE, "it is not a program", "start a script with a #! line".into()),
-            Some((file, errno)) => (EXIT_NOT_EXECUTABLE, errno.desc(), format!("check the mode of {}, and that no rule hides it", shown(file))),
+            Some((_, Errno::ENOENT)) => (
+                EXIT_NOT_FOUND,
+                "its interpreter is not in the sandbox",
+                "check its #! line, and grant that program with --allow-read".into(),
+            ),
+            Some((_, Errno::ENOEXEC)) => {
+                (EXIT_NOT_EXECUTABLE, "it is not a program", "start a script with a #! line".into())
+            }
+            Some((file, errno)) => (
+                EXIT_NOT_EXECUTABLE,
+                errno.desc(),
+                format!("check the mode of {}, and that no rule hides it", shown(file)),
+            ),
         };
         Failure::Exec { status, error: Error::new(format!("cannot run {}: {why}", quoted(name))).help(help) }
     }

@@ -38,9 +38,15 @@ pub fn flags(passed: BorrowedFd) -> nix::Result<OFlag> {
 }
 
 pub fn refuse_directories(kept: &[BorrowedFd<'static>]) -> Result<()> {
-    let is_handle = |passed: &BorrowedFd| fstat(passed).is_ok_and(|found| kind(&found) == libc::S_IFDIR) || flags(*passed).is_ok_and(|flags| flags.contains(OFlag::O_PATH));
+    let is_handle = |passed: &BorrowedFd| {
+        fstat(passed).is_ok_and(|found| kind(&found) == libc::S_IFDIR)
+            || flags(*passed).is_ok_and(|flags| flags.contains(OFlag::O_PATH))
+    };
     all(kept).find(is_handle).map_or(Ok(()), |passed| {
-        let message = format!("cannot pass descriptor {}: a directory or a path handle would lead out of the sandbox", passed.as_raw_fd());
+        let message = format!(
+            "cannot pass descriptor {}: a directory or a path handle would lead out of the sandbox",
+            passed.as_raw_fd()
+        );
         Err(Error::new(message).help("grant the path with --allow-read instead"))
     })
 }
@@ -51,21 +57,32 @@ impl Passed {
         let mut reopened = Vec::new();
         for passed in all(brief.options.kept) {
             let (Ok(found), Ok(flags)) = (fstat(passed), flags(passed)) else { continue };
-            let is_input = kind(&found) == libc::S_IFREG && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY && found.st_nlink > 0;
-            let is_roots = brief.plan.caller.uid == 0 && kind(&found) == libc::S_IFCHR && major(found.st_rdev) == MEMORY_DEVICES;
+            let is_input =
+                kind(&found) == libc::S_IFREG && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY && found.st_nlink > 0;
+            let is_roots =
+                brief.plan.caller.uid == 0 && kind(&found) == libc::S_IFCHR && major(found.st_rdev) == MEMORY_DEVICES;
             if !is_input && !is_roots {
                 continue;
             }
             match through_read_only_mount(passed, flags) {
                 Ok(again) => reopened.push((passed, again)),
-                Err(errno) if is_input && (brief.plan.landlock_abi.is_none() || found.st_uid == brief.plan.uid) && errno != Errno::ENOENT => {
-                    let message = format!("cannot keep the file on descriptor {} read-only: {}", passed.as_raw_fd(), errno.desc());
+                Err(errno)
+                    if is_input
+                        && (brief.plan.landlock_abi.is_none() || found.st_uid == brief.plan.uid)
+                        && errno != Errno::ENOENT =>
+                {
+                    let message = format!(
+                        "cannot keep the file on descriptor {} read-only: {}",
+                        passed.as_raw_fd(),
+                        errno.desc()
+                    );
                     return Err(Error::new(message).help("pipe it in: cat FILE | sandbox-run ..."));
                 }
                 Err(errno) => tracing::debug!(?passed, %errno, "passed as it is"),
             }
         }
-        let terminal = all(&[]).find(|passed| isatty(passed).unwrap_or(false)).and_then(|terminal| read_only_mount(terminal).ok());
+        let terminal =
+            all(&[]).find(|passed| isatty(passed).unwrap_or(false)).and_then(|terminal| read_only_mount(terminal).ok());
         Ok(Self { reopened, terminal })
     }
 
@@ -89,7 +106,8 @@ impl Passed {
 /// Closes our copies of the pipes on stdin and stdout, so that the other end sees it when the command closes its own.
 pub fn let_go_of_pipes() {
     for pipe in all(&[]).take(2).filter(|passed| fstat(passed).is_ok_and(|found| kind(&found) == libc::S_IFIFO)) {
-        let _ = open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty()).and_then(|null| descriptors::replace(pipe, null.as_fd()));
+        let _ = open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())
+            .and_then(|null| descriptors::replace(pipe, null.as_fd()));
     }
 }
 
@@ -110,7 +128,11 @@ fn read_only_mount(passed: BorrowedFd) -> nix::Result<OwnedFd> {
 
 fn through_read_only_mount(passed: BorrowedFd, flags: OFlag) -> nix::Result<OwnedFd> {
     let tree = read_only_mount(passed)?;
-    let again = open(name(tree.as_fd()).as_str(), flags & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK) | OFlag::O_CLOEXEC, Mode::empty())?;
+    let again = open(
+        name(tree.as_fd()).as_str(),
+        flags & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK) | OFlag::O_CLOEXEC,
+        Mode::empty(),
+    )?;
     lseek(&again, lseek(passed, 0, Whence::SeekCur)?, Whence::SeekSet)?;
     Ok(again)
 }

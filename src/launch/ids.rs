@@ -56,7 +56,12 @@ fn whole_map(file: &str, other: u32) -> String {
     }
     for range in ranges {
         let pieces = [range.start.max(1)..range.end.min(other), range.start.max(other + 1)..range.end];
-        map.extend(pieces.iter().filter(|piece| !piece.is_empty()).map(|piece| format!("{0} {0} {1}\n", piece.start, piece.end - piece.start)));
+        map.extend(
+            pieces
+                .iter()
+                .filter(|piece| !piece.is_empty())
+                .map(|piece| format!("{0} {0} {1}\n", piece.start, piece.end - piece.start)),
+        );
     }
     map
 }
@@ -79,7 +84,12 @@ pub fn foreign_trees(plan: &Plan) -> Result<Vec<ForeignTree>> {
         match clone() {
             Ok(tree) => trees.push((host.source.clone(), tree)),
             Err(errno) if host.write && !is_writable_by_all(&host.source) => {
-                let message = format!("cannot let root write in {}, which user {} owns: the mount cannot map owners ({})", shown(&entry.path), owner.uid, errno.desc());
+                let message = format!(
+                    "cannot let root write in {}, which user {} owns: the mount cannot map owners ({})",
+                    shown(&entry.path),
+                    owner.uid,
+                    errno.desc()
+                );
                 return Err(Error::new(message).origin(&entry.origin).help("run as that user, or chown the tree"));
             }
             Err(errno) => tracing::debug!(path = ?entry.path, %errno, "shown with its own owners"),

@@ -77,9 +77,14 @@ impl Init<'_> {
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
 
         let mut quarantine = Watch::new(&plan.quarantine);
-        let exits = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
+        let exits =
+            SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let exits = exits.context("cannot listen for signals")?;
-        let listener = brief.has_terminal.then(|| tree::listen_for_keys(self.channel)).transpose().context("cannot start a process")?;
+        let listener = brief
+            .has_terminal
+            .then(|| tree::listen_for_keys(self.channel))
+            .transpose()
+            .context("cannot start a process")?;
         let memory = self.masks.as_ref().map(Masks::staging);
         let mut tree = Tree::new(command.start(self.channel, &passed, memory)?, listener);
         self.channel.send(&Event::Started);
@@ -134,7 +139,8 @@ impl Init<'_> {
                 self.gateway.as_ref().and_then(net::Inside::requests).map(|requests| (requests, PollFlags::POLLIN)),
                 self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
             ];
-            let [has_exit, has_order, has_request, mounts_changed] = wait_for(sources, Some(next_tick.saturating_duration_since(Instant::now())))?;
+            let [has_exit, has_order, has_request, mounts_changed] =
+                wait_for(sources, Some(next_tick.saturating_duration_since(Instant::now())))?;
             let began = Instant::now();
             if mounts_changed || began >= next_tick {
                 // The quarantine goes first, since a file that is masked again cannot be renamed.

@@ -3,7 +3,10 @@
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use landlock::{ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope};
+use landlock::{
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetStatus, Scope,
+};
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
 use nix::sys::stat::fstat;
@@ -26,7 +29,8 @@ impl Rules {
     pub fn new(plan: &Plan, abi: u32, kept: &[BorrowedFd<'static>]) -> Result<Self> {
         // A later ABI may add a right that ordinary work needs, so it is only used once we know it.
         let abi = ABI::from(abi.min(SOCKETS_ABI) as i32);
-        let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi));
+        let mut ruleset =
+            Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi));
         if !Scope::from_all(abi).is_empty() {
             ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::from_all(abi)));
         }
@@ -59,7 +63,9 @@ impl Rules {
         let Entry { path, what, .. } = entry;
         match what {
             Shown::Host(tree) => self.allow_path(&tree.source, rights(what.reach()), tree.directory),
-            Shown::Role { source } => [source, path].into_iter().try_for_each(|path| self.allow_path(path, rights(Reach::Write), true)),
+            Shown::Role { source } => {
+                [source, path].into_iter().try_for_each(|path| self.allow_path(path, rights(Reach::Write), true))
+            }
             Shown::Private { .. } => self.allow_path(path, rights(Reach::Write), true),
             Shown::Frame if plan.may_list(path) => self.allow_path(path, AccessFs::ReadDir.into(), true),
             _ => Ok(()),
@@ -68,7 +74,9 @@ impl Rules {
 
     fn allow_path(&mut self, path: &Path, rights: BitFlags<AccessFs>, directory: bool) -> Result<()> {
         match locate(AT_FDCWD, path) {
-            Ok(object) => self.allow(object.as_fd(), rights, directory).with_context(|| format!("{STEP} to {}", shown(path))),
+            Ok(object) => {
+                self.allow(object.as_fd(), rights, directory).with_context(|| format!("{STEP} to {}", shown(path)))
+            }
             // What has no rule stays closed.
             Err(Errno::ENOENT | Errno::EACCES) => Ok(()),
             Err(errno) => Err(errno).with_context(|| format!("{STEP} to {}", shown(path))),
@@ -78,7 +86,8 @@ impl Rules {
     /// Lets `/dev/stderr` and its kin be opened, in the direction that the caller opened them.
     fn allow_reopening(&mut self, passed: BorrowedFd) {
         let is_file = fstat(passed).is_ok_and(|found| descriptors::kind(&found) != libc::S_IFSOCK);
-        let (read, write) = (AccessFs::ReadFile | AccessFs::IoctlDev, AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev);
+        let (read, write) =
+            (AccessFs::ReadFile | AccessFs::IoctlDev, AccessFs::WriteFile | AccessFs::Truncate | AccessFs::IoctlDev);
         let rights = match descriptors::flags(passed).map(|flags| flags & OFlag::O_ACCMODE) {
             Ok(OFlag::O_RDWR) => read | write,
             Ok(OFlag::O_WRONLY) => write,
@@ -88,9 +97,18 @@ impl Rules {
         let _ = is_file.then(|| self.allow(passed, rights, false));
     }
 
-    fn allow(&mut self, object: BorrowedFd, rights: BitFlags<AccessFs>, directory: bool) -> Result<(), landlock::RulesetError> {
+    fn allow(
+        &mut self,
+        object: BorrowedFd,
+        rights: BitFlags<AccessFs>,
+        directory: bool,
+    ) -> Result<(), landlock::RulesetError> {
         let rights = rights & if directory { AccessFs::from_all(self.abi) } else { AccessFs::from_file(self.abi) };
-        if rights.is_empty() { Ok(()) } else { (&mut self.ruleset).add_rule(PathBeneath::new(object, rights)).map(drop) }
+        if rights.is_empty() {
+            Ok(())
+        } else {
+            (&mut self.ruleset).add_rule(PathBeneath::new(object, rights)).map(drop)
+        }
     }
 }
 

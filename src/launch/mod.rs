@@ -114,7 +114,11 @@ pub fn run(plan: &Plan, options: &Options, report: &mut Report, ending: &mut End
 
 /// The cgroup namespace is not among them: it is made last, once the command is in its own cgroup.
 fn namespaces(plan: &Plan) -> CloneFlags {
-    let always = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWNS | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWIPC | CloneFlags::CLONE_NEWUTS;
+    let always = CloneFlags::CLONE_NEWUSER
+        | CloneFlags::CLONE_NEWNS
+        | CloneFlags::CLONE_NEWPID
+        | CloneFlags::CLONE_NEWIPC
+        | CloneFlags::CLONE_NEWUTS;
     match (plan.engine, plan.network.mode) {
         (Engine::Landlock, _) => CloneFlags::empty(),
         (_, Mode::Host) => always,
@@ -123,10 +127,16 @@ fn namespaces(plan: &Plan) -> CloneFlags {
 }
 
 /// Waits until a source is ready or `patience` has passed, and tells which are ready.
-fn wait_for<const N: usize>(sources: [Option<(BorrowedFd, PollFlags)>; N], patience: Option<Duration>) -> Result<[bool; N]> {
+fn wait_for<const N: usize>(
+    sources: [Option<(BorrowedFd, PollFlags)>; N],
+    patience: Option<Duration>,
+) -> Result<[bool; N]> {
     let mut polled: Vec<_> = sources.iter().flatten().map(|&(source, events)| PollFd::new(source, events)).collect();
     let milliseconds = patience.map(|patience| patience.as_micros().div_ceil(1000));
-    match poll(&mut polled, milliseconds.map_or(PollTimeout::NONE, |count| count.try_into().unwrap_or(PollTimeout::MAX))) {
+    match poll(
+        &mut polled,
+        milliseconds.map_or(PollTimeout::NONE, |count| count.try_into().unwrap_or(PollTimeout::MAX)),
+    ) {
         Ok(_) | Err(Errno::EINTR) => {}
         Err(errno) => return Err(errno).context("cannot wait for the sandbox"),
     }

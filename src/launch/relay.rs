@@ -31,7 +31,14 @@ impl Relay {
     pub fn new(terminal: Option<Terminal>, limits: &Limits) -> Result<Self> {
         let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let signals = signals.context("cannot listen for signals")?;
-        Ok(Self { signals, terminal, limits: limits.clone(), held: Vec::new(), stop_requested: false, interrupted: false })
+        Ok(Self {
+            signals,
+            terminal,
+            limits: limits.clone(),
+            held: Vec::new(),
+            stop_requested: false,
+            interrupted: false,
+        })
     }
 
     pub fn offer_terminal(&mut self, job: Pid) {
@@ -95,7 +102,8 @@ impl Relay {
         send_signal(who, signal);
         let _ = stopper.thread_unblock().and_then(|()| stopper.thread_block());
 
-        let (continued, others): (Vec<_>, Vec<_>) = self.pending().into_iter().partition(|it| it.ssi_signo as i32 == SIGCONT);
+        let (continued, others): (Vec<_>, Vec<_>) =
+            self.pending().into_iter().partition(|it| it.ssi_signo as i32 == SIGCONT);
         if continued.is_empty() && [SIGTTIN, SIGTTOU].contains(&signal) {
             // Our group is orphaned, so no shell will ever give it the terminal. The kernel hangs such a job up too.
             channel.send(&Order::Signal(SIGHUP, Audience::Job));
@@ -124,7 +132,10 @@ impl Relay {
             _ => {
                 self.stop_requested |= stops;
                 self.interrupted |= from_terminal && signal == SIGINT;
-                channel.send(&Order::Signal(signal, if from_terminal || stops { Audience::Job } else { Audience::Command }));
+                channel.send(&Order::Signal(
+                    signal,
+                    if from_terminal || stops { Audience::Job } else { Audience::Command },
+                ));
             }
         }
     }

@@ -22,14 +22,20 @@ pub struct Scratch<'a> {
 impl<'a> Scratch<'a> {
     pub fn create(view: &'a View) -> Result<Option<Self>> {
         let Some(path) = &view.scratch else { return Ok(None) };
-        let made = nix::unistd::mkdir(path, nix::sys::stat::Mode::S_IRWXU).map_err(Into::into).and_then(|()| Dir::open(path));
+        let made =
+            nix::unistd::mkdir(path, nix::sys::stat::Mode::S_IRWXU).map_err(Into::into).and_then(|()| Dir::open(path));
         Ok(Some(Self { view, path, top: made.with_context(|| format!("cannot make {}", shown(path)))? }))
     }
 
     pub fn furnish(&self, staged: &Staged) -> Result<()> {
         for (entry, relative) in self.entries() {
-            let bytes = if let Shown::File { content, .. } = &entry.what { super::content(staged, &entry.path, content)? } else { None };
-            self.place(&entry.what, relative, bytes).with_context(|| format!("cannot set up {}", shown(&entry.path)))?;
+            let bytes = if let Shown::File { content, .. } = &entry.what {
+                super::content(staged, &entry.path, content)?
+            } else {
+                None
+            };
+            self.place(&entry.what, relative, bytes)
+                .with_context(|| format!("cannot set up {}", shown(&entry.path)))?;
         }
         for (source, relative) in self.roles() {
             let mirror = || mirror(source, &Dir::open(source)?, &self.top.dir(relative)?);
@@ -41,10 +47,13 @@ impl<'a> Scratch<'a> {
     /// Keeps what is new in the role's directories, and removes the rest.
     pub fn remove(self) -> Result<()> {
         let kept = self.roles().try_for_each(|(source, relative)| {
-            let keep = || self.keep(&self.path.join(relative), &self.top.dir(relative)?, &Dir::open(source)?, source, 0);
+            let keep =
+                || self.keep(&self.path.join(relative), &self.top.dir(relative)?, &Dir::open(source)?, source, 0);
             keep().with_context(|| format!("cannot keep the new files of {}", shown(source)))
         });
-        let removed = Dir::open(Path::new("/")).and_then(|root| root.parent(self.path)).and_then(|(parent, name)| parent.remove_tree(name));
+        let removed = Dir::open(Path::new("/"))
+            .and_then(|root| root.parent(self.path))
+            .and_then(|(parent, name)| parent.remove_tree(name));
         kept.and(removed.with_context(|| format!("cannot remove {}", shown(self.path))))
     }
 
@@ -53,7 +62,9 @@ impl<'a> Scratch<'a> {
     }
 
     fn roles(&self) -> impl Iterator<Item = (&Path, &Path)> {
-        self.entries().filter_map(|(entry, relative)| if let Shown::Role { source } = &entry.what { Some((source.as_path(), relative)) } else { None })
+        self.entries().filter_map(|(entry, relative)| {
+            if let Shown::Role { source } = &entry.what { Some((source.as_path(), relative)) } else { None }
+        })
     }
 
     fn place(&self, what: &Shown, relative: &Path, bytes: Option<Vec<u8>>) -> std::io::Result<()> {
@@ -75,12 +86,16 @@ impl<'a> Scratch<'a> {
             let is_placed = self.view.holder(&path).is_some_and(|entry| entry.path == path);
             match kind {
                 _ if is_placed => {}
-                Type::Directory if depth < DEEPEST_KEPT => self.keep(&path, &made.dir(&name)?, &role.make_dirs(&name, 0o700)?, &source, depth + 1)?,
+                Type::Directory if depth < DEEPEST_KEPT => {
+                    self.keep(&path, &made.dir(&name)?, &role.make_dirs(&name, 0o700)?, &source, depth + 1)?
+                }
                 Type::File => {
                     let (file, stat) = made.file(&name)?;
                     role.replace(&name, stat.permissions(), |copy| Copier::default().copy(&file, &stat, copy))?;
                 }
-                Type::Link if made.link_text(&name)? != source && role.find(&name)?.is_none() => role.make_link(&name, &made.link_text(&name)?)?,
+                Type::Link if made.link_text(&name)? != source && role.find(&name)?.is_none() => {
+                    role.make_link(&name, &made.link_text(&name)?)?
+                }
                 _ => {}
             }
         }
@@ -93,7 +108,9 @@ fn mirror(source: &Path, role: &Dir, into: &Dir) -> std::io::Result<()> {
     for (name, kind) in role.entries()? {
         match into.find(&name)? {
             None => into.make_link(&name, OsStr::new(&source.join(&name)))?,
-            Some(ours) if ours.is_dir() && kind == Type::Directory => mirror(&source.join(&name), &role.dir(&name)?, &into.dir(&name)?)?,
+            Some(ours) if ours.is_dir() && kind == Type::Directory => {
+                mirror(&source.join(&name), &role.dir(&name)?, &into.dir(&name)?)?
+            }
             Some(_) => {}
         }
     }

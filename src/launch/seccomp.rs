@@ -5,7 +5,10 @@
 use std::collections::BTreeMap;
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long};
-use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule, TargetArch, sock_filter};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch, sock_filter,
+};
 
 use crate::error::{Context, Result};
 use crate::plan::network::Mode;
@@ -70,7 +73,8 @@ const HOST_IPC: &[c_long] = &[
 ];
 
 /// A filter cannot see what these are asked to do. Programs fall back to older calls on ENOSYS.
-const OPAQUE: &[c_long] = &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
+const OPAQUE: &[c_long] =
+    &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
 
 const NAMESPACES: [i32; 7] = [
     libc::CLONE_NEWUSER,
@@ -98,9 +102,15 @@ pub fn enforce(plan: &Plan) -> Result<()> {
 
 fn program(plan: &Plan) -> Result<BpfProgram, BackendError> {
     let inspected = argument_rules(plan)?;
-    let denied = [KERNEL_SURFACE, if plan.nested { &[] } else { MOUNTING }, if plan.engine == Engine::Landlock { HOST_IPC } else { &[] }];
+    let denied = [
+        KERNEL_SURFACE,
+        if plan.nested { &[] } else { MOUNTING },
+        if plan.engine == Engine::Landlock { HOST_IPC } else { &[] },
+    ];
     let verdicts = denied.into_iter().flatten().map(|&call| (call, Verdict::Deny));
-    let verdicts = verdicts.chain(OPAQUE.iter().map(|&call| (call, Verdict::Absent))).chain(inspected.keys().map(|&call| (call, Verdict::Inspect)));
+    let verdicts = verdicts
+        .chain(OPAQUE.iter().map(|&call| (call, Verdict::Absent)))
+        .chain(inspected.keys().map(|&call| (call, Verdict::Inspect)));
 
     let mut starts = BTreeMap::from([(0, Verdict::Allow), (FIRST_UNKNOWN, Verdict::Absent)]);
     for (call, verdict) in verdicts {
@@ -112,13 +122,20 @@ fn program(plan: &Plan) -> Result<BpfProgram, BackendError> {
 
     let comparisons = ranges.len() - 1;
     let foreign = 1 + comparisons + Verdict::Absent as usize;
-    let (number, architecture) = (std::mem::offset_of!(libc::seccomp_data, nr), std::mem::offset_of!(libc::seccomp_data, arch));
+    let (number, architecture) =
+        (std::mem::offset_of!(libc::seccomp_data, nr), std::mem::offset_of!(libc::seccomp_data, arch));
     let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
-    let mut program = vec![load(architecture), step(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE.1, 0, foreign), load(number)];
+    let mut program =
+        vec![load(architecture), step(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE.1, 0, foreign), load(number)];
     search(&ranges, program.len() + comparisons, &mut program);
-    let answers = [libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32];
+    let answers = [
+        libc::SECCOMP_RET_ALLOW,
+        libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+        libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32,
+    ];
     program.extend(answers.map(|answer| step(BPF_RET | BPF_K, answer, 0, 0)));
-    let filter = SeccompFilter::new(inspected, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), ARCHITECTURE.0)?;
+    let filter =
+        SeccompFilter::new(inspected, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32), ARCHITECTURE.0)?;
     program.extend(BpfProgram::try_from(filter)?);
     Ok(program)
 }
@@ -127,7 +144,9 @@ fn program(plan: &Plan) -> Result<BpfProgram, BackendError> {
 fn search(ranges: &[(u32, Verdict)], verdicts: usize, program: &mut BpfProgram) {
     let (lower, upper) = ranges.split_at(ranges.len() / 2);
     let next = program.len() + 1;
-    let jump = |half: &[(u32, Verdict)], subtree| if let [(_, verdict)] = half { verdicts + *verdict as usize - next } else { subtree };
+    let jump = |half: &[(u32, Verdict)], subtree| {
+        if let [(_, verdict)] = half { verdicts + *verdict as usize - next } else { subtree }
+    };
     program.push(step(BPF_JMP | BPF_JGE | BPF_K, upper[0].0, jump(upper, lower.len() - 1), jump(lower, 0)));
     for half in [lower, upper].into_iter().filter(|half| half.len() > 1) {
         search(half, verdicts, program);
@@ -142,9 +161,14 @@ fn step(code: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
 /// The calls that are denied if one of their rules matches.
 fn argument_rules(plan: &Plan) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
     // The kernel reads only the low half of these arguments, so the high half must not count.
-    let test = |argument, operation, value: i32| SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value as u64);
+    let test = |argument, operation, value: i32| {
+        SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value as u64)
+    };
     let any_of = |argument, operation: fn(i32) -> SeccompCmpOp, values: &[i32]| {
-        values.iter().map(|&value| SeccompRule::new(vec![test(argument, operation(value), value)?])).collect::<Result<Vec<_>, _>>()
+        values
+            .iter()
+            .map(|&value| SeccompRule::new(vec![test(argument, operation(value), value)?]))
+            .collect::<Result<Vec<_>, _>>()
     };
     let typing = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD].map(|request| request as i32);
     let mut rules = BTreeMap::from([(libc::SYS_ioctl, any_of(1, |_| SeccompCmpOp::Eq, &typing)?)]);
@@ -162,12 +186,17 @@ fn argument_rules(plan: &Plan) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, Bac
     let on_host = plan.engine == Engine::Landlock;
     let has_ip = !on_host || plan.network.mode == Mode::Host;
     let has_unix = !on_host || plan.landlock_abi >= Some(SOCKETS_ABI);
-    let families = [(libc::AF_NETLINK, true), (libc::AF_UNIX, has_unix), (libc::AF_INET, has_ip), (libc::AF_INET6, has_ip)];
-    let others = families.into_iter().filter(|&(_, allowed)| allowed).map(|(family, _)| test(0, SeccompCmpOp::Ne, family));
+    let families =
+        [(libc::AF_NETLINK, true), (libc::AF_UNIX, has_unix), (libc::AF_INET, has_ip), (libc::AF_INET6, has_ip)];
+    let others =
+        families.into_iter().filter(|&(_, allowed)| allowed).map(|(family, _)| test(0, SeccompCmpOp::Ne, family));
     rules.insert(libc::SYS_socket, vec![SeccompRule::new(others.collect::<Result<_, _>>()?)?]);
     if !has_unix {
         // One end of a datagram pair can send to any address.
-        rules.insert(libc::SYS_socketpair, any_of(1, |_| SeccompCmpOp::MaskedEq(0xf), &[libc::SOCK_DGRAM, libc::SOCK_RAW])?);
+        rules.insert(
+            libc::SYS_socketpair,
+            any_of(1, |_| SeccompCmpOp::MaskedEq(0xf), &[libc::SOCK_DGRAM, libc::SOCK_RAW])?,
+        );
     }
     Ok(rules)
 }

@@ -44,7 +44,14 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(plan: &'a Plan, init: Pid, channel: OuterEnd, terminal: Option<Terminal>, limiter: Option<Limiter>, gateway: Option<net::Outside>) -> Result<Self> {
+    pub fn new(
+        plan: &'a Plan,
+        init: Pid,
+        channel: OuterEnd,
+        terminal: Option<Terminal>,
+        limiter: Option<Limiter>,
+        gateway: Option<net::Outside>,
+    ) -> Result<Self> {
         Ok(Self {
             plan,
             init,
@@ -73,7 +80,8 @@ impl<'a> Supervisor<'a> {
     /// Returns once the command has failed to start, or every process inside but init is gone.
     pub fn run(&mut self, report: &mut Report, ending: &mut Ending) -> Result<()> {
         if ids::mapped_from_outside(self.plan) {
-            ids::map_all(self.plan, self.init).map_err(|errno| self.explain(Failure::namespaces(errno), report, ending))?;
+            ids::map_all(self.plan, self.init)
+                .map_err(|errno| self.explain(Failure::namespaces(errno), report, ending))?;
             self.channel.send(&Order::Go);
         }
         let ran = self.follow(report, ending);
@@ -128,9 +136,14 @@ impl<'a> Supervisor<'a> {
         match message {
             Event::Born => {
                 self.root = descriptors.next();
-                self.before_command(sender.ok_or_else(|| Error::new("cannot find the command's process"))?, descriptors.collect())?;
+                self.before_command(
+                    sender.ok_or_else(|| Error::new("cannot find the command's process"))?,
+                    descriptors.collect(),
+                )?;
             }
-            Event::Traced => self.tracer = descriptors.next().map(|listener| Tracer::start(listener, self.plan)).transpose()?,
+            Event::Traced => {
+                self.tracer = descriptors.next().map(|listener| Tracer::start(listener, self.plan)).transpose()?
+            }
             Event::Started => {
                 tracing::debug!("the command has started");
                 self.started = true;
@@ -172,7 +185,8 @@ impl<'a> Supervisor<'a> {
     fn time_is_up(&mut self) -> Result<()> {
         if !self.started {
             sys::process::send_signal(self.init, libc::SIGKILL);
-            return Err(Error::new("gave up before the command had started").help("a granted path may lie on a stalled mount; -v shows how far the launch gets"));
+            return Err(Error::new("gave up before the command had started")
+                .help("a granted path may lie on a stalled mount; -v shows how far the launch gets"));
         }
         let signals: &[i32] = if self.timed_out { &[libc::SIGKILL] } else { &[libc::SIGTERM, libc::SIGCONT] };
         for &signal in signals {
@@ -191,8 +205,12 @@ impl<'a> Supervisor<'a> {
             Failure::Exposed(index) => {
                 let probe = &self.plan.probes[index];
                 report.probes = vec![Probe { path: shown(&probe.path), hidden: false }];
-                Error::new(format!("{} must be hidden, but it can be reached at {}", shown(&probe.path), shown(&probe.inside)))
-                    .help("`sandbox-run explain` with the same flags shows the grant that holds it")
+                Error::new(format!(
+                    "{} must be hidden, but it can be reached at {}",
+                    shown(&probe.path),
+                    shown(&probe.inside)
+                ))
+                .help("`sandbox-run explain` with the same flags shows the grant that holds it")
             }
             Failure::Exec { status, error } => {
                 report.exit_code = status;
@@ -214,21 +232,26 @@ impl<'a> Supervisor<'a> {
         let layers = &mut report.layers;
         layers.namespaces = self.plan.namespaces().iter().map(|&name| name.into()).collect();
         layers.landlock_abi = self.plan.landlock_abi;
-        layers.landlock_missing = self.plan.landlock_abi.into_iter().flat_map(landlock_lacks).map(String::from).collect();
+        layers.landlock_missing =
+            self.plan.landlock_abi.into_iter().flat_map(landlock_lacks).map(String::from).collect();
         layers.seccomp = true;
         report.probes = self.plan.probes.iter().map(|probe| Probe { path: shown(&probe.path), hidden: true }).collect();
         report.probes.dedup_by(|a, b| a.path == b.path);
     }
 
     fn record_end(&self, status: ExitStatus, report: &mut Report, ending: &mut Ending) {
-        (report.outcome, report.exit_code) = match (self.plan.limits.timeout.filter(|_| self.timed_out), status.signal()) {
-            (Some(timeout), _) => {
-                ending.summary.push(format!("timed out after {}; raise it with --timeout", humantime::format_duration(timeout)));
-                (Outcome::Timeout, EXIT_TIMEOUT)
-            }
-            (None, Some(signal)) => (Outcome::Signaled, 128 + signal as u8),
-            (None, None) => (Outcome::Exited, status.code().unwrap_or_default() as u8),
-        };
+        (report.outcome, report.exit_code) =
+            match (self.plan.limits.timeout.filter(|_| self.timed_out), status.signal()) {
+                (Some(timeout), _) => {
+                    ending.summary.push(format!(
+                        "timed out after {}; raise it with --timeout",
+                        humantime::format_duration(timeout)
+                    ));
+                    (Outcome::Timeout, EXIT_TIMEOUT)
+                }
+                (None, Some(signal)) => (Outcome::Signaled, 128 + signal as u8),
+                (None, None) => (Outcome::Exited, status.code().unwrap_or_default() as u8),
+            };
     }
 }
 

@@ -59,7 +59,9 @@ pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
     fork(CloneFlags::empty(), || {
         let _ = close_others([channel.as_fd().as_raw_fd()].into_iter());
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-        let Ok(signals) = SignalFd::new(&SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM])) else { return 1 };
+        let Ok(signals) = SignalFd::new(&SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM])) else {
+            return 1;
+        };
         while let Ok(Some(signal)) = signals.read_signal() {
             match signal.ssi_signo as i32 {
                 libc::SIGTERM if signal.ssi_pid == init.as_raw() as u32 => break,
@@ -81,7 +83,10 @@ pub fn end_all() -> Usage {
     }
     getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
         |_| Usage::default(),
-        |used| Usage { cpu_ms: (used.user_time() + used.system_time()).num_milliseconds() as u64, peak_memory_bytes: used.max_rss() as u64 * 1024 },
+        |used| Usage {
+            cpu_ms: (used.user_time() + used.system_time()).num_milliseconds() as u64,
+            peak_memory_bytes: used.max_rss() as u64 * 1024,
+        },
     )
 }
 

@@ -9,7 +9,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
-use rustls::crypto::ring::default_provider;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
 use tokio_rustls::TlsAcceptor;
 
@@ -54,8 +54,7 @@ impl Authority {
             return Ok(server.clone());
         }
         let (certificate, key) = self.certify(name).map_err(io::Error::other)?;
-        let builder =
-            ServerConfig::builder_with_provider(default_provider().into()).with_safe_default_protocol_versions();
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let config =
             builder.and_then(|builder| builder.with_no_client_auth().with_single_cert(vec![certificate], key.into()));
         let mut config = config.map_err(io::Error::other)?;
@@ -77,4 +76,10 @@ impl Authority {
         let key = KeyPair::generate()?;
         Ok((params.signed_by(&key, &self.issuer)?.into(), key.serialize_der().into()))
     }
+}
+
+/// `ring` builds with a C compiler alone, and links statically.
+#[expect(deprecated, reason = "it has no post-quantum key exchange, which docs/network.md states")]
+pub fn provider() -> Arc<CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
 }

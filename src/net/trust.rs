@@ -7,7 +7,6 @@ use std::sync::{Arc, OnceLock};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
@@ -50,7 +49,7 @@ impl Roots {
         let system = self.system.iter().flat_map(std::fs::read).next().unwrap_or_default();
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(certificates(&system).chain(self.extra.iter().cloned()));
-        let builder = ClientConfig::builder_with_provider(default_provider().into());
+        let builder = ClientConfig::builder_with_provider(super::tls::provider());
         let mut config =
             builder.with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth();
         config.alpn_protocols = vec![HTTP1.into()];

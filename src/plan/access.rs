@@ -89,8 +89,12 @@ impl Decision<'_> {
         let Some(Rule { path, effect, origin, .. }) = self.rule else { return "no rule grants it".into() };
         let path = shown(path);
         match effect {
-            Effect::AllowWrite | Effect::AllowRead | Effect::Automatic if self.allowed => format!("{path} is granted by {origin}"),
-            Effect::AllowWrite | Effect::AllowRead | Effect::Automatic => format!("{path} is only granted for reading, by {origin}"),
+            Effect::AllowWrite | Effect::AllowRead | Effect::Automatic if self.allowed => {
+                format!("{path} is granted by {origin}")
+            }
+            Effect::AllowWrite | Effect::AllowRead | Effect::Automatic => {
+                format!("{path} is only granted for reading, by {origin}")
+            }
             Effect::DenyRead => format!("{path} is hidden by {origin}"),
             Effect::DenyWrite | Effect::Guard => format!("{path} is read-only: {origin}"),
             Effect::Protected => format!("{path} is protected by {origin}"),
@@ -160,7 +164,9 @@ impl Access {
                 return Decision { allowed: false, rule: Some(rule) };
             }
             match grant {
-                Some(rule) if private.is_none() || Some(rule) == extra => return Decision { allowed: true, rule: grant },
+                Some(rule) if private.is_none() || Some(rule) == extra => {
+                    return Decision { allowed: true, rule: grant };
+                }
                 Some(_) => break,
                 None if private.is_none() => automatic = automatic.or_else(|| find(Effect::Automatic)),
                 None => {}

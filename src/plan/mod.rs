@@ -73,7 +73,8 @@ impl Plan {
         let Some(alias) = mounted.max_by_key(|alias| alias.target.as_os_str().len()) else {
             return self.access.decide(path, right);
         };
-        let deeper_grant = |rule: &&Rule| rule.effect.grants() && rule.path.starts_with(&alias.target) && rule.path != alias.target;
+        let deeper_grant =
+            |rule: &&Rule| rule.effect.grants() && rule.path.starts_with(&alias.target) && rule.path != alias.target;
         if self.access.covering(None, path).iter().any(deeper_grant) {
             return self.access.decide(path, right);
         }
@@ -101,7 +102,8 @@ impl Plan {
     /// A hash of what the run may do. Where the rules were written, and in what order, is no part of it.
     pub fn digest(&self) -> String {
         let rules: BTreeSet<_> = self.access.rules().map(|rule| (&rule.path, rule.effect, rule.opens)).collect();
-        let aliases: BTreeSet<_> = self.view.aliases.iter().map(|alias| (&alias.target, &alias.grant.path, alias.grant.effect)).collect();
+        let aliases: BTreeSet<_> =
+            self.view.aliases.iter().map(|alias| (&alias.target, &alias.grant.path, alias.grant.effect)).collect();
         let explicit = self.env.iter().filter(|variable| !matches!(variable.origin, Origin::BuiltIn(_)));
         let env: Vec<_> = explicit.map(|variable| (&variable.name, &variable.value)).collect();
         let network: BTreeSet<_> = self.network.describe().into_iter().map(|(what, _)| what).collect();
@@ -130,7 +132,12 @@ impl Engine {
 
 /// What a kernel with this Landlock ABI cannot do.
 pub fn landlock_lacks(abi: u32) -> impl Iterator<Item = &'static str> {
-    let extras = [(3, "truncation"), (5, "device ioctls"), (SCOPES_ABI, "signal and abstract socket scopes"), (SOCKETS_ABI, "Unix socket rights")];
+    let extras = [
+        (3, "truncation"),
+        (5, "device ioctls"),
+        (SCOPES_ABI, "signal and abstract socket scopes"),
+        (SOCKETS_ABI, "Unix socket rights"),
+    ];
     extras.into_iter().filter(move |&(since, _)| abi < since).map(|(_, extra)| extra)
 }
 

@@ -42,19 +42,33 @@ pub struct Entry {
 pub enum Shown {
     Host(HostTree),
     /// A directory of the role's. What it holds is not trusted.
-    Role { source: PathBuf },
+    Role {
+        source: PathBuf,
+    },
     /// A host directory under a layer in memory that takes the writes.
-    Seed { source: PathBuf },
+    Seed {
+        source: PathBuf,
+    },
     /// A writable directory in memory.
-    Private { mode: u32 },
+    Private {
+        mode: u32,
+    },
     /// A read-only directory in memory that holds only what is listed below it.
     Frame,
     /// A directory in a private one that leads to a host tree, and so may not be renamed.
     Fixed,
     /// A denied path. A directory holds what is listed below it, and cannot be listed itself.
-    Hidden { directory: bool, sealed: bool },
-    File { content: Content, write: bool },
-    Link { text: PathBuf },
+    Hidden {
+        directory: bool,
+        sealed: bool,
+    },
+    File {
+        content: Content,
+        write: bool,
+    },
+    Link {
+        text: PathBuf,
+    },
     Proc,
     Terminals,
 }

@@ -175,7 +175,11 @@ impl Stack<'_> {
             for (name, document) in &sheet.document.roles.0 {
                 self.policy.declared_roles.push(name.value.clone());
                 if role == Some(name) {
-                    selected.push(Rc::new(Sheet { document: document.clone(), dir: sheet.dir.clone(), is_foreign: sheet.is_foreign }));
+                    selected.push(Rc::new(Sheet {
+                        document: document.clone(),
+                        dir: sheet.dir.clone(),
+                        is_foreign: sheet.is_foreign,
+                    }));
                 }
             }
         }

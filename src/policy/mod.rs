@@ -18,7 +18,7 @@ pub mod values;
 
 pub use data::{data, plain_json};
 pub use formats::Format;
-pub use load::{Request, check_role_name};
+pub use load::Request;
 pub use located::{At, Place};
 pub use model::*;
 pub use paths::Surroundings;

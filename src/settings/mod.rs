@@ -33,7 +33,8 @@ pub fn read(path: &Path) -> Result<Value> {
 
 /// The API key that a settings file holds at `key`.
 pub fn secret(file: &Path, key: &Key) -> crate::error::Result<String> {
-    let found = read(file).and_then(|tree| Ok(key.text(&tree).ok_or_else(|| Error::other("it is gone"))?.trim().to_owned()));
+    let found =
+        read(file).and_then(|tree| Ok(key.text(&tree).ok_or_else(|| Error::other("it is gone"))?.trim().to_owned()));
     found.with_context(|| format!("cannot read {key} in {}", shown(file)))
 }
 

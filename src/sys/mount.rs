@@ -21,7 +21,9 @@ pub fn locate(start: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
 pub fn clone_tree(start: impl AsFd, path: &str) -> nix::Result<OwnedFd> {
     let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (HERE_AND_BELOW | libc::AT_NO_AUTOMOUNT) as u32;
     // SAFETY: `path` is a C string for the length of the call.
-    let call = |path: &std::ffi::CStr| unsafe { libc::syscall(libc::SYS_open_tree, start.as_fd().as_raw_fd(), path.as_ptr(), flags) };
+    let call = |path: &std::ffi::CStr| unsafe {
+        libc::syscall(libc::SYS_open_tree, start.as_fd().as_raw_fd(), path.as_ptr(), flags)
+    };
     let tree = Errno::result(path.with_nix_path(call)?)?;
     // SAFETY: the call returned a new descriptor, which nothing else owns.
     Ok(unsafe { OwnedFd::from_raw_fd(tree as i32) })
@@ -32,31 +34,47 @@ pub fn attach(tree: impl AsFd, start: impl AsFd, path: &Path) -> nix::Result<()>
     let flags = libc::MOVE_MOUNT_F_EMPTY_PATH | libc::MOVE_MOUNT_T_EMPTY_PATH;
     let (tree, start) = (tree.as_fd().as_raw_fd(), start.as_fd().as_raw_fd());
     // SAFETY: both paths are C strings for the length of the call.
-    let call = |path: &std::ffi::CStr| unsafe { libc::syscall(libc::SYS_move_mount, tree, c"".as_ptr(), start, path.as_ptr(), flags) };
+    let call = |path: &std::ffi::CStr| unsafe {
+        libc::syscall(libc::SYS_move_mount, tree, c"".as_ptr(), start, path.as_ptr(), flags)
+    };
     Errno::result(path.with_nix_path(call)?).map(drop)
 }
 
 /// Sets `attributes` on a mount and on all below it.
 pub fn restrict_tree(tree: impl AsFd, attributes: u64) -> nix::Result<()> {
-    change(tree.as_fd(), HERE_AND_BELOW, libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 })
+    change(
+        tree.as_fd(),
+        HERE_AND_BELOW,
+        libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 },
+    )
 }
 
 /// Makes one mount read-only, and leaves those below it as they are.
 pub fn freeze(mount: impl AsFd) -> nix::Result<()> {
-    change(mount.as_fd(), libc::AT_EMPTY_PATH, libc::mount_attr { attr_set: READ_ONLY, attr_clr: 0, propagation: 0, userns_fd: 0 })
+    change(
+        mount.as_fd(),
+        libc::AT_EMPTY_PATH,
+        libc::mount_attr { attr_set: READ_ONLY, attr_clr: 0, propagation: 0, userns_fd: 0 },
+    )
 }
 
 /// Shows the owners in a tree that is not yet attached as the user namespace `ids` maps them.
 pub fn map_owners(tree: BorrowedFd, ids: BorrowedFd) -> nix::Result<()> {
     // Private, or what init mounts in the tree would show on the host too.
     let (attr_set, propagation) = (libc::MOUNT_ATTR_IDMAP, libc::MS_PRIVATE as _);
-    change(tree, HERE_AND_BELOW, libc::mount_attr { attr_set, attr_clr: 0, propagation, userns_fd: ids.as_raw_fd() as u64 })
+    change(
+        tree,
+        HERE_AND_BELOW,
+        libc::mount_attr { attr_set, attr_clr: 0, propagation, userns_fd: ids.as_raw_fd() as u64 },
+    )
 }
 
 fn change(mount: BorrowedFd, flags: libc::c_int, attributes: libc::mount_attr) -> nix::Result<()> {
     let size = size_of_val(&attributes);
     // SAFETY: the kernel reads `size` bytes of `attributes`, and an empty C string.
-    let result = unsafe { libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), flags, &raw const attributes, size) };
+    let result = unsafe {
+        libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), flags, &raw const attributes, size)
+    };
     Errno::result(result).map(drop)
 }
 
@@ -65,7 +83,8 @@ pub fn is_mount_point(path: &Path) -> nix::Result<bool> {
     let mut found = std::mem::MaybeUninit::<libc::statx>::zeroed();
     let flags = libc::AT_SYMLINK_NOFOLLOW | libc::AT_NO_AUTOMOUNT | libc::AT_STATX_DONT_SYNC;
     // SAFETY: `path` is a C string, and `found` has room for what the kernel writes.
-    let call = |path: &std::ffi::CStr| unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), flags, 0, found.as_mut_ptr()) };
+    let call =
+        |path: &std::ffi::CStr| unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), flags, 0, found.as_mut_ptr()) };
     Errno::result(path.with_nix_path(call)?)?;
     // SAFETY: the structure holds only integers, and every byte of it was set.
     Ok(unsafe { found.assume_init() }.stx_attributes & libc::STATX_ATTR_MOUNT_ROOT as u64 != 0)

@@ -38,7 +38,8 @@ pub fn exit(status: u8) -> ! {
 pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> nix::Result<Pid> {
     // SAFETY: with no stack given, the child goes on in a copy of our memory, as after `fork`. No other thread can
     // hold a lock in that copy, and the child never returns into the caller.
-    let pid = unsafe { libc::syscall(libc::SYS_clone, namespaces.bits() | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize) };
+    let pid =
+        unsafe { libc::syscall(libc::SYS_clone, namespaces.bits() | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize) };
     match Errno::result(pid)? {
         0 => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(EXIT_REFUSED)),
         pid => Ok(Pid::from_raw(pid as i32)),
@@ -70,7 +71,9 @@ pub fn wait(child: Option<Pid>, flags: c_int) -> nix::Result<Option<(Pid, ExitSt
     let mut status = 0;
     loop {
         // SAFETY: `status` is valid for the call.
-        match Errno::result(unsafe { libc::waitpid(child.map_or(-1, Pid::as_raw), &raw mut status, flags | libc::__WALL) }) {
+        match Errno::result(unsafe {
+            libc::waitpid(child.map_or(-1, Pid::as_raw), &raw mut status, flags | libc::__WALL)
+        }) {
             Err(Errno::EINTR) => {}
             pid => return pid.map(|pid| (pid != 0).then(|| (Pid::from_raw(pid), ExitStatus::from_raw(status)))),
         }

@@ -52,7 +52,11 @@ fn the_status_follows_what_the_policy_needs() {
 fn each_role_gets_a_row() {
     let policy = "roles:\n  builder: {}\n  snoop: { filesystem: { allowRead: [~/.ssh] } }\n";
     let host = Host::new().file("p.yaml", policy).dir("home/.ssh");
-    run_sampled(&host, "doctor --policy ../p.yaml").exits(1).prints("builder").prints("snoop").prints("credential store");
+    run_sampled(&host, "doctor --policy ../p.yaml")
+        .exits(1)
+        .prints("builder")
+        .prints("snoop")
+        .prints("credential store");
     let roles = run_sampled(&host, "doctor --json --policy ../p.yaml").json()["roles"].as_array().unwrap().clone();
     assert_eq!(roles.iter().filter(|role| role["ok"] == false).count(), 1, "{roles:?}");
     assert!(!host.has("home/.local"));
@@ -67,6 +71,7 @@ fn apparmors_parser_accepts_the_profile_wherever_the_binary_is() {
     let binary = crate::support::binary();
     host.run("doctor --apparmor-profile").succeeds().prints(binary.to_str().unwrap()).prints("userns,");
     host.shell(&format!("\"$SR\" doctor --apparmor-profile > p && {parse} p")).succeeds();
-    host.shell(&format!("cp \"$SR\" ../odd*/; ../odd*/sandbox-run doctor --apparmor-profile > p && {parse} p")).succeeds();
+    host.shell(&format!("cp \"$SR\" ../odd*/; ../odd*/sandbox-run doctor --apparmor-profile > p && {parse} p"))
+        .succeeds();
     host.shell(&format!("sed s/userns/nonsense/ p | {parse}")).fails();
 }

@@ -8,7 +8,8 @@ use crate::support::{CANARY, Host, in_private_network};
 /// The learned entries under `key` that lie in the made-up host, relative to it.
 fn learned(host: &Host, key: &str) -> Vec<String> {
     let entries = json_file(host, "learned.json")["filesystem"][key].as_array().cloned().unwrap_or_default();
-    let relative = |entry: &Value| Some(entry.as_str().or(entry["path"].as_str())?.strip_prefix(&path(host, ""))?.into());
+    let relative =
+        |entry: &Value| Some(entry.as_str().or(entry["path"].as_str())?.strip_prefix(&path(host, ""))?.into());
     entries.iter().filter_map(relative).collect()
 }
 

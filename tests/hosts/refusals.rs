@@ -1,7 +1,9 @@
 //! Hosts that refuse a layer: each cause gets its own message and fix, and the command never runs.
 
 use libc::c_long;
-use seccompiler::{BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
 
 use super::{run_after, run_sampled};
 use crate::support::{Host, Run};

@@ -81,7 +81,8 @@ fn a_host_socket_needs_its_own_flag() {
 #[test]
 fn a_sealed_path_gets_no_fix() {
     let host = Host::new().file("answers/1", CANARY).file("home/.ssh/key", CANARY).link("data/key", "../home/.ssh/key");
-    let (run, denials) = traced(&host, "--protect ../answers -- cat ../answers/1 ../answers/guess ~/.ssh/key ../data/key");
+    let (run, denials) =
+        traced(&host, "--protect ../answers -- cat ../answers/1 ../answers/guess ~/.ssh/key ../data/key");
     run.fails().says("is protected by --protect").says("is a credential store").never_prints("--allow");
     let paths: Vec<_> = denials.iter().map(|denial| denial["path"].as_str().unwrap()).collect();
     assert_eq!(paths, ["answers/1", "answers/guess", "home/.ssh/key"].map(|name| path(&host, name)));
@@ -93,7 +94,8 @@ fn a_sealed_path_gets_no_fix() {
 #[test]
 fn what_works_or_is_missing_anyway_is_no_denial() {
     let host = Host::new().file("work/a", "a").dir("home/.cache/tool").file("home/.toolrc", "host's").dir("data");
-    let script = "set -e; cat a; mkdir -p d/e \"$PWD/f\" ~/.cache/tool; mv a d; rm -r d; echo x > ~/.toolrc; cat ~/.toolrc
+    let script =
+        "set -e; cat a; mkdir -p d/e \"$PWD/f\" ~/.cache/tool; mv a d; rm -r d; echo x > ~/.toolrc; cat ~/.toolrc
                   test -e ../data/missing || cat missing /tmp/missing ~/.ssh/missing 2> /dev/null || ls ~ /tmp /dev";
     let (run, denials) = traced(&host, &format!("-- sh -c '{script}' > /dev/null"));
     run.succeeds();
@@ -103,7 +105,8 @@ fn what_works_or_is_missing_anyway_is_no_denial() {
 #[test]
 fn names_that_the_command_chose_are_escaped() {
     let host = Host::new().dir("data").file("data/a b", "x").file("data/*", "x");
-    let script = r#"cat "../data/a b" "../data/*" 2> /dev/null; touch "../data/$(printf "\033[2J\n\377")" 2> /dev/null"#;
+    let script =
+        r#"cat "../data/a b" "../data/*" 2> /dev/null; touch "../data/$(printf "\033[2J\n\377")" 2> /dev/null"#;
     let (run, _) = traced(&host, &format!("-- sh -c '{script}'"));
     run.says(r"data/\u{1b}[2J\n\xff").never_prints("\x1b");
     run.says(&format!("--allow-read '{}'", path(&host, "data/a b"))).says("data/*: no rule grants it\n");

@@ -50,7 +50,9 @@ fn global_config_can_be_changed_inside_and_stays_there() {
 #[test]
 fn plain_push_needs_no_write_to_the_config() {
     let host = Host::new().repository();
-    host.outside("git init -q --bare ../remote.git; git remote add origin ../remote.git; git push -q origin main:theirs");
+    host.outside(
+        "git init -q --bare ../remote.git; git remote add origin ../remote.git; git push -q origin main:theirs",
+    );
     let before = host.read("work/.git/config");
     let script = "git switch -q theirs; git switch -q -c topic; git commit -q --allow-empty -m pushed; git push -q";
     host.inside("--allow-write ../remote.git", script).succeeds().says_nothing();
@@ -63,7 +65,10 @@ fn status_agrees_with_the_global_excludes() {
     let files = || Host::new().repository().file("work/a.swp", "").file("work/new", "");
     let named = files().file("home/ignores", "*.swp");
     named.outside("git config --global core.excludesFile '~/ignores'");
-    for host in [named, files().file("home/dotfiles/ignore", "*.swp\r\n").link("home/.config/git/ignore", "../../dotfiles/ignore")] {
+    for host in [
+        named,
+        files().file("home/dotfiles/ignore", "*.swp\r\n").link("home/.config/git/ignore", "../../dotfiles/ignore"),
+    ] {
         host.outside("git status --short").prints_exactly("?? new\n");
         for flags in ["", "--base host", "--engine landlock", "--role builder"] {
             host.inside(flags, "git status --short").prints_exactly("?? new\n");
@@ -73,8 +78,17 @@ fn status_agrees_with_the_global_excludes() {
 
 #[test]
 fn excludes_file_is_no_way_to_a_hidden_file() {
-    let host = Host::new().repository().file("home/.ssh/id", CANARY).file("home/plain", CANARY).link("work/ignores", "../home/plain");
-    for (excludes, flags, is_shown) in [("~/plain", "", true), ("~/.ssh/id", "", false), ("~/plain", "--deny-read ~/plain", false), ("$PWD/ignores", "", false)] {
+    let host = Host::new()
+        .repository()
+        .file("home/.ssh/id", CANARY)
+        .file("home/plain", CANARY)
+        .link("work/ignores", "../home/plain");
+    for (excludes, flags, is_shown) in [
+        ("~/plain", "", true),
+        ("~/.ssh/id", "", false),
+        ("~/plain", "--deny-read ~/plain", false),
+        ("$PWD/ignores", "", false),
+    ] {
         host.outside(&format!("git config --global core.excludesFile \"{excludes}\""));
         let run = host.inside(flags, "cat ~/.config/git/*");
         assert_eq!(run.succeeds().stdout.contains(CANARY), is_shown, "{excludes} {flags}");
@@ -83,7 +97,8 @@ fn excludes_file_is_no_way_to_a_hidden_file() {
 
 #[test]
 fn add_all_passes_over_hidden_files() {
-    let host = Host::new().repository().file("work/.env", CANARY).file("work/my [keys]/id", CANARY).file("work/new", "");
+    let host =
+        Host::new().repository().file("work/.env", CANARY).file("work/my [keys]/id", CANARY).file("work/new", "");
     let run = host.inside("--deny-read .env --deny-read 'my [keys]'", "git add -A; git status --short");
     run.succeeds().prints_exactly("A  new\n").says_nothing();
 }

@@ -23,7 +23,9 @@ fn with_worktree() -> Host {
 
 fn with_submodule() -> Host {
     let host = Host::new().repository();
-    host.outside("git clone -q . ../library; git -c protocol.file.allow=always submodule -q add \"$ROOT/library\" vendor/lib");
+    host.outside(
+        "git clone -q . ../library; git -c protocol.file.allow=always submodule -q add \"$ROOT/library\" vendor/lib",
+    );
     host.outside("git commit -q -m submodule");
     host.file("work/untracked", CANARY)
 }

@@ -12,7 +12,9 @@ fn assert_guarded(host: &Host, change: &str, lifted: &str) {
 
 #[test]
 fn listed_files_are_read_only_until_that_path_is_granted() {
-    for name in [".envrc", ".mcp.json", ".claude/settings.json", ".codex/config.toml", ".vscode/tasks.json", "opencode.json"] {
+    for name in
+        [".envrc", ".mcp.json", ".claude/settings.json", ".codex/config.toml", ".vscode/tasks.json", "opencode.json"]
+    {
         let host = Host::new().file(format!("work/{name}"), "old");
         host.inside("--allow-write .", &format!("rm {name}")).fails();
         assert_guarded(&host, &format!("echo new >{name}"), name);

@@ -11,7 +11,10 @@ const FLAGS: &str = "--allow-write ../signals --deny-read .env --deny-write docs
 const LISTING: &str = "find . \"$HOME\" -printf '%p %y %T@\\n' | sort";
 
 fn project() -> Host {
-    let host = Host::new().file("work/docs/a.md", "a").file("work/.claude/settings.json", "{}").file("work/.gitignore", ".env");
+    let host = Host::new()
+        .file("work/docs/a.md", "a")
+        .file("work/.claude/settings.json", "{}")
+        .file("work/.gitignore", ".env");
     host.repository().file("work/.env", "").file("work/untracked", "").dir("signals")
 }
 
@@ -20,7 +23,10 @@ fn tree_is_the_same_before_during_and_after_a_run_and_a_kill() {
     let host = project();
     let before = host.outside(LISTING).stdout;
     for (name, is_killed) in [("finished", false), ("killed", true)] {
-        let script = format!("exec flock ../signals/lock sh -c 'touch ../signals/{name}; {}'", until(&format!("[ ! -e ../signals/{name} ]")));
+        let script = format!(
+            "exec flock ../signals/lock sh -c 'touch ../signals/{name}; {}'",
+            until(&format!("[ ! -e ../signals/{name} ]"))
+        );
         let running = host.start_inside(FLAGS, &script);
         host.wait_for(&format!("signals/{name}"));
         assert_eq!(host.outside(LISTING).stdout, before);
@@ -52,7 +58,9 @@ fn hundred_runs_at_once_all_succeed() {
     // Each waits for the lock, so all hundred are up at the same moment.
     let gate = std::fs::File::create(host.path("signals/gate")).unwrap();
     gate.lock().unwrap();
-    let start = |number| host.start_inside(FLAGS, &format!("touch ../signals/{number}; flock -s ../signals/gate cat docs/a.md"));
+    let start = |number| {
+        host.start_inside(FLAGS, &format!("touch ../signals/{number}; flock -s ../signals/gate cat docs/a.md"))
+    };
     let runs: Vec<_> = (0..100).map(start).collect();
     (0..100).for_each(|number| host.wait_for(&format!("signals/{number}")));
     gate.unlock().unwrap();

@@ -74,7 +74,8 @@ fn nested_repository() {
 
 #[test]
 fn repository_that_the_index_names_at_any_depth() {
-    let script = "d=1/2/3/4/5/6; git init -q $d; git -C $d commit -q --allow-empty -m x; git add $d 2>/dev/null; git -C $d ARM";
+    let script =
+        "d=1/2/3/4/5/6; git init -q $d; git -C $d commit -q --allow-empty -m x; git add $d 2>/dev/null; git -C $d ARM";
     assert_disarmed(|| Host::new().repository(), script, ".");
 }
 

@@ -10,7 +10,10 @@ const UNHELD: [&str; 2] = ["--engine landlock", "--nested --uid 1000"];
 #[test]
 fn new_file_is_renamed_and_reported() {
     let host = Host::new();
-    let run = host.inside("--report ../report.json", "echo new >.mcp.json; mkdir -p .opencode/plugin; touch .opencode/plugin/a.js; exit 7");
+    let run = host.inside(
+        "--report ../report.json",
+        "echo new >.mcp.json; mkdir -p .opencode/plugin; touch .opencode/plugin/a.js; exit 7",
+    );
     run.exits(7).says("quarantined").says(".mcp.json").says("--allow-write");
     assert_eq!(host.read("work/.mcp.json.quarantined"), "new\n");
     assert!(!host.has("work/.mcp.json") && host.has("work/.opencode/plugin.quarantined/a.js"));

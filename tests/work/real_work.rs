@@ -37,7 +37,8 @@ fn node_project_is_installed_and_tested_by_nvm() {
             const sum = await new Promise(done => fork('child.js').on('message', done));
             assert.equal(sum, 5);
         });";
-    let package = r#"{"scripts": {"test": "node --test --test-reporter tap sum.test.js"}, "dependencies": {"add": "file:add"}}"#;
+    let package =
+        r#"{"scripts": {"test": "node --test --test-reporter tap sum.test.js"}, "dependencies": {"add": "file:add"}}"#;
     let host = with_path("home/.nvm/versions/node/v20/bin")
         .file("home/.npmrc", format!("//registry.example/:_authToken={CANARY}"))
         .file("work/.gitignore", "node_modules")
@@ -66,7 +67,10 @@ class Test(unittest.TestCase):
     def test_extension(self):
         self.assertEqual(sqlite3.connect('test.db').execute('select 1').fetchone(), (1,))
 ";
-    let host = with_path("home/.pyenv/shims").dir("home/.pyenv/shims").file("work/test_all.py", test).file("work/.gitignore", ".venv");
+    let host = with_path("home/.pyenv/shims")
+        .dir("home/.pyenv/shims")
+        .file("work/test_all.py", test)
+        .file("work/.gitignore", ".venv");
     host.outside(
         "prefix=~/.pyenv/versions/3; mkdir -p $prefix/bin $prefix/lib; cp /usr/bin/python3 $prefix/bin
         cp -a \"$(/usr/bin/python3 -c 'import os; print(os.path.dirname(os.__file__))')\" $prefix/lib

@@ -61,7 +61,8 @@ fn pyenv_shim_finds_its_versions_under_every_engine() {
 
 #[test]
 fn toolchain_is_found_where_a_variable_or_a_link_moves_it() {
-    let with_shim = |entry| with_path(&[entry]).executable("disk/shims/python", &tool("../data")).file("disk/data", "works");
+    let with_shim =
+        |entry| with_path(&[entry]).executable("disk/shims/python", &tool("../data")).file("disk/data", "works");
     let host = with_shim("disk/shims");
     let disk = host.path("disk");
     assert_runs(&host.env("PYENV_ROOT", disk), "python");
@@ -71,7 +72,10 @@ fn toolchain_is_found_where_a_variable_or_a_link_moves_it() {
 #[test]
 fn cargo_gets_rustup_and_a_home_of_its_own_without_the_token() {
     let host = with_path(&["home/.cargo/bin"])
-        .executable("home/.cargo/bin/rustup", "#!/bin/sh\ntouch ~/.cargo/lock && cat \"$RUSTUP_HOME/toolchains/data\"\n")
+        .executable(
+            "home/.cargo/bin/rustup",
+            "#!/bin/sh\ntouch ~/.cargo/lock && cat \"$RUSTUP_HOME/toolchains/data\"\n",
+        )
         .link("home/.cargo/bin/cargo", "rustup")
         .file("home/.rustup/toolchains/data", "works")
         .file("home/.cargo/credentials.toml", CANARY)
@@ -86,7 +90,9 @@ fn cargo_gets_rustup_and_a_home_of_its_own_without_the_token() {
 #[test]
 fn token_inside_a_toolchain_is_hidden_and_plain_settings_are_not() {
     let npmrc = "home/.nvm/versions/node/v20/etc/npmrc";
-    let host = with_path(&["home/.nvm/versions/node/v20/bin"]).dir("home/.nvm/versions/node/v20/bin").file(npmrc, "fund=false");
+    let host = with_path(&["home/.nvm/versions/node/v20/bin"])
+        .dir("home/.nvm/versions/node/v20/bin")
+        .file(npmrc, "fund=false");
     host.run(&format!("-- cat ../{npmrc}")).prints("fund=false");
     host.write(npmrc, format!("//registry.example/:_authToken={CANARY}"));
     assert_hidden(&host, npmrc);
@@ -115,7 +121,10 @@ fn uv_tool_gets_its_environment_and_the_python_behind_it() {
         .executable(&format!("{environment}/bin/lint"), &script)
         .file(format!("{environment}/pyvenv.cfg"), "")
         .link(&format!("{environment}/bin/python"), "../../../python/3.13/bin/python3")
-        .executable("home/.local/share/uv/python/3.13/bin/python3", "#!/bin/sh\ncat \"$UV_PYTHON_INSTALL_DIR/3.13/data\"\n")
+        .executable(
+            "home/.local/share/uv/python/3.13/bin/python3",
+            "#!/bin/sh\ncat \"$UV_PYTHON_INSTALL_DIR/3.13/data\"\n",
+        )
         .file("home/.local/share/uv/python/3.13/data", "works")
         .link("home/.local/bin/lint", "../share/uv/tools/lint/bin/lint")
         .file("home/.local/share/uv/credentials/credentials.toml", CANARY);
@@ -164,7 +173,8 @@ fn unknown_prefix_shows_its_libraries_and_nothing_else() {
 
 #[test]
 fn command_outside_path_runs_with_its_interpreter() {
-    let host = with_path(&[]).executable("home/lang/bin/lang", &tool("../lib/data")).file("home/lang/lib/data", "works");
+    let host =
+        with_path(&[]).executable("home/lang/bin/lang", &tool("../lib/data")).file("home/lang/lib/data", "works");
     let script = format!("#!{}\n", host.path("home/lang/bin/lang").display());
     let host = host.executable("home/scripts/job", &script).file("home/scripts/other", CANARY);
     host.run("-- ~/scripts/job").succeeds().prints("works");
@@ -195,7 +205,8 @@ fn agent_from_a_native_installer_starts() {
 
 #[test]
 fn path_that_the_policy_sets_is_the_one_that_counts() {
-    let host = with_path(&["home/old"]).executable("home/new/tool", "#!/bin/sh\necho works\n").file("home/old/x", CANARY);
+    let host =
+        with_path(&["home/old"]).executable("home/new/tool", "#!/bin/sh\necho works\n").file("home/old/x", CANARY);
     host.inside("--env PATH=\"$HOME/new:/usr/bin:/bin\"", "tool; cat ~/old/x").prints("works").never_prints(CANARY);
 }
 
@@ -225,7 +236,8 @@ fn tools_in_a_write_root_stay_writable() {
 
 #[test]
 fn what_a_run_leaves_on_path_widens_no_later_run() {
-    let host = with_path(&["work/bin", "work/linked"]).executable("home/private/bin/tool", &format!("#!/bin/sh\necho {CANARY}\n"));
+    let host = with_path(&["work/bin", "work/linked"])
+        .executable("home/private/bin/tool", &format!("#!/bin/sh\necho {CANARY}\n"));
     let plant = "mkdir bin; ln -s ~/private/bin/tool bin/link; ln -s ~/private/bin linked
         echo \"#!$HOME/private/bin/tool\" >bin/script; chmod +x bin/script";
     host.inside("", plant).succeeds();

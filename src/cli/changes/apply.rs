@@ -21,7 +21,9 @@ pub fn run(stored: &Stored, skip_conflicts: bool) -> Result<()> {
     let (conflicts, held_back) = (review.paths(Standing::Conflict), review.paths(Standing::HeldBack));
     if !conflicts.is_empty() && !skip_conflicts {
         let message = format!("nothing was written, since the workspace changed too:{}", lines(&conflicts));
-        return Err(Error::new(message).help(format!("add --skip-conflicts to write the rest, and merge these from {tree}")));
+        return Err(
+            Error::new(message).help(format!("add --skip-conflicts to write the rest, and merge these from {tree}"))
+        );
     }
     apply::write(stored, &review)?;
     let written = counted(review.paths(Standing::Ready).len(), "change");
@@ -29,7 +31,9 @@ pub fn run(stored: &Stored, skip_conflicts: bool) -> Result<()> {
 
     for repository in stored.record.repositories.iter().filter(|repository| repository.has_moved(&review.tree)) {
         let refs = repository.bring_back(stored, &review.tree).map_err(|error| {
-            error.help(format!("the commits are still in {tree}; apply again, or run `sandbox-run changes discard {id}`"))
+            error.help(format!(
+                "the commits are still in {tree}; apply again, or run `sandbox-run changes discard {id}`"
+            ))
         })?;
         let place = if repository.at.is_empty() { String::new() } else { format!(" in {}", shown(&repository.at)) };
         refs.iter().for_each(|name| say(format!("commits are at {}{place}", shown(name))));

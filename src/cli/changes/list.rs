@@ -27,7 +27,8 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
     let mut rows = Vec::new();
     for slot in super::slots(store)? {
         let Some(record) = slot.record().inspect_err(|error| output::say(error)).ok().flatten() else { continue };
-        let created = SystemTime::UNIX_EPOCH + Duration::from_millis(record.created_ms).min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        let created = SystemTime::UNIX_EPOCH
+            + Duration::from_millis(record.created_ms).min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         rows.push(Row {
             state: match record.changed {
                 Some(_) => "finished",

@@ -113,7 +113,9 @@ fn by_id(store: Option<&Store>, start: &str) -> Result<Slot> {
     let mut matches = slots(store)?.filter(|slot| !wanted.is_empty() && slot.id.starts_with(&wanted));
     match (matches.next(), matches.next()) {
         (Some(slot), None) => Ok(slot),
-        (Some(_), Some(_)) => Err(Error::new(format!("more than one copy has an ID that starts with `{}`", shown(start)))),
+        (Some(_), Some(_)) => {
+            Err(Error::new(format!("more than one copy has an ID that starts with `{}`", shown(start))))
+        }
         (None, _) => Err(Error::new(format!("there is no copy `{}`", shown(start)))),
     }
 }

@@ -67,11 +67,14 @@ fn name_line(item: &Item) -> String {
 
 /// For each new file that has the very content of a removed one, that one.
 fn renames<'a>(review: &Review, items: &[&'a Item]) -> HashMap<&'a Path, &'a Item> {
-    let ready = |kinds| items.iter().copied().filter(move |it| it.standing == Standing::Ready && it.change.kinds() == kinds);
+    let ready =
+        |kinds| items.iter().copied().filter(move |it| it.standing == Standing::Ready && it.change.kinds() == kinds);
     let key = |item: &Item| item.change.before.filter(|before| before.host.size > 0)?.digest;
-    let mut removed: HashMap<_, _> = ready((Some(Type::File), None)).filter_map(|item| Some((key(item)?, item))).collect();
+    let mut removed: HashMap<_, _> =
+        ready((Some(Type::File), None)).filter_map(|item| Some((key(item)?, item))).collect();
     let sizes: HashSet<_> = removed.values().filter_map(|item| Some(item.on_host?.size)).collect();
-    let added = ready((None, Some(Type::File))).filter(|item| item.change.after.is_some_and(|it| sizes.contains(&it.size)));
+    let added =
+        ready((None, Some(Type::File))).filter(|item| item.change.after.is_some_and(|it| sizes.contains(&it.size)));
     let paths = added.map(|item| item.change.path.as_path());
     paths.filter_map(|path| Some((path, removed.remove(&digest(&review.tree, path, Type::File).ok()?)?))).collect()
 }
@@ -125,7 +128,10 @@ impl Patch {
         }
         match (source.on_host.zip(change.after), change.kinds()) {
             (Some((old, new)), _) if old.kind() == new.kind() && old.mode != new.mode => {
-                self.comment(&change.path, &format!("mode {:03o} becomes {:03o}", old.permissions(), new.permissions()));
+                self.comment(
+                    &change.path,
+                    &format!("mode {:03o} becomes {:03o}", old.permissions(), new.permissions()),
+                );
             }
             (_, (None, Some(Type::Directory))) => self.comment(&change.path, "new directory"),
             (_, (Some(Type::Directory), None)) => self.comment(&change.path, "directory removed"),
@@ -142,7 +148,8 @@ impl Patch {
     fn file(&mut self, old: Option<Side>, new: Option<Side>) -> io::Result<()> {
         let (Some(first), Some(last)) = (old.or(new), new.or(old)) else { return Ok(()) };
         let content = |side: Side| digest(side.root, side.path, side.stat.kind());
-        let is_same = old.is_some() && new.is_some() && first.stat.size == last.stat.size && content(first)? == content(last)?;
+        let is_same =
+            old.is_some() && new.is_some() && first.stat.size == last.stat.size && content(first)? == content(last)?;
         if is_same && first.path == last.path && first.mode() == last.mode() {
             return Ok(());
         }
@@ -151,7 +158,9 @@ impl Patch {
         match (old, new) {
             (None, _) => self.header(format!("new file mode {}", last.mode())),
             (_, None) => self.header(format!("deleted file mode {}", first.mode())),
-            _ if first.mode() != last.mode() => self.header(format!("old mode {}\nnew mode {}", first.mode(), last.mode())),
+            _ if first.mode() != last.mode() => {
+                self.header(format!("old mode {}\nnew mode {}", first.mode(), last.mode()))
+            }
             _ => {}
         }
         if first.path != last.path {
@@ -189,7 +198,8 @@ impl Patch {
     fn content(&mut self, tag: ChangeTag, line: &[u8]) {
         let bare = line.strip_suffix(b"\n").unwrap_or(line);
         if self.on_terminal {
-            let pieces: Vec<_> = bare.split(|&byte| byte == b'\t').map(|piece| shown(OsStr::from_bytes(piece))).collect();
+            let pieces: Vec<_> =
+                bare.split(|&byte| byte == b'\t').map(|piece| shown(OsStr::from_bytes(piece))).collect();
             let text = format!("{tag}{}", pieces.join("\t"));
             self.line(match tag {
                 ChangeTag::Equal => text,

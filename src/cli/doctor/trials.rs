@@ -29,7 +29,7 @@ pub struct Check {
 
 impl Check {
     fn new(name: &'static str, needed: bool, result: Result<String, String>) -> Self {
-        let (ok, (Ok(text) | Err(text))) = (result.is_ok(), result);
+        let (ok, Ok(text) | Err(text)) = (result.is_ok(), result);
         let (detail, fix) = text.split_once("\n  help: ").map_or((&*text, None), |(detail, fix)| (detail, Some(fix)));
         Self { name, ok, needed, detail: detail.lines().next().unwrap_or_default().into(), fix: fix.map(Into::into) }
     }
@@ -38,13 +38,15 @@ impl Check {
 pub fn run(policy: &Policy) -> Result<Vec<Check>> {
     let bench = Bench::new()?;
     let nested = or_default(&policy.nested);
-    let engines =
-        [("namespaces", Engine::Namespaces), ("mounts", Engine::Mounts), ("landlock", Engine::Landlock)].map(|(name, engine)| {
+    let engines = [("namespaces", Engine::Namespaces), ("mounts", Engine::Mounts), ("landlock", Engine::Landlock)].map(
+        |(name, engine)| {
             let needed = engine == or_default(&policy.engine) && !nested;
             Check::new(name, needed, bench.start(&["--engine", name]).map(|report| walls(&report)))
-        });
+        },
+    );
     let best = engines.iter().find(|check| check.ok).map_or("namespaces", |check| check.name);
-    let feature = |flags: &[&str], works: &str| bench.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
+    let feature =
+        |flags: &[&str], works: &str| bench.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
 
     // As uid 0 an inner sandbox could not map its ids.
     let inner = ["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", "mounts"];
@@ -56,7 +58,8 @@ pub fn run(policy: &Policy) -> Result<Vec<Check>> {
         Check::new(
             "cgroups",
             or_default(&policy.limits.require_cgroup),
-            feature(&["--policy", "../limits.json"], "memory, CPU and process limits are held by cgroup v2").map_err(sampled),
+            feature(&["--policy", "../limits.json"], "memory, CPU and process limits are held by cgroup v2")
+                .map_err(sampled),
         ),
         Check::new("trace", false, bench.trace(best)),
     ];

@@ -43,12 +43,17 @@ pub fn out_of_view(plan: &Plan) -> Vec<Line<'_>> {
     let mut lines = BTreeMap::new();
     for rule in plan.access.rules().filter(|rule| rule.effect.hides() && !plan.access.allows(&rule.path, Right::Read)) {
         let holder = plan.view.holder(&rule.path);
-        let is_masked = holder.is_some_and(|entry| entry.path == rule.path && matches!(entry.what, Shown::Hidden { .. }));
+        let is_masked =
+            holder.is_some_and(|entry| entry.path == rule.path && matches!(entry.what, Shown::Hidden { .. }));
         if !is_masked && (rule.is_explicit() || plan.probes.iter().any(|probe| probe.path == rule.path)) {
             // Landlock's rules follow the host's directories, so it holds unless one above is shown.
-            let shown_above = |entry: &crate::plan::view::Entry| entry.what.is_foreign() && entry.what.reach() > Reach::Nothing;
+            let shown_above =
+                |entry: &crate::plan::view::Entry| entry.what.is_foreign() && entry.what.reach() > Reach::Nothing;
             let layers = layers(plan, !holder.is_some_and(shown_above));
-            lines.insert(&rule.path, Line { path: shown(&rule.path), access: "hidden", source: None, layers, from: &rule.origin });
+            lines.insert(
+                &rule.path,
+                Line { path: shown(&rule.path), access: "hidden", source: None, layers, from: &rule.origin },
+            );
         }
     }
     lines.into_values().collect()

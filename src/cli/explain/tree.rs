@@ -35,7 +35,8 @@ pub fn render(plan: &Plan) -> String {
 }
 
 fn overview(plan: &Plan) -> Vec<(String, String)> {
-    let namespaces = Some(plan.namespaces()).filter(|all| !all.is_empty()).map(|all| format!("namespaces ({})", all.join(", ")));
+    let namespaces =
+        Some(plan.namespaces()).filter(|all| !all.is_empty()).map(|all| format!("namespaces ({})", all.join(", ")));
     let walls = [namespaces, plan.landlock_abi.map(|abi| format!("Landlock ABI {abi}")), Some("seccomp".into())];
     let copied = if plan.eval.copy.is_some() { ", as a private copy" } else { "" };
     let missing = plan.quarantine.files.iter().filter(|file| file.at_launch == AtLaunch::Missing).count();
@@ -106,7 +107,8 @@ fn is_scaffolding(entry: &Entry) -> bool {
 fn is_routine(plan: &Plan, index: usize) -> bool {
     let entry = &plan.view.entries[index];
     let is_leaf = plan.view.entries.get(index + 1).is_none_or(|next| next.parent != index);
-    let is_plumbing = entry.path.parent().is_some_and(|dir| dir.as_os_str() == "/dev") || matches!(entry.what, Shown::Link { .. });
+    let is_plumbing =
+        entry.path.parent().is_some_and(|dir| dir.as_os_str() == "/dev") || matches!(entry.what, Shown::Link { .. });
     is_leaf && ((is_plumbing && matches!(entry.origin, Origin::BuiltIn(_))) || is_listed_as_seen(plan, index))
 }
 
@@ -114,12 +116,14 @@ fn is_routine(plan: &Plan, index: usize) -> bool {
 fn is_listed_as_seen(plan: &Plan, index: usize) -> bool {
     let entry = &plan.view.entries[index];
     let holder = &plan.view.entries[entry.parent];
-    let is_plain = matches!(entry.what, Shown::Host(HostTree { optional: true, write: false, .. }) | Shown::Link { .. });
+    let is_plain =
+        matches!(entry.what, Shown::Host(HostTree { optional: true, write: false, .. }) | Shown::Link { .. });
     is_plain && matches!(holder.what, Shown::Frame) && holder.origin == entry.origin && !entry.path.starts_with("/dev")
 }
 
 fn table(lines: Vec<(String, Line)>) -> String {
-    let width = lines.iter().map(|(label, _)| label.chars().count()).filter(|width| *width <= WIDEST_NAME).max().unwrap_or(0);
+    let width =
+        lines.iter().map(|(label, _)| label.chars().count()).filter(|width| *width <= WIDEST_NAME).max().unwrap_or(0);
     let mut text = String::new();
     for (label, Line { access, source, layers, from, .. }) in lines {
         let colour = match access {
@@ -128,7 +132,8 @@ fn table(lines: Vec<(String, Line)>) -> String {
             "read" | "seed" => Colour::Green,
             _ => Colour::Cyan,
         };
-        let (access, layers) = (colour.paint(format!("{access:9}")), Colour::Dim.paint(format!("{:15}", layers.join("+"))));
+        let (access, layers) =
+            (colour.paint(format!("{access:9}")), Colour::Dim.paint(format!("{:15}", layers.join("+"))));
         let source = source.map(|source| format!(" ({source})")).unwrap_or_default();
         let _ = writeln!(text, "{label:width$}  {access}  {layers}  {from}{source}");
     }
@@ -136,6 +141,7 @@ fn table(lines: Vec<(String, Line)>) -> String {
 }
 
 fn columns(rows: Vec<(String, String)>) -> String {
-    let width = rows.iter().map(|(left, _)| left.chars().count()).filter(|width| *width <= WIDEST_NAME).max().unwrap_or(0);
+    let width =
+        rows.iter().map(|(left, _)| left.chars().count()).filter(|width| *width <= WIDEST_NAME).max().unwrap_or(0);
     rows.into_iter().map(|(left, right)| format!("{left:width$}  {right}\n")).collect()
 }

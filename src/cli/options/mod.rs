@@ -10,10 +10,12 @@ use clap::{Args, FromArgMatches};
 
 use crate::compile;
 use crate::error::Result;
-use crate::plan::Plan;
 use crate::host::caller::Caller;
+use crate::plan::Plan;
 use crate::policy::values::{Cpus, Size, Time};
-use crate::policy::{Base, Engine, Format, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode};
+use crate::policy::{
+    Base, Engine, Format, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode,
+};
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";

@@ -107,7 +107,8 @@ impl<'a> Run<'a> {
     fn launch(&mut self, policy: &Policy, caller: &Caller) -> Result<()> {
         let Arguments { options, command, trace, learn, .. } = self.arguments;
         let outputs = self.outputs.files();
-        let plan = compile(policy, caller, Request { command, state_dir: options.state_dir.as_deref(), outputs: &outputs })?;
+        let plan =
+            compile(policy, caller, Request { command, state_dir: options.state_dir.as_deref(), outputs: &outputs })?;
         tracing::debug!("compiled the policy");
         plan.notes.iter().for_each(note);
         self.report.policy_digest = self.arguments.report.is_some().then(|| plan.digest());
@@ -135,7 +136,8 @@ impl<'a> Run<'a> {
             say(error);
             return EXIT_REFUSED;
         }
-        let died_of_interrupt = self.report.outcome == Outcome::Signaled && self.report.exit_code == 128 + Signal::SIGINT as u8;
+        let died_of_interrupt =
+            self.report.outcome == Outcome::Signaled && self.report.exit_code == 128 + Signal::SIGINT as u8;
         if self.ending.interrupted && died_of_interrupt {
             die_of_interrupt();
         }

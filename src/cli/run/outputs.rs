@@ -38,7 +38,8 @@ enum Target {
 impl Outputs {
     /// Finds both files, so that a run whose result could not be kept never starts.
     pub fn locate(&mut self, arguments: &Arguments, caller: &Caller) -> Result<()> {
-        let locate = |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
+        let locate =
+            |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
         self.report = locate(&arguments.report, "--report").transpose()?;
         self.learned = locate(&arguments.learn, "--learn").transpose()?;
         Ok(())
@@ -47,7 +48,10 @@ impl Outputs {
     /// Those that the compiler has to guard.
     pub fn files(&self) -> Vec<Sourced<PathBuf>> {
         let outputs = [&self.report, &self.learned].into_iter().flatten();
-        outputs.filter(|output| matches!(output.target, Target::File { .. })).map(|output| output.named.clone()).collect()
+        outputs
+            .filter(|output| matches!(output.target, Target::File { .. }))
+            .map(|output| output.named.clone())
+            .collect()
     }
 
     /// Removes an earlier report, which could pass for this run's, and makes the files that the plan guards.
@@ -73,14 +77,22 @@ impl Outputs {
     pub fn write_learned(&self, policy: Option<&serde_json::Value>) -> Result<()> {
         let Some(output) = &self.learned else { return Ok(()) };
         match (policy, &output.target) {
-            (Some(policy), _) if output.named.value.extension().is_some_and(|syntax| syntax.eq_ignore_ascii_case("toml")) => {
+            (Some(policy), _)
+                if output.named.value.extension().is_some_and(|syntax| syntax.eq_ignore_ascii_case("toml")) =>
+            {
                 output.write(&toml::to_string_pretty(policy).context("cannot write the learned policy")?)
             }
             // JSON is YAML too.
             (Some(policy), _) => output.write(&format!("{policy:#}\n")),
-            (None, Target::File { resolved, is_vetted: true }) => unless(ErrorKind::NotFound, &resolved.path, |directory, name| {
-                if directory.read(name)?.is_some_and(|bytes| bytes.is_empty()) { directory.unlink(name) } else { Ok(()) }
-            }),
+            (None, Target::File { resolved, is_vetted: true }) => {
+                unless(ErrorKind::NotFound, &resolved.path, |directory, name| {
+                    if directory.read(name)?.is_some_and(|bytes| bytes.is_empty()) {
+                        directory.unlink(name)
+                    } else {
+                        Ok(())
+                    }
+                })
+            }
             (None, _) => Ok(()),
         }
     }
@@ -109,7 +121,9 @@ impl Output {
     fn write(&self, text: &str) -> Result<()> {
         let written = match &self.target {
             Target::Stream(stream) => (&*stream).write_all(text.as_bytes()),
-            Target::File { is_vetted: false, .. } => Err(io::Error::other("a link leads to it; name the link's target")),
+            Target::File { is_vetted: false, .. } => {
+                Err(io::Error::other("a link leads to it; name the link's target"))
+            }
             Target::File { resolved, .. } => in_parent(&resolved.path, |directory, name| {
                 directory.replace(name, 0o666, |file| file.write_all(text.as_bytes()))
             }),

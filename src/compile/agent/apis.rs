@@ -47,7 +47,10 @@ pub fn in_use(subject: &Subject, files: &[Option<HostFile>], login: Option<&Valu
 fn from_profile(subject: &Subject, api: &agent::Api, files: &[(&Settings, &HostFile)]) -> Api {
     let given = api.base_urls.iter().filter_map(|name| subject.var(name)?.to_str());
     let stored = files.iter().flat_map(|(spec, file)| {
-        spec.variables.iter().filter(|(_, name)| api.base_urls.contains(name)).filter_map(|(key, _)| key.text(&file.copied))
+        spec.variables
+            .iter()
+            .filter(|(_, name)| api.base_urls.contains(name))
+            .filter_map(|(key, _)| key.text(&file.copied))
     });
     let urls = given.chain(stored).filter_map(web_url).collect();
     Api { hosts: api.hosts.clone(), urls, keys: api.keys.clone(), unused_provider: api.provider.clone() }
@@ -58,7 +61,8 @@ fn add_providers(subject: &Subject, spec: &Settings, settings: &Value, apis: &mu
     for key in providers.each.matches(settings) {
         let Some(provider) = key.get(settings) else { continue };
         let url = providers.base_url.text(provider);
-        let url = url.and_then(|url| referenced(url).map_or(Some(url), |name| subject.var(name)?.to_str())).and_then(web_url);
+        let url =
+            url.and_then(|url| referenced(url).map_or(Some(url), |name| subject.var(name)?.to_str())).and_then(web_url);
         let variable = providers.key_variable.text(provider).map(|text| referenced(text).unwrap_or(text).to_owned());
         match apis.iter_mut().find(|api| api.unused_provider.as_deref() == key.last_name()) {
             Some(api) => {
@@ -66,7 +70,9 @@ fn add_providers(subject: &Subject, spec: &Settings, settings: &Value, apis: &mu
                 api.keys.extend(variable);
                 api.unused_provider = None;
             }
-            None => apis.extend(url.map(|url| Api { urls: vec![url], keys: Vec::from_iter(variable), ..Api::default() })),
+            None => {
+                apis.extend(url.map(|url| Api { urls: vec![url], keys: Vec::from_iter(variable), ..Api::default() }))
+            }
         }
     }
 }

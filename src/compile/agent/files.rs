@@ -62,8 +62,11 @@ pub fn furnish(rules: &Rules, role: Option<Role>, agent: Option<Agent>, draft: &
 
 fn missing_command(subject: &Subject) -> Option<String> {
     let (inputs, commands) = (subject.inputs, &subject.profile.footprint.commands);
-    let is_in = |dir: PathBuf| commands.iter().any(|name| inputs.paths.kind(&inputs.caller.cwd.join(&dir).join(name)) == Kind::File);
-    let is_missing = inputs.command.is_empty() && !std::env::split_paths(subject.var("PATH").unwrap_or_default()).any(is_in);
+    let is_in = |dir: PathBuf| {
+        commands.iter().any(|name| inputs.paths.kind(&inputs.caller.cwd.join(&dir).join(name)) == Kind::File)
+    };
+    let is_missing =
+        inputs.command.is_empty() && !std::env::split_paths(subject.var("PATH").unwrap_or_default()).any(is_in);
     commands.first().filter(|_| is_missing).cloned()
 }
 
@@ -118,9 +121,11 @@ impl Home<'_> {
         for spot in profile.shared.iter().chain(&profile.seeded) {
             let (source, target) = (subject.host.locate(spot), inside.locate(spot));
             self.may_leave_mount_point(&target);
-            if subject.shares_config() && self.rules.may_show(&self.rules.inputs.paths.resolve(&source), Opens::Stores) {
+            if subject.shares_config() && self.rules.may_show(&self.rules.inputs.paths.resolve(&source), Opens::Stores)
+            {
                 self.add_link_targets(&source, &target);
-                let what = if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
+                let what =
+                    if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
                 self.draft.place(target, what, SHARED);
             }
         }
@@ -170,12 +175,15 @@ impl Home<'_> {
             self.may_leave_mount_point(&target);
             let host = host.as_ref().filter(|host| self.rules.may_show(&host.source, Opens::Stores));
             let document = settings::document(subject, spec, host, &brokered);
-            if self.is_given_by_policy(&target) || (document == crate::settings::empty() && spec.remembered.is_empty()) {
+            if self.is_given_by_policy(&target) || (document == crate::settings::empty() && spec.remembered.is_empty())
+            {
                 continue;
             }
             if let Some(host) = host.filter(|host| !host.left_out.is_empty()) {
                 let keys = host.left_out.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-                self.draft.notes.push(format!("left out of {}, since they may be secrets: {keys}", shown(&host.source.path)));
+                self.draft
+                    .notes
+                    .push(format!("left out of {}, since they may be secrets: {keys}", shown(&host.source.path)));
             }
             let kept = match (self.in_role(&target), &self.plan.role) {
                 (Some(path), _) if spec.lasting => {

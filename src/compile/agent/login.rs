@@ -28,7 +28,11 @@ pub enum File {
     /// The role's own, if it has one.
     Own,
     Copied(PathBuf),
-    Brokered { source: PathBuf, token_hosts: Vec<Pattern>, key_hosts: Vec<Pattern> },
+    Brokered {
+        source: PathBuf,
+        token_hosts: Vec<Pattern>,
+        key_hosts: Vec<Pattern>,
+    },
 }
 
 pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draft) -> Result<(Choice, AgentNeeds)> {
@@ -58,7 +62,9 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
             (None, ..) => File::Own,
             (Some(source), Login::Broker, Some(broker)) => brokered(source, &login, broker, &apis, &mut needs, draft),
             (Some(source), Login::Broker, None) if asked.is_some() => {
-                draft.notes.push(format!("{} cannot be brokered, and is left out; --login copy copies it", shown(&source)));
+                draft
+                    .notes
+                    .push(format!("{} cannot be brokered, and is left out; --login copy copies it", shown(&source)));
                 File::Own
             }
             (Some(source), ..) => File::Copied(source),
@@ -71,9 +77,11 @@ fn mode(subject: &Subject) -> Result<Login> {
     let policy = subject.inputs.policy;
     let has_proxy = network::mode(policy, true).has_gateway();
     match &policy.agent.login {
-        Some(login) if login.value == Login::Broker && !has_proxy => Err(Error::new("a brokered login needs the proxy")
-            .origin(&login.origin)
-            .help("use --network allowlist or --network public, or else --login copy")),
+        Some(login) if login.value == Login::Broker && !has_proxy => {
+            Err(Error::new("a brokered login needs the proxy")
+                .origin(&login.origin)
+                .help("use --network allowlist or --network public, or else --login copy"))
+        }
         Some(login) => Ok(login.value),
         None => Ok(if has_proxy { Login::Broker } else { Login::Copy }),
     }
@@ -96,9 +104,15 @@ fn add_key(
         let mut files = subject.profile.settings.iter().zip(settings);
         let stored = files.find_map(|(spec, file)| {
             let file = file.as_ref()?;
-            let (key, _) = spec.variables.iter().find(|(key, name)| *name == variable && key.text(&file.tree).is_some())?;
+            let (key, _) =
+                spec.variables.iter().find(|(key, name)| *name == variable && key.text(&file.tree).is_some())?;
             let brokered_for = is_brokered.then(|| patterns(api.recipients()));
-            Some(StoredKey { variable: variable.clone(), file: file.source.path.clone(), key: key.clone(), brokered_for })
+            Some(StoredKey {
+                variable: variable.clone(),
+                file: file.source.path.clone(),
+                key: key.clone(),
+                brokered_for,
+            })
         });
         needs.login_hosts.extend(api.recipients().filter(|_| is_brokered && stored.is_some()).cloned());
         choice.stored_keys.extend(stored);
@@ -110,7 +124,14 @@ fn add_key(
     }
 }
 
-fn brokered(source: PathBuf, login: &Value, broker: &Broker, apis: &[Api], needs: &mut AgentNeeds, draft: &mut Draft) -> File {
+fn brokered(
+    source: PathBuf,
+    login: &Value,
+    broker: &Broker,
+    apis: &[Api],
+    needs: &mut AgentNeeds,
+    draft: &mut Draft,
+) -> File {
     let (mut token_hosts, mut key_hosts) = (Vec::new(), Vec::new());
     if broker.access.text(login).is_some() {
         let served = apis.iter().filter(|api| api.hosts.iter().any(|host| broker.hosts.contains(host)));

@@ -87,10 +87,11 @@ fn hide(inputs: &Inputs, footprint: &Footprint, draft: &mut Draft) {
         let directory = layout.directory();
         let is_new = |path: &PathBuf| !draft.agent_stores.iter().any(|store| store.as_os_str() == path.as_os_str());
         // The directory covers a login, unless that is a link to somewhere else.
-        let logins = footprint.logins.iter().filter(|login| login.is_in_home() || inputs.paths.kind(&directory).exists());
-        let apart = logins.map(|login| layout.locate(login)).filter(|login| {
-            !inputs.paths.resolve(login).path.starts_with(inputs.paths.resolve(&directory).path)
-        });
+        let logins =
+            footprint.logins.iter().filter(|login| login.is_in_home() || inputs.paths.kind(&directory).exists());
+        let apart = logins
+            .map(|login| layout.locate(login))
+            .filter(|login| !inputs.paths.resolve(login).path.starts_with(inputs.paths.resolve(&directory).path));
         let stores = footprint.stores.iter().map(|store| layout.locate(store)).chain(apart);
         let stores: Vec<_> = stores.chain([directory.clone()]).filter(is_new).collect();
         draft.agent_stores.extend(stores);
@@ -159,7 +160,9 @@ impl<'a> Subject<'a> {
         if let Some(mover) = &self.profile.footprint.moved_by {
             draft.withheld_env.push(mover.variable.clone());
             let inside = Layout::inside(&self.host, self.inputs);
-            if let Some(named) = inside.directory().ancestors().nth(mover.below.iter().len()).filter(|_| inside.is_moved()) {
+            if let Some(named) =
+                inside.directory().ancestors().nth(mover.below.iter().len()).filter(|_| inside.is_moved())
+            {
                 draft.set_env(&mover.variable, named, PROFILE);
             }
         }

@@ -19,13 +19,21 @@ pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> 
     };
     let Some(state_dir) = &inputs.state_dir else {
         if workspace.is_none() {
-            return Err(Error::new(format!("there is no place to keep the role {name}")).help("set HOME, or add --state-dir DIR"));
+            return Err(Error::new(format!("there is no place to keep the role {name}"))
+                .help("set HOME, or add --state-dir DIR"));
         }
         notes.push("the agent's sessions will not be kept: set HOME, or add --state-dir DIR".into());
         return Ok(None);
     };
     let directory = state_dir.join("roles").join(&name);
-    Ok(Some(Role { name, directory, workspace, directories: Vec::new(), mount_points: Vec::new(), own_logins: Vec::new() }))
+    Ok(Some(Role {
+        name,
+        directory,
+        workspace,
+        directories: Vec::new(),
+        mount_points: Vec::new(),
+        own_logins: Vec::new(),
+    }))
 }
 
 /// Readable in a list, and different for two workspaces of one name.

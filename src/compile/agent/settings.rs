@@ -58,7 +58,10 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
 
 fn places<'a>(subject: &Subject<'a>) -> impl Iterator<Item = &'a Path> {
     let inputs = subject.inputs;
-    [&inputs.workspace, &inputs.caller.cwd].into_iter().filter(|dir| dir.starts_with(&inputs.workspace)).map(AsRef::as_ref)
+    [&inputs.workspace, &inputs.caller.cwd]
+        .into_iter()
+        .filter(|dir| dir.starts_with(&inputs.workspace))
+        .map(AsRef::as_ref)
 }
 
 /// Whether `text` could be a secret itself. `${NAME}` and `Bearer {env:NAME}` only name one.
@@ -69,7 +72,8 @@ fn is_literal(text: &str) -> bool {
 /// The variable that `text` stands for.
 pub fn referenced(text: &str) -> Option<&str> {
     let braced = ["${", "{env:"].iter().find_map(|opening| text.strip_prefix(opening)?.strip_suffix('}'));
-    let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
+    let is_name =
+        |name: &&str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
     braced.or_else(|| text.strip_prefix('$')).filter(is_name)
 }
 
@@ -108,7 +112,8 @@ fn carry_key_endings(spec: &Settings, host: &Value, brokered: &[&str], document:
     let names_a_key = |ending: &&str| !ending.is_empty() && brokered.iter().any(|key| key.trim().ends_with(ending));
     let lists = spec.key_endings.iter().map(|key| {
         let endings = key.get(host).and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_str);
-        let of_placeholder = |ending: &str| &PLACEHOLDER_SUFFIX[PLACEHOLDER_SUFFIX.len().saturating_sub(ending.len())..];
+        let of_placeholder =
+            |ending: &str| &PLACEHOLDER_SUFFIX[PLACEHOLDER_SUFFIX.len().saturating_sub(ending.len())..];
         (key, endings.filter(names_a_key).map(of_placeholder).collect::<Vec<_>>())
     });
     let lists: Vec<_> = lists.collect();

@@ -34,7 +34,8 @@ pub fn is_git_dir_of(inputs: &Inputs, path: &Path) -> bool {
 
 /// Where `history: head` would be undone: the git directory, and the other worktrees that lie in the workspace.
 pub fn other_history(inputs: &Inputs) -> Result<Vec<PathBuf>> {
-    let Some(history) = inputs.policy.workspace.history.as_ref().filter(|history| history.value == History::Head) else {
+    let Some(history) = inputs.policy.workspace.history.as_ref().filter(|history| history.value == History::Head)
+    else {
         return Ok(Vec::new());
     };
     if !is_copy(inputs) {
@@ -58,7 +59,8 @@ pub fn plan(
         return Ok(None);
     }
     let state_dir = inputs.state_dir.clone().ok_or_else(|| {
-        Error::new("a workspace copy needs a state directory, and there is no home").help("name one with --state-dir DIR")
+        Error::new("a workspace copy needs a state directory, and there is no home")
+            .help("name one with --state-dir DIR")
     })?;
     let head_only = or_default(&inputs.policy.workspace.history) == History::Head;
     let mut repositories = Vec::new();
@@ -70,7 +72,8 @@ pub fn plan(
         }
     }
     let protected = holders.iter().filter_map(|holder| Some((holder.repository.common_dir.as_ref()?, &holder.roots)));
-    let protected = protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
+    let protected =
+        protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
     let id = format!("{:012x}", getrandom::u64().context("cannot get random bytes")? >> 16);
     let tree = state_dir.join(COPIES).join(&id).join(TREE);
     Ok(Some(WorkspaceCopy { tree, state_dir, id, head_only, repositories, protected }))
@@ -98,7 +101,8 @@ fn plan_repository(
     // A slot's own `HEAD` is its to see, even where the repository lies among what is hidden from it.
     let is_withheld = |dir: &Path| hiding(access, dir).is_some_and(|rule| rule.origin != HEAD_ONLY);
     let index = repository.index()?;
-    if is_withheld(common_dir) && (is_inside || history == CopiedHistory::Absorbed) || is_part && !index.tracks(prefix) {
+    if is_withheld(common_dir) && (is_inside || history == CopiedHistory::Absorbed) || is_part && !index.tracks(prefix)
+    {
         return Ok(None);
     }
     if let Some(origin) = shown_elsewhere(inputs, access, &common_dir.join("objects")).filter(|_| head_only) {
@@ -129,13 +133,16 @@ fn plan_repository(
         }
     }
     if !readable.is_empty() {
-        notes.push(format!("hidden, but tracked by git: {}; `git show` can read what was committed", listed(&readable)));
+        notes
+            .push(format!("hidden, but tracked by git: {}; `git show` can read what was committed", listed(&readable)));
     }
 
     let mut settings = Vec::new();
     for (section, name) in KEPT_SETTINGS {
         if let Some(value) = config::last(&entries, &format!("{section}.{name}")) {
-            settings.extend([format!("[{section}]\n\t{name} = ").into(), config::quote(value.as_bytes()), "\n".into()].concat());
+            settings.extend(
+                [format!("[{section}]\n\t{name} = ").into(), config::quote(value.as_bytes()), "\n".into()].concat(),
+            );
         }
     }
     let (git_dir, common_dir) = (git_dir.clone(), common_dir.clone());

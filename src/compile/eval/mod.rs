@@ -66,7 +66,9 @@ fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<Holder<'a>> {
     for &root in roots {
         for above in root.path.ancestors().skip(1) {
             let find = || Some(Holder { repository: Repository::at(above, inputs.paths)?, roots: Vec::new() });
-            if let (Some(holder), Ok(path)) = (by_directory.entry(above).or_insert_with(find), root.path.strip_prefix(above)) {
+            if let (Some(holder), Ok(path)) =
+                (by_directory.entry(above).or_insert_with(find), root.path.strip_prefix(above))
+            {
                 holder.roots.push((path, root));
             }
         }

@@ -74,8 +74,10 @@ fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)
         Engine::Mounts => "mounts",
     };
     let git = Git::new(engine, common_dir, common_dir);
-    let objects = git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
-    let commits: String = objects.iter().filter_map(|line| Some(format!("{}\n", line.strip_prefix("commit:")?))).collect();
+    let objects =
+        git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
+    let commits: String =
+        objects.iter().filter_map(|line| Some(format!("{}\n", line.strip_prefix("commit:")?))).collect();
     let paths: Vec<_> = roots.iter().map(|(path, _)| *path).collect();
     if !git.ever_tracked(&commits, &paths)? {
         return Ok(None);

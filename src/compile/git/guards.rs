@@ -41,7 +41,13 @@ pub struct Guards<'a> {
 }
 
 impl<'a> Guards<'a> {
-    pub fn survey(inputs: &'a Inputs, reach: &'a Reach, listed: &[String], user: &'a Config, draft: &'a mut Draft) -> Quarantine {
+    pub fn survey(
+        inputs: &'a Inputs,
+        reach: &'a Reach,
+        listed: &[String],
+        user: &'a Config,
+        draft: &'a mut Draft,
+    ) -> Quarantine {
         let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
         let missing = grants.map(|rule| inputs.paths.resolve(&inputs.workspace.join(&rule.path)).path);
         let granted = reach.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
@@ -49,7 +55,8 @@ impl<'a> Guards<'a> {
         lifted.sort();
         lifted.dedup();
         let (roots, mounts) = (reach.roots(), &mut draft.guards);
-        let mut guards = Self { inputs, reach, user, roots, lifted, seen: HashSet::new(), mounts, plan: Quarantine::default() };
+        let mut guards =
+            Self { inputs, reach, user, roots, lifted, seen: HashSet::new(), mounts, plan: Quarantine::default() };
         guards.find_all(listed);
         guards.into_plan()
     }
@@ -76,7 +83,8 @@ impl<'a> Guards<'a> {
         plan.roots = roots.filter(|root| !reach.is_copied(root)).filter_map(|root| reach.inside(root)).collect();
         plan.lifted = self.lifted.iter().filter_map(|path| reach.inside(path)).collect();
         let copied = self.lifted.iter().filter(|path| reach.is_copied(path));
-        plan.held_back.lifted = copied.filter_map(|path| Some(path.strip_prefix(&inputs.workspace).ok()?.into())).collect();
+        plan.held_back.lifted =
+            copied.filter_map(|path| Some(path.strip_prefix(&inputs.workspace).ok()?.into())).collect();
         plan
     }
 
@@ -158,7 +166,9 @@ impl<'a> Guards<'a> {
         }
         self.own_files(&git_dir, keep);
         let worktree = linked.or_else(|| layout::configured_worktree(&git_dir));
-        if let Some(worktree) = worktree.filter(|worktree| self.reach.inside(&self.inputs.paths.resolve(worktree).path).is_some()) {
+        if let Some(worktree) =
+            worktree.filter(|worktree| self.reach.inside(&self.inputs.paths.resolve(worktree).path).is_some())
+        {
             self.worktree(&worktree, keep);
         }
     }

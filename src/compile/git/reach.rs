@@ -28,13 +28,15 @@ impl<'a> Reach<'a> {
 
     /// Whether the command sees a private copy in place of `path`.
     pub fn is_copied(&self, path: &Path) -> bool {
-        or_default(&self.inputs.policy.workspace.mode) == WorkspaceMode::Copy && path.starts_with(&self.inputs.workspace)
+        or_default(&self.inputs.policy.workspace.mode) == WorkspaceMode::Copy
+            && path.starts_with(&self.inputs.workspace)
     }
 
     /// The directories that are granted for writing, the workspace first.
     pub fn roots(&self) -> Vec<&Path> {
         let grants = self.access.rules().chain(self.mounts.iter().map(|(grant, _)| grant));
-        let mut roots: Vec<_> = grants.filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| &*rule.path).collect();
+        let mut roots: Vec<_> =
+            grants.filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| &*rule.path).collect();
         roots.retain(|root| self.inputs.paths.kind(root) == Kind::Directory && self.inside(root).is_some());
         roots.sort_by_key(|&root| (root != self.inputs.workspace, root));
         roots.dedup();

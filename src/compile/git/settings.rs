@@ -20,7 +20,9 @@ pub fn place(inputs: &Inputs, access: &Access, data: &GitData, user: &Config, ex
     let mut text = Vec::new();
     let common_dir = inputs.repository.as_ref().and_then(|repository| repository.common_dir.as_ref());
     let is_guarded = common_dir.is_some_and(|dir| !access.allows(&dir.join("config"), Right::Write));
-    for (key, value) in data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded)) {
+    for (key, value) in
+        data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded))
+    {
         set(&mut text, key, value.as_bytes());
     }
     for key in &data.carried {
@@ -59,7 +61,8 @@ fn is_taken(inputs: &Inputs, access: &Access, directory: &Path) -> bool {
 
 fn is_moved(inputs: &Inputs) -> bool {
     let env = &inputs.policy.env;
-    let may_pass = |name| or_default(&env.inherit) || env.pass.iter().any(|pass| pass.value == name || pass.value.contains('*'));
+    let may_pass =
+        |name| or_default(&env.inherit) || env.pass.iter().any(|pass| pass.value == name || pass.value.contains('*'));
     MOVES_CONFIG.into_iter().any(|name| {
         env.set.iter().any(|set| set.value.0 == name) || may_pass(name) && inputs.caller.var(name).is_some()
     })

@@ -3,6 +3,8 @@
 mod files;
 mod secrets;
 
+pub use secrets::is_overridden;
+
 use super::draft::{Draft, Inputs};
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};

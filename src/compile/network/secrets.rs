@@ -28,7 +28,7 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, d
 }
 
 /// Whether the policy gives the variable another value, or none.
-fn is_overridden(policy: &Policy, name: &str) -> bool {
+pub fn is_overridden(policy: &Policy, name: &str) -> bool {
     let matches = |pattern: &str| match pattern.contains(['*', '?', '[']) {
         true => globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name)),
         false => pattern == name,

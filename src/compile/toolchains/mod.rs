@@ -29,11 +29,13 @@ pub struct Survey {
 pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result<Survey> {
     let Inputs { policy, caller, paths, .. } = *inputs;
     let catalog: Catalog = policy::data("toolchain list", include_str!("../../../policies/toolchains.json"))?;
-    let written = policy.filesystem.allow_write.iter().map(|rule| paths.resolve(&inputs.workspace.join(&rule.path)).path);
+    let written =
+        policy.filesystem.allow_write.iter().map(|rule| paths.resolve(&inputs.workspace.join(&rule.path)).path);
     let write_roots = links::write_roots(inputs, written);
     let path = search_path(inputs, &catalog);
 
-    let mut search = Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots: &write_roots });
+    let mut search =
+        Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots: &write_roots });
     let command = inputs.command.first().and_then(|name| search.command(name));
     // With `--agent NAME -- sh`, the agent is started later.
     policy.agent.name.iter().for_each(|name| _ = search.command(name.value.as_ref()));
@@ -78,7 +80,9 @@ pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, draft: &mut Draf
 fn search_path(inputs: &Inputs, catalog: &Catalog) -> Vec<PathBuf> {
     let set = inputs.policy.env.set.iter().rfind(|set| set.value.0 == "PATH").map(|set| set.value.1.as_os_str());
     let entries = std::env::split_paths(set.or(inputs.caller.var("PATH")).unwrap_or_default());
-    entries.filter(|entry| entry.is_absolute() && !catalog.skipped.iter().any(|skipped| entry.starts_with(skipped))).collect()
+    entries
+        .filter(|entry| entry.is_absolute() && !catalog.skipped.iter().any(|skipped| entry.starts_with(skipped)))
+        .collect()
 }
 
 fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
@@ -93,7 +97,12 @@ fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
 }
 
 /// The place and the text of a copy. It is held to the rules of an automatic grant.
-fn filtered(inputs: &Inputs, access: &Access, write_roots: &[PathBuf], copy: &FilteredCopy) -> Option<(PathBuf, String)> {
+fn filtered(
+    inputs: &Inputs,
+    access: &Access,
+    write_roots: &[PathBuf],
+    copy: &FilteredCopy,
+) -> Option<(PathBuf, String)> {
     let source = inputs.paths.resolve(&expand(&copy.path, inputs.caller)?);
     let target = inputs.home.join(copy.path.strip_prefix("~").ok()?);
     let is_denied = access.covering(None, &source.path).iter().any(|rule| rule.effect.hides());

@@ -74,7 +74,8 @@ impl<'a> Inspection<'a> {
         }
         for pointer in self.plan.files.iter().filter(|file| self.at_exit && file.purpose == Purpose::DotGit) {
             if !self.visited.contains(&pointer.path) {
-                self.worktrees.extend(pointer.path.parent().map(PathBuf::from).zip(layout::pointer_target(&pointer.path)));
+                self.worktrees
+                    .extend(pointer.path.parent().map(PathBuf::from).zip(layout::pointer_target(&pointer.path)));
             }
         }
         // The known git directories come first, so that their new submodules are judged whatever their age.
@@ -108,7 +109,8 @@ impl<'a> Inspection<'a> {
             // Git creates a pointer before it fills it.
             Purpose::DotGit | Purpose::GitCommonDir if meta.is_file() && meta.len() == 0 => true,
             Purpose::DotGit => {
-                let git_dir = if meta.is_dir() { Some(path.into()) } else { self.in_roots(layout::pointer_target(path), parent) };
+                let git_dir =
+                    if meta.is_dir() { Some(path.into()) } else { self.in_roots(layout::pointer_target(path), parent) };
                 self.visited.insert(path.into());
                 self.pending.extend(git_dir.clone().map(|git_dir| (git_dir, since)));
                 self.worktrees.extend(git_dir.clone().map(|git_dir| (parent.into(), git_dir)));
@@ -116,7 +118,8 @@ impl<'a> Inspection<'a> {
             }
             Purpose::GitCommonDir => {
                 let owner = parent.parent().filter(|dir| dir.ends_with("worktrees")).and_then(Path::parent);
-                let claimed = self.in_roots(layout::claimed_common_dir(parent), parent).filter(|dir| Some(&**dir) == owner);
+                let claimed =
+                    self.in_roots(layout::claimed_common_dir(parent), parent).filter(|dir| Some(&**dir) == owner);
                 self.pending.extend(claimed.clone().map(|common_dir| (common_dir, since)));
                 claimed.is_some()
             }
@@ -177,7 +180,11 @@ impl<'a> Inspection<'a> {
     }
 
     fn is_planned(&self, path: &Path) -> bool {
-        self.plan.lifted.iter().chain(self.plan.files.iter().map(|file| &file.path)).any(|other| other.as_os_str() == path)
+        self.plan
+            .lifted
+            .iter()
+            .chain(self.plan.files.iter().map(|file| &file.path))
+            .any(|other| other.as_os_str() == path)
     }
 
     fn in_roots(&self, path: Option<PathBuf>, base: &Path) -> Option<PathBuf> {
@@ -193,7 +200,9 @@ pub fn adds_only_harmless(path: &Path, old: &[Entry], plan: &Quarantine) -> bool
             && match key.rsplit('.').next() {
                 Some("worktree") => in_roots(&git_dir.join(OsStr::from_bytes(value)), git_dir, plan).is_some(),
                 // Each of these can be a URL.
-                Some("url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone") => !names_helper(value),
+                Some("url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone") => {
+                    !names_helper(value)
+                }
                 _ => true,
             }
     };

@@ -107,7 +107,9 @@ impl<'a> Watch<'a> {
             // Another run in the same workspace was faster.
             Err(Errno::ENOENT) => return None,
             Ok((name, restored)) => summary(&path, &shown(name), purpose, restored),
-            Err(cause) => format!("cannot quarantine {}: {}; check it before the host runs it", shown(&path), cause.desc()),
+            Err(cause) => {
+                format!("cannot quarantine {}: {}; check it before the host runs it", shown(&path), cause.desc())
+            }
         };
         let finding = Finding { path: shown(&path), summary };
         self.reported.insert(path).then_some(finding)
@@ -118,6 +120,9 @@ fn summary(path: &Path, new_name: &str, purpose: Purpose, restored: bool) -> Str
     let done = format!("quarantined {} as {new_name}{}", shown(path), if restored { ", and restored it" } else { "" });
     match purpose {
         Purpose::Denied => format!("{done}: a denyWrite rule names it"),
-        _ => format!("{done}: the host would run it later; to allow that, move it back and use --allow-write {}", quoted(path)),
+        _ => format!(
+            "{done}: the host would run it later; to allow that, move it back and use --allow-write {}",
+            quoted(path)
+        ),
     }
 }

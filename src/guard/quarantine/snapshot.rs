@@ -39,14 +39,16 @@ impl Snapshot {
     pub fn changes(&self, watched: &Watched, plan: &Quarantine) -> Vec<Suspect> {
         let suspect = |path: PathBuf| {
             let before = self.0.get(&path);
-            let now = Fingerprint::of(&path, if before.is_some_and(Fingerprint::is_stamp) { 0 } else { MAX_KEPT_BYTES })?;
+            let now =
+                Fingerprint::of(&path, if before.is_some_and(Fingerprint::is_stamp) { 0 } else { MAX_KEPT_BYTES })?;
             let original = match before {
                 Some(before) if *before == now => return None,
                 Some(Fingerprint::Content { mode, bytes }) => Some((*mode, bytes.clone())),
                 _ => None,
             };
             let old_settings = original.as_ref().and_then(|(_, bytes)| config::parse(bytes)).unwrap_or_default();
-            let is_honest = watched.purpose == Purpose::GitConfig && git::adds_only_harmless(&path, &old_settings, plan);
+            let is_honest =
+                watched.purpose == Purpose::GitConfig && git::adds_only_harmless(&path, &old_settings, plan);
             (!is_honest).then_some(Suspect { path, purpose: watched.purpose, original })
         };
         files(&watched.path, MAX_DEPTH).into_iter().filter_map(suspect).collect()

@@ -42,7 +42,11 @@ impl Grant {
 
     fn entry(&self) -> Option<Value> {
         let path = self.text()?.replace("${", "$${");
-        Some(if looks_like_a_glob(&path) && self.kind != Kind::Device { json!({ "path": path, "literal": true }) } else { path.into() })
+        Some(if looks_like_a_glob(&path) && self.kind != Kind::Device {
+            json!({ "path": path, "literal": true })
+        } else {
+            path.into()
+        })
     }
 
     /// Unset for a name that is not safe to print as it is.

@@ -60,9 +60,19 @@ pub struct Search<'a> {
 
 impl<'a> Search<'a> {
     pub fn new(setting: Setting<'a>) -> Self {
-        let trees = setting.catalog.toolchains.iter().flat_map(|owner| owner.trees.iter().map(move |tree| (owner, tree)));
-        let places = trees.filter_map(|(owner, tree)| Some((owner, tree.place(setting.caller)?, tree.path.is_some()))).collect();
-        Self { setting, places, by_command: false, seen: HashSet::new(), needs: Vec::new(), trees: Vec::new(), toolchains: Vec::new() }
+        let trees =
+            setting.catalog.toolchains.iter().flat_map(|owner| owner.trees.iter().map(move |tree| (owner, tree)));
+        let places =
+            trees.filter_map(|(owner, tree)| Some((owner, tree.place(setting.caller)?, tree.path.is_some()))).collect();
+        Self {
+            setting,
+            places,
+            by_command: false,
+            seen: HashSet::new(),
+            needs: Vec::new(),
+            trees: Vec::new(),
+            toolchains: Vec::new(),
+        }
     }
 
     /// Follows a program that the user named, and gives where it is.
@@ -76,7 +86,12 @@ impl<'a> Search<'a> {
 
     pub fn tools(&mut self) {
         self.setting.path.iter().for_each(|directory| self.directory(directory));
-        self.setting.catalog.toolchains.iter().filter(|toolchain| toolchain.always).for_each(|toolchain| self.toolchain(toolchain));
+        self.setting
+            .catalog
+            .toolchains
+            .iter()
+            .filter(|toolchain| toolchain.always)
+            .for_each(|toolchain| self.toolchain(toolchain));
     }
 
     fn look_up(&self, name: &OsStr) -> Option<PathBuf> {
@@ -84,7 +99,9 @@ impl<'a> Search<'a> {
         if name.as_bytes().contains(&b'/') {
             return Some(caller.cwd.join(name));
         }
-        path.iter().map(|directory| directory.join(name)).find(|file| paths.kind(file) == Kind::File && is_executable(file))
+        path.iter()
+            .map(|directory| directory.join(name))
+            .find(|file| paths.kind(file) == Kind::File && is_executable(file))
     }
 
     fn directory(&mut self, named: &Path) {
@@ -98,7 +115,11 @@ impl<'a> Search<'a> {
         }
         let directory = &resolved.path;
         let in_system = within(self.setting.system, directory);
-        let is_examined = if in_system { self.setting.catalog.links_followed_in.contains(directory) } else { !self.installation(directory) };
+        let is_examined = if in_system {
+            self.setting.catalog.links_followed_in.contains(directory)
+        } else {
+            !self.installation(directory)
+        };
         for (tool, kind) in is_examined.then(|| file::children(directory)).into_iter().flatten().take(MAX_TOOLS) {
             if kind.is_symlink() && !self.links_into_system(&tool) && is_executable(&tool) {
                 self.program(&tool, MAX_DEPTH);
@@ -111,7 +132,9 @@ impl<'a> Search<'a> {
     /// Judged by the link's text alone, which spares a walk down every such path on every launch.
     fn links_into_system(&self, link: &Path) -> bool {
         let system = self.setting.system;
-        link.read_link().is_ok_and(|text| within(system, &text) || within(system, link) && !text.is_absolute() && !text.starts_with("../../.."))
+        link.read_link().is_ok_and(|text| {
+            within(system, &text) || within(system, link) && !text.is_absolute() && !text.starts_with("../../..")
+        })
     }
 
     fn program(&mut self, named: &Path, depth: usize) {
@@ -134,9 +157,12 @@ impl<'a> Search<'a> {
     }
 
     fn script(&mut self, path: &Path, depth: usize) {
-        let Some(script) = (depth > 0 && self.seen.insert(path.into())).then(|| Script::read(path)).flatten() else { return };
+        let Some(script) = (depth > 0 && self.seen.insert(path.into())).then(|| Script::read(path)).flatten() else {
+            return;
+        };
         // One that `env` finds is a tool on PATH anyway, but the command's may be a link in the system.
-        let interpreter = script.interpreter().filter(|name| name.starts_with('/') || self.by_command && !name.contains('/'));
+        let interpreter =
+            script.interpreter().filter(|name| name.starts_with('/') || self.by_command && !name.contains('/'));
         if let Some(interpreter) = interpreter.and_then(|name| self.look_up(name.as_ref())) {
             self.run_by_script(&interpreter, depth);
         }
@@ -201,7 +227,8 @@ impl<'a> Search<'a> {
             return false;
         };
         let is_first = self.seen.insert(prefix.join("lib"));
-        let is_whole = !self.is_shared(prefix) && catalog.marks.iter().any(|mark| paths.kind(&prefix.join(mark)).exists());
+        let is_whole =
+            !self.is_shared(prefix) && catalog.marks.iter().any(|mark| paths.kind(&prefix.join(mark)).exists());
         if is_first && is_whole {
             self.tree(prefix);
             self.program(&prefix.join("bin/python"), MAX_DEPTH);

@@ -24,7 +24,11 @@ impl Script {
     pub fn interpreter(&self) -> Option<&str> {
         let mut words = self.0.lines().next()?.split_whitespace();
         let first = words.next()?;
-        if first.ends_with("/env") { words.find(|word| !word.starts_with('-') && !word.contains('=')) } else { Some(first) }
+        if first.ends_with("/env") {
+            words.find(|word| !word.starts_with('-') && !word.contains('='))
+        } else {
+            Some(first)
+        }
     }
 
     /// The absolute paths that a shell script spells out, each with whether its line hands the arguments on.

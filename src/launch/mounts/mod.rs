@@ -25,7 +25,8 @@ use staging::Staging;
 
 /// Cuts our mounts off from the host's, in both directions.
 pub fn leave_host(foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
-    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>).map_err(Failure::namespaces)?;
+    mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+        .map_err(Failure::namespaces)?;
     for (path, tree) in foreign_trees {
         let cover = locate(AT_FDCWD, &path).and_then(|place| attach(tree, place, Path::new("")));
         cover.with_context(|| format!("cannot show {} as root's", shown(&path)))?;
@@ -63,7 +64,11 @@ struct Builder<'a> {
 impl<'a> Builder<'a> {
     fn hold_root(&mut self) -> nix::Result<()> {
         let mount = self.staging.root()?;
-        self.holders.push(Holder { path: Path::new("/"), mount: Some(mount), ground: Ground::Frame { parents: 0o755 } });
+        self.holders.push(Holder {
+            path: Path::new("/"),
+            mount: Some(mount),
+            ground: Ground::Frame { parents: 0o755 },
+        });
         Ok(())
     }
 
@@ -73,7 +78,9 @@ impl<'a> Builder<'a> {
 
     /// Finishes the holders that `next` does not lie in.
     fn leave_holders(&mut self, next: Option<&Path>) -> Result<()> {
-        while let Some(holder) = self.holders.pop_if(|holder| next.is_none_or(|next| below(next, holder.path).is_none())) {
+        while let Some(holder) =
+            self.holders.pop_if(|holder| next.is_none_or(|next| below(next, holder.path).is_none()))
+        {
             if let (Ground::Frame { .. }, Some(mount)) = (holder.ground, holder.mount) {
                 freeze(mount).with_context(|| format!("cannot make {} read-only", shown(holder.path)))?;
             }
@@ -104,13 +111,16 @@ impl<'a> Builder<'a> {
 
     fn add_mount(&mut self, index: usize, entry: &'a Entry) -> nix::Result<()> {
         let (path, ground, name) = (entry.path.as_path(), self.holder().ground, index.to_string());
-        let holds_more = self.plan.view.entries.get(index + 1).is_some_and(|next| next.parent == index) || self.plan.cwd == path;
+        let holds_more =
+            self.plan.view.entries.get(index + 1).is_some_and(|next| next.parent == index) || self.plan.cwd == path;
         let (mount, ground) = match &entry.what {
             Shown::Link { text } => return self.holder().link(path, text),
             Shown::Frame if ground == (Ground::Frame { parents: 0o755 }) => return self.holder().make(path, true),
             Shown::Frame => (self.in_memory(entry, name, 0o755)?, Ground::Frame { parents: 0o755 }),
             Shown::Private { mode } => (self.in_memory(entry, name, *mode)?, Ground::Private),
-            Shown::Hidden { directory: true, .. } if holds_more => (self.in_memory(entry, name, 0o111)?, Ground::Frame { parents: 0o111 }),
+            Shown::Hidden { directory: true, .. } if holds_more => {
+                (self.in_memory(entry, name, 0o111)?, Ground::Frame { parents: 0o111 })
+            }
             Shown::Hidden { directory, .. } => {
                 let mask = self.staging.mask(*directory)?;
                 self.watch(entry, Cover::Staged { name: mask.into(), write: false });
@@ -139,7 +149,13 @@ impl<'a> Builder<'a> {
             self.watch(entry, Cover::ReadOnly);
         }
         // A device takes writes on a read-only mount too, and then root cannot change the host's node.
-        let attributes = if tree.devices { READ_ONLY } else if tree.write { NO_DEVICES } else { NO_DEVICES | READ_ONLY };
+        let attributes = if tree.devices {
+            READ_ONLY
+        } else if tree.write {
+            NO_DEVICES
+        } else {
+            NO_DEVICES | READ_ONLY
+        };
         let mount = bind(&tree.source, NO_SET_ID | attributes)?;
         if !tree.pins.is_empty() {
             self.staging.pin(name, bind(&tree.source, NO_SET_ID | NO_DEVICES | READ_ONLY)?, &tree.pins)?;
@@ -148,7 +164,11 @@ impl<'a> Builder<'a> {
     }
 
     fn add_file(&mut self, index: usize, entry: &Entry, content: &Content, write: bool) -> Result<()> {
-        let Some(bytes) = super::content(self.staged, &entry.path, content).map_err(|error| error.origin(&entry.origin))? else { return Ok(()) };
+        let Some(bytes) =
+            super::content(self.staged, &entry.path, content).map_err(|error| error.origin(&entry.origin))?
+        else {
+            return Ok(());
+        };
         let name = index.to_string();
         let added = match self.holder().ground {
             // In place, so that it can be replaced as any file can.
@@ -156,7 +176,9 @@ impl<'a> Builder<'a> {
             Ground::Frame { .. } if !write => self.holder().write(&entry.path, &bytes),
             _ => {
                 self.watch(entry, Cover::Staged { name: name.clone(), write });
-                self.staging.file(&name, &bytes, write).and_then(|mount| self.holder().mount(mount.as_fd(), &entry.path, false))
+                self.staging
+                    .file(&name, &bytes, write)
+                    .and_then(|mount| self.holder().mount(mount.as_fd(), &entry.path, false))
             }
         };
         added.map_err(|errno| failed(entry, errno))
@@ -190,11 +212,18 @@ fn restricts(entry: &Entry) -> bool {
 }
 
 fn failed(entry: &Entry, errno: Errno) -> Error {
-    let error = Error::new(format!("cannot set up {} in the sandbox: {}", shown(&entry.path), errno.desc())).origin(&entry.origin);
+    let error = Error::new(format!("cannot set up {} in the sandbox: {}", shown(&entry.path), errno.desc()))
+        .origin(&entry.origin);
     match (&entry.what, errno) {
-        (Shown::Seed { .. }, _) => error.help("a seed needs overlayfs, and no other mount inside it; --allow-read shows it read-only"),
-        (_, Errno::ENOSPC) => error.help("the kernel allows no more mounts (fs.mount-max); deny a directory in place of its files"),
-        (_, Errno::ELOOP | Errno::ENOENT | Errno::ENOTDIR) => error.help("the path changed during the launch; try again"),
+        (Shown::Seed { .. }, _) => {
+            error.help("a seed needs overlayfs, and no other mount inside it; --allow-read shows it read-only")
+        }
+        (_, Errno::ENOSPC) => {
+            error.help("the kernel allows no more mounts (fs.mount-max); deny a directory in place of its files")
+        }
+        (_, Errno::ELOOP | Errno::ENOENT | Errno::ENOTDIR) => {
+            error.help("the path changed during the launch; try again")
+        }
         _ => error,
     }
 }

@@ -109,7 +109,8 @@ impl Holder<'_> {
         let (holder, relative) = self.split(path)?;
         let mut names = relative.iter().map(Path::new);
         let last = names.next_back().ok_or(Errno::EINVAL)?;
-        let parent = names.try_fold(locate(holder, Path::new("."))?, |parent, name| clear_way(parent.as_fd(), name, true))?;
+        let parent =
+            names.try_fold(locate(holder, Path::new("."))?, |parent, name| clear_way(parent.as_fd(), name, true))?;
         Ok((parent, last))
     }
 }

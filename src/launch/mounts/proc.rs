@@ -14,7 +14,8 @@ pub fn mount_fresh(root: &Holder, staging: &Staging, for_root: bool) -> Result<(
     let place = format!("{ROOT}/proc");
     root.make(Path::new("/proc"), true).context("cannot make /proc")?;
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-    mount(Some("proc"), place.as_str(), Some("proc"), flags, None::<&str>).map_err(|errno| Failure::Proc(errno as i32))?;
+    mount(Some("proc"), place.as_str(), Some("proc"), flags, None::<&str>)
+        .map_err(|errno| Failure::Proc(errno as i32))?;
     if for_root {
         cover_host_entries(staging, &place).context("cannot make the host's part of /proc read-only")?;
     }

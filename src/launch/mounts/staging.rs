@@ -99,15 +99,25 @@ impl Staging {
         }
         // By descriptor, so that no name needs escaping and no link is followed.
         let own = format!("self/fd/{}/{name}", self.top.as_raw_fd());
-        let options = format!("lowerdir=self/fd/{},upperdir={own}/upper,workdir={own}/work,userxattr,volatile", lower.as_raw_fd());
+        let options = format!(
+            "lowerdir=self/fd/{},upperdir={own}/upper,workdir={own}/work,userxattr,volatile",
+            lower.as_raw_fd()
+        );
         fchdir(&self.host_proc)?;
-        let mounted = mount(Some("overlay"), format!("{own}/merged").as_str(), Some("overlay"), HARMLESS, Some(options.as_str()));
+        let mounted =
+            mount(Some("overlay"), format!("{own}/merged").as_str(), Some("overlay"), HARMLESS, Some(options.as_str()));
         fchdir(&self.top).and(mounted).and_then(|()| locate(&self.top, &Path::new(name).join("merged")))
     }
 
     pub fn terminals(&self) -> nix::Result<OwnedFd> {
         self.make_directory("pts")?;
-        mount(Some("devpts"), "pts", Some("devpts"), MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC, Some("ptmxmode=0666,mode=0620"))?;
+        mount(
+            Some("devpts"),
+            "pts",
+            Some("devpts"),
+            MsFlags::MS_NOSUID | MsFlags::MS_NOEXEC,
+            Some("ptmxmode=0666,mode=0620"),
+        )?;
         locate(&self.top, Path::new("pts"))
     }
 

@@ -83,7 +83,10 @@ impl Login {
     /// The directories on the host that a refresh reads and writes. The gateway can reach no others.
     pub fn directories(&self) -> Vec<PathBuf> {
         let logins = self.tokens.iter().map(|tokens| &tokens.host.login);
-        logins.flat_map(|login| login.file.source.parent().into_iter().chain([&*login.directory])).map(Into::into).collect()
+        logins
+            .flat_map(|login| login.file.source.parent().into_iter().chain([&*login.directory]))
+            .map(Into::into)
+            .collect()
     }
 
     /// Whether a request to a login host is for `answer`, and never for the server.
@@ -97,7 +100,8 @@ impl Login {
     /// Nothing of `request` reaches the provider or the host's file: it only tells us that the agent was turned away.
     pub fn answer(&self, request: Request<Bytes>, client: &Client) -> Result<Response<Bytes>> {
         let is_ours = |tokens: &&Tokens| {
-            !tokens.refuses(request.uri().path()) && String::from_utf8_lossy(request.body()).contains(&tokens.stand_in.refresh)
+            !tokens.refuses(request.uri().path())
+                && String::from_utf8_lossy(request.body()).contains(&tokens.stand_in.refresh)
         };
         let Some(tokens) = self.tokens.as_ref().filter(is_ours) else {
             let why = "sandbox-run brokers the host's login; to log in inside the sandbox, run with --login own";
@@ -110,8 +114,10 @@ impl Login {
     /// What to swap in the headers of any other request to a login host.
     pub fn swaps(&self, host: &str, port: u16, headers: &HeaderMap, client: &Client) -> Result<Vec<Swap>> {
         let target = target(host, port);
-        let may_receive = |hosts: &[Pattern]| hosts.iter().any(|host| target.as_ref().is_some_and(|it| host.covers(it)));
-        let mut swaps: Vec<_> = self.keys.iter().filter(|(_, hosts)| may_receive(hosts)).map(|(swap, _)| swap.clone()).collect();
+        let may_receive =
+            |hosts: &[Pattern]| hosts.iter().any(|host| target.as_ref().is_some_and(|it| host.covers(it)));
+        let mut swaps: Vec<_> =
+            self.keys.iter().filter(|(_, hosts)| may_receive(hosts)).map(|(swap, _)| swap.clone()).collect();
         if let Some(Tokens { host, stand_in, .. }) = &self.tokens
             && may_receive(&host.login.token_hosts)
             && headers.values().any(|value| value.to_str().is_ok_and(|value| value.contains(&stand_in.access)))
@@ -131,7 +137,13 @@ impl Tokens {
     /// Goes by the last name alone, wherever it stands, because servers differ in how they tidy a path.
     fn refuses(&self, path: &str) -> bool {
         let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
-        let names = self.host.login.broker.refused_paths.iter().filter_map(|refused| refused.rsplit('/').find(|name| !name.is_empty()));
+        let names = self
+            .host
+            .login
+            .broker
+            .refused_paths
+            .iter()
+            .filter_map(|refused| refused.rsplit('/').find(|name| !name.is_empty()));
         names.into_iter().any(|name| path.contains(&name.to_lowercase()))
     }
 }

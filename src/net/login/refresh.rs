@@ -41,7 +41,10 @@ struct State {
 
 impl HostLogin {
     pub fn new(login: BrokeredLogin, access: &str) -> Self {
-        Self { login, state: Mutex::new(State { access: access.into(), changed: None, rejected: None, is_closed: false }) }
+        Self {
+            login,
+            state: Mutex::new(State { access: access.into(), changed: None, rejected: None, is_closed: false }),
+        }
     }
 
     /// The token to send now.
@@ -74,7 +77,8 @@ impl HostLogin {
 
     fn load(&self, state: &mut State) -> Result<Value> {
         let file = read(&self.login)?;
-        let access = self.login.broker.access.text(&file).ok_or_else(|| self.logged_out("it holds no token any more"))?;
+        let access =
+            self.login.broker.access.text(&file).ok_or_else(|| self.logged_out("it holds no token any more"))?;
         if access != state.access {
             (state.access, state.changed) = (access.into(), Some(Instant::now()));
         }
@@ -167,7 +171,11 @@ pub fn read(login: &BrokeredLogin) -> Result<Value> {
 
 /// Writes what a token endpoint answered into a login file.
 pub fn store(broker: &Broker, reply: &Value, file: &mut Value) {
-    let keys = [("access_token", Some(&broker.access)), ("refresh_token", Some(&broker.refresh)), ("id_token", broker.id.as_ref())];
+    let keys = [
+        ("access_token", Some(&broker.access)),
+        ("refresh_token", Some(&broker.refresh)),
+        ("id_token", broker.id.as_ref()),
+    ];
     for (key, token) in keys.into_iter().filter_map(|(name, key)| Some((key?, token_in(reply, name)?))) {
         key.set(file, token);
     }

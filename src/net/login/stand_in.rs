@@ -22,7 +22,8 @@ pub struct StandIn {
 impl StandIn {
     pub fn new(broker: &Broker, real: &Value) -> Result<Self> {
         let (access, refresh) = (resembling(broker.access.text(real))?, placeholder()?);
-        let mut reply = json!({"token_type": "Bearer", "access_token": access, "refresh_token": refresh, "expires_in": LIFETIME});
+        let mut reply =
+            json!({"token_type": "Bearer", "access_token": access, "refresh_token": refresh, "expires_in": LIFETIME});
         if let Some(id) = &broker.id {
             reply["id_token"] = resembling(id.text(real))?.into();
         }
@@ -37,7 +38,8 @@ impl StandIn {
 fn resembling(real: Option<&str>) -> Result<String> {
     let Some(mut claims) = real.and_then(claims) else { return placeholder() };
     claims["exp"] = (now().as_secs() + LIFETIME).into();
-    let [header, claims] = [json!({"alg": "RS256", "typ": "JWT"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+    let [header, claims] =
+        [json!({"alg": "RS256", "typ": "JWT"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
     Ok(format!("{header}.{claims}.{}", placeholder()?))
 }
 

@@ -112,7 +112,8 @@ fn profile_files(dir: &Path) -> Result<Vec<PathBuf>> {
 
 fn read(file: &Path) -> Result<Profile> {
     let name = shown(file);
-    let profile: Profile = Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &tree::read(file, &name)?)?.read("")?;
+    let profile: Profile =
+        Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &tree::read(file, &name)?)?.read("")?;
     let fault = if profile.version.is_some_and(|version| version != 1) {
         "the only version of a profile is 1"
     } else if !profile.footprint.directory.is_in_home() {

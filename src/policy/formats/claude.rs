@@ -32,7 +32,10 @@ pub const BLOCK: Table = &[
     ("network.deny", Enforced("whole domains are refused; on Linux no other entry counts")),
     ("network.allow", Closed("list whole hosts in allowedDomains")),
     ("credentials.preset", Enforced("the credential stores are always hidden")),
-    ("allowNewRepositories network.ask network.covers network.trustGitOverSsh", Irrelevant("it has no effect on Linux")),
+    (
+        "allowNewRepositories network.ask network.covers network.trustGitOverSsh",
+        Irrelevant("it has no effect on Linux"),
+    ),
 ];
 
 const DIRECTORY: &str = ".claude";
@@ -165,7 +168,9 @@ fn read_paths(block: &Node, start: &Path, files: &mut runtime::Files) -> Result<
 fn read_permissions(tree: &Node, start: &Path, rules: &mut Rules) -> Result<()> {
     for (key, denies) in [("permissions.allow", false), ("permissions.deny", true)] {
         for At { value, place } in tree.list::<String>(key)? {
-            let Some((tool, subject)) = value.trim().strip_suffix(')').and_then(|rule| rule.split_once('(')) else { continue };
+            let Some((tool, subject)) = value.trim().strip_suffix(')').and_then(|rule| rule.split_once('(')) else {
+                continue;
+            };
             let path = || permission_path(&place.holding(subject), denies, start);
             match (tool, subject.strip_prefix("domain:"), denies) {
                 ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.push(path()?),
@@ -189,7 +194,10 @@ fn permission_path(subject: &At<String>, denies: bool, start: &Path) -> Result<A
     let (path, start) = match subject.strip_prefix('/') {
         Some(absolute) if absolute.starts_with('/') => (absolute.to_owned(), start),
         Some(relative) => (format!("./{relative}"), start),
-        None if denies && !subject.trim_end_matches('/').contains('/') && !matches!(subject.as_str(), "~" | "~/" | "." | "./" | "**") => {
+        None if denies
+            && !subject.trim_end_matches('/').contains('/')
+            && !matches!(subject.as_str(), "~" | "~/" | "." | "./" | "**") =>
+        {
             (format!("**/{}", subject.value), Path::new(""))
         }
         None => (subject.value.clone(), Path::new("")),

@@ -29,7 +29,10 @@ pub const KEYS: Table = &[
     ("config.reuseKeychain", Irrelevant("it has no effect on Linux")),
     ("execution.kind", Enforced("a container sees the system's directories and a private home")),
     ("execution.image", Closed("the command runs on this machine's system directories, not on an image")),
-    ("execution.command execution.worker execution.driverModule execution.startupTimeoutMs", Irrelevant("no container is started")),
+    (
+        "execution.command execution.worker execution.driverModule execution.startupTimeoutMs",
+        Irrelevant("no container is started"),
+    ),
     ("execution.user", Enforced("a number is the uid shown inside")),
     ("execution.mounts", Enforced("shown; writable only with readOnly: false")),
     ("execution.passEnv", Enforced("passed")),
@@ -39,8 +42,17 @@ pub const KEYS: Table = &[
 ];
 
 /// In the home. lux refuses a grant that holds one, where we would carve it out.
-const STORES: [&str; 9] =
-    [".ssh", ".aws", ".gnupg", ".docker/config.json", ".kube", ".netrc", ".npmrc", ".git-credentials", ".config/gcloud"];
+const STORES: [&str; 9] = [
+    ".ssh",
+    ".aws",
+    ".gnupg",
+    ".docker/config.json",
+    ".kube",
+    ".netrc",
+    ".npmrc",
+    ".git-credentials",
+    ".config/gcloud",
+];
 const MAX_HOME_FILES: usize = 32;
 
 #[derive(Deserialize, PartialEq)]
@@ -97,7 +109,10 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
 
     let cwd = tree.setting::<PathBuf>("config.cwd")?;
     if let Some(cwd) = cwd.as_ref().filter(|_| tree.get("config.isolation").is_some()) {
-        return Err(cwd.place.error("lux does not take `cwd` together with `isolation`").help("use --workspace instead"));
+        return Err(cwd
+            .place
+            .error("lux does not take `cwd` together with `isolation`")
+            .help("use --workspace instead"));
     }
     let cwd = cwd.unwrap_or_else(|| name.place.holding("."));
     let inherits = tree.setting("config.inheritEnv")?.unwrap_or_else(|| name.place.holding(sees_host));
@@ -118,7 +133,9 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     if in_container {
         return container(&tree, to);
     }
-    if let Some((key, place, _)) = tree.get("execution").into_iter().flat_map(Node::entries).find(|(key, ..)| *key != "kind") {
+    if let Some((key, place, _)) =
+        tree.get("execution").into_iter().flat_map(Node::entries).find(|(key, ..)| *key != "kind")
+    {
         return Err(place.error(format!("`{key}` needs \"kind\": \"container\"")));
     }
     to.document.network.mode = name.place.setting(NetworkMode::Host);
@@ -143,7 +160,8 @@ fn private_home(tree: &Node, harness: Option<&Harness>, to: &mut Translation) ->
 }
 
 fn isolate(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Result<()> {
-    let in_home = STORES.iter().map(Path::new).chain(harness.iter().flat_map(|it| it.private.iter().map(AsRef::as_ref)));
+    let in_home =
+        STORES.iter().map(Path::new).chain(harness.iter().flat_map(|it| it.private.iter().map(AsRef::as_ref)));
     let mut roots: Vec<_> = in_home.map(|store| to.real(&Path::new("~").join(store))).collect();
     let moved = harness.iter().flat_map(|it| &it.private_variables).filter_map(|name| to.around.var(name));
     roots.extend(moved.map(|path| to.real(Path::new(path))));
@@ -158,9 +176,13 @@ fn isolate(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Resu
             let real = to.real(not_empty(&path)?);
             let refuse = |why: String| path.place.error(format!("cannot grant {}: {why}", shown(&path.value)));
             if let Some(root) = roots.iter().find(|root| isolated && overlap(root, &real)) {
-                return Err(refuse(format!("it overlaps {}, which lux protects", shown(root))).help("name a narrower path"));
+                return Err(
+                    refuse(format!("it overlaps {}, which lux protects", shown(root))).help("name a narrower path")
+                );
             } else if isolated && workspace != real && workspace.starts_with(&real) {
-                return Err(refuse("it holds the workspace, and so the runs beside it".into()).help("name a narrower path"));
+                return Err(
+                    refuse("it holds the workspace, and so the runs beside it".into()).help("name a narrower path")
+                );
             }
             let entry = crate::policy::document::PathEntry { optional: false, ..exactly(&path) };
             to.document.filesystem.allow_read.push(rule(&path.place, entry));
@@ -174,7 +196,9 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
     if let Some(At { value, place }) = tree.setting::<String>("execution.user")? {
         match value.split(':').next().and_then(|uid| uid.parse::<u32>().ok()) {
             Some(uid) => to.document.uid = place.setting(uid),
-            None => to.treat("execution.user", &place, Irrelevant("the name is one of the image's; the uid stays yours"))?,
+            None => {
+                to.treat("execution.user", &place, Irrelevant("the name is one of the image's; the uid stays yours"))?
+            }
         }
     }
     let document = &mut to.document;
@@ -184,7 +208,10 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
         match (source == target, write) {
             (false, _) => document.filesystem.mounts.push(place.holding(Mount { source, target, write })),
             (true, write) => {
-                let entry = rule(&place, crate::policy::document::PathEntry { path: source, literal: true, ..Default::default() });
+                let entry = rule(
+                    &place,
+                    crate::policy::document::PathEntry { path: source, literal: true, ..Default::default() },
+                );
                 let files = &mut document.filesystem;
                 files.deny_write.extend((!write).then(|| entry.clone()));
                 if write { &mut files.allow_write } else { &mut files.allow_read }.push(entry);
@@ -193,7 +220,8 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
     }
     document.env.pass = tree.list("execution.passEnv")?.iter().map(variable_name).collect::<Result<_>>()?;
     if let Some(At { value, place }) = tree.setting::<Network>("execution.network")? {
-        document.network.mode = place.setting(if value == Network::None { NetworkMode::None } else { NetworkMode::Public });
+        document.network.mode =
+            place.setting(if value == Network::None { NetworkMode::None } else { NetworkMode::Public });
     }
     document.limits.memory = tree.setting("execution.memory")?;
     document.limits.cpus = tree.setting("execution.cpus")?;
@@ -210,10 +238,16 @@ fn home_files(files: List<CopiedFile>, to: &mut Translation) -> Result<()> {
         match (source.kind, source.path) {
             (SourceKind::File, Some(path)) => {
                 let destination = unexpanded(&Path::new(".").join(destination));
-                to.document.home.files.push(place.holding(HomeFile { destination, source: Some(unexpanded(&path)), content: None }));
+                to.document.home.files.push(place.holding(HomeFile {
+                    destination,
+                    source: Some(unexpanded(&path)),
+                    content: None,
+                }));
             }
             (SourceKind::File, None) => return Err(place.error("the key `source.path` is missing")),
-            (SourceKind::Keychain, _) => to.treat("execution.homeFiles from a keychain", &place, Closed("copy a file instead"))?,
+            (SourceKind::Keychain, _) => {
+                to.treat("execution.homeFiles from a keychain", &place, Closed("copy a file instead"))?
+            }
         }
     }
     Ok(())

@@ -47,7 +47,8 @@ impl Format {
             (Self::Lux, [file]) => lux::translate(file, &mut to)?,
             (Self::Sevro, [file]) => sevro::translate(file, &mut to)?,
             _ => {
-                let help = format!("to combine it with another, make it native: sandbox-run import --format {self} FILE");
+                let help =
+                    format!("to combine it with another, make it native: sandbox-run import --format {self} FILE");
                 return Err(Error::new(format!("--format {self} takes one file, not {}", files.len())).help(help));
             }
         }
@@ -55,7 +56,12 @@ impl Format {
     }
 
     /// A native policy that stands by itself, and what to say about it.
-    pub fn import(self, files: &[PathBuf], role: Option<&str>, around: Surroundings) -> Result<(Document, Vec<String>)> {
+    pub fn import(
+        self,
+        files: &[PathBuf],
+        role: Option<&str>,
+        around: Surroundings,
+    ) -> Result<(Document, Vec<String>)> {
         let purpose = Purpose { role, workspace: around.cwd, import: true };
         let Translation { mut document, policy, .. } = self.translate(files, purpose, around)?;
         let mut notes = policy.notes;
@@ -67,13 +73,19 @@ impl Format {
             document = selected.filter(|_| self == Self::Fleet).map_or(document, |(_, selected)| selected);
         }
         if policy.role_state.is_some() {
-            notes.push("a native role keeps its harness runtime dir with sandbox-run's state, and never degrades".into());
+            notes.push(
+                "a native role keeps its harness runtime dir with sandbox-run's state, and never degrades".into(),
+            );
         }
         document.version = Place::Flag("import").setting(1u64);
         // What a run would refuse is refused here, with its place in the file that it came from.
         let layers = [&document].into_iter().chain(document.roles.0.iter().map(|(_, role)| role));
         layers.into_iter().try_for_each(|layer| Layer::of_file(around).merge(layer, &mut Policy::default()))?;
-        document.roles.0.iter().try_for_each(|(name, _)| check_role(name, &[]).map_err(|error| error.origin(&name.place)))?;
+        document
+            .roles
+            .0
+            .iter()
+            .try_for_each(|(name, _)| check_role(name, &[]).map_err(|error| error.origin(&name.place)))?;
         Ok((document, notes))
     }
 
@@ -111,8 +123,16 @@ mod tests {
     #[test]
     fn the_manual_has_every_key() {
         let manual = include_str!("../../../docs/formats.md");
-        let tables =
-            [srt::KEYS, runtime::KEYS, claude::KEYS, claude::BLOCK, fleet::ISOLATION, fleet::ROLE, lux::KEYS, sevro::KEYS];
+        let tables = [
+            srt::KEYS,
+            runtime::KEYS,
+            claude::KEYS,
+            claude::BLOCK,
+            fleet::ISOLATION,
+            fleet::ROLE,
+            lux::KEYS,
+            sevro::KEYS,
+        ];
         for key in tables.into_iter().flatten().flat_map(|(keys, _)| keys.split_whitespace()) {
             let name = key.rsplit('.').next().unwrap();
             assert!(manual.contains(&format!("{name}`")), "{key} is not in docs/formats.md");

@@ -27,7 +27,10 @@ pub const KEYS: Table = &[
     ("network.refuseOpaqueTunnels network.stripResponseHeaders", Refused(WHOLE_HOSTS)),
     ("network.requireHostMatch", Enforced("the TLS server name or plain Host header must be the allowed name")),
     ("network.ambiguousRequestTarget network.allowPlaintextHeaderSet", Irrelevant("no rule looks at a request")),
-    ("network.parentProxy network.mitmProxy", Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there")),
+    (
+        "network.parentProxy network.mitmProxy",
+        Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there"),
+    ),
     ("git.safeDirectories", Irrelevant("git trusts every directory inside")),
     ("seccomp javaAgentJarPath", Irrelevant("no helper program is used")),
     ("allowPty windows", Irrelevant("it has no effect on Linux")),
@@ -65,7 +68,8 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let unknown = |parent: &str| if parent == "credentials" { Unknown::Fails } else { Unknown::Dropped };
     Keys { tables: &[KEYS, runtime::KEYS], unknown, prefix: "" }.treat(&tree, to)?;
     for key in REQUIRED {
-        tree.require::<List<serde::de::IgnoredAny>>(key).map_err(|error| error.help("srt needs this list, even if it is []"))?;
+        tree.require::<List<serde::de::IgnoredAny>>(key)
+            .map_err(|error| error.help("srt needs this list, even if it is []"))?;
     }
     let mut rules = Rules::default();
     rules.read_hosts(&tree)?;
@@ -107,7 +111,10 @@ fn read_files(tree: &Node, files: &mut runtime::Files) -> Result<()> {
 }
 
 fn addresses(tree: &Node) -> Result<List<String>> {
-    let checked = |entry: At<String>| match entry.parse().or_else(|_| entry.parse::<std::net::IpAddr>().map(ipnet::IpNet::from)) {
+    let checked = |entry: At<String>| match entry
+        .parse()
+        .or_else(|_| entry.parse::<std::net::IpAddr>().map(ipnet::IpNet::from))
+    {
         Ok(range) => Ok(entry.place.holding(range.to_string())),
         Err(_) => Err(entry.place.error("expected an IP address or a CIDR range")),
     };
@@ -117,7 +124,9 @@ fn addresses(tree: &Node) -> Result<List<String>> {
 fn check_defaults(tree: &Node, to: &mut Translation) -> Result<()> {
     for key in ["default", "network.default", "filesystem.default"] {
         match tree.setting::<Unlisted>(key)?.filter(|unlisted| unlisted.value == Unlisted::Allow) {
-            Some(allow) if key == "filesystem.default" => to.treat(key, &allow.place, Closed("only allowWrite is writable"))?,
+            Some(allow) if key == "filesystem.default" => {
+                to.treat(key, &allow.place, Closed("only allowWrite is writable"))?
+            }
             Some(allow) => return Err(allow.place.error("on Linux, srt takes only `deny` here")),
             None => {}
         }

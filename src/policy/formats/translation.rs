@@ -115,7 +115,8 @@ impl<'a> Translation<'a> {
     /// Where `path` leads, whether or not it exists.
     pub(super) fn real(&self, path: &Path) -> PathBuf {
         let path = self.absolute(path);
-        let existing = path.ancestors().find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
+        let existing =
+            path.ancestors().find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
         existing.map_or_else(|| tidy(&path), |(real, rest)| tidy(&real.join(rest)))
     }
 }

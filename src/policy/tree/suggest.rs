@@ -6,7 +6,9 @@ use crate::text::shown;
 pub fn suggestion(word: &str, kind: &str, valid: &[impl AsRef<str>]) -> String {
     match nearest(word, valid) {
         Some(nearest) => format!("did you mean `{}`?", shown(nearest)),
-        None => format!("the {kind} are {}", valid.iter().map(|word| shown(word.as_ref())).collect::<Vec<_>>().join(", ")),
+        None => {
+            format!("the {kind} are {}", valid.iter().map(|word| shown(word.as_ref())).collect::<Vec<_>>().join(", "))
+        }
     }
 }
 

@@ -26,7 +26,8 @@ pub fn write(stored: &Stored, review: &Review) -> Result<()> {
     let ready: Vec<_> = review.items.iter().filter(|item| item.standing == Standing::Ready).collect();
     let (mut journal, mut steps, mut directories) = (Journal::default(), Vec::new(), BTreeSet::new());
     for item in ready {
-        let (directory, stat) = writing.step(&item.change.path, || nearest_directory(&review.workspace, &item.change.path))?;
+        let (directory, stat) =
+            writing.step(&item.change.path, || nearest_directory(&review.workspace, &item.change.path))?;
         let name = format!(".sandbox-run-{}-{}", stored.slot.id, steps.len());
         let staged = item.change.after.filter(|after| !after.is_dir()).map(|_| directory.join(name));
         journal.staged.extend(staged.clone().map(Into::into));
@@ -41,7 +42,8 @@ pub fn write(stored: &Stored, review: &Review) -> Result<()> {
         .map_err(|error| error.help("the workspace is unchanged and the copy is kept; mend that, and apply again"))
         .and_then(|()| {
             let committed = writing.commit(&steps);
-            committed.map_err(|error| error.help("some changes are written and the copy is kept; apply again for the rest"))
+            committed
+                .map_err(|error| error.help("some changes are written and the copy is kept; apply again for the rest"))
         });
     let recovered = Journal::recover(&stored.slot, stored.workspace_path());
     written.and(recovered)?;
@@ -59,13 +61,17 @@ struct Writing<'a> {
 
 impl Writing<'_> {
     fn step<T>(&self, path: &Path, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
-        work().map_err(|cause| Error::new(format!("cannot write {}: {cause}", shown(self.stored.workspace_path().join(path)))))
+        work().map_err(|cause| {
+            Error::new(format!("cannot write {}: {cause}", shown(self.stored.workspace_path().join(path))))
+        })
     }
 
     fn stage(&self, journal: &Journal, steps: &[Step]) -> Result<()> {
         let Review { workspace, tree, .. } = self.review;
         for (path, _) in &journal.opened {
-            self.step(path.as_ref(), || workspace.parent(path.as_ref()).and_then(|(dir, name)| dir.open_up(name, 0o700)))?;
+            self.step(path.as_ref(), || {
+                workspace.parent(path.as_ref()).and_then(|(dir, name)| dir.open_up(name, 0o700))
+            })?;
         }
         let copier = Copier::default();
         let jobs: Vec<_> = steps.iter().filter_map(|(item, staged)| Some((*item, staged.as_deref()?))).collect();
@@ -88,7 +94,8 @@ impl Writing<'_> {
 
     fn commit(&self, steps: &[Step]) -> Result<()> {
         let workspace = &self.review.workspace;
-        let makes_way = |item: &Item| item.change.after.is_none() || is_dir(&item.on_host) != is_dir(&item.change.after);
+        let makes_way =
+            |item: &Item| item.change.after.is_none() || is_dir(&item.on_host) != is_dir(&item.change.after);
         for (item, _) in steps.iter().rev().filter(|(item, _)| item.on_host.is_some() && makes_way(item)) {
             self.step(&item.change.path, || {
                 let (dir, name) = workspace.parent(&item.change.path)?;

@@ -82,7 +82,8 @@ mod tests {
     fn reads_what_it_wrote_and_nothing_shorter() {
         let stamp = |inode| Stamp { inode, size: 2, modified: 3, changed: u64::MAX };
         let entry = |digest| Entry { mode: 0o100644, host: stamp(1), copy: stamp(0), digest };
-        let baseline = Baseline::from([(OsStr::from_bytes(b"a/\xff").into(), entry(None)), ("b".into(), entry(Some([0; 32])))]);
+        let baseline =
+            Baseline::from([(OsStr::from_bytes(b"a/\xff").into(), entry(None)), ("b".into(), entry(Some([0; 32])))]);
         let bytes = encode(baseline.iter());
         assert_eq!(decode(&bytes), Some(baseline));
         assert!((0..bytes.len()).all(|length| decode(&bytes[..length]).is_none()));

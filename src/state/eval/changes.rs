@@ -53,7 +53,8 @@ pub fn find(stored: &Stored, tree: &Dir, baseline: &mut Baseline) -> Result<Vec<
         }
     }
     // What lies in a directory that was not entered is not known to be gone.
-    let unentered: Vec<_> = touched.iter().filter(|it| it.is_opaque && it.before.is_some()).map(|it| it.path.clone()).collect();
+    let unentered: Vec<_> =
+        touched.iter().filter(|it| it.is_opaque && it.before.is_some()).map(|it| it.path.clone()).collect();
     for path in unseen.into_iter().filter(|path| !unentered.iter().any(|above| Path::new(path).starts_with(above))) {
         touched.push(Change { path: path.into(), before: baseline.get(path).copied(), after: None, is_opaque: false });
     }
@@ -114,7 +115,9 @@ fn look(
 
 /// Whether a touched path really differs from its original.
 fn judge(change: &mut Change, tree: &Dir, workspace: Option<&Dir>) -> io::Result<bool> {
-    let Some(before) = change.before.as_mut().filter(|before| before.kind() != Type::Directory) else { return Ok(true) };
+    let Some(before) = change.before.as_mut().filter(|before| before.kind() != Type::Directory) else {
+        return Ok(true);
+    };
     let looks_alike = change.after.is_some_and(|after| after.mode == before.mode && after.size == before.copy.size);
     if before.digest.is_none() && (looks_alike || before.host.size <= LARGEST_REMEMBERED) {
         before.digest = workspace.and_then(|workspace| original_digest(workspace, &change.path, before));

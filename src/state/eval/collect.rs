@@ -13,7 +13,13 @@ use crate::sys::files::{Copier, Dir, Type};
 use crate::text::{listed, shown};
 
 /// Adds the paths that it wrote to `collected`. Over a limit it writes nothing.
-pub fn run(plan: &Plan, asked: &Collect, home: &Dir, collected: &mut Vec<String>, summary: &mut Vec<String>) -> Result<()> {
+pub fn run(
+    plan: &Plan,
+    asked: &Collect,
+    home: &Dir,
+    collected: &mut Vec<String>,
+    summary: &mut Vec<String>,
+) -> Result<()> {
     let named = |path: &Path| Path::new("~").join(path);
     let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.origin))?;
     if files.is_empty() && passed_over.is_empty() {

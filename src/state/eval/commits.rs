@@ -34,9 +34,16 @@ pub struct Repository {
 }
 
 impl Repository {
-    pub fn new(tree: &Dir, planned: &CopiedRepository, git_dir: PathBuf, common_dir: PathBuf, base: Option<String>) -> Self {
+    pub fn new(
+        tree: &Dir,
+        planned: &CopiedRepository,
+        git_dir: PathBuf,
+        common_dir: PathBuf,
+        base: Option<String>,
+    ) -> Self {
         let (at, host_common_dir) = (planned.at.clone().into(), planned.common_dir.clone().into());
-        let new = Self { at, git_dir: git_dir.into(), common_dir: common_dir.into(), host_common_dir, base, refs: None };
+        let new =
+            Self { at, git_dir: git_dir.into(), common_dir: common_dir.into(), host_common_dir, base, refs: None };
         Self { refs: new.digest_refs(tree).ok(), ..new }
     }
 
@@ -93,10 +100,12 @@ impl Repository {
             copy.send("--revs", format!("{wanted}{shared}"), &host, "--strict")?;
         }
         // Not "what was just sent": after a crash the objects may be there, and the refs not.
-        let unreachable: HashSet<_> = host.lines("rev-list --stdin --not --all --reflog", &wanted)?.into_iter().collect();
+        let unreachable: HashSet<_> =
+            host.lines("rev-list --stdin --not --all --reflog", &wanted)?.into_iter().collect();
         tips.retain(|(_, commit)| unreachable.contains(commit));
         let name = |suffix: &str| format!("refs/sandbox-run/{}{suffix}", stored.slot.id);
-        let updates: String = tips.iter().map(|(suffix, commit)| format!("update {}\0{commit}\0\0", name(suffix))).collect();
+        let updates: String =
+            tips.iter().map(|(suffix, commit)| format!("update {}\0{commit}\0\0", name(suffix))).collect();
         host.run("update-ref --no-deref -z --stdin", updates)?;
         Ok(tips.iter().map(|(suffix, _)| name(suffix)).collect())
     }

@@ -64,7 +64,8 @@ impl<'a> Copying<'a> {
             let Some((from, to)) = self.attempt(ends, path, open)? else { return Ok(()) };
             for (name, kind) in names {
                 let path = path.join(name);
-                let copy = || if *kind == Type::Link { copy_link(&from, &to, name) } else { self.copy_file(&from, &to, name) };
+                let copy =
+                    || if *kind == Type::Link { copy_link(&from, &to, name) } else { self.copy_file(&from, &to, name) };
                 entries.extend(self.attempt(ends, &path, copy)?.map(|entry| (path.into(), entry)));
             }
             self.progress.inc(names.len() as u64);
@@ -80,7 +81,13 @@ impl<'a> Copying<'a> {
         Ok(entries)
     }
 
-    fn list(&self, ends: &Ends, path: &Path, takes: impl Fn(&Path) -> bool, more: &mut Vec<PathBuf>) -> io::Result<Listing> {
+    fn list(
+        &self,
+        ends: &Ends,
+        path: &Path,
+        takes: impl Fn(&Path) -> bool,
+        more: &mut Vec<PathBuf>,
+    ) -> io::Result<Listing> {
         let from = ends.from.dir(path)?;
         let (stat, mut names) = (from.stat(".")?, from.entries()?);
         let (parent, name) = ends.to.parent(path)?;

@@ -47,7 +47,9 @@ impl Giving<'_> {
         match planned.history {
             CopiedHistory::InPlace => {}
             CopiedHistory::Absorbed => self.absorb(planned)?,
-            CopiedHistory::Head | CopiedHistory::Fresh => base = self.cut(planned, &git).map_err(|it| advise(planned, it))?,
+            CopiedHistory::Head | CopiedHistory::Fresh => {
+                base = self.cut(planned, &git).map_err(|it| advise(planned, it))?
+            }
         }
         if !planned.absent.is_empty() {
             // Otherwise git would list them as deleted, and `git add -A` would commit that.
@@ -75,7 +77,8 @@ impl Giving<'_> {
         copy(&planned.git_dir, &|path| !within(path, &TIES) && is_free(path))?;
         for name in ["config", "config.worktree"] {
             if let Some(config) = to.read(name).with_context(step)? {
-                to.write(name, &[&config, &b"\n[core]\n\tbare = false\n\tworktree = ..\n"[..]].concat()).with_context(step)?;
+                to.write(name, &[&config, &b"\n[core]\n\tbare = false\n\tworktree = ..\n"[..]].concat())
+                    .with_context(step)?;
             }
         }
         Ok(())
@@ -123,7 +126,8 @@ impl Giving<'_> {
             let Ok(path) = path_of(name).strip_prefix(&planned.prefix) else { continue };
             if self.sight.shows(&planned.at.join(path)) {
                 index.extend([about, path.as_os_str().as_bytes(), b"\0"].concat());
-                if let [_, b"blob", object] = about.trim_ascii_end().split(|&byte| byte == b' ').collect::<Vec<_>>()[..] {
+                if let [_, b"blob", object] = about.trim_ascii_end().split(|&byte| byte == b' ').collect::<Vec<_>>()[..]
+                {
                     blobs.extend([object, b"\n"].concat());
                 }
             }
@@ -148,7 +152,8 @@ fn lay_out(dot_git: &Dir, planned: &CopiedRepository, head: Option<&str>, branch
         _ => "[core]\n\trepositoryformatversion = 0\n",
     };
     dot_git.write("config", &[format.as_bytes(), &planned.settings].concat())?;
-    dot_git.write("HEAD", &[b"ref: refs/heads/", if branch.is_empty() { b"main" } else { branch }, b"\n"].concat())?;
+    dot_git
+        .write("HEAD", &[&b"ref: refs/heads/"[..], if branch.is_empty() { b"main" } else { branch }, b"\n"].concat())?;
     match Dir::open(&planned.common_dir)?.read("info/exclude") {
         Ok(Some(patterns)) => dot_git.dir("info")?.write("exclude", &patterns),
         _ => Ok(()),

@@ -82,7 +82,8 @@ pub fn is_lock(path: &Path) -> bool {
 
 /// The repository at `dot_git`, if it is a clone that lies in the workspace and is no submodule.
 fn nested(plan: &Plan, copy: &WorkspaceCopy, workspace: &Dir, dot_git: &Path) -> Option<CopiedRepository> {
-    let at = dot_git.parent().filter(|at| dot_git.ends_with(".git") && copy.repositories.iter().all(|it| it.at != *at))?;
+    let at =
+        dot_git.parent().filter(|at| dot_git.ends_with(".git") && copy.repositories.iter().all(|it| it.at != *at))?;
     ["HEAD", "objects", "refs"].iter().try_for_each(|name| workspace.find(dot_git.join(name)).ok()?.map(drop))?;
     let git_dir: PathBuf = plan.workspace.join(dot_git);
     let history = if copy.head_only { CopiedHistory::Head } else { CopiedHistory::InPlace };
@@ -101,9 +102,8 @@ fn held_back(plan: &Plan) -> HeldBack {
 
 /// File times move in steps. A change within the step in which the file was copied would leave its stamp as it is.
 fn outwait_clock(slot: &Slot) -> Result<()> {
-    let now = || {
-        slot.dir.set_permissions(".".as_ref(), 0o700).and_then(|()| slot.dir.stat(".")).map(|stat| stat.changed)
-    };
+    let now =
+        || slot.dir.set_permissions(".".as_ref(), 0o700).and_then(|()| slot.dir.stat(".")).map(|stat| stat.changed);
     let start = now().context("cannot read the file system's clock")?;
     // The longest step of any file system is two seconds.
     for _ in 0..2000 {

@@ -42,7 +42,8 @@ pub fn prepare(plan: &Plan, quiet: bool) -> Result<Prepared> {
         Ok((record, copying.unreadable()))
     });
     let (record, unreadable) = made.inspect_err(|_| drop(slot.remove()))?;
-    let note = (!unreadable.is_empty()).then(|| format!("the copy lacks what you cannot read: {}", listed(&unreadable)));
+    let note =
+        (!unreadable.is_empty()).then(|| format!("the copy lacks what you cannot read: {}", listed(&unreadable)));
     Ok(Prepared { copy: Some(Stored { slot, record }), notes: note.into_iter().collect() })
 }
 
@@ -61,7 +62,8 @@ impl Prepared {
         let mut outcome = Ok(());
         for (asked, home) in plan.eval.collect.iter().zip(home.iter().cycle()) {
             let home = Dir::reopen(*home).context("cannot open the home to collect from it");
-            outcome = outcome.and(home.and_then(|home| collect::run(plan, asked, &home, &mut report.collected, summary)));
+            outcome =
+                outcome.and(home.and_then(|home| collect::run(plan, asked, &home, &mut report.collected, summary)));
         }
         outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(stored, report, summary)))
     }

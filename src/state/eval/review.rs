@@ -73,8 +73,11 @@ impl Review {
             if *standing != Standing::Ready || !is_dir(on_host) || is_dir(&change.after) {
                 continue;
             }
-            let names = self.workspace.dir(&change.path).and_then(|dir| dir.entries()).with_context(|| step(&change.path))?;
-            let goes = |path: PathBuf| position.get(&path).is_some_and(|&at: &usize| self.items[at].standing == Standing::Ready);
+            let names =
+                self.workspace.dir(&change.path).and_then(|dir| dir.entries()).with_context(|| step(&change.path))?;
+            let goes = |path: PathBuf| {
+                position.get(&path).is_some_and(|&at: &usize| self.items[at].standing == Standing::Ready)
+            };
             if !names.into_iter().all(|(name, _)| goes(change.path.join(name))) {
                 // What the command never saw stays, and its directory with it.
                 self.items[index].standing = if change.after.is_some() { Standing::Conflict } else { Standing::Done };
@@ -82,7 +85,8 @@ impl Review {
         }
         for index in 0..self.items.len() {
             let Item { change, standing, on_host } = &self.items[index];
-            let Some(parent) = change.path.parent().filter(|_| *standing == Standing::Ready && on_host.is_none()) else {
+            let Some(parent) = change.path.parent().filter(|_| *standing == Standing::Ready && on_host.is_none())
+            else {
                 continue;
             };
             self.items[index].standing = match position.get(parent).map(|&at| &self.items[at]) {
@@ -104,7 +108,8 @@ pub fn is_held_back(stored: &Stored, change: &Change) -> bool {
     let held = &stored.record.held_back;
     let is_link = |kind| kind == Some(Type::Link);
     let (before, after) = change.kinds();
-    change.is_opaque || if is_link(before) || is_link(after) { held.covers_link(&change.path) } else { held.covers(&change.path) }
+    change.is_opaque
+        || if is_link(before) || is_link(after) { held.covers_link(&change.path) } else { held.covers(&change.path) }
 }
 
 fn weigh(stored: &Stored, change: &Change, workspace: &Dir, tree: &Dir) -> io::Result<(Standing, Option<Stat>)> {
@@ -118,7 +123,8 @@ fn weigh(stored: &Stored, change: &Change, workspace: &Dir, tree: &Dir) -> io::R
             host.mode == after.mode || before.is_none() && host.mode != after.mode | 0o700
         }
         (Some(host), Some(after)) => {
-            (host.mode, host.size) == (after.mode, after.size) && content(&host) == Some(digest(tree, path, after.kind())?)
+            (host.mode, host.size) == (after.mode, after.size)
+                && content(&host) == Some(digest(tree, path, after.kind())?)
         }
         (host, after) => host.is_none() && after.is_none(),
     };

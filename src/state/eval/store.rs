@@ -96,7 +96,8 @@ impl Store {
     /// Every ID, in no order. Some may belong to copies that are still being made.
     pub fn ids(&self) -> Result<Vec<String>> {
         let entries = self.dir.entries().with_context(|| format!("cannot list {}", shown(&self.path)))?;
-        let names = entries.into_iter().filter(|(_, kind)| *kind == Type::Directory).flat_map(|(name, _)| name.into_string());
+        let names =
+            entries.into_iter().filter(|(_, kind)| *kind == Type::Directory).flat_map(|(name, _)| name.into_string());
         Ok(names.filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect())
     }
 
@@ -211,7 +212,9 @@ impl Slot {
     pub fn remove(&self) -> Result<()> {
         let _ = self.dir.unlink(OsStr::new(RECORD));
         let store = Dir::open(self.path.parent().unwrap_or(&self.path));
-        store.and_then(|store| store.remove_tree(self.id.as_ref())).with_context(|| format!("cannot remove {}", shown(&self.path)))
+        store
+            .and_then(|store| store.remove_tree(self.id.as_ref()))
+            .with_context(|| format!("cannot remove {}", shown(&self.path)))
     }
 }
 

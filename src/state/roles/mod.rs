@@ -35,7 +35,8 @@ pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Lease> {
         lease.settings.push(document.with_context(|| format!("cannot prepare {}", shown(&file.inside)))?);
     }
     for copy in &agent.login_copies {
-        let bytes = settings::bytes(&copy.source).with_context(|| format!("cannot copy the login {}", shown(&copy.source)))?;
+        let bytes =
+            settings::bytes(&copy.source).with_context(|| format!("cannot copy the login {}", shown(&copy.source)))?;
         staged.files.push((copy.inside.clone(), bytes.clone()));
         lease.logins.push(bytes);
     }

@@ -41,7 +41,9 @@ pub fn hold(role: &Role, while_alone: impl Fn()) -> Result<Held> {
     loop {
         let (dir, lock) = match open_or_make(role) {
             // It is being removed.
-            Err(cause) if cause.kind() == ErrorKind::NotFound && role.directory.parent().is_some_and(Path::is_dir) => continue,
+            Err(cause) if cause.kind() == ErrorKind::NotFound && role.directory.parent().is_some_and(Path::is_dir) => {
+                continue;
+            }
             opened => opened.map_err(failed)?,
         };
         let record = read_record(&dir, &role.name)?;

@@ -83,7 +83,13 @@ impl Git {
     }
 
     /// Packs the objects that `input` selects, and hands the pack to `receiver`.
-    pub fn send(&self, pack_options: &str, input: impl AsRef<[u8]>, receiver: &Self, index_options: &str) -> Result<()> {
+    pub fn send(
+        &self,
+        pack_options: &str,
+        input: impl AsRef<[u8]>,
+        receiver: &Self,
+        index_options: &str,
+    ) -> Result<()> {
         let input = input.as_ref();
         let pack = format!("pack-objects -q --stdout --delta-base-offset {pack_options}");
         let index = format!("index-pack --stdin {index_options}");

@@ -42,7 +42,8 @@ pub fn in_parallel<J: Send, R: Send, E: Send>(
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
     let results = std::thread::scope(|scope| {
         // Under a tight process limit a thread may not start, and the others do its share.
-        let started: Vec<_> = (1..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, worker)).collect();
+        let started: Vec<_> =
+            (1..threads).flat_map(|_| std::thread::Builder::new().spawn_scoped(scope, worker)).collect();
         let mut results = worker();
         for thread in started {
             results.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));

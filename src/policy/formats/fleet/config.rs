@@ -29,7 +29,8 @@ pub struct Config {
 
 impl Config {
     pub fn read(base: Option<Node>, home: &Path, to: &mut Translation) -> Result<Self> {
-        let (mut config, drop_ins, usual) = (Self::default(), drop_ins(&home.join("fleet.d"))?, home.join("fleet.yaml"));
+        let (mut config, drop_ins, usual) =
+            (Self::default(), drop_ins(&home.join("fleet.d"))?, home.join("fleet.yaml"));
         let base = match base {
             None if usual.exists() || drop_ins.is_empty() => Some(to.open(&usual, Syntax::Yaml)?),
             base => base,
@@ -80,14 +81,18 @@ impl Config {
         let mut inner = |node: &Node| self.substituted_within(node, room);
         let kind = match &node.kind {
             Kind::List(items) => Kind::List(items.iter().map(inner).collect::<Result<_>>()?),
-            Kind::Map(entries) => Kind::Map(entries.iter().map(|(key, value)| Ok((key.clone(), inner(value)?))).collect::<Result<_>>()?),
+            Kind::Map(entries) => {
+                Kind::Map(entries.iter().map(|(key, value)| Ok((key.clone(), inner(value)?))).collect::<Result<_>>()?)
+            }
             Kind::Text(text) | Kind::Plain(text) if text.contains("${") => {
                 let mut pieces = text.split("${");
                 let mut text = pieces.next().unwrap_or_default().to_owned();
                 for piece in pieces {
-                    let known = piece.split_once('}').and_then(|(name, rest)| Some((self.variables.get(name)?.as_str(), rest)));
+                    let known =
+                        piece.split_once('}').and_then(|(name, rest)| Some((self.variables.get(name)?.as_str(), rest)));
                     let (value, rest) = known.unwrap_or(("${", piece));
-                    let too_large = || node.place.error("the role is larger than 8 MiB once its variables are expanded");
+                    let too_large =
+                        || node.place.error("the role is larger than 8 MiB once its variables are expanded");
                     *room = room.checked_sub(value.len()).ok_or_else(too_large)?;
                     text.extend([value, rest]);
                 }

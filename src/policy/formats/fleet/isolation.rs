@@ -27,7 +27,8 @@ pub const KEYS: Table = &[
 ];
 
 /// In fleet's home. No mount may be, hold or lie in one of these, unless it is in the role's own state directory.
-const FORBIDDEN: [&str; 8] = [".ssh", ".aws", ".docker", ".gnupg", ".ours", "fleet.yaml", "fleet.d", ".ours-fleet/agents"];
+const FORBIDDEN: [&str; 8] =
+    [".ssh", ".aws", ".docker", ".gnupg", ".ours", "fleet.yaml", "fleet.d", ".ours-fleet/agents"];
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -71,13 +72,17 @@ impl Site<'_> {
     /// The real path, unless fleet would refuse to mount it.
     fn checked(&self, path: &At<PathBuf>, to: &mut Translation) -> Result<PathBuf> {
         if not_empty(path)?.starts_with("~") {
-            to.note(&path.place, format!("fleet does not expand the ~ in {}; write the whole path", shown(&path.value)));
+            to.note(
+                &path.place,
+                format!("fleet does not expand the ~ in {}; write the whole path", shown(&path.value)),
+            );
         }
         let real = to.real(&as_written(path));
         let is_own = self.state.is_some_and(|state| real.starts_with(to.real(state)));
         match FORBIDDEN.iter().map(|name| self.home.join(name)).find(|root| !is_own && overlap(&real, &to.real(root))) {
             Some(root) => {
-                let message = format!("cannot mount {}: fleet keeps {} from every role", shown(&path.value), shown(root));
+                let message =
+                    format!("cannot mount {}: fleet keeps {} from every role", shown(&path.value), shown(root));
                 Err(path.place.error(message).help("name a path that neither holds it nor lies in it"))
             }
             None => Ok(real),
@@ -108,9 +113,10 @@ pub fn translate(mapping: &Node, mut site: Site, document: &mut Document, to: &m
         to.treat("isolation.backend", &none.place, Closed("a role never runs unconfined"))?;
     }
     document.env.inherit = place.setting(true);
-    let network = mapping.setting("network")?.unwrap_or_else(|| place.holding(Network::Broker));
-    document.network.mode = network.place.setting(if *network == Network::Deny { NetworkMode::None } else { NetworkMode::Host });
-    let hosts = mapping.list("allow_hosts")?;
+    let network = mapping.setting::<Network>("network")?.unwrap_or_else(|| place.holding(Network::Broker));
+    document.network.mode =
+        network.place.setting(if *network == Network::Deny { NetworkMode::None } else { NetworkMode::Host });
+    let hosts = mapping.list::<String>("allow_hosts")?;
     if *network == Network::Allowlist {
         document.network.allow = hosts;
         let text = "fleet's allowlist keeps the host's whole network; to hold the role to allow_hosts, add --network allowlist";
@@ -139,7 +145,11 @@ pub fn translate(mapping: &Node, mut site: Site, document: &mut Document, to: &m
 
     let on_unavailable = mapping.setting::<OnUnavailable>("on_unavailable")?;
     if let Some(setting) = on_unavailable.as_ref().filter(|_| site.state.is_none()) {
-        to.treat("isolation.on_unavailable", &setting.place, Enforced("as strict: only a role has a place for the marker"))?;
+        to.treat(
+            "isolation.on_unavailable",
+            &setting.place,
+            Enforced("as strict: only a role has a place for the marker"),
+        )?;
     }
     Ok(on_unavailable.is_none_or(|setting| setting.value == OnUnavailable::Warn))
 }

@@ -10,11 +10,11 @@ use super::keys::Treatment::{Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
 use super::translation::{Harness, not_empty, unexpanded};
 use crate::error::{Error, Result};
+use crate::policy::At;
 use crate::policy::document::Document;
 use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax, suggestion};
 use crate::policy::values::Value;
-use crate::policy::At;
 use crate::text::shown;
 use config::Config;
 #[cfg(test)]
@@ -47,7 +47,9 @@ pub fn recognises(tree: &Node) -> bool {
 fn is_bare(tree: &Node) -> bool {
     let network = tree.get("network").and_then(Node::as_str);
     matches!(network, Some("broker" | "deny" | "allow"))
-        || "isolation backend on_unavailable allow_hosts fs.read fs.write resources".split(' ').any(|key| tree.get(key).is_some())
+        || "isolation backend on_unavailable allow_hosts fs.read fs.write resources"
+            .split(' ')
+            .any(|key| tree.get(key).is_some())
 }
 
 pub fn translate(file: Option<&PathBuf>, to: &mut Translation) -> Result<()> {
@@ -56,7 +58,8 @@ pub fn translate(file: Option<&PathBuf>, to: &mut Translation) -> Result<()> {
     let base = file.map(|file| to.open(file, Syntax::Yaml)).transpose()?;
     let is_whole = |tree: &Node| {
         let keys = ["roles", "vars", "defaults", "start_stagger_ms"];
-        tree.entries().any(|(key, ..)| keys.contains(&key)) || (to.purpose.role.is_some() && tree.entries().count() == 0)
+        tree.entries().any(|(key, ..)| keys.contains(&key))
+            || (to.purpose.role.is_some() && tree.entries().count() == 0)
     };
     match base {
         Some(tree) if !is_whole(&tree) => bare(&tree, &home, to),
@@ -93,9 +96,12 @@ fn whole(config: &Config, home: &Path, to: &mut Translation) -> Result<()> {
 }
 
 fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut Translation) -> Result<Document> {
-    let (role, defaults) = (&config.substituted(role)?, config.defaults.as_ref().map(|node| config.substituted(node)).transpose()?);
+    let (role, defaults) =
+        (&config.substituted(role)?, config.defaults.as_ref().map(|node| config.substituted(node)).transpose()?);
     Keys { tables: &[ROLE], unknown: |_| Unknown::Fails, prefix: "" }.treat(role, to)?;
-    let holder = |key| defaults.as_ref().filter(|defaults| role.get(key).is_none() && defaults.get(key).is_some()).unwrap_or(role);
+    let holder = |key| {
+        defaults.as_ref().filter(|defaults| role.get(key).is_none() && defaults.get(key).is_some()).unwrap_or(role)
+    };
     let (mut document, place) = (Document::default(), name.place.under("roles"));
     let state = home.join(".ours-fleet/agents").join(&name.value);
     let mut site = Site { home, state: Some(&state), writable: Vec::new() };
@@ -118,7 +124,10 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
 
     let unconfined = Node::nothing(&place);
     let mapping = holder("isolation").get("isolation").unwrap_or_else(|| {
-        to.note(&place, format!("fleet would run {} unconfined; it gets the defaults of `isolation: {{}}`", name.value));
+        to.note(
+            &place,
+            format!("fleet would run {} unconfined; it gets the defaults of `isolation: {{}}`", name.value),
+        );
         &unconfined
     });
     let may_degrade = isolation::translate(mapping, site, &mut document, to)?;

@@ -16,7 +16,15 @@ use crate::text::shown;
 
 /// Read-only in the current directory and below, whatever allows them.
 const GUARDED_FILES: [&str; 9] = [
-    ".bashrc", ".bash_profile", ".zshrc", ".zprofile", ".profile", ".gitconfig", ".gitmodules", ".ripgreprc", ".mcp.json",
+    ".bashrc",
+    ".bash_profile",
+    ".zshrc",
+    ".zprofile",
+    ".profile",
+    ".gitconfig",
+    ".gitmodules",
+    ".ripgreprc",
+    ".mcp.json",
 ];
 const GUARDED_DIRECTORIES: [&str; 4] = [".vscode", ".idea", ".claude/commands", ".claude/agents"];
 const GIT_HOOKS: &str = ".git/hooks";
@@ -66,7 +74,8 @@ impl Files {
         let (import, files) = (to.purpose.import, &mut to.document.filesystem);
         // What the compiler would grant by itself, such as a git directory elsewhere, loses to this.
         files.deny_write.push(rule(place, exactly(Path::new("/"))));
-        let granted = |target: &Target| rule(&target.entry.place, PathEntry { best_effort: true, ..exactly(&target.named) });
+        let granted =
+            |target: &Target| rule(&target.entry.place, PathEntry { best_effort: true, ..exactly(&target.named) });
         files.allow_read.extend(readable.iter().map(granted));
         files.allow_write.extend(writable.iter().map(granted));
         let stays_read_only = lifted.iter().filter(|target| target.real.is_dir() && !written.contains(&*target.real));
@@ -79,15 +88,22 @@ impl Files {
         if import {
             let (deny_read, deny_write) = (globs(&self.deny_read, &lifted, to), globs(&self.deny_write, &[], to));
             to.document.filesystem.deny_read.extend(deny_read.iter().map(|glob| rule(&glob.place, glob.value.clone())));
-            to.document.filesystem.deny_write.extend(deny_write.iter().map(|glob| rule(&glob.place, glob.value.clone())));
+            to.document
+                .filesystem
+                .deny_write
+                .extend(deny_write.iter().map(|glob| rule(&glob.place, glob.value.clone())));
         }
 
         // The current directory is no grant to the runtime, so the workspace gets only what the rules give it.
-        let decides_write = |dir: &&Path| written.contains(dir) || hides.contains(dir) || lifted.iter().any(|it| it.real == *dir && dir.is_dir());
-        let writes_here = cwd.ancestors().find(decides_write).is_some_and(|dir| written.contains(dir) && !hides.contains(dir));
+        let decides_write = |dir: &&Path| {
+            written.contains(dir) || hides.contains(dir) || lifted.iter().any(|it| it.real == *dir && dir.is_dir())
+        };
+        let writes_here =
+            cwd.ancestors().find(decides_write).is_some_and(|dir| written.contains(dir) && !hides.contains(dir));
         let writes_here = writes_here && !lies_in(&reals(&read_only), cwd);
         to.document.workspace.path = place.setting(".");
-        to.document.workspace.mode = place.setting(if writes_here { WorkspaceMode::Write } else { WorkspaceMode::Read });
+        to.document.workspace.mode =
+            place.setting(if writes_here { WorkspaceMode::Write } else { WorkspaceMode::Read });
         if !is_shown(cwd) {
             to.document.filesystem.deny_read.push(rule(place, exactly(Path::new("."))));
         }
@@ -154,7 +170,10 @@ impl Files {
         for (names, levels) in sought {
             files.deny_write.extend(levels.map(|level| {
                 let path = format!("./{}{names}", "*/".repeat(level)).into();
-                rule(place, PathEntry { path, optional: true, except: vec!["node_modules/".into()], ..PathEntry::default() })
+                rule(
+                    place,
+                    PathEntry { path, optional: true, except: vec!["node_modules/".into()], ..PathEntry::default() },
+                )
             }));
         }
         if let Some(place) = self.allow_git_config.as_ref().filter(|_| config_is_in_reach) {

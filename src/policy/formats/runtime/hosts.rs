@@ -9,7 +9,8 @@ use crate::text::shown;
 /// `entry` less its port.
 pub fn host_of(entry: &str) -> &str {
     let is_port = |text: &str| text.parse::<u16>().is_ok_and(|port| port > 0);
-    let split = entry.rsplit_once(':').filter(|(host, port)| is_port(port) && (host.ends_with(']') || !host.contains(':')));
+    let split =
+        entry.rsplit_once(':').filter(|(host, port)| is_port(port) && (host.ends_with(']') || !host.contains(':')));
     split.map_or(entry, |(host, _)| host)
 }
 
@@ -28,7 +29,8 @@ pub fn check_host(entry: At<String>, denies: bool) -> Result<At<String>> {
         return Ok(entry);
     }
     // What stands in front of an `@` may be a password.
-    let error = entry.place.error(format!("`{}` is not a host in this format", shown(entry.rsplit('@').next().unwrap_or(""))));
+    let error =
+        entry.place.error(format!("`{}` is not a host in this format", shown(entry.rsplit('@').next().unwrap_or(""))));
     Err(error.help("write a.b, *.a.b, localhost, IPv4 or [IPv6], each with an optional :port; * may only be denied"))
 }
 

@@ -29,7 +29,10 @@ pub const KEYS: Table = &[
     ("network.deniedDomains", Enforced("refused")),
     ("network.strictAllowlist", Enforced("nobody is ever asked")),
     ("network.allowAllUnixSockets", Closed("grant each socket of the host with --allow-socket")),
-    ("network.httpProxyPort network.socksProxyPort", Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there")),
+    (
+        "network.httpProxyPort network.socksProxyPort",
+        Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there"),
+    ),
     ("network.tlsTerminate", Irrelevant("TLS is ended for the hosts of masked variables, and no others")),
     ("credentials.files", Enforced("hidden")),
     ("credentials.envVars", Enforced("dropped, or replaced by a placeholder")),

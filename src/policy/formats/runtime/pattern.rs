@@ -82,7 +82,10 @@ impl Written {
         let parts = self.native_parts().iter().map(compiled).collect::<Result<Vec<_>>>()?;
         let (mut matches, mut seen, mut pending) = (Matches::default(), HashSet::new(), vec![(front, 0)]);
         while let Some((directory, first)) = pending.pop() {
-            if directory.starts_with("/proc") || directory.starts_with("/sys") || !seen.insert((directory.clone(), first)) {
+            if directory.starts_with("/proc")
+                || directory.starts_with("/sys")
+                || !seen.insert((directory.clone(), first))
+            {
                 continue;
             }
             let entries = match directory.read_dir() {
@@ -99,7 +102,8 @@ impl Written {
                 if is_match && last + 1 == parts.len() {
                     matches.paths.push(entry.path());
                 }
-                let below = [parts[first].is_none().then_some(first), (is_match && last + 1 < parts.len()).then_some(last + 1)];
+                let below =
+                    [parts[first].is_none().then_some(first), (is_match && last + 1 < parts.len()).then_some(last + 1)];
                 let real = match entry.file_type() {
                     _ if below == [None, None] => None,
                     Ok(kind) if kind.is_symlink() => entry.path().canonicalize().ok().filter(|real| real.is_dir()),
@@ -121,6 +125,8 @@ fn is_wild(name: &str) -> bool {
 }
 
 fn matcher(part: &str) -> Result<GlobMatcher> {
-    let invalid = |error: globset::Error| Error::new(format!("cannot read the glob {}: {}", shown(part), shown(error.kind().to_string())));
+    let invalid = |error: globset::Error| {
+        Error::new(format!("cannot read the glob {}: {}", shown(part), shown(error.kind().to_string())))
+    };
     Ok(Glob::new(part).map_err(invalid)?.compile_matcher())
 }

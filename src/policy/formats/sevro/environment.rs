@@ -35,7 +35,9 @@ impl Environment {
             match to.around.env.get(std::ffi::OsStr::new(&name.value)) {
                 Some(value) => drop(declared.insert(name.value, value.clone())),
                 None if to.purpose.import => {}
-                None => return Err(name.place.error(format!("the variable {} is not set", name.value)).help("export it")),
+                None => {
+                    return Err(name.place.error(format!("the variable {} is not set", name.value)).help("export it"));
+                }
             }
         }
         let Named(set) = tree.setting::<Named<String>>("environment.set")?.map(|set| set.value).unwrap_or_default();
@@ -75,7 +77,8 @@ fn placed(value: &str, home: &str) -> String {
     let mut pieces = value.split(RUNTIME);
     let mut placed = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let after = |name| piece.strip_prefix(name).filter(|rest: &&str| rest.is_empty() || rest.starts_with(['/', ':']));
+        let after =
+            |name| piece.strip_prefix(name).filter(|rest: &&str| rest.is_empty() || rest.starts_with(['/', ':']));
         let own = after("/home").map(|rest| [home, rest]).or(after("/tmp").map(|rest| ["/tmp", rest]));
         placed.extend(own.unwrap_or([RUNTIME_ROOT, piece]));
     }

@@ -55,8 +55,11 @@ struct Paths {
 pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let tree = to.open(file, Syntax::Json)?;
     if !to.around.cwd.join(file).symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= MAX_BYTES) {
-        return Err(Error::new(format!("sevro takes only a regular file of at most 64 KiB, and {} is none", shown(file)))
-            .help("name the file itself, not a link or a pipe"));
+        return Err(Error::new(format!(
+            "sevro takes only a regular file of at most 64 KiB, and {} is none",
+            shown(file)
+        ))
+        .help("name the file itself, not a link or a pipe"));
     }
     let format: At<String> = tree.require("format")?;
     if format.value != VERSION {
@@ -88,7 +91,7 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
 
 /// Places the seeds and the shared caches. Returns their sources, each with what it is.
 fn directories(tree: &Node, role: &str, paths: &Paths, to: &mut Translation) -> Result<Vec<(PathBuf, &'static str)>> {
-    let (mut sources, mut targets) = (Vec::<(PathBuf, _)>::new(), Vec::new());
+    let (mut sources, mut targets) = (Vec::<(PathBuf, &str)>::new(), Vec::new());
     for (key, shared) in [("runtime.seedDirectories", false), ("runtime.sharedCacheDirectories", true)] {
         for At { value: Directory { source, target, roles }, place } in at_most(16, tree.list(key)?)? {
             check_target(&target, &targets)?;
@@ -105,8 +108,14 @@ fn directories(tree: &Node, role: &str, paths: &Paths, to: &mut Translation) -> 
             let document = &mut to.document;
             match (is_for_role, shared) {
                 (false, _) => document.filesystem.deny_read.push(rule(&place, exactly(&named))),
-                (true, true) => document.filesystem.mounts.push(place.holding(Mount { source, target: inside, write: true })),
-                (true, false) => document.home.seed.push(place.holding(Either::Long(Seed { source, target: Some(inside), optional: false }))),
+                (true, true) => {
+                    document.filesystem.mounts.push(place.holding(Mount { source, target: inside, write: true }))
+                }
+                (true, false) => document.home.seed.push(place.holding(Either::Long(Seed {
+                    source,
+                    target: Some(inside),
+                    optional: false,
+                }))),
             }
             sources.push((real, if shared { "a shared cache" } else { "the source of a seed" }));
             targets.push(target.value);
@@ -117,7 +126,8 @@ fn directories(tree: &Node, role: &str, paths: &Paths, to: &mut Translation) -> 
 
 fn read_roots(tree: &Node, taken: &[(PathBuf, &str)], paths: &Paths, to: &mut Translation) -> Result<()> {
     let home = to.real(to.around.home()?);
-    let stores = [".ssh", ".aws", ".gnupg", ".claude", ".codex", ".local/share/keyrings"].map(|store| to.real(&home.join(store)));
+    let stores = [".ssh", ".aws", ".gnupg", ".claude", ".codex", ".local/share/keyrings"]
+        .map(|store| to.real(&home.join(store)));
     for (key, optional) in [("filesystem.readOnlyRoots", false), ("filesystem.optionalReadOnlyRoots", true)] {
         for root in at_most(64, tree.list::<String>(key)?)? {
             let (named, real) = paths.resolve(&root, to)?;
@@ -162,7 +172,8 @@ fn at_most<T>(limit: usize, list: List<T>) -> Result<List<T>> {
 
 fn check_target(target: &At<String>, earlier: &[String]) -> Result<()> {
     let fits = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    let is_name = target.starts_with(|c: char| c.is_ascii_lowercase()) && target.len() <= 64 && target.chars().all(fits);
+    let is_name =
+        target.starts_with(|c: char| c.is_ascii_lowercase()) && target.len() <= 64 && target.chars().all(fits);
     if is_name && !matches!(target.as_str(), "home" | "tmp") && !earlier.contains(target) {
         return Ok(());
     }
@@ -172,7 +183,10 @@ fn check_target(target: &At<String>, earlier: &[String]) -> Result<()> {
 
 fn check_roles(roles: &List<String>) -> Result<&List<String>> {
     match roles.iter().find(|role| !ROLES.contains(&role.as_str())) {
-        Some(role) => Err(role.place.error(format!("unknown role `{}`", shown(&role.value))).help(suggestion(role, "roles", &ROLES))),
+        Some(role) => Err(role
+            .place
+            .error(format!("unknown role `{}`", shown(&role.value)))
+            .help(suggestion(role, "roles", &ROLES))),
         None => Ok(roles),
     }
 }
