@@ -180,7 +180,7 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
         {
             // A role's home stands where the private one did, and takes over its masks.
             let inherits = holder.entry.path == rules.inputs.home || holder.entry.path.parent().is_none();
-            if !candidate.stands_alone && !(inherits && holder.tree.is_none()) {
+            if !(candidate.stands_alone || (inherits && holder.tree.is_none())) {
                 continue;
             }
             let has_room = match &holder.entry.what {
