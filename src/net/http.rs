@@ -40,7 +40,7 @@ pub struct Session {
 
 /// What the connection becomes when it stops being HTTP.
 enum Sequel {
-    Tunnel(Tunnel),
+    Tunnel(Box<Tunnel>),
     Switched(OnUpgrade),
 }
 
@@ -69,7 +69,7 @@ impl Session {
         let Some((client, sequel)) = self.sequel.lock().unwrap().take() else { return Ok(None) };
         let client = client.await.map_err(io::Error::other)?;
         match sequel {
-            Sequel::Tunnel(tunnel) => Ok(Some((tunnel, client))),
+            Sequel::Tunnel(tunnel) => Ok(Some((*tunnel, client))),
             Sequel::Switched(server) => {
                 let server = server.await.map_err(io::Error::other)?;
                 pump::streams(TokioIo::new(client), TokioIo::new(server), None).await.map(|()| None)
@@ -98,7 +98,7 @@ impl Session {
         let target = target.filter(|_| self.fixed.is_none()).ok_or(Stop::Malformed("CONNECT takes HOST:PORT, once"))?;
         let tunnel = tunnel::open(&self.gateway, target.clone()).await;
         let tunnel = tunnel.map_err(|failure| Stop::Failed(target, failure))?;
-        *self.sequel.lock().unwrap() = Some((upgrade::on(request), Sequel::Tunnel(tunnel)));
+        *self.sequel.lock().unwrap() = Some((upgrade::on(request), Sequel::Tunnel(tunnel.into())));
         Ok(Response::new(Either::Right(Full::default())))
     }
 

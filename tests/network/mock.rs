@@ -24,6 +24,7 @@ impl Authority {
     }
 
     /// What a server needs to speak for `names`.
+    #[expect(deprecated, reason = "the same provider as the runner's")]
     pub fn certify(&self, names: &[&str]) -> Option<Arc<ServerConfig>> {
         let key = KeyPair::generate().unwrap();
         let params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
