@@ -84,10 +84,10 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let reserved = rules.guard_own_files(request.outputs, &engine)?;
     engine.check_rules(&rules)?;
 
-    let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
     let eval = eval::finish(&inputs, &rules.access, &mut draft)?;
     toolchains::finish(&inputs, &rules.access, tools, &mut draft);
     let agent = agent.furnish(&rules, &mut draft);
+    let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
     system::copy_owner_checked(&rules, &defaults, &engine, &mut draft);
     let placed = placements::resolve(&mut rules, &mut draft, &engine)?;
     engine.hide_sockets(&mut rules, &placed)?;

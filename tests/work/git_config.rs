@@ -90,7 +90,7 @@ fn excludes_file_is_no_way_to_a_hidden_file() {
         ("$PWD/ignores", "", false),
     ] {
         host.outside(&format!("git config --global core.excludesFile \"{excludes}\""));
-        let run = host.inside(flags, "cat ~/.config/git/*");
+        let run = host.inside(flags, "cat ~/.config/git/config; cat ~/.config/git/ignore || true");
         assert_eq!(run.succeeds().stdout.contains(CANARY), is_shown, "{excludes} {flags}");
     }
 }

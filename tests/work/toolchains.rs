@@ -238,16 +238,16 @@ fn tools_in_a_write_root_stay_writable() {
 fn what_a_run_leaves_on_path_widens_no_later_run() {
     let host = with_path(&["work/bin", "work/linked"])
         .executable("home/private/bin/tool", &format!("#!/bin/sh\necho {CANARY}\n"));
-    let plant = "mkdir bin; ln -s ~/private/bin/tool bin/link; ln -s ~/private/bin linked
+    let plant = "mkdir bin; ln -s ~/private/bin/tool bin/shortcut; ln -s ~/private/bin linked
         echo \"#!$HOME/private/bin/tool\" >bin/script; chmod +x bin/script";
     host.inside("", plant).succeeds();
-    for name in ["link", "script", "tool"] {
+    for name in ["shortcut", "script", "tool"] {
         host.outside(name).prints(CANARY);
         host.run(&format!("-- {name}")).never_prints(CANARY);
     }
     assert_hidden(&host, "home/private/bin/tool");
-    host.run("-- link").exits(127).says("--allow-read").says("home/private");
-    host.run("--allow-read ~/private -- link").prints(CANARY).says_nothing();
+    host.run("-- shortcut").exits(127).says("--allow-read").says("home/private");
+    host.run("--allow-read ~/private -- shortcut").prints(CANARY).says_nothing();
 }
 
 #[test]

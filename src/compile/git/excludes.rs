@@ -45,7 +45,8 @@ fn user_patterns(inputs: &Inputs, access: &Access, user: &Config) -> Option<Vec<
     // Its content enters the sandbox, so it is held to the rules of an automatic grant.
     let is_planted = |link: &Path| link.starts_with(&inputs.workspace) || access.allows(link, Right::Write);
     let decision = access.decide(&resolved.path, Right::Read);
-    if !decision.allowed && (decision.rule.is_some() || resolved.links.iter().any(|link| is_planted(&link.path))) {
+    let is_hidden = decision.rule.is_some_and(|rule| rule.effect.hides());
+    if !decision.allowed && (is_hidden || resolved.links.iter().any(|link| is_planted(&link.path))) {
         return None;
     }
     file::read(&resolved.path, config::MAX_BYTES).ok()

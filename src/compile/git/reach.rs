@@ -46,7 +46,7 @@ impl<'a> Reach<'a> {
     /// Where the command can write the resolved path `path`, if it can.
     pub fn inside(&self, path: &Path) -> Option<PathBuf> {
         let decision = self.access.decide(path, Right::Write);
-        let is_denied = decision.rule.is_some_and(|rule| rule.effect >= Effect::DenyRead);
+        let is_denied = decision.rule.is_some_and(|rule| !rule.effect.grants() && rule.effect != Effect::Private);
         if decision.allowed || !is_denied && self.git_dir.as_ref().is_some_and(|dir| path.starts_with(dir)) {
             return Some(path.into());
         }

@@ -7,7 +7,7 @@ use super::GitData;
 use crate::compile::draft::{Draft, Inputs, Placed};
 use crate::host::git::config::{self, Config};
 use crate::origin::Origin;
-use crate::plan::access::{Access, Right};
+use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{Content, GENERATED_DIR};
 use crate::policy::or_default;
 
@@ -53,7 +53,7 @@ fn is_taken(inputs: &Inputs, access: &Access, directory: &Path) -> bool {
     let config = directory.join("config");
     let covers = |target: &Path| config.starts_with(inputs.home.join(target));
     let policy = inputs.policy;
-    access.decide(&config, Right::Read).rule.is_some()
+    access.decide(&config, Right::Read).rule.is_some_and(|rule| rule.effect != Effect::Private)
         || policy.home.files.iter().any(|file| covers(&file.destination))
         || policy.home.seed.iter().any(|seed| covers(seed.target.as_ref().unwrap_or(&seed.source)))
         || policy.filesystem.mounts.iter().any(|mount| covers(&mount.target))

@@ -110,10 +110,15 @@ impl<'a> Search<'a> {
             return;
         }
         let is_complete = self.known(named, &resolved);
-        if !self.show(named, &resolved) || is_complete || !self.seen.insert(resolved.path.clone()) {
+        if !self.show(named, &resolved) || !self.seen.insert(resolved.path.clone()) {
             return;
         }
         let directory = &resolved.path;
+        if is_complete {
+            // Shims all lead to their manager, which may be installed anywhere.
+            let shim = directory.ends_with("shims").then(|| file::children(directory).next()).flatten();
+            return shim.iter().for_each(|(shim, _)| self.program(shim, MAX_DEPTH));
+        }
         let in_system = within(self.setting.system, directory);
         let is_examined = if in_system {
             self.setting.catalog.links_followed_in.contains(directory)
