@@ -145,12 +145,34 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
     type Error = Fault;
 
     serde::forward_to_deserialize_any! {
-        i8 i16 i32 i64 i128 u8 u128 f32 f64 char str string bytes byte_buf unit unit_struct tuple tuple_struct identifier
+        i8 i16 i32 i64 i128 u8 u128 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
     }
 
-    /// Whatever is not asked for by a method of its own is a string.
+    /// For a value that may be of any type. Unquoted YAML has the type that it would have as JSON, or else is a string.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        match &self.node.kind {
+            _ if self.node.is_null() => visitor.visit_unit(),
+            Kind::List(items) => self.list(items, visitor),
+            Kind::Map(_) => self.mapping(&[], visitor),
+            Kind::Bool(value) => visitor.visit_bool(*value),
+            Kind::Number(text) | Kind::Plain(text) => match text.parse::<serde_json::Value>() {
+                Ok(value) => self.placed(value.deserialize_any(visitor).map_err(de::Error::custom)),
+                Err(_) => self.deserialize_str(visitor),
+            },
+            _ => self.deserialize_str(visitor),
+        }
+    }
+
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
         self.placed(visitor.visit_str(self.text("a string")?))
+    }
+
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_str(visitor)
+    }
+
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+        self.deserialize_str(visitor)
     }
 
     fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
