@@ -21,7 +21,7 @@ use crate::plan::network::{Pattern, Target};
 use crate::plan::{Plan, Staged};
 
 /// Each takes a thread.
-const MAX_LOGIN_CALLS: u32 = 4;
+const MAX_LOGIN_CALLS: usize = 4;
 
 pub struct Broker {
     pub authority: Authority,
@@ -48,7 +48,7 @@ impl Broker {
             secrets,
             login: Login::prepare(plan, staged)?.map(Arc::new),
             login_hosts: plan.network.login_hosts.clone(),
-            login_calls: Arc::new(Semaphore::new(MAX_LOGIN_CALLS as usize)),
+            login_calls: Arc::new(Semaphore::new(MAX_LOGIN_CALLS)),
         })
     }
 
@@ -91,8 +91,10 @@ impl Broker {
 
     /// Waits for a refresh that is under way: its reply may hold the only valid token.
     pub async fn settle(&self) {
-        drop(self.login_calls.acquire_many(MAX_LOGIN_CALLS).await);
         self.login_calls.close();
+        if let Some(login) = self.login.clone() {
+            drop(spawn_blocking(move || login.close()).await);
+        }
     }
 
     fn login_for(&self, target: &Target) -> Option<&Arc<Login>> {
