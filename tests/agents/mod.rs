@@ -1,3 +1,4 @@
 //! Agents and roles.
 
+mod headless;
 pub mod mock;
