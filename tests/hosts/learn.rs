@@ -36,6 +36,18 @@ fn each_round_adds_to_the_last() {
 }
 
 #[test]
+fn a_policy_in_use_loses_nothing() {
+    let host = Host::new().file("data/a", "A").file("p.toml", "version = 1\n[env.set]\nKEPT = \"#1\"\n");
+    host.run("--policy ../p.toml --learn ../p.toml -- cat ../data/a").fails();
+    host.run("--policy ../p.toml -- sh -c 'cat ../data/a; echo $KEPT'").prints_exactly("A#1\n");
+    for (name, text) in [("p.toml", "version = 1 # mine\n"), ("p.yaml", "version: 1\n"), ("p.json", "{} // mine")] {
+        host.write(name, text);
+        host.run(&format!("--policy ../{name} --learn ../{name} -- true")).refuses("a file of its own");
+        assert_eq!(host.read(name), text);
+    }
+}
+
+#[test]
 fn nothing_in_or_above_a_seal_is_suggested() {
     let host = Host::new().file("eval/answers/1", CANARY).file("eval/task", "task").file("home/.aws/key", CANARY);
     let snoop = "sh -c 'ls ../eval / ~/..; touch ../eval/new; cat ../eval/answers/1 ~/.aws/key ../eval/task'";

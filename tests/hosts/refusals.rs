@@ -6,7 +6,7 @@ use seccompiler::{
 };
 
 use super::{run_after, run_sampled};
-use crate::support::{Host, Run};
+use crate::support::{Host, Run, is_root};
 
 /// The limit belongs to the test's own user namespace.
 pub const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
@@ -88,5 +88,11 @@ fn our_own_sandbox_is_named() {
     let host = Host::new();
     let inner = "--allow-read \"$SR\" --uid 1000 -- \"$SR\" -- true";
     host.run(inner).refuses("already a sandbox-run sandbox").says("--nested");
-    host.run(&format!("--nested {inner}")).succeeds();
+    let nested = host.run(&format!("--nested {inner}"));
+    if is_root() {
+        nested.refuses("was started by root").says("--engine landlock");
+        host.run(&format!("--nested {}", inner.replace("-- true", "--engine landlock -- true"))).succeeds();
+    } else {
+        nested.succeeds();
+    }
 }

@@ -41,7 +41,12 @@ fn a_file_outside_the_view_needs_only_itself() {
 fn a_deny_is_named() {
     let host = Host::new().file("work/d/k", "k");
     let denial = ["read", "work/d/k", "--deny-read"];
-    assert_mended(&host, "--deny-read d", "sh -c 'cd d; cat k'", denial, ["--allow-read", "work/d/k"]);
+    assert_mended(&host, "--deny-read d", "cat d/k", denial, ["--allow-read", "work/d/k"]);
+    for command in ["cd d", "test -r d"] {
+        let (run, _) = traced(&host, &format!("--deny-read d -- sh -c '{command}'"));
+        run.fails().says(&format!("denied: read {}: ", path(&host, "work/d")));
+    }
+    traced(&host, "--deny-read d --allow-read d/k -- sh -c 'cd d; cat k'").0.succeeds().never_prints("work/d");
     let (run, denials) = traced(&host, "--deny-read d/k -- cat d/k");
     run.fails().says("is hidden by --deny-read").never_prints("--allow-read");
     assert!(denials[0]["fix"].is_null(), "no grant beats a deny on the same path");

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::error::{Context, Error, Result};
+use crate::host::diagnose::UNDER_ROOT;
 use crate::policy::{Engine, Policy, or_default};
 use crate::report::Report;
 use crate::sys;
@@ -48,11 +49,9 @@ pub fn run(policy: &Policy) -> Result<Vec<Check>> {
     let feature =
         |flags: &[&str], works: &str| bench.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
 
-    // As uid 0 an inner sandbox could not map its ids.
-    let inner = ["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", "mounts"];
     let sampled = |error: String| error.replacen('\n', "; limits are sampled instead\n", 1);
     let features = [
-        Check::new("nested", nested, bench.start(&inner).map(|_| "a sandbox starts inside one".into())),
+        Check::new("nested", nested, bench.nest()),
         Check::new("network", false, feature(&["--network", "allowlist"], "the proxy and the name relay start")),
         Check::new("seeds", false, feature(&["--seed", "../seed:/tmp/seed"], "an overlay can be mounted")),
         Check::new(
@@ -100,6 +99,14 @@ impl Bench {
         match self.sandbox(&[flags, &["--", SELF, "--version"]].concat())? {
             (report, _) if report.exit_code == 0 => Ok(report),
             (_, complaint) => Err(complaint),
+        }
+    }
+
+    fn nest(&self) -> Result<String, String> {
+        // As uid 0 an inner sandbox could not map its ids.
+        match self.start(&["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", "mounts"]) {
+            Err(why) if why.contains(UNDER_ROOT) => Ok("namespaces can be made inside; for root, no new /proc".into()),
+            result => result.map(|_| "a sandbox starts inside one".into()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! `sandbox-run -- COMMAND`.
 
 mod fallback;
+mod learned;
 mod outputs;
 
 use std::ffi::{OsStr, OsString};
@@ -97,6 +98,7 @@ impl<'a> Run<'a> {
         self.outputs.locate(self.arguments, &caller)?;
         self.kept = kept?;
         let policy = self.arguments.options.load(&caller)?;
+        self.outputs.recall(&policy.files)?;
         if policy.needs_role {
             let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));
             return Err(Error::new("the policy only says what its roles may do").help(help));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::Arguments;
+use super::{Arguments, learned};
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::{Resolved, Resolver};
@@ -21,6 +21,8 @@ use crate::text::shown;
 pub struct Outputs {
     report: Option<Output>,
     learned: Option<Output>,
+    /// What the `--learn` file holds, if it is in use as a policy. Else null.
+    earlier_rounds: serde_json::Value,
 }
 
 struct Output {
@@ -42,6 +44,16 @@ impl Outputs {
             |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
         self.report = locate(&arguments.report, "--report").transpose()?;
         self.learned = locate(&arguments.learn, "--learn").transpose()?;
+        Ok(())
+    }
+
+    /// Keeps what the `--learn` file holds if it is among `policies`, so that each round adds to the last.
+    pub fn recall(&mut self, policies: &[PathBuf]) -> Result<()> {
+        if let Some(Output { target: Target::File { resolved, .. }, .. }) = &self.learned
+            && policies.iter().any(|file| file.canonicalize().is_ok_and(|file| file == resolved.path))
+        {
+            self.earlier_rounds = learned::earlier(&resolved.path)?;
+        }
         Ok(())
     }
 
@@ -77,13 +89,11 @@ impl Outputs {
     pub fn write_learned(&self, policy: Option<&serde_json::Value>) -> Result<()> {
         let Some(output) = &self.learned else { return Ok(()) };
         match (policy, &output.target) {
-            (Some(policy), _)
-                if output.named.value.extension().is_some_and(|syntax| syntax.eq_ignore_ascii_case("toml")) =>
-            {
-                output.write(&toml::to_string_pretty(policy).context("cannot write the learned policy")?)
+            (Some(policy), _) => {
+                let mut all = self.earlier_rounds.clone();
+                learned::add(&mut all, policy);
+                output.write(&learned::render(&output.named.value, &all)?)
             }
-            // JSON is YAML too.
-            (Some(policy), _) => output.write(&format!("{policy:#}\n")),
             (None, Target::File { resolved, is_vetted: true }) => {
                 unless(ErrorKind::NotFound, &resolved.path, |directory, name| {
                     if directory.read(name)?.is_some_and(|bytes| bytes.is_empty()) {

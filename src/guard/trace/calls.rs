@@ -23,6 +23,8 @@ const SYS_FCHMODAT2: c_long = 452;
 pub enum Intent {
     /// Asks whether it is there.
     Look,
+    /// Enters it, or asks whether it may be used.
+    Try,
     Read,
     /// Changes what is there.
     Change,
@@ -62,6 +64,8 @@ enum Want {
     Name(Intent),
     /// Either of those, by the `AT_` flags in this argument.
     Flagged(Intent, usize),
+    /// By the mode of `access` in this argument.
+    Access(usize),
     /// By the `O_` flags in this argument.
     Open(usize),
     /// By the `O_` flags that this argument points at.
@@ -78,9 +82,9 @@ const CALLS: &[Shape] = &[
     (libc::SYS_openat2, &[(At(0), OpenHow(2))]),
     (libc::SYS_newfstatat, &[(At(0), Flagged(Look, 3))]),
     (libc::SYS_statx, &[(At(0), Flagged(Look, 2))]),
-    (libc::SYS_faccessat, &[(At(0), Target(Look))]),
-    (libc::SYS_faccessat2, &[(At(0), Flagged(Look, 3))]),
-    (libc::SYS_chdir, &[(Plain(0), Target(Look))]),
+    (libc::SYS_faccessat, &[(At(0), Access(2))]),
+    (libc::SYS_faccessat2, &[(At(0), Access(2))]),
+    (libc::SYS_chdir, &[(Plain(0), Target(Try))]),
     (libc::SYS_execve, &[(Plain(0), Target(Read))]),
     (libc::SYS_execveat, &[(At(0), Flagged(Read, 4))]),
     (libc::SYS_truncate, &[(Plain(0), Target(Change))]),
@@ -103,7 +107,7 @@ const OLDER_CALLS: &[Shape] = &[
     (libc::SYS_creat, &[(Plain(0), Target(Create))]),
     (libc::SYS_stat, &[(Plain(0), Target(Look))]),
     (libc::SYS_lstat, &[(Plain(0), Name(Look))]),
-    (libc::SYS_access, &[(Plain(0), Target(Look))]),
+    (libc::SYS_access, &[(Plain(0), Access(1))]),
     (libc::SYS_chmod, &[(Plain(0), Target(Change))]),
     (libc::SYS_chown, &[(Plain(0), Target(Change))]),
     (libc::SYS_mkdir, &[(Plain(0), Name(Add))]),
@@ -133,6 +137,7 @@ pub fn attempts(call: &Call) -> nix::Result<Vec<Attempt>> {
             Target(intent) => (intent, true),
             Name(intent) => (intent, false),
             Flagged(intent, flags) => (intent, call.arguments[flags] as i32 & libc::AT_SYMLINK_NOFOLLOW == 0),
+            Access(mode) => (if call.arguments[mode] as i32 == libc::F_OK { Look } else { Try }, true),
             Open(flags) => opening(call.arguments[flags] as i32),
             OpenHow(how) => {
                 let mut flags = [0; 8];

@@ -41,6 +41,8 @@ pub fn judge(plan: &Plan, inside: &Inside, attempt: &Attempt) -> Option<Verdict>
     let own = (writable && !matches!(holder.what, Shown::Host(_))) || matches!(holder.what, Shown::File { .. });
     let passes = match (attempt.intent, missing) {
         (Intent::Look | Intent::Add, 0) => true,
+        // A mask is there to be seen, and of no use unless it leads to something.
+        (Intent::Try, 0) => !matches!(holder.what, Shown::Hidden { .. }) || inside.is_open(&path),
         (Intent::Read, 0) => own || path == Path::new("/dev"),
         (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,
         // A mount point cannot be taken away, even if it can be written.
@@ -56,7 +58,7 @@ pub fn judge(plan: &Plan, inside: &Inside, attempt: &Attempt) -> Option<Verdict>
 
 /// Why the plan keeps `attempt` from the host's side of `asked`, if it does.
 fn denial(plan: &Plan, asked: &Path, &Attempt { intent, follows, .. }: &Attempt) -> Option<Denied> {
-    let reads = matches!(intent, Intent::Look | Intent::Read | Intent::Connect);
+    let reads = matches!(intent, Intent::Look | Intent::Try | Intent::Read | Intent::Connect);
     let right = if reads { Right::Read } else { Right::Write };
     let allowed = |path: &Path| plan.decide(path, right).allowed;
     let renames = matches!(intent, Intent::Add | Intent::Replace | Intent::Remove);
@@ -101,7 +103,7 @@ fn denial(plan: &Plan, asked: &Path, &Attempt { intent, follows, .. }: &Attempt)
         grant: (alias.is_none() && can_be_granted(plan, &grant, right)).then_some(grant),
         rule: rule.map_or_else(|| NO_RULE.into(), |rule| rule.origin.to_string()),
         reason: decision.filter(|_| rule.is_some()).as_ref().map_or_else(|| NO_RULE.into(), Decision::reason),
-        only_looked: intent == Intent::Look,
+        only_looked: matches!(intent, Intent::Look | Intent::Try),
         protected,
         path,
         right,

@@ -31,6 +31,12 @@ impl Inside {
         Some(found)
     }
 
+    /// Whether the mode of `path`, which is free of links, allows anything at all.
+    pub fn is_open(&self, path: &Path) -> bool {
+        let relative = path.strip_prefix("/").unwrap_or(path);
+        fstatat(&self.0, relative, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.st_mode & 0o777 != 0)
+    }
+
     fn walk(&self, path: &Path, follows: bool, at: &mut Found, links: &mut usize) -> Option<()> {
         let mut components = path.components().peekable();
         while let Some(component) = components.next() {
