@@ -18,6 +18,8 @@ pub struct Mount {
     pub point: PathBuf,
     pub read_only: bool,
     pub fs_type: String,
+    /// The directories that an overlay merges, as whoever mounted it named them.
+    pub layers: Vec<PathBuf>,
 }
 
 /// In the kernel's order.
@@ -54,7 +56,8 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let parent = text(fields.next()?)?.parse().ok()?;
     let (major, minor) = text(fields.next()?)?.split_once(':')?;
     let (root, point, options) = (fields.next()?, fields.next()?, fields.next()?);
-    let fs_type = fields.skip_while(|field| *field != b"-").nth(1)?;
+    let mut fields = fields.skip_while(|field| *field != b"-");
+    let (fs_type, fs_options) = (fields.nth(1)?, fields.nth(1).unwrap_or_default());
     Some(Mount {
         id,
         parent,
@@ -63,7 +66,15 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         point: unescape(point),
         read_only: options.split(|&byte| byte == b',').any(|option| option == b"ro"),
         fs_type: String::from_utf8_lossy(fs_type).into_owned(),
+        layers: if fs_type == b"overlay" { layers(fs_options) } else { Vec::new() },
     })
+}
+
+fn layers(options: &[u8]) -> Vec<PathBuf> {
+    let lists = options.split(|&byte| byte == b',').filter_map(|option| {
+        ["lowerdir=", "lowerdir+=", "upperdir="].iter().find_map(|key| option.strip_prefix(key.as_bytes()))
+    });
+    lists.flat_map(|list| list.split(|&byte| byte == b':')).map(unescape).filter(|path| path.is_absolute()).collect()
 }
 
 /// The kernel writes a space, tab, newline or backslash as three octal digits.

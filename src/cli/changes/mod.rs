@@ -69,11 +69,10 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     store.iter().for_each(Store::sweep);
     let choose = |which: &Which| {
         let place = paths.resolve(&caller.cwd.join(which.workspace.as_deref().unwrap_or(Path::new("")))).path;
-        let chosen = match &which.id {
+        match &which.id {
             Some(start) => by_id(store.as_ref(), start),
             None => newest(store.as_ref(), &place),
-        };
-        chosen.map_err(|error| error.help("`sandbox-run changes list` shows the copies; an unchanged one is not kept"))
+        }
     };
     match arguments.action {
         Action::List { json } => list::print(store.as_ref(), json)?,
@@ -113,10 +112,8 @@ fn by_id(store: Option<&Store>, start: &str) -> Result<Slot> {
     let mut matches = slots(store)?.filter(|slot| !wanted.is_empty() && slot.id.starts_with(&wanted));
     match (matches.next(), matches.next()) {
         (Some(slot), None) => Ok(slot),
-        (Some(_), Some(_)) => {
-            Err(Error::new(format!("more than one copy has an ID that starts with `{}`", shown(start))))
-        }
-        (None, _) => Err(Error::new(format!("there is no copy `{}`", shown(start)))),
+        (Some(_), Some(_)) => Err(unclear(format!("more than one copy has an ID that starts with `{}`", shown(start)))),
+        (None, _) => Err(unclear(format!("there is no copy `{}`", shown(start)))),
     }
 }
 
@@ -124,5 +121,12 @@ fn by_id(store: Option<&Store>, start: &str) -> Result<Slot> {
 fn newest(store: Option<&Store>, place: &Path) -> Result<Slot> {
     let around = slots(store)?.flat_map(load).filter(|stored| place.starts_with(stored.workspace_path()));
     let newest = around.max_by_key(|stored| (stored.record.workspace.len(), stored.record.created_ms));
-    newest.map(|stored| stored.slot).ok_or_else(|| Error::new(format!("there is no copy of {}", shown(place))))
+    // A later copy that cannot be read may be the one that is meant.
+    let since = newest.as_ref().and_then(|stored| stored.slot.last_written());
+    slots(store)?.filter(|slot| slot.last_written() >= since).try_for_each(|slot| slot.record().map(drop))?;
+    newest.map(|stored| stored.slot).ok_or_else(|| unclear(format!("there is no copy of {}", shown(place))))
+}
+
+fn unclear(message: String) -> Error {
+    Error::new(message).help("`sandbox-run changes list` shows the copies; an unchanged one is not kept")
 }

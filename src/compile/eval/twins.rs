@@ -43,8 +43,16 @@ fn mounted_twins(table: &[Mount], root: &Path, workspace: &Path) -> Vec<PathBuf>
     let slot_is_inside = workspace.starts_with(root);
     let below = table.iter().filter(|mount| mount.point.starts_with(root) && is_on_top(mount, &mount.point));
     let below = below.filter(|mount| !(slot_is_inside && mount.point.starts_with(workspace)));
+    let below = below.map(|mount| (mount.device, mount.root.clone()));
+    // And what overlays make of it. One that the workspace lies on may keep its own layers in the root, as a slot.
+    let merged = table.iter().flat_map(|mount| {
+        mount.layers.iter().filter_map(|layer| {
+            let is_inside = layer.starts_with(root) && !workspace.starts_with(&mount.point);
+            Some((mount.device, rebased(root, layer, Path::new("/")).or_else(|| is_inside.then(|| "/".into()))?))
+        })
+    });
     let mut twins = Vec::new();
-    for (device, held) in own.into_iter().chain(below.map(|mount| (mount.device, mount.root.clone()))) {
+    for (device, held) in own.into_iter().chain(below).chain(merged) {
         for other in table.iter().filter(|other| other.device == device) {
             // A workspace that is mounted from strictly inside the root is one run's slot.
             let shows_a_part = other.root.starts_with(&held) && other.point != workspace;
@@ -73,11 +81,13 @@ mod tests {
 8 7 0:9 / /mnt/covered rw - tmpfs c rw
 9 1 0:5 / /dev rw - devtmpfs d rw
 10 1 0:5 / /srv/runs/2/dev rw - devtmpfs d rw
+11 1 0:20 / /merged rw - overlay e rw,lowerdir=/base:/srv,upperdir=/up
+12 1 0:21 / /peer rw - overlay f rw,lowerdir+=/base,upperdir=/srv/runs/3/up
 ";
 
     #[test]
     fn finds_mounts_from_above_from_inside_and_of_what_is_mounted_inside() {
         let twins = mounted_twins(&mounts::parse(TABLE), Path::new("/srv/runs"), Path::new("/slot"));
-        assert_eq!(twins, ["/mnt/all/runs", "/mnt/peer", "/disk/sets"].map(PathBuf::from));
+        assert_eq!(twins, ["/mnt/all/runs", "/mnt/peer", "/disk/sets", "/merged/runs", "/peer"].map(PathBuf::from));
     }
 }

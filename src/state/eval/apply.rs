@@ -14,7 +14,7 @@ use super::journal::Journal;
 use super::review::{Item, Review, Standing, is_dir};
 use super::store::Stored;
 use crate::error::{Error, Result};
-use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, in_parallel};
+use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, copy_attributes, in_parallel};
 use crate::text::shown;
 
 /// For more paths than this, one flush of the whole file system is faster than one for each.
@@ -83,6 +83,9 @@ impl Writing<'_> {
                 } else {
                     let ((source, stat), target) = (from.file(name)?, to.create(temporary, 0o600)?);
                     copier.copy(&source, &stat, &target)?;
+                    if on_host.is_some_and(|old| old.kind() == Type::File) {
+                        workspace.file(&change.path).iter().try_for_each(|(old, _)| copy_attributes(old, &target))?;
+                    }
                     target.set_permissions(Permissions::from_mode(stat.permissions()))?;
                     files.push(staged);
                 }

@@ -11,7 +11,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::baseline::Digest;
 use super::store::Stored;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::plan::eval::CopiedRepository;
 use crate::sys::files::{Dir, Git, Type, digest};
 use crate::text::shown;
@@ -124,5 +124,10 @@ fn tips(git: &Git) -> Result<Vec<(String, String)>> {
         }
     }
     let commits = git.commits(named.iter().map(|(_, revision)| revision))?;
-    Ok(named.into_iter().zip(commits).filter_map(|((suffix, _), commit)| Some((suffix, commit?))).collect())
+    let tips = named.into_iter().zip(commits).filter_map(|((suffix, _), commit)| match commit {
+        Some(commit) => Some(Ok((suffix, commit))),
+        // `HEAD` may be unborn, and a tag may name a file.
+        None => Some(Err(Error::new(format!("cannot read the branch {}", shown(suffix.strip_prefix("-heads/")?))))),
+    });
+    tips.collect()
 }

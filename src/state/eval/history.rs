@@ -87,11 +87,13 @@ impl Giving<'_> {
     /// Makes a repository of what `HEAD` reaches, or of its visible files alone. Returns the commit that it starts at.
     fn cut(&self, planned: &CopiedRepository, git: &Git) -> Result<Option<String>> {
         let host = Git::new(self.plan.engine.name(), &planned.common_dir, &planned.git_dir);
-        let head = host.commits(["HEAD"])?.pop().flatten();
+        // This names HEAD even if its commit cannot be read, which must not pass for an empty repository.
+        let mut facts = host.lines("rev-parse --show-object-format --revs-only HEAD", "")?.into_iter();
+        let (object_format, head) = (facts.next().unwrap_or_default(), facts.next());
         let branch = host.run("branch --show-current", "")?.trim_ascii_end().to_vec();
         let step = || format!("cannot make a git directory in {}", shown(self.copy.tree.join(&planned.at)));
         let dot_git = self.make_dot_git(planned).with_context(step)?;
-        lay_out(&dot_git, planned, head.as_deref(), &branch).with_context(step)?;
+        lay_out(&dot_git, planned, &object_format, &branch).with_context(step)?;
         let Some(head) = head else { return Ok(None) };
 
         let protected = self.copy.protected.iter().filter(|(common_dir, _)| *common_dir == planned.common_dir);
@@ -99,7 +101,8 @@ impl Giving<'_> {
         let (base, mut refs) = if planned.history == CopiedHistory::Fresh || host.ever_tracked(&head, &protected)? {
             (self.commit_afresh(planned, &host, &head, git)?, Vec::new())
         } else {
-            host.send(&format!("--revs --missing=allow-promisor {FAST}"), format!("{head}\n"), git, "")?;
+            let index_options = if is_partial(planned) { "--promisor" } else { "" };
+            host.send(&format!("--revs --missing=allow-promisor {FAST}"), format!("{head}\n"), git, index_options)?;
             if planned.common_dir.join("shallow").exists() {
                 let ends = host.run(&format!("rev-list --max-parents=0 {head}"), "")?;
                 dot_git.write("shallow", &ends).with_context(step)?;
@@ -143,21 +146,29 @@ impl Giving<'_> {
     }
 }
 
-fn lay_out(dot_git: &Dir, planned: &CopiedRepository, head: Option<&str>, branch: &[u8]) -> io::Result<()> {
+fn lay_out(dot_git: &Dir, planned: &CopiedRepository, object_format: &str, branch: &[u8]) -> io::Result<()> {
     for path in ["hooks", "info", "objects/info", "objects/pack", "refs/heads", "refs/tags"] {
         dot_git.make_dirs(path, 0o777)?;
     }
-    let format = match head.map(str::len) {
-        Some(64) => "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n",
+    let format = match object_format {
+        "sha256" => "[core]\n\trepositoryformatversion = 1\n[extensions]\n\tobjectformat = sha256\n",
         _ => "[core]\n\trepositoryformatversion = 0\n",
     };
-    dot_git.write("config", &[format.as_bytes(), &planned.settings].concat())?;
+    // Git puts up with missing objects only if a remote has promised them.
+    let promise = if is_partial(planned) { "[remote \"origin\"]\n\tpromisor = true\n" } else { "" };
+    dot_git.write("config", &[format.as_bytes(), promise.as_bytes(), &planned.settings].concat())?;
     dot_git
         .write("HEAD", &[&b"ref: refs/heads/"[..], if branch.is_empty() { b"main" } else { branch }, b"\n"].concat())?;
     match Dir::open(&planned.common_dir)?.read("info/exclude") {
         Ok(Some(patterns)) => dot_git.dir("info")?.write("exclude", &patterns),
         _ => Ok(()),
     }
+}
+
+/// Whether the repository was cloned with `--filter`.
+fn is_partial(planned: &CopiedRepository) -> bool {
+    let packs = Dir::open(&planned.common_dir.join("objects/pack")).and_then(|packs| packs.entries());
+    packs.is_ok_and(|packs| packs.iter().any(|(name, _)| name.as_bytes().ends_with(b".promisor")))
 }
 
 /// Lines of `packed-refs` for the tags that `head` reaches, since builds take their version from them.

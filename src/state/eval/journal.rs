@@ -24,7 +24,9 @@ pub struct Journal {
 
 impl Journal {
     pub fn begin(&self, slot: &Slot) -> Result<()> {
-        slot.write_json(FILE, self)
+        let help =
+            || format!("nothing was written; to make room, delete what you do not need in {}", shown(slot.tree_path()));
+        slot.write_json(FILE, self).map_err(|error| error.help(help()))
     }
 
     /// Clears up after the last `apply`, however that ended.

@@ -11,6 +11,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::TryLockError;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
@@ -165,6 +166,10 @@ impl Slot {
             }
             _ => serde_json::from_value(value).map_err(|_| self.damaged(RECORD)),
         }
+    }
+
+    pub fn last_written(&self) -> Option<SystemTime> {
+        self.dir.as_file().metadata().and_then(|directory| directory.modified()).ok()
     }
 
     pub fn damaged(&self, name: &str) -> Error {

@@ -1,5 +1,6 @@
 //! Copies and hashes the bytes of files.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Result};
 use std::os::fd::AsRawFd;
@@ -12,6 +13,7 @@ use nix::errno::Errno;
 use nix::fcntl::copy_file_range;
 use nix::unistd::{Whence, lseek};
 use sha2::{Digest, Sha256};
+use xattr::FileExt as _;
 
 use super::{Dir, Stat, Type};
 
@@ -83,6 +85,16 @@ impl Copier {
         }
         Ok(())
     }
+}
+
+/// Gives `to` the access list and the user's extended attributes of `from`. File capabilities are never carried.
+pub fn copy_attributes(from: &File, to: &File) -> Result<()> {
+    let is_carried = |name: &OsString| name == "system.posix_acl_access" || name.as_bytes().starts_with(b"user.");
+    // A file system that has no attributes cannot list them either.
+    for name in from.list_xattr().into_iter().flatten().filter(is_carried) {
+        from.get_xattr(&name)?.map_or(Ok(()), |value| to.set_xattr(&name, &value))?;
+    }
+    Ok(())
 }
 
 /// The SHA-256 of a file's bytes, or of a link's text.

@@ -201,14 +201,11 @@ impl Dir {
         Ok(utimensat(&self.0, name, &TimeSpec::UTIME_OMIT, &time, UtimensatFlags::NoFollowSymlink)?)
     }
 
-    /// Gives what root has just made to `owner`. What any other caller makes stays theirs.
-    pub fn hand_over(&self, name: &OsStr, owner: (u32, u32)) -> Result<()> {
-        if !*IS_ROOT || owner == (0, 0) {
-            return Ok(());
-        }
-        match fchownat(&self.0, name, Some(owner.0.into()), Some(owner.1.into()), AtFlags::AT_SYMLINK_NOFOLLOW) {
+    /// Gives what root has just made to `owner`. Any other caller can only set the group, to one of theirs.
+    pub fn hand_over(&self, name: &OsStr, (user, group): (u32, u32)) -> Result<()> {
+        match fchownat(&self.0, name, IS_ROOT.then(|| user.into()), Some(group.into()), AtFlags::AT_SYMLINK_NOFOLLOW) {
             // The root of a user namespace, or of a squashed network mount, cannot give files away.
-            Err(Errno::EINVAL | Errno::EPERM) => Ok(()),
+            Err(Errno::EINVAL | Errno::EPERM | Errno::EOPNOTSUPP | Errno::ENOSYS) => Ok(()),
             result => Ok(result?),
         }
     }

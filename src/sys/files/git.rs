@@ -127,7 +127,9 @@ impl Git {
             Some(127) => Err(Error::new("this needs git, which is not on PATH").help("install git")),
             _ => {
                 let words = String::from_utf8_lossy(&output.stderr);
-                let words: Vec<_> = words.lines().take(6).map(|line| shown(OsStr::new(line.trim()))).collect();
+                let mut words: Vec<_> = words.lines().map(|line| shown(OsStr::new(line.trim()))).collect();
+                words.dedup();
+                words.truncate(6);
                 let name = line.split(' ').next().unwrap_or(line);
                 Err(Error::new(format!("git {name} failed in {}: {}", shown(&self.git_dir), words.join("; "))))
             }

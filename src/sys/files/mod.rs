@@ -7,7 +7,7 @@ mod parallel;
 mod remove;
 mod stat;
 
-pub use contents::{Copier, digest};
+pub use contents::{Copier, copy_attributes, digest};
 pub use dir::Dir;
 pub use git::Git;
 pub use parallel::in_parallel;
