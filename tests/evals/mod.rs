@@ -1,1 +1,136 @@
 //! Workspace copies, collection and protected roots.
+
+mod apply;
+mod collect;
+mod commits;
+mod copies;
+mod diff;
+mod faults;
+mod grading;
+mod history;
+mod routes;
+mod store;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::support::{Host, Run, Running, is_root};
+
+const COPY: &str = "--workspace-mode copy";
+const HEAD: &str = "--workspace-mode copy --git-history head";
+const COPIES: &str = "home/.local/state/sandbox-run/copies";
+
+/// Prints every object that the repository has, reachable or not.
+const ALL_OBJECTS: &str = "git cat-file --batch-all-objects --batch";
+
+/// One of each kind of change. `mixed_workspace` has what it starts from.
+const MIXED_CHANGES: &str = r#"
+    echo more >>edited; rm removed; mv moved sub/arrived; chmod +x script; chmod 600 private
+    mkdir -p new/deep empty; echo new >new/deep/file; rm -r gone
+    ln -s edited link; ln -sfn sub retargeted; ln -s /nowhere dangling
+    rm to-dir; mkdir to-dir; echo x >to-dir/x; rm -r to-file; echo y >to-file
+    rm to-link; ln -s edited to-link; rm from-link; echo z >from-link
+    echo odd >"$(printf 'caf\351 \n"-')"; echo odder >>"$(printf 'old\377')""#;
+
+fn mixed_workspace() -> Host {
+    let host = Host::new();
+    host.outside(
+        r#"mkdir -p sub gone/deep to-file; ln -s edited retargeted; ln -s edited from-link
+        for name in kept edited removed moved script private gone/deep/file to-dir to-file/x to-link "$(printf 'old\377')"
+        do echo "was $name" >"$name"; done"#,
+    );
+    host
+}
+
+/// Each path below `root`, less `.git`, with its mode and its content or its link's text.
+type Listing = BTreeMap<PathBuf, String>;
+
+fn listing(root: &Path) -> Listing {
+    let (mut listing, mut pending) = (Listing::new(), vec![root.to_owned()]);
+    while let Some(directory) = pending.pop() {
+        for path in directory.read_dir().unwrap().map(|it| it.unwrap().path()).filter(|it| !it.ends_with(".git")) {
+            let object = path.symlink_metadata().unwrap();
+            let content = match path.read_link() {
+                Ok(text) => text.into_os_string().into_encoded_bytes(),
+                Err(_) if object.is_file() => std::fs::read(&path).unwrap(),
+                Err(_) => Vec::new(),
+            };
+            let about = format!("{:o} {}", object.mode(), content.escape_ascii());
+            listing.insert(path.strip_prefix(root).unwrap().into(), about);
+            pending.extend(object.is_dir().then_some(path));
+        }
+    }
+    listing
+}
+
+fn word(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Scripts need no quoting, and stop at their first error.
+trait Evals {
+    fn start_inside(&self, flags: &str, script: &str) -> Running;
+    fn outside(&self, script: &str) -> Run;
+    /// Runs `script` outside any sandbox, among the mounts that `setup` makes for it alone.
+    fn with_mounts(&self, setup: &str, script: &str) -> Run;
+    /// Runs the binary on a terminal, which is then its stdout.
+    fn on_terminal(&self, arguments: &str) -> Run;
+    fn files(&self) -> Listing;
+    /// The rows of `changes list`.
+    fn copies(&self) -> Vec<Value>;
+
+    fn inside(&self, flags: &str, script: &str) -> Run {
+        self.start_inside(flags, script).wait()
+    }
+
+    /// A field of the newest copy.
+    fn newest(&self, field: &str) -> String {
+        self.copies()[0][field].as_str().unwrap().into()
+    }
+}
+
+impl Evals for Host {
+    fn start_inside(&self, flags: &str, script: &str) -> Running {
+        self.spawn(&format!("{flags} -- sh -ec {}", word(script)))
+    }
+
+    #[track_caller]
+    fn outside(&self, script: &str) -> Run {
+        let run = self.shell(&format!("set -e\n{script}"));
+        run.succeeds();
+        run
+    }
+
+    fn with_mounts(&self, setup: &str, script: &str) -> Run {
+        let user = if is_root() { "" } else { "--user --map-current-user --keep-caps" };
+        let both = format!("{setup}\nexec setpriv --ambient-caps -all --inh-caps -all sh -ec {}", word(script));
+        self.shell(&format!("exec unshare {user} --mount sh -ec {}", word(&both)))
+    }
+
+    fn on_terminal(&self, arguments: &str) -> Run {
+        let line = word(&format!("stty cols 100 rows 30; \"$SR\" {arguments}"));
+        self.shell(&format!("TERM=xterm exec script -qec {line} /dev/null"))
+    }
+
+    fn files(&self) -> Listing {
+        listing(&self.path("work"))
+    }
+
+    fn copies(&self) -> Vec<Value> {
+        self.run("changes list --json").succeeds().json().as_array().unwrap().clone()
+    }
+}
+
+/// Runs the binary, which `fault` strikes at its `nth` call of `calls`.
+fn with_fault(host: &Host, calls: &str, fault: &str, nth: usize, arguments: &str) -> Run {
+    host.shell(&format!(
+        "exec strace -f -o /dev/null -e trace={calls} -e inject={calls}:{fault}:when={nth} $SR {arguments}"
+    ))
+}
+
+fn report(host: &Host) -> Value {
+    serde_json::from_str(&host.read("report.json")).unwrap()
+}

@@ -1,0 +1,102 @@
+//! Commits made in a copy come back as refs.
+
+use super::*;
+
+const COMMIT: &str = "echo new >a; git add -A; git commit -q -m inside";
+
+/// Applies the newest copy, and returns the ref that its `HEAD` gets.
+fn apply(host: &Host) -> String {
+    let name = format!("refs/sandbox-run/{}", host.newest("id"));
+    host.run("changes apply").succeeds().says(&format!("commits are at {name}"));
+    name
+}
+
+#[test]
+fn commits_arrive_as_a_ref_and_no_branch_moves() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().file("work/a", "old").repository();
+        host.inside(flags, COMMIT).succeeds().says("and git's refs");
+        host.outside("git log --all --format=%s").prints_exactly("first\n");
+        let name = apply(&host);
+        host.outside(&format!("git fsck --strict; git log --format=%s,%an main..{name}; git log --format=%s; cat a"))
+            .prints_exactly("inside,Test User\nfirst\nnew\n");
+        host.outside(&format!("git reset -q {name}; git status -s")).prints_exactly("");
+    }
+}
+
+#[test]
+fn other_branches_and_stashes_are_not_lost() {
+    let host = Host::new().file("work/a", "old").repository();
+    host.outside("git branch older $(git commit-tree -m older HEAD^{tree})");
+    host.inside(COPY, &format!("git switch -q -c side; {COMMIT}; git switch -q main; echo x >a; git stash -q"))
+        .succeeds();
+    let name = apply(&host);
+    host.outside("git for-each-ref --format='%(refname)' refs/sandbox-run")
+        .prints_exactly(&format!("{name}-heads/side\n{name}-stash/0\n"));
+    host.outside(&format!("git show {name}-heads/side:a {name}-stash/0:a")).prints_exactly("new\nx\n");
+}
+
+#[test]
+fn linked_worktree_gets_a_git_directory_of_its_own() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().file("work/a", "old").repository();
+        host.outside("git worktree add -q ../linked -b topic");
+        let host = host.cwd("linked");
+        host.inside(flags, &format!("git status -sb; {COMMIT}; ! ls ../work/.git"))
+            .succeeds()
+            .prints_exactly("## topic\n");
+        host.outside("git log --all --format=%s").prints_exactly("first\n");
+        host.outside(&format!("git log --format=%s {}", apply(&host))).prints_exactly("inside\nfirst\n");
+    }
+}
+
+#[test]
+fn submodule_commits_go_to_the_submodule() {
+    for (flags, start) in [(COPY, "work"), (HEAD, "work"), (COPY, "work/lib"), (HEAD, "work/lib")] {
+        let host = Host::new().repository();
+        host.outside(
+            "git init -q ../lib; git -C ../lib commit -q --allow-empty -m library
+            git -c protocol.file.allow=always submodule -q add ../lib; git commit -q -m add",
+        );
+        let (lib, host) = (host.path("work/lib"), host.cwd(start));
+        host.inside(flags, &format!("git status -s; cd {}; {COMMIT}", lib.display())).succeeds().prints_exactly("");
+        host.outside(&format!("git -C {lib:?} log --format=%s {}", apply(&host))).prints_exactly("inside\nlibrary\n");
+    }
+}
+
+#[test]
+fn first_commit_of_an_empty_repository_comes_back() {
+    for (flags, format) in [(COPY, "sha1"), (HEAD, "sha1"), (HEAD, "sha256")] {
+        let host = Host::new().repository();
+        host.outside(&format!("rm -rf .git; git init -q --object-format={format}"));
+        host.inside(flags, COMMIT).succeeds();
+        host.outside(&format!("git log --format=%s {}", apply(&host))).prints_exactly("inside\n");
+    }
+}
+
+#[test]
+fn programs_that_the_copys_config_names_do_not_run_on_the_host() {
+    let host = Host::new().repository();
+    let marker = host.path("marker");
+    let script = format!("{COMMIT}; git config core.fsmonitor 'touch {} #'", marker.display());
+    host.inside(COPY, &script).succeeds();
+    host.outside(&format!("git -C {} status; rm ../marker", host.newest("tree")));
+    host.run("changes diff").succeeds();
+    apply(&host);
+    assert!(!marker.exists());
+}
+
+#[test]
+fn broken_repository_in_the_copy_costs_no_file() {
+    let host = Host::new().repository();
+    host.inside(COPY, &format!("{COMMIT}; rm -rf .git/objects/??")).succeeds();
+    host.run("changes apply").refuses("the commits are still in");
+    host.outside("cat a; git fsck --strict").prints_exactly("new\n");
+    assert_eq!(host.copies().len(), 1);
+}
+
+#[test]
+fn lock_that_the_hosts_git_holds_is_not_copied() {
+    let host = Host::new().file("work/Cargo.lock", "").repository().file("work/.git/index.lock", "");
+    host.inside(COPY, &format!("{COMMIT}; ls")).succeeds().prints("Cargo.lock");
+}

@@ -1,0 +1,106 @@
+//! Full disks, and kills half-way.
+
+use super::*;
+
+/// Strikes an `apply` at each of its `calls` in turn.
+fn apply_survives(calls: &str, fault: &str) {
+    let direct = mixed_workspace();
+    let before = direct.files();
+    direct.outside(MIXED_CHANGES);
+    let (after, mut half_done) = (direct.files(), 0);
+    for nth in 1.. {
+        let host = mixed_workspace();
+        host.inside(COPY, MIXED_CHANGES).succeeds();
+        with_fault(&host, calls, fault, nth, "changes apply");
+        let now = host.files();
+        if host.copies().is_empty() {
+            assert_eq!(now, after);
+            break;
+        }
+        half_done += usize::from(now != before && now != after);
+        for (path, about) in now.iter().filter(|(path, _)| !path.to_string_lossy().contains(".sandbox-run-")) {
+            assert!([&before, &after].iter().any(|files| files.get(path) == Some(about)), "{path:?} is torn");
+        }
+        host.run("changes apply").succeeds();
+        assert_eq!(host.files(), after, "after call {nth}");
+    }
+    assert!(half_done > 0);
+}
+
+#[test]
+fn apply_killed_at_any_rename_can_be_run_again() {
+    apply_survives("/^rename", "signal=KILL");
+}
+
+#[test]
+fn apply_killed_at_any_removal_can_be_run_again() {
+    apply_survives("unlinkat", "signal=KILL");
+}
+
+#[test]
+fn apply_killed_at_any_change_of_mode_can_be_run_again() {
+    apply_survives("fchmod", "signal=KILL");
+}
+
+#[test]
+fn apply_with_no_room_for_a_directory_can_be_run_again() {
+    apply_survives("mkdirat", "error=ENOSPC");
+}
+
+#[test]
+fn discard_clears_up_after_a_killed_apply() {
+    let host = mixed_workspace();
+    let before = host.files();
+    host.inside(COPY, MIXED_CHANGES).succeeds();
+    with_fault(&host, "fchmod", "signal=KILL", 2, "changes apply");
+    assert_ne!(host.files(), before);
+    host.run("changes discard").succeeds();
+    assert_eq!(host.files(), before);
+}
+
+#[test]
+fn half_made_copy_is_swept_away() {
+    let host = mixed_workspace();
+    with_fault(&host, "utimensat", "signal=KILL", 2, &format!("{COPY} -- true"));
+    assert_ne!(listing(&host.path(COPIES)), Listing::new());
+    host.inside(COPY, "true").succeeds();
+    assert_eq!(listing(&host.path(COPIES)), Listing::new());
+}
+
+#[test]
+fn full_workspace_is_left_unchanged() {
+    let script = format!(
+        "cd ../small; echo old >a; echo old >b; head -c 700K /dev/zero >ballast
+        $SR {COPY} -- sh -c 'echo new >a; rm b; head -c 600K /dev/urandom >large'
+        $SR changes apply || echo $?; ls -A; cat a
+        rm ballast; $SR changes apply; ls -A; cat a; wc -c <large"
+    );
+    Host::new()
+        .dir("small")
+        .with_mounts("mount -t tmpfs -o size=1M small ../small", &script)
+        .succeeds()
+        .says("No space left on device")
+        .says("the workspace is unchanged")
+        .prints_exactly("125\na\nb\nballast\nold\na\nlarge\nnew\n614400\n");
+}
+
+#[test]
+fn full_state_directory_stops_the_launch_and_is_emptied_again() {
+    let host = Host::new().dir("small").file("work/large", vec![1; 2 << 20]);
+    let script = format!("$SR {COPY} --state-dir ../small -- echo ran || echo $?; ls -A ../small/copies");
+    host.with_mounts("mount -t tmpfs -o size=1M small ../small", &script).prints_exactly("125\n").says("make room");
+}
+
+#[test]
+fn command_that_fills_the_disk_still_has_a_result() {
+    let host = Host::new().dir("small").file("work/a", "old");
+    let script = format!(
+        "$SR {COPY} --state-dir ../small -- sh -c 'echo new >a; cat /dev/zero >large' || echo $?
+        $SR changes diff --names --state-dir ../small; $SR changes apply --state-dir ../small || cat a
+        rm ../small/copies/*/tree/large; $SR changes apply --state-dir ../small; cat a"
+    );
+    host.with_mounts("mount -t tmpfs -o size=1M small ../small", &script)
+        .succeeds()
+        .says("to make room")
+        .prints_exactly("1\nM\ta\nA\tlarge\noldnew\n");
+}
