@@ -34,7 +34,7 @@ async fn answer(gateway: &Arc<Gateway>, query: &[u8]) -> Option<Vec<u8>> {
     let wants_address = question.qtype == TYPE::A.into();
     let name = Host::parse(&question.qname.to_string()).filter(|host| matches!(host, Host::Name(_)));
     let address = match name.map(|name| (gateway.network.relayed_ports(&name), name)) {
-        Some((_, name)) if name.is_localhost() => Some(Ipv4Addr::LOCALHOST),
+        Some((_, name)) if name.bare().rsplit('.').next() == Some("localhost") => Some(Ipv4Addr::LOCALHOST),
         Some((Ok(ports), name)) if wants_address => Some(relay::open(gateway, &name, &ports).await),
         Some((Ok(_), _)) => None,
         refused => {

@@ -96,6 +96,7 @@ impl Session {
     async fn connect(&self, request: Request<Incoming>) -> Result<Reply, Stop> {
         let target = host_and_port(request.uri()).and_then(|text| Target::from_authority(text, 443));
         let target = target.filter(|_| self.fixed.is_none()).ok_or(Stop::Malformed("CONNECT takes HOST:PORT, once"))?;
+        let target = self.gateway.relay.named(target);
         let tunnel = tunnel::open(&self.gateway, target.clone()).await;
         let tunnel = tunnel.map_err(|failure| Stop::Failed(target, failure))?;
         *self.sequel.lock().unwrap() = Some((upgrade::on(request), Sequel::Tunnel(tunnel.into())));

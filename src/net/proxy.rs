@@ -15,7 +15,7 @@ pub async fn serve(gateway: &Arc<Gateway>, mut client: TcpStream, sending: Sendi
     let mut first = [0];
     in_time(client.peek(&mut first)).await?;
     if first == [socks::VERSION] {
-        let target = in_time(socks::accept(&mut client)).await?;
+        let target = gateway.relay.named(in_time(socks::accept(&mut client)).await?);
         let tunnel = tunnel::open(gateway, target).await;
         socks::reply(&mut client, tunnel.as_ref().err()).await?;
         let Ok(tunnel) = tunnel else { return Ok(()) };

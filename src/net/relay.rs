@@ -54,6 +54,14 @@ impl Names {
     }
 }
 
+impl Relay {
+    /// Turns an address that was handed out back into its name.
+    pub fn named(&self, target: Target) -> Target {
+        let Host::Ip(IpAddr::V4(address)) = target.host else { return target };
+        Target { host: self.names.lock().unwrap().name(address).unwrap_or(target.host), ..target }
+    }
+}
+
 /// Returns the address inside that stands for `name`, once it is listened on.
 pub async fn open(gateway: &Arc<Gateway>, name: &Host, ports: &[u16]) -> Ipv4Addr {
     let address = gateway.relay.names.lock().unwrap().address(name);
@@ -87,14 +95,11 @@ pub async fn outward(gateway: &Arc<Gateway>, client: TcpStream, sending: Sending
     if dialled == (Ipv4Addr::LOCALHOST, gateway.network.proxy_port).into() {
         return proxy::serve(gateway, client, sending).await;
     }
-    let host = match dialled.ip() {
-        IpAddr::V4(address) if RELAY_RANGE.contains(&address) => gateway.relay.names.lock().unwrap().name(address),
-        address => Some(Host::Ip(address)),
-    };
-    let target = host.map(|host| Target { host, port: dialled.port() });
+    let target = gateway.relay.named(Target { host: Host::Ip(dialled.ip()), port: dialled.port() });
     // A listener on every address also gets what was meant for the sandbox's own loopback.
-    let is_outward = |target: &Target| !target.host.is_loopback() || gateway.network.admit(target).is_ok();
-    let Some(target) = target.filter(is_outward) else { return client.set_zero_linger() };
+    if target.host.is_loopback() && gateway.network.admit(&target).is_err() {
+        return client.set_zero_linger();
+    }
     match tunnel::open(gateway, target.clone()).await {
         Ok(tunnel) => tunnel.serve(client, Vec::new(), sending).await,
         Err(failure) if target.port == 80 => super::http::refuse(client, &target, &failure).await,
