@@ -21,23 +21,23 @@ pub fn placeholder() -> Result<String> {
     Ok(format!("{:032x}{PLACEHOLDER_SUFFIX}", u128::from_ne_bytes(random)))
 }
 
-/// Returns the swaps that were made.
-pub fn apply(mut swaps: Vec<Swap>, headers: &mut HeaderMap) -> Vec<Swap> {
-    swaps.retain(|swap| {
-        let mut is_made = false;
-        for (name, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-            let Ok(text) = str::from_utf8(value.as_bytes()) else { continue };
-            let real = swap.in_text(text).or_else(|| swap.in_basic(text).filter(|_| name == AUTHORIZATION));
-            is_made |= replace(value, real);
+/// Returns what `undo` needs: the swaps that were made, in each form that they took.
+pub fn apply(swaps: Vec<Swap>, headers: &mut HeaderMap) -> Vec<Swap> {
+    let mut made = Vec::new();
+    for swap in swaps {
+        let encoded = headers.get(AUTHORIZATION).and_then(|value| swap.for_basic(value.to_str().ok()?));
+        let is_encoded = encoded.as_ref().is_some_and(|encoded| encoded.make(headers));
+        if swap.make(headers) || is_encoded {
+            made.push(swap);
+            made.extend(encoded);
         }
-        is_made
-    });
-    swaps
+    }
+    made
 }
 
 /// Servers repeat some request headers, such as `Origin`, in their replies.
 pub fn undo(swaps: &[Swap], headers: &mut HeaderMap) {
-    for Swap { placeholder, real } in swaps.iter().filter(|swap| swap.real.len() >= MIN_TRACEABLE_BYTES) {
+    for Swap { placeholder, real } in swaps.iter().rev().filter(|swap| swap.real.len() >= MIN_TRACEABLE_BYTES) {
         for value in headers.values_mut() {
             let text = String::from_utf8_lossy(value.as_bytes());
             let hidden = text.contains(real).then(|| text.replace(real, placeholder));
@@ -54,14 +54,24 @@ fn replace(value: &mut HeaderValue, text: Option<String>) -> bool {
 }
 
 impl Swap {
+    /// Whether any header had the placeholder.
+    fn make(&self, headers: &mut HeaderMap) -> bool {
+        let mut is_made = false;
+        for (_, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
+            is_made |= replace(value, str::from_utf8(value.as_bytes()).ok().and_then(|text| self.in_text(text)));
+        }
+        is_made
+    }
+
     /// Swaps one occurrence, so that a header full of placeholders cannot multiply a long secret in memory.
     fn in_text(&self, text: &str) -> Option<String> {
         text.split_once(&self.placeholder).map(|(before, after)| [before, &self.real, after].concat())
     }
 
-    fn in_basic(&self, text: &str) -> Option<String> {
-        let (scheme, encoded) = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    /// This swap as it looks in Basic credentials that hold the placeholder.
+    fn for_basic(&self, text: &str) -> Option<Self> {
+        let (_, encoded) = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
         let pair = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-        Some(format!("{scheme} {}", STANDARD.encode(self.in_text(&pair)?)))
+        Some(Self { placeholder: encoded.trim().to_owned(), real: STANDARD.encode(self.in_text(&pair)?) })
     }
 }
