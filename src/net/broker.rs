@@ -15,7 +15,6 @@ use super::gateway::Gateway;
 use super::login::Login;
 use super::swap::{Swap, placeholder};
 use super::tls::Authority;
-use super::trust::Roots;
 use crate::error::{Context, Error, Result};
 use crate::plan::network::{Pattern, Target};
 use crate::plan::{Plan, Staged};
@@ -32,9 +31,7 @@ pub struct Broker {
 }
 
 impl Broker {
-    pub fn prepare(plan: &Plan, roots: &Roots, staged: &mut Staged) -> Result<Self> {
-        let authority = Authority::new()?;
-        roots.stage(authority.certificate(), &plan.network.trust, staged)?;
+    pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Self> {
         let mut secrets = Vec::new();
         for secret in &plan.network.secrets {
             let real =
@@ -44,7 +41,7 @@ impl Broker {
             secrets.push((secret.hosts.clone(), swap));
         }
         Ok(Self {
-            authority,
+            authority: Authority::new()?,
             secrets,
             login: Login::prepare(plan, staged)?.map(Arc::new),
             login_hosts: plan.network.login_hosts.clone(),

@@ -67,7 +67,10 @@ pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Option<(Outside, Insi
         return Ok(None);
     }
     let roots = Roots::read(&network.trust)?;
-    let broker = network.ends_tls().then(|| Broker::prepare(plan, &roots, staged)).transpose()?;
+    let broker = network.ends_tls().then(|| Broker::prepare(plan, staged)).transpose()?;
+    if network.adds_trust() {
+        roots.stage(broker.as_ref().map(|broker| broker.authority.certificate()), &network.trust, staged)?;
+    }
     let setup = Setup { network: network.clone(), upstream: Upstream::from_environment()?, roots, broker };
     let published = network.publish.iter().map(publish).collect::<Result<_>>()?;
     let (inside, channel) = Inside::new(network)?;

@@ -57,8 +57,8 @@ impl Roots {
     }
 
     /// Only certificates are taken from the caller's files, which may hold private keys too.
-    pub fn stage(&self, authority: &CertificateDer<'static>, trust: &Trust, staged: &mut Staged) -> Result<()> {
-        let additions: Vec<_> = [authority].into_iter().chain(&self.extra).cloned().collect();
+    pub fn stage(&self, authority: Option<&CertificateDer<'static>>, trust: &Trust, staged: &mut Staged) -> Result<()> {
+        let additions: Vec<_> = authority.into_iter().chain(&self.extra).cloned().collect();
         let added: String = additions.iter().map(|certificate| pem(certificate)).collect();
         let mut bundle = self.system.as_deref().map(read).transpose()?.unwrap_or_default();
         for path in &trust.java {
@@ -72,6 +72,7 @@ impl Roots {
         bundle.reserve_exact(added.len() + 1);
         bundle.push(b'\n');
         bundle.extend(added.as_bytes());
+        staged.files.extend(trust.replaced.clone().map(|path| (path, bundle.clone())));
         staged.files.extend([(Trust::bundle(), bundle), (Trust::additions(), added.into())]);
         Ok(())
     }

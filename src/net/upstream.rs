@@ -13,29 +13,35 @@ use super::dial::{Carrying, Io, Link, Stream, connect};
 use super::gateway::Gateway;
 use super::{server, socks};
 use crate::error::{Error, Result};
-use crate::plan::network::Target;
+use crate::plan::network::{Pattern, Target};
 
-pub struct Upstream(Option<Matcher>);
+pub struct Upstream {
+    proxies: Matcher,
+    exempt: Vec<Pattern>,
+}
 
 pub struct Proxy(Intercept);
 
 impl Upstream {
     pub fn from_environment() -> Result<Self> {
         let [http, https, all] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].map(proxy_variable);
-        let (http, https, all) = (http?, https?, all?);
-        let exempt = variable("NO_PROXY");
-        let exempt: Vec<_> = exempt.split([',', ' ']).map(|host| host.strip_prefix("*.").unwrap_or(host)).collect();
-        if [&http, &https, &all].iter().all(|url| url.is_empty()) || exempt.contains(&"*") {
-            return Ok(Self(None));
-        }
-        Ok(Self(Some(Matcher::builder().http(http).https(https).all(all).no(exempt.join(",")).build())))
+        let proxies = Matcher::builder().http(http?).https(https?).all(all?).build();
+        Ok(Self { proxies, exempt: variable("NO_PROXY").split([',', ' ']).flat_map(exempted).collect() })
     }
 
     pub fn proxy_for(&self, target: &Target, carrying: Carrying) -> Option<Proxy> {
-        let matcher = self.0.as_ref().filter(|_| !target.host.is_loopback())?;
+        if target.host.is_loopback() || self.exempt.iter().any(|pattern| pattern.covers(target)) {
+            return None;
+        }
         let scheme = if carrying == Carrying::PlainHttp { "http" } else { "https" };
-        matcher.intercept(&format!("{scheme}://{target}").parse().ok()?).map(Proxy)
+        self.proxies.intercept(&format!("{scheme}://{target}").parse().ok()?).map(Proxy)
     }
+}
+
+/// An entry of `NO_PROXY` covers the names below it, and every port unless it names one.
+fn exempted(entry: &str) -> impl Iterator<Item = Pattern> {
+    let host = entry.strip_prefix("*.").or(entry.strip_prefix('.')).unwrap_or(entry);
+    [host, &format!("*.{host}")].map(Pattern::parse).into_iter().flatten().map(Pattern::widened)
 }
 
 /// The lower-case spelling wins, as in curl.

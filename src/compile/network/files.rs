@@ -43,7 +43,7 @@ pub fn place(inputs: &Inputs, network: &mut Network, draft: &mut Draft) {
     }
     place_resolver(inputs, network, draft);
     network.trust = find_trust(inputs);
-    if network.ends_tls() {
+    if network.adds_trust() {
         place_trust(&network.trust, draft);
     }
 }
@@ -85,9 +85,10 @@ fn find_trust(inputs: &Inputs) -> Trust {
     let system = SYSTEM_BUNDLES.iter().find_map(|path| existing(inputs, path));
     let named = CALLER_BUNDLES.iter().filter_map(|name| existing(inputs, inputs.caller.var(name)?));
     let extra: BTreeSet<_> = named.filter(|path| Some(path) != system.as_ref()).collect();
-    // No agent runs on a JVM, so an agent's own keys are not worth the copies.
-    let java = if inputs.policy.credentials.secrets.is_empty() { BTreeSet::new() } else { java_stores(inputs) };
-    Trust { system, extra: extra.into_iter().collect(), java: java.into_iter().collect() }
+    // Agents read the variables, so an agent's own keys are not worth the copies.
+    let is_asked = !inputs.policy.credentials.secrets.is_empty();
+    let (replaced, java) = if is_asked { (system.clone(), java_stores(inputs)) } else { Default::default() };
+    Trust { system, extra: extra.into_iter().collect(), replaced, java: java.into_iter().collect() }
 }
 
 /// The only variable that could point a JVM at another store makes it print a line at every start.
@@ -103,7 +104,7 @@ fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
 }
 
 fn place_trust(trust: &Trust, draft: &mut Draft) {
-    for path in [Trust::bundle(), Trust::additions()].iter().chain(&trust.java) {
+    for path in [Trust::bundle(), Trust::additions()].iter().chain(&trust.replaced).chain(&trust.java) {
         draft.place(path, Placed::File { content: Content::Staged, writable: false }, PROXY);
     }
     for name in BUNDLE_VARIABLES {

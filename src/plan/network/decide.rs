@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 
 use super::address::carried;
-use super::{Host, Hosts, Mode, Network, Ports, Rule, Scope, Target, WEB_PORTS};
+use super::{Host, Hosts, Mode, Network, Rule, Scope, Target, WEB_PORTS};
 use crate::text::quoted;
 
 /// Why a connection is not made.
@@ -126,6 +126,11 @@ impl Network {
         !self.secrets.is_empty() || !self.login_hosts.is_empty()
     }
 
+    /// Whether programs inside must trust more than the system does.
+    pub fn adds_trust(&self) -> bool {
+        self.ends_tls() || !self.trust.extra.is_empty()
+    }
+
     /// Whether connections to `target` are opened up, so that placeholders can be swapped.
     pub fn brokers(&self, target: &Target) -> bool {
         self.secrets.iter().flat_map(|secret| &secret.hosts).chain(&self.login_hosts).any(|host| host.covers(target))
@@ -147,10 +152,7 @@ fn on_port(rules: &[Rule], port: u16) -> impl Iterator<Item = &Rule> {
 
 impl Rule {
     /// A deny with no port covers them all, so that an entry for another port cannot get around it.
-    pub fn into_deny(mut self) -> Self {
-        if self.host.ports == Ports::Web {
-            self.host.ports = Ports::Any;
-        }
-        self
+    pub fn into_deny(self) -> Self {
+        Self { host: self.host.widened(), ..self }
     }
 }

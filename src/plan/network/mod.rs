@@ -99,6 +99,8 @@ pub struct Trust {
     pub system: Option<PathBuf>,
     /// Named by the caller's variables.
     pub extra: Vec<PathBuf>,
+    /// `system`, if it is replaced at its own path too, for programs that read no variable.
+    pub replaced: Option<PathBuf>,
     /// Java's stores, which are replaced at their own paths.
     pub java: Vec<PathBuf>,
 }

@@ -54,6 +54,11 @@ impl Pattern {
         Some(Self { hosts: Hosts::read(hosts)?, ports })
     }
 
+    /// With every port, unless it names one.
+    pub fn widened(self) -> Self {
+        Self { ports: if self.ports == Ports::Web { Ports::Any } else { self.ports }, ..self }
+    }
+
     pub fn covers(&self, target: &Target) -> bool {
         self.ports.contain(target.port) && self.hosts.contain(&target.host)
     }
