@@ -1,7 +1,7 @@
 //! Servers for tests, plain or behind TLS. Start them inside `in_private_network`.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, KeyUsagePurpose};
@@ -13,7 +13,7 @@ pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 impl Authority {
     pub fn new() -> Self {
         let mut params = CertificateParams::default();
-        params.distinguished_name.push(DnType::CommonName, "test authority");
+        params.distinguished_name.push(DnType::CommonName, format!("test authority {}", getrandom::u32().unwrap()));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
@@ -54,7 +54,7 @@ impl Request {
         self.headers.iter().find(|(key, _)| key == name).map_or("", |(_, value)| value)
     }
 
-    fn read(stream: &mut impl BufRead) -> Option<Self> {
+    pub fn read(stream: &mut impl BufRead) -> Option<Self> {
         let first = line(stream)?;
         let mut words = first.split(' ').map(str::to_owned);
         let mut request = Self { method: words.next()?, target: words.next()?, headers: Vec::new(), body: Vec::new() };
@@ -128,7 +128,7 @@ impl Server {
 }
 
 /// Runs `serve` on a thread for each connection. Returns the port.
-pub fn listen(address: &str, serve: impl Fn(std::net::TcpStream) + Send + Sync + 'static) -> u16 {
+pub fn listen(address: &str, serve: impl Fn(TcpStream) + Send + Sync + 'static) -> u16 {
     let listener = TcpListener::bind(address).unwrap_or_else(|error| panic!("cannot listen on {address}: {error}"));
     let port = listener.local_addr().unwrap().port();
     let serve = Arc::new(serve);
@@ -139,4 +139,22 @@ pub fn listen(address: &str, serve: impl Fn(std::net::TcpStream) + Send + Sync +
         }
     });
     port
+}
+
+/// Greets each client, and sends back what it sent once it has stopped sending. Returns the port.
+pub fn echo(address: &str, greeting: &'static str) -> u16 {
+    listen(address, move |mut socket| {
+        let mut received = Vec::new();
+        let _ = socket.write_all(greeting.as_bytes());
+        let _ = socket.read_to_end(&mut received).and_then(|_| socket.write_all(&received));
+    })
+}
+
+/// Passes bytes both ways until both sides are done.
+pub fn join(near: &TcpStream, far: &TcpStream) {
+    std::thread::scope(|scope| {
+        for (mut from, mut to) in [(near, far), (far, near)] {
+            scope.spawn(move || (std::io::copy(&mut from, &mut to), to.shutdown(Shutdown::Write)));
+        }
+    });
 }

@@ -1,7 +1,7 @@
 //! `--secret`: the command holds a placeholder, and only the secret's hosts get the value.
 
-use super::mock::Server;
-use super::{https, on_mock_network};
+use super::mock::{Authority, Server, reply};
+use super::{CURLS, https, on_mock_network, python};
 use crate::support::CANARY;
 
 #[test]
@@ -27,5 +27,104 @@ fn plain_http_gets_the_secret_only_on_loopback() {
         }
         assert_eq!(local.requests()[0].header("x-key"), CANARY);
         assert!(remote.requests()[0].header("x-key").ends_with("-sandbox-run-placeholder"));
+    });
+}
+
+#[test]
+fn a_placeholder_sent_to_another_host_stays_a_placeholder() {
+    on_mock_network(|host, authority| {
+        let servers = ["api.test", "other.test", "wild.test"].map(|name| https(authority, name));
+        let other_port = Server::saying("api.test:8443", authority.certify(&["api.test"]), "hello");
+        let host = host.env("SECOND", "second-secret");
+        let urls = "https://api.test https://other.test https://wild.test https://api.test:8443";
+        let options = "--secret TOKEN=api.test --secret SECOND=other.test --network public";
+        host.run(&format!(r#"{options} -- sh -c 'curl -sS -H "X-Key: $TOKEN" {urls}'"#)).succeeds();
+        let keys: Vec<_> = servers.iter().chain([&other_port]).map(|server| server.requests().remove(0)).collect();
+        assert_eq!(keys[0].header("x-key"), CANARY);
+        assert!(keys[1..].iter().all(|request| request.header("x-key").ends_with("-placeholder")), "{keys:?}");
+    });
+}
+
+#[test]
+fn a_server_with_a_bad_certificate_gets_nothing() {
+    on_mock_network(|host, authority| {
+        for (name, tls, words) in [
+            ("api.test", Authority::new().certify(&["api.test"]), "name its file in SSL_CERT_FILE"),
+            ("other.test", authority.certify(&["api.test"]), "not valid for name"),
+        ] {
+            let server = Server::saying(&format!("{name}:443"), tls, "hello");
+            for curl in CURLS {
+                let run = host.run(&format!("--secret TOKEN={name} -- {curl} -ki https://{name}/"));
+                run.prints(" 502 ").says(&format!("could not reach {name}:443")).says(words);
+            }
+            assert!(server.requests().is_empty());
+            host.run(&format!("--allow-host {name} -- curl -k https://{name}/")).prints_exactly("hello");
+        }
+    });
+}
+
+#[test]
+fn a_server_cannot_be_made_to_send_the_secret_back_in_a_header_or_by_trace() {
+    on_mock_network(|host, authority| {
+        Server::start("api.test:443", authority.certify(&["api.test"]), |request, stream| match &*request.method {
+            "TRACE" => reply(stream, 200, "message/http", request.header("origin")),
+            _ => reply(stream, 200, &format!("{} {}", request.header("origin"), request.header("authorization")), ""),
+        });
+        let curl = r#"curl -sSi -H "Origin: $TOKEN""#;
+        let script = format!("{curl} https://api.test/; {curl} -X TRACE https://api.test/");
+        let run = host.run(&format!("--secret TOKEN=api.test -- sh -c '{script}'"));
+        assert_eq!(run.never_prints(CANARY).stdout.matches("-sandbox-run-placeholder").count(), 2);
+
+        let script = r#"curl -sSi -u me:$TOKEN https://api.test/ | grep -F "$(printf me:$TOKEN | base64 -w0)""#;
+        host.run(&format!("--secret TOKEN=api.test -- sh -c '{script}'")).succeeds();
+    });
+}
+
+#[test]
+fn the_value_is_in_nothing_that_the_sandbox_can_read() {
+    on_mock_network(|host, authority| {
+        https(authority, "api.test");
+        let host = host.env("COPY", format!("Bearer {CANARY}"));
+        let script = r#"
+import glob, subprocess
+subprocess.run('curl -sS -H "X-Key: $TOKEN" https://api.test/', shell=True, check=True)
+wanted = bytes.fromhex(sys.argv[1])
+def search(path, start=0, size=1 << 24):
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            if start: file.seek(start)
+            if wanted in (file.read(size) or b""): print("found in", path)
+    except (OSError, OverflowError): pass
+for process in set(glob.glob("/proc/[0-9]*")) - {f"/proc/{os.getpid()}"}:
+    for path in [f"{process}/environ", f"{process}/cmdline", *glob.glob(f"{process}/fd/*")]:
+        search(path)
+    try: ranges = [[int(end, 16) for end in line.split()[0].split("-")] for line in open(f"{process}/maps")]
+    except OSError: continue
+    for start, end in ranges: search(f"{process}/mem", start, end - start)
+for top in "/run", "/tmp", "/dev/shm", os.environ["HOME"], os.path.dirname(os.environ["SSL_CERT_FILE"]):
+    for directory, _, names in os.walk(top):
+        for name in names: search(os.path.join(directory, name))"#;
+        let wanted: String = CANARY.bytes().map(|byte| format!("{byte:02x}")).collect();
+        let search = format!("sh -c '{} {wanted}; true'", python(&host, script));
+        host.run(&format!("--allow-host api.test --env TOKEN -- {search}")).prints("found in /proc/");
+        host.run(&format!("-v --secret TOKEN=api.test --inherit-env --env TOKEN --report ../report -- {search}"))
+            .prints_exactly("hello")
+            .never_prints(CANARY);
+        assert!(!host.read("report").contains(CANARY));
+    });
+}
+
+#[test]
+fn each_run_has_its_own_placeholder_and_authority_and_shows_no_key() {
+    on_mock_network(|host, _| {
+        let with_key = host.read("ca.pem") + &rcgen::KeyPair::generate().unwrap().serialize_pem();
+        host.write("ca.pem", format!("\u{feff}{}", with_key.replace('\n', "\r\n")));
+        let show = r#"--secret TOKEN=api.test -- sh -c 'echo $TOKEN; cat "$NODE_EXTRA_CA_CERTS"'"#;
+        let runs = [host.run(show), host.run(show)];
+        let [first, second] = runs
+            .each_ref()
+            .map(|run| run.never_prints("PRIVATE KEY").stdout.split("-----BEGIN CERTIFICATE-----").collect::<Vec<_>>());
+        let differs: Vec<_> = first.iter().zip(&second).map(|(first, second)| first != second).collect();
+        assert_eq!(differs, [true, true, false], "the placeholder, the run's authority, and the caller's");
     });
 }

@@ -1,0 +1,81 @@
+//! The HTTP that the runner reads and writes again means what it meant.
+
+use std::io::{BufReader, Write};
+
+use super::mock::{Request, Server, listen};
+use super::{CURLS, on_mock_network, python};
+
+#[test]
+fn a_request_loses_only_what_was_meant_for_the_proxy() {
+    on_mock_network(|host, _| {
+        let server = Server::saying("api.test:80", None, "hello");
+        let curl = "curl -sS --path-as-is -g -U me:pw -X PURGE -H 'X-A: 1' -H 'X-A: é' 'api.test/a/../%2f?q=[1]&r={|}'";
+        host.run(&format!("--allow-host api.test -- {curl}")).prints_exactly("hello");
+        let request = &server.requests()[0];
+        assert_eq!((&*request.method, &*request.target), ("PURGE", "/a/../%2f?q=[1]&r={|}"));
+        let mut headers = request.headers.clone();
+        headers.sort();
+        let (names, values): (Vec<_>, Vec<_>) = headers.into_iter().unzip();
+        assert_eq!(names, ["accept", "host", "user-agent", "x-a", "x-a"]);
+        assert_eq!(values[3..], ["1", "é"]);
+    });
+}
+
+#[test]
+fn one_proxy_connection_serves_several_hosts_and_checks_each() {
+    on_mock_network(|host, _| {
+        for (name, text) in [("api.test:80", "1"), ("other.test:80", "2"), ("wild.test:80", "3")] {
+            Server::saying(name, None, text);
+        }
+        let script = r#"
+stream = proxy()
+for name in "api", "other", "wild", "api":
+    stream.sendall(f"GET http://{name}.test/ HTTP/1.1\r\nHost: {name}.test\r\n\r\n".encode())
+stream.shutdown(socket.SHUT_WR)
+print([(reply[:3], reply[-1]) for reply in rest(stream).decode().split("HTTP/1.1 ")[1:]])"#;
+        host.run(&format!("--allow-host api.test --allow-host other.test -- {}", python(&host, script)))
+            .prints(r"[('200', '1'), ('200', '2'), ('403', '\n'), ('200', '1')]");
+    });
+}
+
+#[test]
+fn old_and_terse_servers_work_and_a_cut_reply_stays_cut() {
+    on_mock_network(|host, _| {
+        listen("api.test:80", |mut socket| {
+            let Some(request) = Request::read(&mut BufReader::new(&socket)) else { return };
+            let reply = match &*request.target {
+                "/old" => "HTTP/1.0 200 OK\r\n\r\nold",
+                "/closing" => "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 7\r\n\r\nclosing",
+                "/hints" => "HTTP/1.1 103 Early\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhints",
+                "/head" => "HTTP/1.1 200 OK\r\nContent-Length: 12345\r\n\r\n",
+                "/folded" => "HTTP/1.1 200 OK\r\nX-A: 1\r\n 2\r\nX-B : 3\r\nContent-Length: 6\r\n\r\nfolded",
+                _ => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\ncut\r\n",
+            };
+            socket.write_all(reply.as_bytes()).unwrap();
+        });
+        for curl in CURLS {
+            let run = |arguments: &str| host.run(&format!("--allow-host api.test -- {curl} {arguments}"));
+            run("api.test/old api.test/closing api.test/hints api.test/folded api.test/old")
+                .prints_exactly("oldclosinghintsfoldedold");
+            run("-0 -H Host: api.test/hints").prints_exactly("hints");
+            run("-I api.test/head").succeeds().prints("Content-Length: 12345");
+            run("api.test/cut").fails();
+        }
+    });
+}
+
+#[test]
+fn a_request_with_two_lengths_reaches_the_server_as_one_request() {
+    on_mock_network(|host, _| {
+        let server = Server::saying("api.test:80", None, "hello");
+        let script = r#"
+inner = b"GET / HTTP/1.1\r\nHost: other.test\r\n\r\n"
+stream = tunnel("api.test:80")
+stream.sendall(b"POST / HTTP/1.1\r\nHost: api.test\r\nContent-Length: 4\r\nTransfer-Encoding: chunked\r\n\r\n"
+    + b"%x\r\n%s\r\n0\r\n\r\n" % (len(inner), inner))
+print(head(stream))"#;
+        host.run(&format!("--allow-host api.test -- {}", python(&host, script))).prints(" 200 ");
+        let [request] = &server.requests()[..] else { panic!("one request") };
+        assert_eq!((request.header("content-length"), &request.body[..5]), ("", &b"GET /"[..]));
+    });
+}

@@ -1,0 +1,54 @@
+//! `why --host`, `explain`, and rules that cannot hold. Nothing here connects.
+
+use crate::support::{CANARY, Host};
+
+#[test]
+fn why_names_the_deciding_rule_or_the_missing_flag() {
+    let host = Host::new().file("work/team.yaml", "network:\n  allow: ['*.Wild.test']\n  deny: [bad.wild.test]\n");
+    for (arguments, code, words) in [
+        ("--host api.test", 1, "there is no network (the default); to allow it, use --allow-host api.test"),
+        ("--network none --host api.test", 1, "use --network allowlist --allow-host api.test"),
+        ("--allow-host api.test --host API.test", 0, "it matches api.test (--allow-host)"),
+        ("--allow-host api.test --host https://api.test/v1", 0, "it matches api.test"),
+        ("--allow-host api.test --host api.test:22", 1, "use --allow-host api.test:22"),
+        ("--policy team.yaml --host a.wild.test", 0, "team.yaml:2"),
+        ("--policy team.yaml --host bad.wild.test", 1, "team.yaml:3"),
+        ("--network public --host api.test:22", 0, "provided that it resolves to a public"),
+        ("--network public --host 10.0.0.1", 1, "it is a private address"),
+        ("--network public --host localhost:5432", 1, "use --host-port 5432"),
+        ("--host-port 5432 --host 127.0.0.1:5432", 0, "--host-port"),
+        ("--network host --host 10.0.0.1", 0, "unfiltered"),
+    ] {
+        host.run(&format!("why {arguments}")).exits(code).prints(words);
+    }
+    host.run("why --host 'a b'").refuses("'a b' is not a host");
+}
+
+#[test]
+fn explain_lists_the_rules_and_never_a_secret() {
+    let host = Host::new().env("TOKEN", CANARY);
+    let options = "--secret TOKEN=api.test --deny-host other.test --publish 4000:3000";
+    let run = host.run(&format!("explain {options}"));
+    run.prints("allow api.test").prints("deny other.test:*").prints("secret TOKEN").never_prints(CANARY);
+    let plan = host.run(&format!("explain --json {options}")).never_prints(CANARY).json();
+    assert_eq!([&plan["network"]["mode"], &plan["network"]["secrets"][0]["hosts"][0]], ["allowlist", "api.test"]);
+}
+
+#[test]
+fn a_rule_that_cannot_hold_stops_the_launch() {
+    let host = Host::new().env("TOKEN", CANARY).env("LINES2", "two\nlines");
+    for (options, words) in [
+        ("--secret TOKEN=api.test --network none", "a secret needs the proxy"),
+        ("--secret TOKEN=api.test --network host", "a secret needs the proxy"),
+        ("--deny-host api.test --network host", "a denied host needs the proxy"),
+        ("--secret UNSET=api.test", "the secret UNSET is not set"),
+        ("--secret LINES2=api.test", "cannot be sent in an HTTP header"),
+        ("--secret 'TOKEN=*'", "would be sent to every host"),
+        ("--allow-host 'api.*.test'", "is not a host pattern"),
+        ("--allow-host api.test:99999", "is not a host pattern"),
+        ("--allow-host api.test --engine landlock", "landlock"),
+    ] {
+        host.run(&format!("{options} -- touch ran")).refuses(words).never_prints(CANARY);
+    }
+    assert!(!host.has("work/ran"));
+}
