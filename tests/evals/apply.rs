@@ -56,7 +56,7 @@ fn random_edits_on_both_sides_lose_no_file_of_either() {
         host.outside(&meanwhile);
         let (theirs, ours) = (host.files(), listing(&tree));
         host.run("changes apply --skip-conflicts").succeeds();
-        let (merged, kept) = (host.files(), tree.exists().then(|| listing(&tree)).unwrap_or_default());
+        let (merged, kept) = (host.files(), if tree.exists() { listing(&tree) } else { Listing::new() });
         let is_new =
             |(path, about): &(&PathBuf, &String)| original.get(*path) != Some(about) && !about.starts_with('4');
         for (path, about) in theirs.iter().filter(is_new) {
