@@ -38,12 +38,17 @@ pub(super) fn choose(
         let why = if workspace.kind.exists() { "it is not a directory" } else { "it does not exist" };
         return Err(refuse(why.into()).origin(origin).help("name an existing directory"));
     }
-    let own_home = caller.passwd_home.as_ref().map(|home| paths.resolve(home).path);
-    if workspace.path.parent().is_none() || own_home.is_some_and(|home| home.starts_with(&workspace.path)) {
+    if opens_home(&workspace.path, caller, paths) {
         let help = "change to a project's directory, or name one with --workspace DIR";
         return Err(refuse("that would open your whole home".into()).help(help));
     }
     Ok(Sourced { value: workspace, origin })
+}
+
+/// Whether the resolved `directory` is `/`, or is or holds the caller's passwd home.
+pub fn opens_home(directory: &Path, caller: &Caller, paths: &Resolver) -> bool {
+    let holds = |home: &PathBuf| paths.resolve(home).path.starts_with(directory);
+    directory.parent().is_none() || caller.passwd_home.as_ref().is_some_and(holds)
 }
 
 /// The caller's own `$HOME` path, where a private directory can stand in for it.

@@ -27,6 +27,14 @@ fn a_good_host_passes_and_is_left_as_it_was() {
 }
 
 #[test]
+fn it_passes_in_a_directory_that_cannot_be_a_workspace() {
+    let host = Host::new();
+    run_after(&host, "cd /", "-- true").refuses("cannot use / as the workspace");
+    run_after(&host, "cd /", "doctor").succeeds().prints("ok    the policy");
+    run_after(&host, "cd /", "doctor --workspace .").exits(1).prints("cannot use / as the workspace");
+}
+
+#[test]
 fn each_refusal_fails_its_own_checks_with_its_own_fix() {
     let host = Host::new();
     for (run, works, fix) in [

@@ -10,10 +10,12 @@ use serde_json::json;
 use super::check;
 use super::options::PolicyOptions;
 use super::output::{Colour, print};
+use crate::compile::workspace::opens_home;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
+use crate::host::paths::Resolver;
 use crate::text::shown;
-use trials::Check;
+use trials::{Bench, Check};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -28,12 +30,17 @@ pub struct Arguments {
 }
 
 /// Returns the exit status: 0 if the policy and all its roles can run here, else 1.
-pub fn run(arguments: Arguments) -> Result<u8> {
+pub fn run(mut arguments: Arguments) -> Result<u8> {
     if arguments.apparmor_profile {
         return print(apparmor::profile()?).map(|()| 0);
     }
     let caller = Caller::current()?;
-    let checks = trials::run(&arguments.options.load(&caller)?)?;
+    let (policy, bench) = (arguments.options.load(&caller)?, Bench::new()?);
+    let checks = trials::run(&bench, &policy);
+    // People try a new tool where their shell starts, which no run would accept and is no fault of the machine's.
+    if policy.workspace.path.is_none() && opens_home(&caller.cwd, &caller, &Resolver::default()) {
+        arguments.options.workspace = Some(bench.workspace());
+    }
     let roles = check::rows(&arguments.options, &caller)?;
     let ok = checks.iter().all(|check| check.ok || !check.needed) && roles.iter().all(|role| role.ok);
     let system = nix::sys::utsname::uname().context("cannot ask for the kernel's version")?;

@@ -36,8 +36,7 @@ impl Check {
     }
 }
 
-pub fn run(policy: &Policy) -> Result<Vec<Check>> {
-    let bench = Bench::new()?;
+pub fn run(bench: &Bench, policy: &Policy) -> Vec<Check> {
     let nested = or_default(&policy.nested);
     let engines = [("namespaces", Engine::Namespaces), ("mounts", Engine::Mounts), ("landlock", Engine::Landlock)].map(
         |(name, engine)| {
@@ -62,7 +61,7 @@ pub fn run(policy: &Policy) -> Result<Vec<Check>> {
         ),
         Check::new("trace", false, bench.trace(best)),
     ];
-    Ok(engines.into_iter().chain(features).collect())
+    engines.into_iter().chain(features).collect()
 }
 
 fn walls(Report { layers, .. }: &Report) -> String {
@@ -76,13 +75,13 @@ fn walls(Report { layers, .. }: &Report) -> String {
 }
 
 /// A temporary directory that holds the trials' workspace, and what they need beside it.
-struct Bench {
+pub struct Bench {
     directory: TempDir,
     binary: PathBuf,
 }
 
 impl Bench {
-    fn new() -> Result<Self> {
+    pub fn new() -> Result<Self> {
         let set_up = || {
             let directory = tempfile::Builder::new().prefix("sandbox-run-doctor-").tempdir()?;
             ["work", "seed"].iter().try_for_each(|name| fs::create_dir(directory.path().join(name)))?;
@@ -93,6 +92,10 @@ impl Bench {
             let error = Error::new(format!("cannot set up a directory for the trials: {cause}"));
             error.help("set TMPDIR to a directory that you can write")
         })
+    }
+
+    pub fn workspace(&self) -> PathBuf {
+        self.directory.path().join("work")
     }
 
     fn start(&self, flags: &[&str]) -> Result<Report, String> {
@@ -124,7 +127,7 @@ impl Bench {
         let file = self.directory.path().join("report.json");
         let _ = fs::remove_file(&file);
         let mut command = sys::own_command();
-        command.current_dir(self.directory.path().join("work")).stdin(Stdio::null());
+        command.current_dir(self.workspace()).stdin(Stdio::null());
         command.args(["-q", "--no-user-policy", "--workspace", ".", "--timeout", "1m", "--report"]).arg(&file);
         command.args(arguments.iter().map(|&word| if word == SELF { self.binary.as_os_str() } else { word.as_ref() }));
         let output = command.output().context("cannot start this binary").map_err(|error| error.to_string())?;

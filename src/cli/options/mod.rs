@@ -46,7 +46,7 @@ pub struct PolicyOptions {
 
     /// Work here [default: the git worktree, else the current directory]
     #[arg(long, value_name = "DIR", help_heading = FILES)]
-    workspace: Option<PathBuf>,
+    pub workspace: Option<PathBuf>,
     /// Work in place, read only, or work on a private copy
     #[arg(long, value_name = "MODE", help_heading = FILES)]
     workspace_mode: Option<WorkspaceMode>,
