@@ -97,6 +97,11 @@ fn a_sealed_path_gets_no_fix() {
 }
 
 #[test]
+fn the_whole_host_is_never_suggested() {
+    traced(&Host::new(), "-- ls /").0.says("denied: read /: ").never_prints("--allow-read /\n");
+}
+
+#[test]
 fn what_works_or_is_missing_anyway_is_no_denial() {
     let host = Host::new().file("work/a", "a").dir("home/.cache/tool").file("home/.toolrc", "host's").dir("data");
     let script =

@@ -122,6 +122,10 @@ fn resolve(path: &Path, follows: bool) -> Option<(PathBuf, Option<FileType>)> {
 fn can_be_granted(plan: &Plan, Grant { kind, resolved, .. }: &Grant, right: Right) -> bool {
     // A grant follows a last link that the call itself may not have.
     let Ok(path) = resolved.canonicalize() else { return false };
+    // Programs list `/` in passing, and the whole host is no answer to that.
+    if path.parent().is_none() {
+        return false;
+    }
     let covering = plan.access.covering(None, &path);
     // The workspace is one run's slot in a sealed directory, and was granted in spite of it.
     let sealed = plan.access.seal(&path).is_some()
