@@ -5,8 +5,9 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::{run_after, run_sampled};
-use crate::support::{Host, Run, is_root};
+use super::{path, run_after, run_sampled};
+use crate::agents::mock::{MockModel, host_with_agents};
+use crate::support::{CANARY, Host, Run, in_private_network, is_root};
 
 /// The limit belongs to the test's own user namespace.
 pub const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
@@ -57,6 +58,25 @@ fn a_sysctl_is_named() {
     run_after(&Host::new(), "true", "-- true").succeeds();
     let words = ["the sysctl user.max_user_namespaces is 0", "sysctl -w user.max_user_namespaces="];
     assert_refused(|host, arguments| run_after(host, NO_USER_NAMESPACES, arguments), words, "--engine landlock");
+}
+
+#[test]
+fn without_user_namespaces_a_real_agent_works_under_the_landlock_engine() {
+    in_private_network(&[], || {
+        let model = MockModel::start();
+        let host = host_with_agents()
+            .file("home/.ssh/key", CANARY)
+            .env("ANTHROPIC_BASE_URL", model.url())
+            .env("ANTHROPIC_API_KEY", "made-up-key");
+        let task = format!("<run>echo done > result; cat {}</run>", path(&host, "home/.ssh/key"));
+        let claude = format!("claude --allowedTools Bash -p '{task}'");
+        let run = |flags: &str| run_after(&host, NO_USER_NAMESPACES, &format!("{flags} -- {claude}"));
+        run("").refuses("user.max_user_namespaces").says("--engine landlock");
+        run("--engine landlock").refuses("--network host");
+        run("--engine landlock --network host").succeeds();
+        assert_eq!(host.read("work/result"), "done\n");
+        assert!(model.received("Permission denied") && !model.received(CANARY));
+    });
 }
 
 #[test]
