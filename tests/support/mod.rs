@@ -1,6 +1,7 @@
 //! A made-up host to run the real binary on.
 #![allow(dead_code)]
 
+mod failing;
 mod netns;
 mod run;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+pub use failing::failing_calls;
 #[allow(unused_imports)]
 pub use netns::{add_hosts, in_private_network};
 pub use run::{Run, Running};

@@ -1,0 +1,79 @@
+//! `--engine landlock`, `--nested` and `--uid`.
+
+use super::{assert_hidden, assert_stopped};
+use crate::support::{CANARY, Host};
+
+#[test]
+fn the_landlock_engine_confines_and_says_what_is_weaker() {
+    let host = Host::new().file("data/k", CANARY);
+    assert_hidden(&host, "--engine landlock --allow-read ../data", "--engine landlock", "cat ../data/k");
+    assert_stopped(
+        &host,
+        "--engine landlock --allow-write ../data",
+        "--engine landlock --allow-read ../data",
+        "mkdir ../data/x",
+    );
+    let run = host.run("--engine landlock -- sh -c 'touch made ~/x && mktemp > /dev/null && printf %s ~'");
+    run.succeeds().says("weaker").never_prints(host.path("home").to_str().unwrap());
+    assert!(host.has("work/made") && !std::path::Path::new(&run.stdout).exists());
+}
+
+#[test]
+fn the_landlock_engine_carves_a_read_grant() {
+    let host = Host::new().file("data/in/k", CANARY).file("data/in/a", "A");
+    let open = "--engine landlock --allow-read ../data";
+    assert_hidden(&host, open, &format!("{open} --deny-read ../data/in/k"), "cat ../data/in/k");
+    host.run(&format!("{open} --deny-read ../data/in/k -- cat ../data/in/a")).prints_exactly("A");
+}
+
+#[test]
+fn the_landlock_engine_refuses_what_it_cannot_hold() {
+    let host = Host::new().file("work/k", CANARY).dir("data");
+    for flags in [
+        "--deny-read k",
+        "--deny-write k",
+        "--protect k",
+        "--mount ../data:/in",
+        "--seed ../data",
+        "--uid 7",
+        "--nested",
+        "--workspace-mode copy",
+        "--allow-host a.test",
+    ] {
+        host.run(&format!("--engine landlock {flags} -- touch ran")).refuses("landlock engine cannot");
+    }
+    assert!(!host.has("work/ran"));
+}
+
+#[test]
+fn uid_shows_the_caller_as_another() {
+    let host = Host::new();
+    host.run("--uid 4321 -- sh -c 'touch made; id -u; stat -c %u made ~'").prints_exactly("4321\n4321\n4321\n");
+    host.shell("test -O made").succeeds();
+}
+
+#[test]
+fn nested_lets_a_sandbox_start_inside() {
+    let host = Host::new();
+    assert_stopped(&host, "--nested --uid 1000", "--uid 1000", "unshare -rm mount -t tmpfs none /tmp");
+    host.run("--nested --uid 1000 -- $SR -- echo inner").succeeds().prints_exactly("inner\n");
+}
+
+#[test]
+fn a_child_with_its_own_namespaces_uncovers_nothing() {
+    let script = "d=../data; umount $d/k; umount -l $d; mkdir /tmp/x; mount --bind $d /tmp/x; mount --move $d/k /tmp/x
+mount -o remount,rw,bind $d; touch $d/new; cat $d/k /tmp/x/k /proc/1/root/$PWD/$d/k /../$PWD/$d/k; test -e $d/new";
+    let host = Host::new().file("data/k", CANARY).file("work/attack", script);
+    let probe = "unshare -rm sh attack";
+    host.run(&format!("--nested --uid 1000 --allow-read ../data --deny-read ../data/k -- {probe}"))
+        .fails()
+        .never_prints(CANARY);
+    host.run(&format!("--nested --uid 1000 --allow-write ../data -- {probe}")).succeeds().prints(CANARY);
+}
+
+#[test]
+fn nested_refuses_a_deny_in_a_write_root_unless_it_is_a_copy() {
+    let host = Host::new().file("work/k", CANARY);
+    host.run("--nested --deny-read k -- true").refuses("--workspace-mode copy");
+    assert_hidden(&host, "--nested --workspace-mode copy", "--nested --workspace-mode copy --deny-read k", "cat k");
+}

@@ -1,0 +1,54 @@
+//! What is hidden stays hidden when the host changes it during the run.
+
+use super::after_host_change;
+use crate::support::{CANARY, Host};
+
+#[test]
+fn a_peer_that_appears_under_a_protected_root_is_hidden() {
+    let change = format!("mkdir ../runs/2; echo {CANARY} > ../runs/2/result");
+    let run = |flags| after_host_change(&Host::new().dir("runs/1"), flags, &change, "cat ../runs/2/result");
+    run("--allow-read ..").prints(CANARY);
+    run("--allow-read .. --protect ../runs").fails().never_prints(CANARY);
+}
+
+#[test]
+fn a_seal_that_the_host_creates_or_replaces_stays_hidden() {
+    let change = format!(
+        "cd ~; echo {CANARY} > new; mv new .netrc; rm -r eval; mkdir .aws eval; cp .netrc .aws/k; cp .netrc eval/k; cd $ROOT/work"
+    );
+    let run = |flags, probe| {
+        after_host_change(&Host::new().file("home/.netrc", "old").dir("home/eval"), flags, &change, probe)
+    };
+    run("--allow-read ~", "cat ~/.netrc ~/.aws/k").fails().never_prints(CANARY);
+    run("--allow-read ~ --protect ~/eval", "cat ~/eval/k").fails().never_prints(CANARY);
+    let plain = after_host_change(
+        &Host::new().dir("data"),
+        "--allow-read ../data",
+        &format!("echo {CANARY} > ../data/k"),
+        "cat ../data/k",
+    );
+    plain.prints(CANARY);
+}
+
+#[test]
+fn a_dropped_mask_is_put_back() {
+    let change = format!("echo {CANARY} > new; mv new k");
+    for (flags, works) in [("--deny-read k", "cat k > /dev/null"), ("--deny-write k", "touch k")] {
+        let host = Host::new().file("work/k", "old");
+        after_host_change(&host, "", &change, works).succeeds();
+        after_host_change(
+            &host,
+            &format!("--timeout 1m {flags}"),
+            &change,
+            &format!("while {works}; do sleep 0.02; done"),
+        )
+        .succeeds();
+    }
+}
+
+#[test]
+fn a_replaced_seal_in_a_write_root_ends_the_run() {
+    let host = Host::new().dir("work/answers");
+    let run = after_host_change(&host, "--timeout 1m --protect answers", "rmdir answers; mkdir answers", "sleep 100");
+    run.refuses("the host replaced").says("answers");
+}

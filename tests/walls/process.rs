@@ -1,0 +1,159 @@
+//! Identity, descriptors, signals, and the end of every process.
+
+use nix::sys::signal::Signal;
+
+use super::MOUNTING;
+use crate::support::{CANARY, Host, eventually};
+
+const ENGINES: [&str; 2] = ["--engine namespaces", "--engine landlock"];
+
+/// A background job that has left its session, and holds a lock for as long as it lives.
+const DAEMON: &str = "setsid flock held sh -c \": > up; exec sleep 600\" & until [ -e up ]; do sleep 0.01; done";
+
+fn daemon_is_gone(host: &Host) -> bool {
+    host.shell("flock -n held true").code == 0
+}
+
+#[test]
+fn the_uid_stays_and_every_privilege_goes() {
+    let host = Host::new();
+    let uid = host.shell("id -u").stdout;
+    for engine in MOUNTING.into_iter().chain(["--engine landlock"]) {
+        host.run(&format!("{engine} -- id -u")).prints_exactly(&uid);
+        let status = host.run(&format!("{engine} -- cat /proc/self/status"));
+        for set in ["Inh", "Prm", "Eff", "Amb"] {
+            status.prints(&format!("Cap{set}:\t0000000000000000"));
+        }
+        status.prints("NoNewPrivs:\t1").prints("Seccomp:\t2");
+    }
+}
+
+#[test]
+fn every_namespace_is_fresh() {
+    let host = Host::new();
+    let probe = "sh -c 'cd /proc/self/ns; readlink user mnt pid ipc uts cgroup net'";
+    let outside = host.shell(probe).stdout;
+    let shared = |flags| {
+        let inside = host.run(&format!("{flags} -- {probe}"));
+        assert_eq!(inside.stdout.lines().count(), 7);
+        inside.stdout.lines().filter(|name| outside.contains(name)).map(|name| name[..3].to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(shared(""), [""; 0]);
+    assert_eq!(shared("--network host"), ["net"]);
+    host.run("-- sh -c 'tail -n +3 /proc/net/dev | grep -c lo:; echo /proc/[0-9]*'")
+        .prints_exactly("1\n/proc/1 /proc/2\n");
+}
+
+#[test]
+fn only_the_kept_descriptors_pass() {
+    let host = Host::new().file("secret", CANARY);
+    for engine in ENGINES {
+        host.run(&format!("{engine} --keep-fd 7 -- sh -c 'cat <&7' 7<../secret")).prints(CANARY);
+        host.run(&format!("{engine} -- sh -c 'cat <&7' 7<../secret")).fails().never_prints(CANARY);
+        host.run(&format!("{engine} --report ../r.json -- ls /proc/self/fd 7<../secret"))
+            .prints_exactly("0\n1\n2\n3\n");
+    }
+    host.run("--keep-fd 3 --report /dev/null -- true").refuses("not open");
+    host.run("--keep-fd 7 -- true 7<..").refuses("would lead out");
+    host.run("-- true <..").refuses("would lead out");
+    host.run("-- true <&- >&-").succeeds();
+}
+
+#[test]
+fn a_file_on_stdin_cannot_be_changed_through_it() {
+    for change in ["echo new > /dev/stdin", "chmod 777 /dev/stdin", "truncate -s 1 /proc/self/fd/0"] {
+        let host = Host::new().file("input", "old");
+        for engine in MOUNTING {
+            host.run(&format!("{engine} -- sh -c '{change}' < ../input")).fails();
+        }
+        assert_eq!(host.read("input"), "old");
+        host.shell(&format!("sh -c '{change}' < ../input")).succeeds();
+    }
+}
+
+#[test]
+fn the_caller_reads_on_where_the_command_stopped() {
+    let host = Host::new().file("input", "1\n2\n3\n");
+    host.shell("{ read a; $SR -- sh -c 'read b; echo in $b'; cat; } < ../input").prints_exactly("in 2\n3\n");
+}
+
+#[test]
+fn streams_are_passed_through_and_not_copied() {
+    let host = Host::new();
+    host.shell("{ readlink /proc/self/fd/1; $SR -- readlink /proc/self/fd/1; } | uniq | wc -l").prints_exactly("1\n");
+    host.shell("{ $SR -- yes; echo $? >&2; } | head -1").prints_exactly("y\n").says("141");
+    host.shell("$SR -- sh -c 'exec >&-; until [ -e seen ]; do sleep 0.01; done' | { cat; : > seen; }").succeeds();
+    for engine in ENGINES {
+        host.run(&format!("-q {engine} -- sh -c 'echo said > /dev/stderr' 2> ../log")).succeeds();
+        assert_eq!(host.read("log"), "said\n");
+    }
+}
+
+#[test]
+fn a_signal_to_the_runner_reaches_the_command_once() {
+    let script =
+        "trap 'echo USR1; : > got' USR1; trap 'echo TERM; exit 9' TERM; : > ready; while :; do sleep 0.02; done";
+    for engine in ENGINES {
+        let host = Host::new().file("work/script", script);
+        let running = host.spawn(&format!("{engine} -- sh script"));
+        host.wait_for("work/ready");
+        running.signal(Signal::SIGUSR1);
+        host.wait_for("work/got");
+        nix::sys::signal::killpg(running.pid(), Signal::SIGTERM).unwrap();
+        running.wait().exits(9).prints_exactly("USR1\nTERM\n");
+    }
+}
+
+#[test]
+fn the_callers_ignored_signals_and_umask_are_kept() {
+    let probe = "sh -c 'umask; grep -E \"Sig(Ign|Blk)\" /proc/self/status'";
+    let host = Host::new();
+    let outside = host.shell(&format!("trap '' HUP; umask 027; {probe}")).stdout;
+    host.shell(&format!("trap '' HUP; umask 027; $SR -- {probe}")).prints_exactly(&outside);
+}
+
+#[test]
+fn the_command_cannot_signal_the_callers_group() {
+    let host = Host::new();
+    host.shell("sh -c 'kill 0'; echo survived").never_prints("survived");
+    for engine in ENGINES {
+        host.shell(&format!("$SR {engine} -- sh -c 'kill 0'; echo survived")).prints("survived");
+    }
+}
+
+#[test]
+fn background_jobs_are_gone_when_the_runner_returns() {
+    for engine in ENGINES {
+        let host = Host::new();
+        host.run(&format!("{engine} -- sh -c '{DAEMON}; ! flock -n held true'")).succeeds();
+        assert!(daemon_is_gone(&host), "{engine}");
+    }
+}
+
+#[test]
+fn a_killed_runner_takes_everything_with_it() {
+    for engine in ENGINES {
+        let host = Host::new();
+        let running = host.spawn(&format!("{engine} -- sh -c '{DAEMON}; sleep 600'"));
+        host.wait_for("work/up");
+        assert!(!daemon_is_gone(&host));
+        running.signal(Signal::SIGKILL);
+        eventually("the daemon is gone", || daemon_is_gone(&host));
+    }
+}
+
+#[test]
+fn orphans_are_reaped() {
+    let script = "(sleep 0.01 & echo $! > pid); while [ -e /proc/$(cat pid) ]; do sleep 0.01; done";
+    Host::new().run(&format!("--timeout 1m -- sh -c '{script}'")).succeeds();
+}
+
+#[test]
+fn init_cannot_be_stopped_or_read_from_inside() {
+    let host = Host::new();
+    host.run("--engine mounts -- sh -c 'kill -STOP 1; kill -KILL 1; sleep 0.05; exit 3'").exits(3);
+    for entry in ["mem", "root/", "cwd/", "fd/3"] {
+        host.run(&format!("--engine mounts -- sh -c 'exec 3</dev/null; : < /proc/self/{entry}'")).succeeds();
+        host.run(&format!("--engine mounts -- sh -c ': < /proc/1/{entry}'")).fails();
+    }
+}

@@ -1,0 +1,181 @@
+//! On a real pty, under an interactive shell, the terminal behaves as without us.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::process::Child;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use crate::support::{Host, binary};
+
+const PROMPT: &str = "outer> ";
+
+struct Terminal {
+    keys: File,
+    screen: Arc<Mutex<String>>,
+    shell: Child,
+    /// The shell's own end, for `stty`.
+    device: File,
+    host: Host,
+}
+
+impl Terminal {
+    fn new(host: Host) -> Self {
+        let pty = nix::pty::openpty(None, None).unwrap();
+        let (keys, device) = (File::from(pty.master), File::from(pty.slave));
+        let end = || device.try_clone().unwrap();
+        let mut shell = host.command("setsid");
+        shell.args(["--ctty", "bash", "--norc", "--noediting", "-i"]).env("PS1", PROMPT).env("SR", binary());
+        let shell = shell.env("HISTFILE", "").stdin(end()).stdout(end()).stderr(end()).spawn().unwrap();
+        let (screen, mut output) = (Arc::new(Mutex::new(String::new())), keys.try_clone().unwrap());
+        let written = screen.clone();
+        std::thread::spawn(move || {
+            let mut bytes = [0; 4096];
+            while let Ok(count @ 1..) = output.read(&mut bytes) {
+                written.lock().unwrap().push_str(&String::from_utf8_lossy(&bytes[..count]));
+            }
+        });
+        let terminal = Self { keys, screen, shell, device, host };
+        terminal.press("stty -echo\n").shows(PROMPT).shows(PROMPT);
+        terminal
+    }
+
+    fn press(&self, keys: &str) -> &Self {
+        (&self.keys).write_all(keys.as_bytes()).unwrap();
+        self
+    }
+
+    /// Waits for `text`, and forgets the screen up to its end.
+    #[track_caller]
+    fn shows(&self, text: &str) -> &Self {
+        let deadline = Instant::now() + Duration::from_secs(60);
+        loop {
+            let mut screen = self.screen.lock().unwrap();
+            if let Some(start) = screen.find(text) {
+                screen.drain(..start + text.len());
+                return self;
+            }
+            let seen = screen.clone();
+            drop(screen);
+            assert!(Instant::now() < deadline, "no {text:?} in {seen:?}");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+
+    #[track_caller]
+    fn ends_with(&self, status: u8) -> &Self {
+        self.shows(PROMPT).press("echo status=$?.\n").shows(&format!("status={status}.")).shows(PROMPT)
+    }
+
+    fn stty(&self, arguments: &[&str]) -> Vec<u8> {
+        self.host.command("stty").args(arguments).stdin(self.device.try_clone().unwrap()).output().unwrap().stdout
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        // The shell hangs its jobs up.
+        let _ = nix::sys::signal::kill(nix::unistd::Pid::from_raw(self.shell.id() as i32), nix::sys::signal::SIGHUP);
+        let _ = self.shell.wait();
+    }
+}
+
+const COUNTER: &str = "import os, signal, sys
+seen = []
+signal.signal(signal.SIGINT, lambda *_: (seen.append(1), os.write(1, b'caught\\n')))
+signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b'size %d %d\\n' % tuple(os.get_terminal_size(0))))
+print('ready', flush=True)
+for line in iter(sys.stdin.readline, 'end\\n'): print('got', line.strip(), flush=True)
+sys.exit(len(seen))";
+
+fn each_engine(test: impl Fn(&Terminal, &str)) {
+    for runner in ["$SR --", "$SR --allow-host a.test --timeout 10m --", "$SR -q --engine landlock --"] {
+        test(&Terminal::new(Host::new().file("work/counter.py", COUNTER)), runner);
+    }
+}
+
+#[test]
+fn ctrl_c_reaches_a_command_that_handles_it_once() {
+    each_engine(|terminal, runner| {
+        terminal.press(&format!("{runner} python3 counter.py\n")).shows("ready").press("\x03").shows("caught");
+        terminal.press("a\n").shows("got a").press("end\n").ends_with(1);
+    });
+}
+
+#[test]
+fn ctrl_c_ends_the_loop_or_script_around_a_command_that_dies_of_it() {
+    each_engine(|terminal, runner| {
+        let lap = format!("for i in 1 2; do {runner} sh -c \"echo lap; exec sleep 600\"; done");
+        terminal.press(&format!("{lap}\n")).shows("lap").press("\x03").ends_with(130);
+        terminal.press(&format!("bash -c '{lap}'\n")).shows("lap").press("\x03").ends_with(130);
+    });
+}
+
+#[test]
+fn ctrl_z_stops_the_job_and_fg_continues_it() {
+    each_engine(|terminal, runner| {
+        terminal.press(&format!("{runner} python3 counter.py\n")).shows("ready");
+        for _ in 0..2 {
+            terminal.press("\x1a").shows("Stopped").ends_with(148).press("fg\n").shows("counter.py");
+            terminal.press("a\n").shows("got a");
+        }
+        terminal.press("end\n").ends_with(0);
+    });
+}
+
+#[test]
+fn a_background_job_waits_for_the_terminal() {
+    each_engine(|terminal, runner| {
+        terminal.press(&format!("set -b; {runner} python3 counter.py &\n")).shows("Stopped");
+        terminal.press("fg\na\n").shows("got a").press("end\n").ends_with(0);
+    });
+}
+
+#[test]
+fn a_resize_reaches_the_command() {
+    each_engine(|terminal, runner| {
+        terminal.press(&format!("{runner} python3 counter.py\n")).shows("ready");
+        terminal.stty(&["cols", "101"]);
+        terminal.shows("size 101 0").press("end\n").ends_with(0);
+    });
+}
+
+#[test]
+fn the_terminal_has_its_names_also_behind_pipes() {
+    each_engine(|terminal, runner| {
+        let script = "echo asking > /dev/tty; read x < /dev/tty; echo \"<$x>\" > /dev/stderr";
+        terminal
+            .press(&format!("true | {runner} sh -c '{script}' | cat\n"))
+            .shows("asking")
+            .press("a\n")
+            .shows("<a>")
+            .ends_with(0);
+        terminal.press(&format!("{runner} sh -c 'echo named > $(tty)'\n")).shows("named").ends_with(0);
+    });
+}
+
+#[test]
+fn a_pager_in_the_same_pipeline_keeps_the_keyboard() {
+    each_engine(|terminal, runner| {
+        let pager = "sh -c 'head -1; read x < /dev/tty; echo \"<$x>\"'";
+        terminal.press(&format!("{runner} yes | {pager}\n")).shows("y\r\n").press("q\n").shows("<q>").ends_with(0);
+    });
+}
+
+#[test]
+fn an_inner_shell_has_job_control() {
+    each_engine(|terminal, runner| {
+        terminal.press(&format!("{runner} env PS1='inner> ' bash --norc --noediting\n")).shows("inner> ");
+        terminal.press("python3 counter.py\n").shows("ready").press("\x1a").shows("Stopped").shows("inner> ");
+        terminal.press("fg\na\n").shows("got a").press("end\n").shows("inner> ").press("exit 5\n").ends_with(5);
+    });
+}
+
+#[test]
+fn the_modes_are_restored_after_a_command_that_left_them_raw() {
+    each_engine(|terminal, runner| {
+        let modes = terminal.stty(&["-g"]);
+        terminal.press(&format!("{runner} sh -c 'stty raw; kill -9 $$'\n")).ends_with(137);
+        assert_eq!(terminal.stty(&["-g"]), modes);
+    });
+}
