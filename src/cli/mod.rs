@@ -14,7 +14,7 @@ mod why;
 
 use std::ffi::OsString;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgAction, Parser};
 
 use crate::error::{Error, Result};
@@ -33,8 +33,8 @@ Examples:
   sandbox-run why ~/.ssh                             the rule that decides a path";
 
 const STATUSES: &str = "\
-Exit status: the command's own; 128+N if signal N ended it; 124 timeout; 125 an error of sandbox-run's;
-126 not executable; 127 not found.";
+Exit status: the command's own; 128+N if signal N ended it; 124 timeout;
+125 an error of sandbox-run's; 126 not executable; 127 not found.";
 
 #[derive(Parser)]
 #[command(name = NAME, bin_name = NAME, version, about = ABOUT, after_help = STATUSES, max_term_width = 120)]
@@ -103,7 +103,10 @@ pub fn main(words: Vec<OsString>) -> u8 {
     let status = match parse(&words) {
         Ok(line) => dispatch(line),
         Err(asked) if !asked.use_stderr() => output::print(asked.render().to_string()).map(|()| 0),
-        Err(bare) if bare.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+        Err(bare)
+            if bare.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+                && words.last().is_some_and(|last| last != "--") =>
+        {
             let _ = bare.print();
             Ok(EXIT_REFUSED)
         }
@@ -124,8 +127,25 @@ fn parse(words: &[OsString]) -> Result<Line, clap::Error> {
     }
     match RunLine::try_parse_from(words) {
         Ok(RunLine { voice, run }) => Ok(Line { subcommand: None, voice, run }),
-        Err(_) => Line::try_parse_from(words),
+        Err(wrong) => Line::try_parse_from(with_subcommand_first(words, &wrong)),
     }
+}
+
+/// Lets flags stand in front of their subcommand, where `wrong` has found one.
+fn with_subcommand_first(words: &[OsString], wrong: &clap::Error) -> Vec<OsString> {
+    let mut words = words.to_vec();
+    if let Some(ContextValue::String(stray)) = wrong.get(ContextKind::InvalidArg)
+        && <Subcommand as clap::Subcommand>::has_subcommand(stray)
+    {
+        let mut places = (1..words.len()).filter(|&index| words[index] == stray.as_str());
+        // An earlier word like it may be a flag's value.
+        let is_stray =
+            |&index: &usize| RunLine::try_parse_from(&words[..=index]).is_err_and(|it| it.kind() == wrong.kind());
+        if let Some(index) = places.find(is_stray) {
+            words[1..=index].rotate_right(1);
+        }
+    }
+    words
 }
 
 fn dispatch(Line { subcommand, voice, run }: Line) -> Result<u8> {
@@ -151,6 +171,9 @@ fn dispatch(Line { subcommand, voice, run }: Line) -> Result<u8> {
 
 /// A parser's complaint, in the shape of our other errors.
 fn usage_error(wrong: &clap::Error) -> Error {
+    if wrong.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        return Error::new("no COMMAND follows --").help("see --help");
+    }
     let rendered = wrong.render().to_string();
     let mut paragraphs = rendered.trim_start_matches("error: ").split("\n\n");
     let words = paragraphs.next().unwrap_or_default().split_whitespace();
@@ -159,8 +182,7 @@ fn usage_error(wrong: &clap::Error) -> Error {
     let help = match (tip, wrong.kind()) {
         (Some(tip), _) if tip.contains("similar") => crate::text::shown(tip),
         (_, ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict) => {
-            "a command goes after --, as in `sandbox-run -- ls -l`, and a subcommand before its flags; see --help"
-                .into()
+            "a command goes after --, as in `sandbox-run -- ls -l`; see --help".into()
         }
         _ => "see --help".into(),
     };

@@ -1,5 +1,7 @@
 //! Which walls a run has, and the rules that its engine cannot hold.
 
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::placements::Resolution;
@@ -83,6 +85,9 @@ impl Choice {
         if self.holds_denies {
             return Ok(());
         }
+        if self.engine == Engine::Landlock && rules.inputs.caller.uid == 0 {
+            rules.access.rules().filter(|rule| rule.effect == Effect::AllowWrite).try_for_each(refuse_foreign_owner)?;
+        }
         let exposed = |rule: &&Rule| {
             let counts = rule.effect.seals()
                 || (rule.is_explicit() && matches!(rule.effect, Effect::DenyRead | Effect::DenyWrite));
@@ -133,6 +138,16 @@ impl Choice {
         }
         Ok(())
     }
+}
+
+/// Root has no capabilities inside, and only a mount can make another user's files look like its own.
+fn refuse_foreign_owner(rule: &Rule) -> Result<()> {
+    let is_closed = |object: &Metadata| object.uid() != 0 && object.mode() & libc::S_IWOTH == 0;
+    let Some(object) = rule.path.metadata().ok().filter(is_closed) else { return Ok(()) };
+    let (path, uid, gid) = (shown(&rule.path), object.uid(), object.gid());
+    Err(Error::new(format!("the landlock engine cannot let root write in {path}, which user {uid} owns"))
+        .origin(&rule.origin)
+        .help(format!("run as that user: setpriv --reuid {uid} --regid {gid} --clear-groups sandbox-run ...")))
 }
 
 fn refuse_mount_features(policy: &Policy) -> Result<()> {

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::draft::Draft;
 use super::rules::Rules;
 use crate::error::Result;
-use crate::host::paths::Resolver;
+use crate::host::paths::{Entry, Resolver};
 use crate::origin::Origin;
 use crate::plan::Probe;
 use crate::plan::access::{Access, Effect, Rule};
@@ -64,7 +64,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
 
 /// One probe for each seal that exists, and one more wherever a mount shows its parent.
 pub fn probes(access: &Access, view: &View, paths: &Resolver) -> Vec<Probe> {
-    let exists = |path: &Path| !matches!(paths.entry(path), crate::host::paths::Entry::Plain(kind) if !kind.exists());
+    let exists = |path: &Path| matches!(paths.entry(path), Entry::Plain(kind) if kind.exists());
     let seals =
         access.rules().filter(|rule| rule.effect.seals() && exists(&rule.path) && access.seal(&rule.path).is_some());
     let mut sealed: Vec<&Path> = seals.map(|rule| rule.path.as_path()).collect();

@@ -17,6 +17,7 @@ use nix::unistd::{Pid, chdir, execve, setpgid};
 
 use super::channel::{Event, Failure, InnerEnd};
 use super::descriptors::{self, Passed};
+use super::tree::{self, Tree};
 use super::{Brief, landlock, seccomp};
 use crate::error::{Context, Error, Result};
 use crate::guard::{probes, trace};
@@ -62,10 +63,18 @@ impl<'a> Command<'a> {
     }
 
     /// Returns once the command runs. `memory` is the file system that holds the private directories.
-    pub fn start(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Pid, Failure> {
-        match sys::process::vfork(|| self.become_command(channel, passed, memory)).context("cannot start a process")? {
+    pub fn start(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Tree, Failure> {
+        let mut listener = None;
+        let started = sys::process::vfork(|| {
+            setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
+            if self.brief.has_terminal {
+                listener = Some(tree::listen_for_keys(channel).context("cannot start a process")?);
+            }
+            self.become_command(channel, passed, memory)
+        });
+        match started.context("cannot start a process")? {
             (_, Some(Err(failure))) => Err(failure),
-            (command, _) => Ok(command),
+            (command, _) => Ok(Tree { command, listener }),
         }
     }
 
@@ -76,7 +85,6 @@ impl<'a> Command<'a> {
         memory: Option<BorrowedFd>,
     ) -> Result<Infallible, Failure> {
         let Brief { plan, options, .. } = self.brief;
-        setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
         if self.brief.pauses {
             let root = sys::mount::locate(AT_FDCWD, Path::new("/")).context("cannot open the sandbox's root")?;
             channel.send_with(&Event::Born, &[root.as_fd()].into_iter().chain(memory).collect::<Vec<_>>());

@@ -86,7 +86,7 @@ impl Init<'_> {
             .transpose()
             .context("cannot start a process")?;
         let memory = self.masks.as_ref().map(Masks::staging);
-        let mut tree = Tree::new(command.start(self.channel, &passed, memory)?, listener);
+        let mut tree = command.start(self.channel, &passed, memory)?;
         self.channel.send(&Event::Started);
 
         let watched = self.watch(&mut tree, &exits, &mut quarantine);

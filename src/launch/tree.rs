@@ -8,7 +8,7 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::sys::time::TimeValLike;
-use nix::unistd::{Pid, getpid, setpgid};
+use nix::unistd::{Pid, getpid, getppid};
 
 use super::channel::{Audience, Event, InnerEnd};
 use crate::report::Usage;
@@ -18,17 +18,10 @@ use crate::sys::process::{fork, send_signal, wait};
 pub struct Tree {
     pub command: Pid,
     /// Unset without a terminal.
-    listener: Option<Pid>,
+    pub listener: Option<Pid>,
 }
 
 impl Tree {
-    pub fn new(command: Pid, listener: Option<Pid>) -> Self {
-        if let Some(listener) = listener {
-            let _ = setpgid(listener, command);
-        }
-        Self { command, listener }
-    }
-
     pub fn signal(&self, signal: i32, audience: Audience) {
         match audience {
             Audience::Command => send_signal(self.command, signal),
@@ -51,12 +44,12 @@ impl Tree {
     }
 }
 
-/// Starts a process that joins the command's group, to tell the supervisor of Ctrl-C and Ctrl-\.
+/// Gives the command's process a sibling in its group, which tells the supervisor of Ctrl-C and Ctrl-\.
 ///
 /// Init cannot do that itself: a PID namespace never ends while its init is in a group that was made inside.
 pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
-    let init = getpid();
-    fork(CloneFlags::empty(), || {
+    let init = getppid();
+    fork(CloneFlags::CLONE_PARENT, || {
         let _ = close_others([channel.as_fd().as_raw_fd()].into_iter());
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
         let Ok(signals) = SignalFd::new(&SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM])) else {
@@ -92,7 +85,7 @@ pub fn end_all() -> Usage {
 
 fn signal_everyone(signal: i32) {
     // Only in a PID namespace of our own does -1 mean the sandbox and nothing else.
-    if getpid().as_raw() == 1 && nix::unistd::getppid().as_raw() == 0 {
+    if getpid().as_raw() == 1 && getppid().as_raw() == 0 {
         return send_signal(Pid::from_raw(-1), signal);
     }
     let mut children = children_by_parent();

@@ -65,7 +65,7 @@ fn quiet_drops_notes_and_not_errors() {
     host.run("-q --allow-read typo -- true").refuses("typo");
     host.run("-v -- true").succeeds().says("built the view").prints_exactly("");
     host.run("-q check").succeeds();
-    host.run("check -q").succeeds();
+    host.run("--role why why --write /usr").exits(1);
 }
 
 #[test]

@@ -35,9 +35,10 @@ fn explain_shows_each_rule_with_its_source() {
             .collect::<Vec<_>>()
             .join(" ")
     };
-    assert!(line("p.yaml:2").contains("data read mounts+landlock"), "{}", tree.stdout);
+    assert!(line("p.yaml:2").contains("data read mounts ../p.yaml"), "{}", tree.stdout);
     assert!(line("p.yaml:3").contains("─ k hidden mounts ../p.yaml"), "{}", tree.stdout);
     assert!(line("p.yaml:4").contains("answers hidden"), "{}", tree.stdout);
+    assert!(line("─ usr").contains("usr read mounts+landlock the system"), "{}", tree.stdout);
     tree.prints("make all").prints("5m").prints(".ssh").never_prints("\x1b");
 }
 

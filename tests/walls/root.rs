@@ -21,6 +21,16 @@ fn nothing_of_the_hosts_in_proc_or_sys_is_writable() {
 
 #[test]
 #[ignore = "needs root"]
+fn a_nested_child_gets_no_writable_proc_of_its_own() {
+    let probe = "unshare -rmpf sh -c 'mount -t proc -o ro proc /proc; mount -o remount,rw /proc; mount -t proc proc /proc; \
+                 test -w /proc/sys/kernel/core_pattern'";
+    let host = Host::new();
+    host.shell(probe).succeeds();
+    host.run(&format!("--nested --uid 1000 -- {probe}")).fails();
+}
+
+#[test]
+#[ignore = "needs root"]
 fn the_shadow_file_is_hidden() {
     let host = Host::new();
     host.shell("test -r /etc/shadow").succeeds();

@@ -14,8 +14,10 @@ pub fn mount_fresh(root: &Holder, staging: &Staging, for_root: bool) -> Result<(
     let place = format!("{ROOT}/proc");
     root.make(Path::new("/proc"), true).context("cannot make /proc")?;
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
-    mount(Some("proc"), place.as_str(), Some("proc"), flags, None::<&str>)
-        .map_err(|errno| Failure::Proc(errno as i32))?;
+    let mount_with = |flags| mount(Some("proc"), place.as_str(), Some("proc"), flags, None::<&str>);
+    // Inside a sandbox of root's, the kernel allows only a read-only one.
+    let mounted = mount_with(flags).or_else(|errno| mount_with(flags | MsFlags::MS_RDONLY).map_err(|_| errno));
+    mounted.map_err(|errno| Failure::Proc(errno as i32))?;
     if for_root {
         cover_host_entries(staging, &place).context("cannot make the host's part of /proc read-only")?;
     }
