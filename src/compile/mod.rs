@@ -105,6 +105,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         home: inputs.home.clone(),
         engine: engine.engine,
         nested: or_default(&policy.nested),
+        is_inner: caller.var("SANDBOX_RUN").is_some(),
         caller: Ids { uid: caller.uid, gid: caller.gid },
         uid: engine.uid,
         landlock_abi: engine.landlock_abi,

@@ -113,7 +113,7 @@ impl<'a> Command<'a> {
         let Brief { plan, options, .. } = self.brief;
         // Made while init's capabilities still open every path.
         let ruleset = plan.landlock_abi.map(|abi| landlock::Rules::new(plan, abi, options.kept)).transpose()?;
-        if plan.engine != Engine::Landlock {
+        if plan.namespaces().contains(&"cgroup") {
             unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
         }
         drop_capabilities(plan.engine).context("cannot drop capabilities")?;

@@ -80,11 +80,6 @@ impl Init<'_> {
         let exits =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let exits = exits.context("cannot listen for signals")?;
-        let listener = brief
-            .has_terminal
-            .then(|| tree::listen_for_keys(self.channel))
-            .transpose()
-            .context("cannot start a process")?;
         let memory = self.masks.as_ref().map(Masks::staging);
         let mut tree = command.start(self.channel, &passed, memory)?;
         self.channel.send(&Event::Started);

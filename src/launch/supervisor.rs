@@ -230,7 +230,7 @@ impl<'a> Supervisor<'a> {
 
     fn record_walls(&self, report: &mut Report) {
         let layers = &mut report.layers;
-        layers.namespaces = self.plan.namespaces().iter().map(|&name| name.into()).collect();
+        layers.namespaces = self.plan.namespaces().into_iter().map(String::from).collect();
         layers.landlock_abi = self.plan.landlock_abi;
         layers.landlock_missing =
             self.plan.landlock_abi.into_iter().flat_map(landlock_lacks).map(String::from).collect();

@@ -28,6 +28,8 @@ pub struct Plan {
     pub home: PathBuf,
     pub engine: Engine,
     pub nested: bool,
+    /// The caller is in a sandbox of ours. That has a cgroup namespace already, and may allow no other.
+    pub is_inner: bool,
     /// The rules over the host's resolved paths.
     pub access: Access,
     pub env: Vec<Variable>,
@@ -90,13 +92,14 @@ impl Plan {
     }
 
     /// The fresh namespaces of the run.
-    pub fn namespaces(&self) -> &'static [&'static str] {
-        const ALL: &[&str] = &["user", "mount", "pid", "ipc", "uts", "cgroup", "network"];
-        match (self.engine, self.network.mode) {
-            (Engine::Landlock, _) => &[],
-            (_, network::Mode::Host) => &ALL[..ALL.len() - 1],
-            _ => ALL,
-        }
+    pub fn namespaces(&self) -> Vec<&'static str> {
+        let optional = [("cgroup", !self.is_inner), ("network", self.network.mode != network::Mode::Host)];
+        let fresh = optional.into_iter().filter_map(|(name, is_fresh)| is_fresh.then_some(name));
+        ["user", "mount", "pid", "ipc", "uts"]
+            .into_iter()
+            .chain(fresh)
+            .filter(|_| self.engine != Engine::Landlock)
+            .collect()
     }
 
     /// A hash of what the run may do. Where the rules were written, and in what order, is no part of it.

@@ -57,7 +57,7 @@ impl Terminal {
             }
             let seen = screen.clone();
             drop(screen);
-            assert!(Instant::now() < deadline, "no {text:?} in {seen:?}");
+            assert!(Instant::now() < deadline && !seen.contains("sandbox-run: "), "no {text:?} in {seen:?}");
             std::thread::sleep(Duration::from_millis(5));
         }
     }
