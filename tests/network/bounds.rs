@@ -17,10 +17,14 @@ while os.path.exists("done"): time.sleep(0.01)"#;
 fn survives(host: &Host, options: &str, script: &str) -> u64 {
     Server::saying("api.test:80", None, "still here");
     let probe = python(host, &[script, STILL_SERVES].concat());
-    let running = host.spawn(&format!("--secret TOKEN=api.test {options} -- sh -c '{probe} || touch done'"));
-    host.wait_for("work/done");
+    let running =
+        host.spawn(&format!("--secret TOKEN=api.test --timeout 5m {options} -- sh -c '{probe} || touch done'"));
+    // Slow on a busy machine. A runner that has crashed or timed out has no memory left to show.
+    while !host.has("work/done") && status(&running, "VmHWM:").is_some() {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
     let peak = status(&running, "VmHWM:").and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
-    std::fs::remove_file(host.path("work/done")).unwrap();
+    let _ = std::fs::remove_file(host.path("work/done"));
     running.wait().succeeds().prints("still here").never_prints("panicked");
     peak.unwrap() >> 10
 }
@@ -106,7 +110,6 @@ for stream, start in zip(stalled, [b"", b"GET http://api", b"\5\1", b"GET / HT",
     stream.sendall(start)
 tunnel("api.test:443")
 for stream in stalled:
-    stream.settimeout(55)
     rest(stream)"#;
         survives(&host, "", script);
     });
@@ -179,4 +182,17 @@ fn the_thread_that_reads_the_sandboxs_bytes_has_given_up_its_rights() {
         assert_eq!(filters(field(&gateway, "Seccomp_filters:")), filters(status(&running, "Seccomp_filters:")) + 1);
         assert_eq!(field(&gateway, "CapPrm:").unwrap(), "0000000000000000");
     });
+}
+
+#[test]
+fn a_run_with_no_network_starts_no_proxy() {
+    let host = Host::new();
+    for (options, threads, variables) in [("", "1", "0\n"), ("--allow-host api.test", "2", "8\n")] {
+        let script = "env | grep -ic _proxy=; mkdir started; while test -d started; do sleep 0.01; done";
+        let running = host.spawn(&format!("{options} -- sh -c '{script}'"));
+        host.wait_for("work/started");
+        assert_eq!(status(&running, "Threads:").unwrap(), threads);
+        std::fs::remove_dir(host.path("work/started")).unwrap();
+        running.wait().prints_exactly(variables);
+    }
 }

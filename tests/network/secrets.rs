@@ -128,3 +128,17 @@ fn each_run_has_its_own_placeholder_and_authority_and_shows_no_key() {
         assert_eq!(differs, [true, true, false], "the placeholder, the run's authority, and the caller's");
     });
 }
+
+#[test]
+fn a_secrets_hosts_may_be_a_wildcard_or_an_address_and_a_deny_still_wins() {
+    on_mock_network(|host, authority| {
+        let names = ["a.wild.test", "deep.a.wild.test", "203.0.113.3"];
+        let server = Server::saying("wild.test:443", authority.certify(&names), "hello");
+        let policy = "credentials:\n  secrets: [{ env: TOKEN, hosts: ['*.wild.test', 203.0.113.3] }]\n";
+        let host = host.file("work/policy.yaml", policy).env("TOKEN", format!("{CANARY}\r\n"));
+        let curl = format!(r#"curl -sS -H "X-Key: $TOKEN" https://{}"#, names.join(" https://"));
+        host.run(&format!("--policy policy.yaml --deny-host a.wild.test -- sh -c '{curl}'"))
+            .prints_exactly("hellohello");
+        assert_eq!(server.requests().iter().map(|request| request.header("x-key")).collect::<Vec<_>>(), [CANARY; 2]);
+    });
+}

@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use failing::failing_calls;
 #[allow(unused_imports)]
-pub use netns::{add_hosts, in_private_network};
+pub use netns::{add_hosts, enter_private_network, in_private_network};
 pub use run::{Run, Running};
 
 /// The content of every made-up secret.

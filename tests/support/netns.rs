@@ -22,8 +22,16 @@ exec setpriv --ambient-caps -all --inh-caps -all "$@""#;
 /// Any port can be bound, `addresses` are added to `lo`, and DNS queries go to 127.0.0.1. A server can also listen
 /// anywhere in 203.0.113.0/24, which no interface has, so it passes for a public host somewhere else.
 pub fn in_private_network(addresses: &[&str], test: impl FnOnce()) {
+    enter_private_network(addresses, test, |again| {
+        again.args(["--exact", "--include-ignored", "--nocapture", std::thread::current().name().unwrap()]);
+        Running::start(again).wait().succeeds().prints("1 passed");
+    });
+}
+
+/// Calls `work` in the namespace. Outside, it calls `restart` with the command that starts this program in there.
+pub fn enter_private_network(addresses: &[&str], work: impl FnOnce(), restart: impl FnOnce(&mut Command)) {
     if std::env::var_os(HOSTS_VARIABLE).is_some() {
-        return test();
+        return work();
     }
     let files = super::Host::new().file("hosts", "127.0.0.1 localhost\n").file("resolv.conf", "nameserver 127.0.0.1\n");
     let mut command = Command::new("unshare");
@@ -36,9 +44,7 @@ pub fn in_private_network(addresses: &[&str], test: impl FnOnce()) {
     if !is_root() {
         command.args(["--user", "--map-current-user", "--keep-caps"]);
     }
-    command.args(["--net", "--mount", "sh", "-c", SETUP, "sh"]).arg(std::env::current_exe().unwrap());
-    command.args(["--exact", "--include-ignored", "--nocapture", std::thread::current().name().unwrap()]);
-    Running::start(&mut command).wait().succeeds().prints("1 passed");
+    restart(command.args(["--net", "--mount", "sh", "-c", SETUP, "sh"]).arg(std::env::current_exe().unwrap()));
 }
 
 /// Adds lines to the namespace's `/etc/hosts`.
