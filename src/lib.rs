@@ -20,6 +20,8 @@
 mod cli;
 mod compile;
 mod error;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod guard;
 mod host;
 mod launch;

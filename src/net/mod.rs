@@ -17,7 +17,7 @@ mod proxy;
 mod pump;
 mod relay;
 mod server;
-mod socks;
+pub mod socks;
 mod swap;
 mod tls;
 mod trust;

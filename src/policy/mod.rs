@@ -8,6 +8,8 @@ mod data;
 pub mod document;
 mod formats;
 pub mod forms;
+#[cfg(any(fuzzing, test))]
+pub mod fuzz;
 mod load;
 mod located;
 mod merge;

@@ -1,0 +1,131 @@
+//! What must hold of each parser for any input. The targets in `fuzz/` call these, and so does a seeded test.
+#![allow(missing_docs)]
+
+use std::io::Cursor;
+use std::path::Path;
+
+use crate::error::Error;
+use crate::host::git::{config, index::Index, layout};
+use crate::host::mounts;
+use crate::net::socks;
+use crate::plan::network::{Pattern, Target};
+pub use crate::policy::fuzz::{foreign, policy};
+
+/// An error may quote its input, but not so that a terminal obeys it.
+pub(crate) fn assert_printable(error: &Error) {
+    let text = error.to_string();
+    assert!(text.lines().count() <= 3 && !text.contains(|c: char| c.is_control() && c != '\n'), "{text:?}");
+}
+
+pub fn hosts(input: &[u8]) {
+    let Ok(text) = str::from_utf8(input) else { return };
+    match Pattern::parse(text) {
+        Ok(pattern) => assert_eq!(Pattern::parse(&pattern.to_string()), Ok(pattern)),
+        Err(error) => assert_printable(&error),
+    }
+    match Target::parse(text) {
+        Ok(target) => assert!(Pattern::parse(&target.to_string()).unwrap().covers(&target)),
+        Err(error) => assert_printable(&error),
+    }
+}
+
+/// `input` is what a client sends, and then what an upstream proxy does.
+pub fn socks(input: &[u8]) {
+    let peer = |sent: &[u8]| tokio::io::join(Cursor::new(sent.to_vec()), Vec::new());
+    tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
+        if let Ok(target) = socks::accept(&mut peer(input)).await {
+            // The host that was checked is the one that an upstream proxy is asked for.
+            let mut upstream = peer(&[socks::VERSION, 0]);
+            let _ = socks::request(&mut upstream, &target, None).await;
+            assert_eq!(socks::accept(&mut peer(upstream.writer())).await.unwrap(), target);
+        }
+        let target = Target::parse("api.test:443").unwrap();
+        let _ = socks::request(&mut peer(input), &target, Some(("user", "password"))).await;
+    });
+}
+
+/// `input` is a pointer file, a config file and an index. A command can write all three.
+pub fn git(input: &[u8]) {
+    if let Some(path) = layout::parse_pointer(input, "gitdir: ").map(|path| path.as_os_str().as_encoded_bytes()) {
+        assert!(!path.is_empty() && !path.contains(&0) && !path.ends_with(b"\n"));
+    }
+    for entry in config::parse(input).unwrap_or_default() {
+        let written = [b"[a]\nb = ", &config::quote(&entry.value)[..]].concat();
+        assert_eq!(config::parse(&written).unwrap()[0].value, entry.value);
+    }
+    if input.starts_with(b"DIRC") {
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("index"), input).unwrap();
+        match Index::read(directory.path(), directory.path()) {
+            Ok(index) => assert!(index.paths().all(|path| index.tracks(path))),
+            Err(error) => assert_printable(&error),
+        }
+    }
+}
+
+pub fn mountinfo(input: &[u8]) {
+    let table = mounts::parse(input);
+    for path in table.iter().take(20).map(|mount| &*mount.point).chain([Path::new("/")]) {
+        assert!(mounts::holding(&table, path).is_none_or(|mount| path.starts_with(&mount.point)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use proptest::test_runner::{RngSeed, TestRunner};
+
+    use super::*;
+
+    /// Runs `check` on the target's seeds, which hold every input that once broke it, and on edits of them.
+    fn holds(target: &str, check: fn(&[u8])) {
+        let directory = Path::new(env!("CARGO_MANIFEST_DIR")).join("fuzz/seeds").join(target);
+        let mut seeds: Vec<_> = directory.read_dir().unwrap().flat_map(|it| std::fs::read(it?.path())).collect();
+        seeds.sort();
+        seeds.iter().for_each(|seed| check(seed));
+        let byte = prop_oneof![any::<u8>(), select(&b"\"{}[],:.*$~/\\-&!0 \n\x1b"[..])];
+        let edits = vec((any::<Index>(), 0..4usize, vec(byte, 0..3)), 1..3);
+        let settings = ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() };
+        let outcome = TestRunner::new(settings).run(&(select(seeds), edits), |(mut input, edits)| {
+            for (at, length, bytes) in edits {
+                let start = at.index(input.len() + 1);
+                input.splice(start..input.len().min(start + length), bytes);
+            }
+            check(&input);
+            Ok(())
+        });
+        outcome.unwrap();
+    }
+
+    #[test]
+    fn native_policies() {
+        holds("policy", policy);
+    }
+
+    #[test]
+    fn foreign_policies() {
+        holds("foreign", foreign);
+    }
+
+    #[test]
+    fn host_patterns() {
+        holds("hosts", hosts);
+    }
+
+    #[test]
+    fn socks_messages() {
+        holds("socks", socks);
+    }
+
+    #[test]
+    fn git_files() {
+        holds("git", git);
+    }
+
+    #[test]
+    fn mount_tables() {
+        holds("mountinfo", mountinfo);
+    }
+}
