@@ -42,11 +42,21 @@ pub struct Policy {
     pub role_state: Option<PathBuf>,
     /// Holds the harness runtime dirs in place of the role's own `harness/`.
     pub harness_root: Option<PathBuf>,
-    /// Set if a host without user namespaces may fall back to the Landlock engine: the file that records it.
-    pub degraded_marker: Option<PathBuf>,
+    pub fallback: Option<Fallback>,
     pub notes: Vec<String>,
     /// For each key of another tool's file: the key, and how it was treated.
     pub treatments: Vec<(String, String)>,
+}
+
+/// What another tool's role does on a host without user namespaces.
+#[derive(Clone, Debug)]
+pub struct Fallback {
+    /// Whether it may run on the Landlock engine without being told to.
+    pub is_allowed: bool,
+    /// The file that exists while its last launch was on that engine.
+    pub marker: PathBuf,
+    /// What the host said, once it has refused.
+    pub reason: Option<String>,
 }
 
 /// A path, or a glob below one.

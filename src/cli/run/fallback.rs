@@ -1,50 +1,53 @@
 //! The one case where the engine is chosen for the user: a policy that would run unconfined where namespaces fail.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::time::SystemTime;
 
 use nix::sys::signal::SigSet;
 
 use crate::cli::output::say;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::host::paths::Resolver;
 use crate::origin::{Origin, Sourced};
-use crate::policy::{Engine, Policy};
+use crate::policy::{Engine, Fallback, Policy, or_default};
 use crate::sys::files::Dir;
 use crate::text::shown;
 
 /// `launch` also tells whether the host refused its namespaces.
 pub fn attempt(mut policy: Policy, mut launch: impl FnMut(&Policy) -> (Result<()>, bool)) -> Result<()> {
-    let Some(marker) = policy.degraded_marker.clone().filter(|_| policy.engine.is_none()) else {
+    let Some(fallback) = policy.fallback.clone().filter(|it| it.is_allowed && policy.engine.is_none()) else {
         return launch(&policy).0;
     };
     let signal_mask = SigSet::thread_get_mask().context("cannot read the signal mask")?;
-    mark(&marker, None)?;
     let refusal = match launch(&policy) {
-        (Err(refusal), true) => refusal,
+        (Err(refusal), true) => refusal.to_string(),
         (result, _) => return result,
     };
     signal_mask.thread_set_mask().context("cannot restore the signal mask")?;
     say(format!("falling back to the landlock engine: {refusal}"));
-    mark(&marker, Some(&refusal))?;
+    policy.fallback = Some(Fallback { reason: refusal.lines().next().map(Into::into), ..fallback });
     policy.engine = Some(Sourced { value: Engine::Landlock, origin: Origin::BuiltIn("the fallback") });
     launch(&policy).0
 }
 
-/// Writes the marker, or removes it. The command can write its directory, so no link there is followed.
-fn mark(marker: &Path, reason: Option<&Error>) -> Result<()> {
-    let (Some(directory), Some(name)) = (marker.parent(), marker.file_name()) else { return Ok(()) };
-    let marked = Dir::open(&Resolver::default().resolve(directory).path).and_then(|directory| match reason {
-        Some(reason) => {
-            let (now, reason) = (humantime::format_rfc3339_millis(SystemTime::now()), reason.to_string());
-            let line = format!("{now} {}\n", reason.lines().next().unwrap_or_default());
-            directory.write(&name.to_string_lossy(), line.as_bytes())
-        }
-        None => directory.unlink(name),
-    });
-    match marked {
-        Err(error) if reason.is_none() && error.kind() == ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("cannot update {}", shown(marker))),
+/// Writes the marker, or removes it, for a policy that is about to be launched.
+pub fn mark(policy: &Policy) -> Result<()> {
+    let Some(Fallback { marker, reason, .. }) = &policy.fallback else { return Ok(()) };
+    let reason = reason.as_deref().unwrap_or("the landlock engine was asked for");
+    let line = format!("{} {reason}\n", humantime::format_rfc3339_millis(SystemTime::now()));
+    let is_degraded = or_default(&policy.engine) == Engine::Landlock;
+    replace(marker, is_degraded.then_some(&line)).with_context(|| format!("cannot update {}", shown(marker)))
+}
+
+/// The command can write the directory, so anything may be in the file's place.
+fn replace(file: &Path, text: Option<&str>) -> io::Result<()> {
+    let (Some(directory), Some(name)) = (file.parent(), file.file_name()) else { return Ok(()) };
+    let directory = Dir::open_or_make(&Resolver::default().resolve(directory).path, 0o700)?;
+    match directory.unlink(name) {
+        Err(error) if error.kind() == ErrorKind::IsADirectory => directory.remove_tree(name)?,
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        result => result?,
     }
+    text.map_or(Ok(()), |text| directory.write(&name.to_string_lossy(), text.as_bytes()))
 }

@@ -117,6 +117,7 @@ impl<'a> Run<'a> {
         self.report.engine = Some(plan.engine.name().into());
         self.report.role = plan.agent.role.as_ref().map(|role| role.name.clone());
         self.outputs.prepare(&plan)?;
+        fallback::mark(policy)?;
         let (trace, quiet) = (*trace || learn.is_some(), self.quiet);
         let options = launch::Options { kept: &self.kept, trace, quiet, note: &|text| note(text) };
         launch::run(&plan, &options, &mut self.report, &mut self.ending)

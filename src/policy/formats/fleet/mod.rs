@@ -10,11 +10,11 @@ use super::keys::Treatment::{Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
 use super::translation::{Harness, not_empty, unexpanded};
 use crate::error::{Error, Result};
-use crate::policy::At;
 use crate::policy::document::Document;
 use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax, suggestion};
 use crate::policy::values::Value;
+use crate::policy::{At, Fallback};
 use crate::text::shown;
 use config::Config;
 #[cfg(test)]
@@ -87,6 +87,16 @@ fn whole(config: &Config, home: &Path, to: &mut Translation) -> Result<()> {
         let is_wanted = to.purpose.role.map_or(to.purpose.import, |wanted| wanted == name.value);
         let document = if is_wanted { self::role(name, role, config, home, to)? } else { Document::default() };
         to.document.roles.0.push((name.clone(), document));
+        if to.purpose.role.is_none() && !is_wanted {
+            // For `check`, which says how each key is treated.
+            let mut trial = Translation::new(to.format, to.purpose, to.around);
+            let _ = self::role(name, role, config, home, &mut trial);
+            for row in trial.policy.treatments {
+                if !to.policy.treatments.contains(&row) {
+                    to.policy.treatments.push(row);
+                }
+            }
+        }
     }
     if config.roles.is_empty() {
         let help = format!("declare them under `roles`, here or in {}", shown(home.join("fleet.d")));
@@ -130,8 +140,8 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
         );
         &unconfined
     });
-    let may_degrade = isolation::translate(mapping, site, &mut document, to)?;
-    to.policy.degraded_marker = may_degrade.then(|| state.join(MARKER));
+    let is_allowed = isolation::translate(mapping, site, &mut document, to)?;
+    to.policy.fallback = Some(Fallback { is_allowed, marker: state.join(MARKER), reason: None });
     to.policy.harness_root = Some(state.join("harness"));
     to.policy.role_state = Some(state);
     Ok(document)
