@@ -73,8 +73,17 @@ impl Document {
 
     pub fn schema() -> serde_json::Value {
         // A default here is only an unset key, which an editor should not offer as a value.
-        let undefaulted = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("default")));
-        SchemaSettings::draft07().with_transform(undefaulted).into_generator().into_root_schema_for::<Self>().into()
+        let for_editors = RecursiveTransform(|schema: &mut Schema| {
+            schema.remove("default");
+            // In YAML, a section or a list whose entries are commented out is null.
+            let may_be_empty = schema.get("required").is_none() && schema.get("minItems").is_none();
+            if let Some(kind) =
+                schema.get_mut("type").filter(|kind| may_be_empty && (**kind == "object" || **kind == "array"))
+            {
+                *kind = serde_json::json!([kind, "null"]);
+            }
+        });
+        SchemaSettings::draft07().with_transform(for_editors).into_generator().into_root_schema_for::<Self>().into()
     }
 }
 

@@ -61,7 +61,7 @@ impl JsonSchema for OneOrMore {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
+        json_schema!({"type": ["string", "array", "null"], "items": {"type": "string"}})
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds the layers, and puts them in order.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -8,8 +8,9 @@ use std::rc::Rc;
 use super::document::Document;
 use super::formats::{Format, Purpose};
 use super::merge::Layer;
+use super::native::{self, check_role};
 use super::tree::{self, MAX_RULES, Syntax, suggestion};
-use super::{At, Policy, Surroundings};
+use super::{Policy, Surroundings};
 use crate::error::{Context, Error, Result};
 use crate::text::shown;
 
@@ -73,27 +74,6 @@ fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
     BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in)
 }
 
-/// Any valid name will do if no role is `declared`.
-pub fn check_role(role: &str, declared: &[String]) -> Result<()> {
-    if declared.iter().any(|name| name == role) {
-        return Ok(());
-    }
-    check_role_name(role)?;
-    if declared.is_empty() {
-        return Ok(());
-    }
-    Err(Error::new(format!("the policy declares no role `{role}`")).help(suggestion(role, "roles", declared)))
-}
-
-pub fn check_role_name(name: &str) -> Result<()> {
-    let fits = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits) {
-        return Ok(());
-    }
-    Err(Error::new(format!("`{}` is not a valid role name", shown(name)))
-        .help("use letters, digits, _ and -, and start with a letter or a digit"))
-}
-
 /// A document, and the directory that its `extends` start at.
 struct Sheet {
     document: Document,
@@ -113,7 +93,7 @@ struct Stack<'a> {
 impl Stack<'_> {
     fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<Sheet>> {
         if let Some((built_in, text)) = built_in(name) {
-            let parse = || native(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
+            let parse = || native::parse(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
             return self.once(name.into(), PathBuf::new(), parse);
         }
         let named = dir.join(self.around.expand(name)?);
@@ -128,9 +108,10 @@ impl Stack<'_> {
             self.policy.files.extend((!self.policy.files.contains(&path)).then(|| path.clone()));
         }
         let dir = if path.is_symlink() { real.parent() } else { named.parent() }.unwrap_or(dir).to_owned();
+        let pipes = self.around.pipes;
         self.once(real, dir, || {
-            let bytes = tree::read(&path, &shown(&named))?;
-            native(syntax(&path, &named, &bytes)?, &shown(&named), &bytes)
+            let bytes = pipes.read(&path, &shown(&named))?;
+            native::parse(syntax(&path, &named, &bytes)?, &shown(&named), &bytes)
         })
     }
 
@@ -145,51 +126,56 @@ impl Stack<'_> {
 
     /// Puts a sheet on top, with what it extends just below it. A layer that is there already moves up.
     fn push(&mut self, sheet: Rc<Sheet>) -> Result<()> {
-        let mut added = Vec::new();
-        self.visit(sheet, &mut Vec::new(), &mut added)?;
+        let added = self.lineage(sheet)?;
         self.layers.retain(|layer| !holds(&added, layer));
-        self.layers.append(&mut added);
+        self.layers.extend(added.into_iter().rev());
         Ok(())
     }
 
-    fn visit(&mut self, sheet: Rc<Sheet>, chain: &mut Vec<Rc<Sheet>>, added: &mut Vec<Rc<Sheet>>) -> Result<()> {
+    /// The sheet and all that it extends, from the top down, each at the highest of its places.
+    fn lineage(&mut self, sheet: Rc<Sheet>) -> Result<Vec<Rc<Sheet>>> {
+        let mut found = Vec::new();
+        self.visit(sheet, &mut Vec::new(), &mut found).map(|()| found)
+    }
+
+    fn visit(&mut self, sheet: Rc<Sheet>, chain: &mut Vec<Rc<Sheet>>, found: &mut Vec<Rc<Sheet>>) -> Result<()> {
         chain.push(sheet.clone());
-        for name in &sheet.document.extends.0 {
+        found.push(sheet.clone());
+        for name in sheet.document.extends.0.iter().rev() {
             let base = self.open(name, &sheet.dir).map_err(|error| error.origin(&name.place))?;
             if holds(chain, &base) {
                 return Err(name.place.error(format!("the policy {} extends itself", shown(&name.value))));
             } else if chain.len() > MAX_EXTENDS {
                 return Err(name.place.error(format!("`extends` goes more than {MAX_EXTENDS} deep")));
-            } else if !holds(added, &base) {
-                self.visit(base, chain, added)?;
+            } else if !holds(found, &base) {
+                self.visit(base, chain, found)?;
             }
         }
-        added.extend(chain.pop());
+        chain.pop();
         Ok(())
     }
 
     /// Lays each declaration of the role on top, in the order of the layers that hold them.
     fn select(&mut self, role: Option<&str>) -> Result<()> {
-        let mut selected = Vec::new();
-        for sheet in &self.layers {
+        let (layers, mut seen, mut selected) = (self.layers.clone(), HashSet::new(), Vec::new());
+        for sheet in &layers {
             for (name, document) in &sheet.document.roles.0 {
-                self.policy.declared_roles.push(name.value.clone());
+                self.policy.declared_roles.extend(seen.insert(&name.value).then(|| name.value.clone()));
+                let own = || Rc::new(Sheet { document: document.clone(), dir: sheet.dir.clone(), ..**sheet });
                 if role == Some(name) {
-                    selected.push(Rc::new(Sheet {
-                        document: document.clone(),
-                        dir: sheet.dir.clone(),
-                        is_foreign: sheet.is_foreign,
-                    }));
+                    selected.push(own());
+                } else if !document.extends.0.is_empty() {
+                    // Its files count as in use, so that no role can rewrite another's. Its faults stop only itself.
+                    let _ = self.lineage(own());
                 }
             }
         }
-        let declared = &mut self.policy.declared_roles;
-        let mut seen = std::collections::HashSet::new();
-        declared.retain(|name| seen.insert(name.clone()));
         let Some(role) = role else { return Ok(()) };
-        check_role(role, declared).map_err(|error| error.origin("--role"))?;
+        check_role(role, &self.policy.declared_roles).map_err(|error| error.origin("--role"))?;
         self.policy.role = Some(role.to_owned());
-        selected.into_iter().try_for_each(|sheet| self.push(sheet))
+        selected.into_iter().try_for_each(|sheet| self.push(sheet))?;
+        let mut brought_in = self.layers.iter().filter(|sheet| !holds(&layers, sheet));
+        brought_in.try_for_each(|sheet| native::refuse_roles(&sheet.document))
     }
 
     fn merged(mut self) -> Result<Policy> {
@@ -204,30 +190,6 @@ impl Stack<'_> {
 
 fn holds(sheets: &[Rc<Sheet>], sheet: &Rc<Sheet>) -> bool {
     sheets.iter().any(|other| Rc::ptr_eq(other, sheet))
-}
-
-pub fn native(syntax: Syntax, file: &str, bytes: &[u8]) -> Result<Document> {
-    let tree = syntax.parse(file, bytes)?;
-    if let Some(format) = Format::of(&tree) {
-        let error = tree.read::<Document>("").err().unwrap_or_else(|| tree.place.error("this is not a native policy"));
-        return Err(error.help(format.hint()));
-    }
-    // Before the keys, which a later version may have more of.
-    if let Some(Ok(At { value: version @ (0 | 2..), place })) =
-        tree.get("version").map(|node| node.read::<At<u64>>("version"))
-    {
-        return Err(place.error(format!("cannot read a policy of version {version}")).help("the only version is 1"));
-    }
-    let document: Document = tree.read("")?;
-    for (name, role) in &document.roles.0 {
-        check_role_name(name).map_err(|error| error.origin(&name.place))?;
-        if let Some((inner, _)) = role.roles.0.first() {
-            return Err(inner.place.error("a role cannot declare roles"));
-        } else if let Some(version) = role.version.as_ref().filter(|version| version.value != 1) {
-            return Err(version.place.error("a role has the version of its file"));
-        }
-    }
-    Ok(document)
 }
 
 fn syntax(path: &Path, named: &Path, bytes: &[u8]) -> Result<Syntax> {

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use super::Glob;
+use super::{Glob, Pipes};
 use crate::error::{Error, Result};
 use crate::text::{quoted, shown};
 
@@ -15,6 +15,7 @@ pub struct Surroundings<'a> {
     pub cwd: &'a Path,
     pub home: Option<&'a Path>,
     pub env: &'a BTreeMap<OsString, OsString>,
+    pub pipes: &'a Pipes,
 }
 
 /// A byte of an expanded path. Only one that the policy spells out itself can be a wildcard.
@@ -86,6 +87,9 @@ impl Surroundings<'_> {
             return Err(Error::new("a path cannot be empty").help("for the directory itself, write ."));
         } else if rest.contains(&0) {
             return Err(Error::new(format!("a path cannot hold a NUL: {}", shown(written))));
+        } else if let Some(meant) = shell_expansion(rest) {
+            let help = format!("write {meant}; if that is really the name, put ./ in front");
+            return Err(Error::new(format!("cannot expand {}", shown(written))).help(help));
         }
         let mut bytes = Vec::with_capacity(rest.len());
         let mut push = |text: &[u8], spelled| bytes.extend(text.iter().map(|&value| Byte { value, spelled }));
@@ -122,6 +126,21 @@ impl Surroundings<'_> {
             Error::new(format!("cannot expand {}: the variable {} is not set, or empty", shown(written), quoted(name)))
         })?;
         Ok((value, after))
+    }
+}
+
+/// What to write for a path that starts with `$NAME` or `~user/`. Taken as a name, a deny of it would hide nothing.
+pub fn shell_expansion(path: &[u8]) -> Option<String> {
+    let first = str::from_utf8(path.split(|&byte| byte == b'/').next()?).ok()?;
+    let is_name = |name: &str, is_letter: fn(char) -> bool| {
+        name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || c.is_ascii_digit() || c == '_')
+    };
+    match first.split_at_checked(1)? {
+        ("$", name) if is_name(name, |c| c.is_ascii_uppercase()) => Some(format!("${{{name}}}")),
+        ("~", name) if is_name(name, |c| c.is_ascii_lowercase()) && path.len() > first.len() => {
+            Some("the whole path of that user's home".into())
+        }
+        _ => None,
     }
 }
 
@@ -179,7 +198,12 @@ mod tests {
 
     fn split(written: &str) -> Result<(String, Option<String>)> {
         let env = BTreeMap::from([("ODD".into(), "a[1]*".into()), ("EMPTY".into(), "".into())]);
-        let around = Surroundings { cwd: Path::new("/cwd"), home: Some(Path::new("/h[o]me")), env: &env };
+        let around = Surroundings {
+            cwd: Path::new("/cwd"),
+            home: Some(Path::new("/h[o]me")),
+            env: &env,
+            pipes: &Pipes::default(),
+        };
         let (path, glob) = around.expand_glob(Path::new(written), &[])?;
         Ok((shown(path), glob.map(|glob| glob.pattern)))
     }
@@ -208,7 +232,9 @@ mod tests {
 
     #[test]
     fn refuses_what_it_cannot_read_as_meant() {
-        for written in ["", "a\0", "${UNSET}/x", "${EMPTY}/", "${ODD", "${A:-b}", "!x", "*/../x", "*[z-a]"] {
+        for written in
+            ["", "a\0", "${UNSET}/x", "${EMPTY}/", "${ODD", "${A:-b}", "!x", "$ODD/x", "~user/x", "*/../x", "*[z-a]"]
+        {
             assert!(split(written).is_err(), "{written}");
         }
     }

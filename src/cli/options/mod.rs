@@ -5,6 +5,7 @@ mod document;
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::{Args, FromArgMatches};
 
@@ -14,7 +15,7 @@ use crate::host::caller::Caller;
 use crate::plan::Plan;
 use crate::policy::values::{Cpus, Size, Time};
 use crate::policy::{
-    Base, Engine, Format, History, Login, NetworkMode, Policy, Publish, Request, Surroundings, WorkspaceMode,
+    Base, Engine, Format, History, Login, NetworkMode, Pipes, Policy, Publish, Request, Surroundings, WorkspaceMode,
 };
 
 const POLICY: &str = "Policy";
@@ -154,6 +155,9 @@ pub struct PolicyOptions {
     /// Show the caller as this user id
     #[arg(long, value_name = "N", help_heading = HOST)]
     uid: Option<u32>,
+
+    #[arg(skip)]
+    pipes: Arc<Pipes>,
 }
 
 impl PolicyOptions {
@@ -179,10 +183,10 @@ impl PolicyOptions {
             role: self.role.as_deref(),
             flags: self.document()?,
         };
-        request.load(surroundings(caller))
+        request.load(surroundings(caller, &self.pipes))
     }
 }
 
-pub fn surroundings(caller: &Caller) -> Surroundings<'_> {
-    Surroundings { cwd: &caller.cwd, home: caller.homes().next().map(PathBuf::as_path), env: &caller.env }
+pub fn surroundings<'a>(caller: &'a Caller, pipes: &'a Pipes) -> Surroundings<'a> {
+    Surroundings { cwd: &caller.cwd, home: caller.homes().next().map(PathBuf::as_path), env: &caller.env, pipes }
 }

@@ -9,7 +9,7 @@ pub use profile::{Api, Edits, Footprint, Profile, Settings, Spot};
 use serde::Deserialize;
 
 use super::data;
-use super::load::check_role_name;
+use super::native::check_role_name;
 use super::tree::{self, Syntax, suggestion};
 use crate::error::{Context, Error, Result};
 use crate::text::shown;

@@ -15,8 +15,8 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 
 use super::document::Document;
-use super::load::check_role;
 use super::merge::Layer;
+use super::native::check_role;
 use super::tree::Node;
 use super::{Place, Policy, Surroundings};
 use crate::error::{Error, Result};

@@ -11,7 +11,8 @@ use super::keys::Treatment;
 use crate::error::Result;
 use crate::policy::document::{Document, PathEntry};
 use crate::policy::forms::Either;
-use crate::policy::tree::{self, Node, Syntax};
+use crate::policy::paths::shell_expansion;
+use crate::policy::tree::{Node, Syntax};
 use crate::policy::{At, Place, Policy, Surroundings};
 use crate::text::shown;
 
@@ -64,9 +65,9 @@ impl<'a> Translation<'a> {
         Self { format, purpose, around, document: Document::default(), policy: Policy::default() }
     }
 
-    pub(super) fn open(&mut self, file: &Path, syntax: Syntax) -> Result<Node> {
+    pub(super) fn open(&mut self, file: &Path, usual: Syntax) -> Result<Node> {
         let (path, name) = (self.around.cwd.join(file), shown(file));
-        let tree = syntax.parse(&name, &tree::read(&path, &name)?)?;
+        let tree = Syntax::of(file).unwrap_or(usual).parse(&name, &self.around.pipes.read(&path, &name)?)?;
         if let Some(other) = Format::of(&tree).filter(|&other| other != self.format) {
             return Err(tree.place.error(format!("{name} is not a file for {}", self.format)).help(other.hint()));
         }
@@ -139,7 +140,8 @@ pub fn overlap(one: &Path, other: &Path) -> bool {
 
 /// `path` as a native policy must spell it, for a tool that has no `${VAR}`.
 pub fn unexpanded(path: &Path) -> PathBuf {
-    let (mut rest, mut spelled) = (path.as_os_str().as_bytes(), Vec::new());
+    let mut rest = path.as_os_str().as_bytes();
+    let mut spelled = if shell_expansion(rest).is_some() { b"./".to_vec() } else { Vec::new() };
     while let Some((&byte, after)) = rest.split_first() {
         spelled.extend(rest.starts_with(b"${").then_some(b'$').into_iter().chain([byte]));
         rest = after;

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use source::read;
+pub use source::{Pipes, read};
 pub use suggest::{nearest, suggestion};
 
 use super::Place;

@@ -1,9 +1,11 @@
 //! From a file to its text, however an editor saved it.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
-use std::sync::Arc;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::MAX_BYTES;
 use crate::error::{Context, Error, Result};
@@ -14,6 +16,27 @@ pub fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     read.map(|_| bytes).with_context(|| format!("cannot read the policy {name}"))
+}
+
+/// What came out of pipes. They can be read only once, and `check` loads a policy again for each role.
+#[derive(Debug, Default)]
+pub struct Pipes(Mutex<HashMap<PathBuf, Vec<u8>>>);
+
+impl Pipes {
+    /// Reads a pipe, or any other file.
+    pub fn read(&self, path: &Path, name: &str) -> Result<Vec<u8>> {
+        if !path.metadata().is_ok_and(|it| it.file_type().is_fifo() || it.file_type().is_char_device()) {
+            return read(path, name);
+        }
+        let mut drained = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = drained.remove(path).map_or_else(|| read(path, name), Ok)?;
+        // Most likely the program that was to write it failed, and its rules must not be lost in silence.
+        if bytes.is_empty() {
+            return Err(Error::new(format!("the policy {name} is empty")).help("a policy with no rules is {}"));
+        }
+        drained.insert(path.into(), bytes.clone());
+        Ok(bytes)
+    }
 }
 
 /// UTF-8 or UTF-16, with or without a byte-order mark, as text whose lines end in `\n`.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Context, Result};
 use crate::policy::At;
 use crate::policy::formats::Translation;
-use crate::policy::formats::keys::Treatment::{Enforced, Irrelevant};
+use crate::policy::formats::keys::Treatment::{Closed, Enforced, Irrelevant};
 use crate::policy::formats::keys::{Keys, Table, Unknown};
 use crate::policy::forms::Named;
 use crate::policy::tree::{Kind, MAX_BYTES, Node, Syntax};
@@ -19,6 +19,9 @@ const TOP: Table = &[
     ("vars", Enforced("${name} is replaced in a role's strings")),
     ("start_stagger_ms watchdogs", Irrelevant("not a sandbox setting")),
 ];
+
+/// Where it differs from a role.
+const DEFAULTS: Table = &[("cwd", Closed("a role that has none works in its state directory"))];
 
 #[derive(Default)]
 pub struct Config {
@@ -40,7 +43,7 @@ impl Config {
             let variables = base.setting::<Named<String>>("vars")?.map(|set| set.value).unwrap_or_default();
             config.variables = variables.0.into_iter().map(|(name, value)| (name.value, value)).collect();
             config.defaults = base.get("defaults").cloned();
-            let keys = Keys { tables: &[super::ROLE], unknown: |_| Unknown::Common, prefix: "defaults." };
+            let keys = Keys { tables: &[DEFAULTS, super::ROLE], unknown: |_| Unknown::Common, prefix: "defaults." };
             config.defaults.iter().try_for_each(|defaults| keys.treat(defaults, to))?;
             config.add_roles(base)?;
         }

@@ -71,13 +71,15 @@ impl Files {
             path.ancestors().find(decides).is_none_or(|dir| !hides.contains(dir))
         };
 
+        let works_here = to.real(to.purpose.workspace) == cwd;
         let (import, files) = (to.purpose.import, &mut to.document.filesystem);
         // What the compiler would grant by itself, such as a git directory elsewhere, loses to this.
         files.deny_write.push(rule(place, exactly(Path::new("/"))));
         let granted =
             |target: &Target| rule(&target.entry.place, PathEntry { best_effort: true, ..exactly(&target.named) });
         files.allow_read.extend(readable.iter().map(granted));
-        files.allow_write.extend(writable.iter().map(granted));
+        // The workspace's mode says this one, so that a later layer can change it.
+        files.allow_write.extend(writable.iter().filter(|target| !works_here || target.real != cwd).map(granted));
         let stays_read_only = lifted.iter().filter(|target| target.real.is_dir() && !written.contains(&*target.real));
         files.deny_write.extend(stays_read_only.map(|target| rule(&target.entry.place, exactly(&target.named))));
         let is_kept = |target: &&Target| !import || target.entry.parts.is_empty();
