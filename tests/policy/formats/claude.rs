@@ -1,0 +1,88 @@
+//! Claude Code's settings files.
+
+use serde_json::json;
+
+use crate::policy::{assert_access, host_with, run};
+use crate::support::Host;
+
+const PROJECT: &str = "work/.claude/settings.json";
+const USER: &str = "home/.claude/settings.json";
+const OPTIONS: &str = "--format claude --policy .claude/settings.json";
+const BOTH: &str = "--format claude --policy ~/.claude/settings.json --policy .claude/settings.json";
+
+fn allows_host(host: &Host, options: &str, name: &str) -> bool {
+    let why = run(host, &format!("why {options} --host {name}"));
+    why.exits(i32::from(why.code != 0)).code == 0
+}
+
+#[test]
+fn the_block_and_the_permission_rules_both_count() {
+    let host = host_with(
+        "work/f work/.env work/a/.env work/a/f work/b/f work/c/f work/.claude/skills/f out/f more/f home/cache/f home/f",
+    );
+    for (settings, expected) in [
+        (json!({ "model": "any" }), "rw:f r:.claude/skills/f r:../home/f r:../out/f"),
+        (
+            json!({ "sandbox": { "filesystem": { "allowWrite": ["~/cache", "../out"] } } }),
+            "rw:../home/cache/f rw:../out/f",
+        ),
+        (
+            json!({ "sandbox": { "filesystem": { "deny": ["a", { "path": ["b"], "access": "write" }], "ask": ["c"] } } }),
+            "rw:f -:a/f r:b/f -:c/f",
+        ),
+        (json!({ "permissions": { "deny": ["Read(./.env)", "Edit(/b/**)", "Bash(rm:*)"] } }), "-:.env rw:a/.env r:b/f"),
+        (json!({ "permissions": { "deny": ["Read(.env)", "Read(~/f)"] } }), "-:.env -:a/.env -:../home/f"),
+        (
+            json!({ "permissions": { "allow": ["Edit(//mnt/out/**)", "Edit"], "additionalDirectories": ["../more"] } }),
+            "rw:../out/f rw:../more/f r:../home/f",
+        ),
+        (json!({ "sandbox": { "enabled": false, "excludedCommands": ["sh"] } }), "r:../out/f"),
+    ] {
+        host.write(PROJECT, settings.to_string());
+        assert_access(&host, OPTIONS, expected);
+    }
+}
+
+#[test]
+fn files_add_up_and_each_has_its_own_start() {
+    let host = host_with("work/a/f work/b/f home/notes/f");
+    let settings = |path, name| {
+        json!({ "sandbox": { "filesystem": { "denyRead": [path] }, "network": { "allowedDomains": [name] } } })
+            .to_string()
+    };
+    let host = host.file(USER, settings("../notes", "a.test")).file(PROJECT, settings("a", "b.test"));
+    assert_access(&host, BOTH, "-:a/f rw:b/f -:../home/notes/f");
+    assert_eq!(["a.test", "b.test:22", "c.test"].map(|name| allows_host(&host, BOTH, name)), [true, true, false]);
+    host.write(USER, json!({ "sandbox": { "network": { "allowManagedDomainsOnly": true } } }).to_string());
+    assert!(!allows_host(&host, BOTH, "b.test"));
+}
+
+#[test]
+fn hosts_come_from_the_block_and_from_web_fetch_rules() {
+    let network =
+        json!({ "allowedDomains": ["*.a.test"], "deny": ["x.a.test", { "domain": "y.a.test", "path": "/p" }] });
+    let permissions = json!({ "allow": ["WebFetch(domain:b.test)"], "deny": ["WebFetch(domain:z.a.test)"] });
+    let host =
+        Host::new().file(PROJECT, json!({ "sandbox": { "network": network }, "permissions": permissions }).to_string());
+    let allowed =
+        ["b.test", "y.a.test", "x.a.test", "z.a.test:22", "a.test"].map(|name| allows_host(&host, OPTIONS, name));
+    assert_eq!(allowed, [true, true, false, false, false]);
+    run(&host, &format!("{OPTIONS} -- true")).succeeds().says("only a deny of a whole domain");
+}
+
+#[test]
+fn other_settings_are_passed_over_but_a_typo_gets_a_note() {
+    let host = Host::new().file(PROJECT, json!({ "hooks": {}, "env": {}, "permissions": { "ask": [] } }).to_string());
+    run(&host, &format!("{OPTIONS} -- true")).succeeds().says_nothing();
+    host.write(PROJECT, json!({ "sandbx": {} }).to_string());
+    run(&host, &format!("{OPTIONS} -- true")).succeeds().says("did you mean `sandbox`?");
+}
+
+#[test]
+fn around_the_agent_itself_its_profile_adds_its_api_and_state() {
+    let host = Host::new().file(PROJECT, "{}").file("home/.claude/projects/other/f", "another project's session");
+    assert!(allows_host(&host, &format!("{OPTIONS} --agent claude"), "api.anthropic.com"));
+    let script = "test ! -e ~/.claude/projects/other && echo mine >~/.claude/own";
+    run(&host, &format!("{OPTIONS} --agent claude -- sh -c '{script}'")).succeeds();
+    assert!(!host.has("home/.claude/own"));
+}
