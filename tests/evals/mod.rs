@@ -5,6 +5,7 @@ mod collect;
 mod commits;
 mod copies;
 mod diff;
+mod example;
 mod faults;
 mod grading;
 mod history;
