@@ -22,6 +22,8 @@ pub struct WorkspaceCopy {
     /// The directory that is shown at the workspace's path. Resolved, and made at launch.
     pub tree: PathBuf,
     pub state_dir: PathBuf,
+    /// Whether `changes` has to be told of `state_dir`.
+    pub state_is_moved: bool,
     /// Random, so it differs each time a policy is compiled.
     pub id: String,
     /// Whether every repository in the copy, also one that only the copying finds, is cut down to its `HEAD`.

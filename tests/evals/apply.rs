@@ -160,6 +160,18 @@ fn edited_file_keeps_its_extended_attributes() {
 }
 
 #[test]
+fn of_two_applies_at_once_the_second_meets_a_conflict() {
+    let host = Host::new().file("work/a", "old");
+    let ids = ["one", "two"].map(|text| {
+        host.inside(COPY, &format!("printf {text} >a")).succeeds();
+        host.newest("id")
+    });
+    let codes = ids.map(|id| host.spawn(&format!("changes apply {id}"))).map(|running| running.wait().code);
+    assert_eq!(codes, if host.read("work/a") == "one" { [0, 125] } else { [125, 0] });
+    assert_eq!(host.copies().len(), 1);
+}
+
+#[test]
 fn workspace_that_is_gone_leaves_the_copy() {
     let host = Host::new().dir("case");
     host.inside(&format!("{COPY} --workspace ../case"), "touch a").succeeds();

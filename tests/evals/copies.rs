@@ -91,7 +91,8 @@ fn state_and_report_may_lie_in_the_workspace() {
     let host = Host::new().file("work/a", "");
     for name in ["b", "c"] {
         host.inside(&format!("{COPY} --state-dir state --report r.json"), &format!("ls state || touch {name}"))
-            .succeeds();
+            .succeeds()
+            .says(&format!("--state-dir {}", host.path("work/state").display()));
     }
     host.run("changes apply --state-dir state").succeeds().says("applied 1 change ");
     assert!(host.has("work/c") && !host.has("work/b"));

@@ -93,6 +93,19 @@ fn path_that_a_visible_repository_tracks_is_refused() {
 }
 
 #[test]
+fn answers_in_a_submodule_are_not_left_in_its_git_directory() {
+    let host = with_answers().repository();
+    host.outside(
+        "git init -q ../answers; git -C ../answers add -A; git -C ../answers commit -q -m answers
+        git -c protocol.file.allow=always submodule -q add ../answers; git commit -q -m add",
+    );
+    let search = "GIT_OBJECT_DIRECTORY=.git/modules/answers/objects git cat-file --batch-all-objects --batch";
+    host.inside("--deny-read answers", search).prints(CANARY);
+    host.inside("--protect answers", search).refuses("`git show` would read it");
+    host.inside(&format!("{HEAD} --protect answers"), search).fails().never_prints(CANARY);
+}
+
+#[test]
 fn peer_worktree_whose_commits_are_visible_is_refused() {
     let host = Host::new().repository();
     host.outside(&format!(

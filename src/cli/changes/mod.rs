@@ -128,5 +128,6 @@ fn newest(store: Option<&Store>, place: &Path) -> Result<Slot> {
 }
 
 fn unclear(message: String) -> Error {
-    Error::new(message).help("`sandbox-run changes list` shows the copies; an unchanged one is not kept")
+    Error::new(message)
+        .help("`sandbox-run changes list` shows the copies, given the run's --state-dir; an unchanged one is not kept")
 }

@@ -76,7 +76,9 @@ pub fn plan(
         protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
     let id = format!("{:012x}", getrandom::u64().context("cannot get random bytes")? >> 16);
     let tree = state_dir.join(COPIES).join(&id).join(TREE);
-    Ok(Some(WorkspaceCopy { tree, state_dir, id, head_only, repositories, protected }))
+    let state_is_moved =
+        inputs.caller.state_dir(None).is_none_or(|usual| inputs.paths.resolve(&usual).path != state_dir);
+    Ok(Some(WorkspaceCopy { tree, state_dir, state_is_moved, id, head_only, repositories, protected }))
 }
 
 fn plan_repository(

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::hiding;
 use crate::compile::draft::Inputs;
+use crate::compile::links;
 use crate::error::{Error, Result};
 use crate::plan::access::{Access, Effect, Rule};
 use crate::plan::eval::WorkspaceCopy;
@@ -38,9 +39,7 @@ pub fn refuse(
         return Ok(());
     }
     let granted = access.rules().filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| rule.path.clone());
-    let mounts = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
-    let mounts = mounts.map(|mount| inputs.paths.resolve(&workspace.join(&mount.source)).path);
-    let mut write_roots: Vec<_> = granted.chain(mounts).chain([workspace.clone()]).collect();
+    let mut write_roots = links::write_roots(inputs, granted);
     write_roots.sort();
     write_roots.dedup();
 

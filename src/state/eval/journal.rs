@@ -24,8 +24,12 @@ pub struct Journal {
 
 impl Journal {
     pub fn begin(&self, slot: &Slot) -> Result<()> {
-        let help =
-            || format!("nothing was written; to make room, delete what you do not need in {}", shown(slot.tree_path()));
+        let help = || {
+            format!(
+                "nothing was written; to make room, delete new files that you do not need from {}",
+                shown(slot.tree_path())
+            )
+        };
         slot.write_json(FILE, self).map_err(|error| error.help(help()))
     }
 

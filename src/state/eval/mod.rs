@@ -20,7 +20,7 @@ use crate::error::{Context, Result};
 use crate::plan::Plan;
 use crate::report::Report;
 use crate::sys::files::Dir;
-use crate::text::{counted, listed, shown};
+use crate::text::{counted, listed, quoted, shown};
 use copying::Copying;
 use store::{Store, Stored};
 
@@ -65,7 +65,7 @@ impl Prepared {
             outcome =
                 outcome.and(home.and_then(|home| collect::run(plan, asked, &home, &mut report.collected, summary)));
         }
-        outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(stored, report, summary)))
+        outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(plan, stored, report, summary)))
     }
 }
 
@@ -79,7 +79,7 @@ impl Drop for Prepared {
 }
 
 /// Reports the changes, or removes a copy that has none.
-fn settle(mut stored: Stored, report: &mut Report, summary: &mut Vec<String>) -> Result<()> {
+fn settle(plan: &Plan, mut stored: Stored, report: &mut Report, summary: &mut Vec<String>) -> Result<()> {
     report.copy = Some(stored.slot.id.clone());
     let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored.slot)?);
     let changes = changes::find(&stored, &tree, &mut baseline)?;
@@ -95,6 +95,8 @@ fn settle(mut stored: Stored, report: &mut Report, summary: &mut Vec<String>) ->
 
     let (id, paths) = (&stored.slot.id, counted(report.changed.len(), "path"));
     let refs = if has_commits { " and git's refs" } else { "" };
-    summary.push(format!("{paths}{refs} changed in the copy; next: sandbox-run changes diff|apply|discard {id}"));
+    let moved = plan.eval.copy.as_ref().filter(|copy| copy.state_is_moved);
+    let flag = moved.map(|copy| format!(" --state-dir {}", quoted(&copy.state_dir))).unwrap_or_default();
+    summary.push(format!("{paths}{refs} changed in the copy; next: sandbox-run changes diff|apply|discard {id}{flag}"));
     Ok(())
 }
