@@ -6,6 +6,7 @@
 #[allow(dead_code)]
 mod mock;
 #[path = "../tests/support/mod.rs"]
+#[allow(unused_imports)]
 mod support;
 
 use std::fs;
