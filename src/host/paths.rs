@@ -130,6 +130,13 @@ impl Resolver {
         resolved
     }
 
+    /// The text of what a listing showed to be a link, in a directory that is free of links.
+    pub fn link_text(&self, path: &Path) -> Option<PathBuf> {
+        let text = path.read_link().ok()?;
+        self.seen.borrow_mut().entry(path.into()).or_insert_with(|| Entry::Link(text.clone()));
+        Some(text)
+    }
+
     /// What is at `path`, whose parent is free of links.
     pub fn entry(&self, path: &Path) -> Entry {
         if let Some(entry) = self.seen.borrow().get(path.as_os_str()) {

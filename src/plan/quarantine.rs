@@ -40,6 +40,8 @@ pub enum Purpose {
     GitConfig,
     GitHooks,
     GitCommonDir,
+    /// The `gitdir` file of a linked worktree, through which protected roots are found there. Any new one is harmless.
+    WorktreePlace,
     /// A link on the way to a guarded path, or what a link in a guarded directory leads to.
     Linked,
 }

@@ -113,3 +113,45 @@ fn hiding_a_tracked_file_gets_a_note() {
     host.run("--deny-read config -- true").says("tracked by git: config;");
     host.run("-q --deny-read config -- true").says_nothing();
 }
+
+#[test]
+fn large_file_filter_works_as_outside() {
+    let host = Host::new()
+        .executable("home/bin/git-lfs", "#!/bin/sh\nif [ $1 = clean ]; then tr a-z A-Z; else tr A-Z a-z; fi\n")
+        .repository()
+        .file("home/.config/git/attributes", "*.bin filter=lfs")
+        .file("work/a.bin", "old");
+    let path = format!("{}:/usr/bin:/bin", host.path("home/bin").display());
+    let host = host.env("PATH", path);
+    host.outside("for step in clean smudge; do git config --global filter.lfs.$step \"git-lfs $step -- %f\"; done");
+    host.outside("git add -A; git commit -qm a; git show HEAD:a.bin").prints_exactly("OLD");
+    for flags in ["", "--base host", "--engine landlock"] {
+        let script =
+            "touch a.bin; git status --short; printf new | git hash-object -w --stdin --path b.bin | xargs git show";
+        host.inside(flags, script).succeeds().prints_exactly("NEW");
+    }
+}
+
+#[test]
+fn required_filter_that_is_not_carried_stops_git() {
+    let host = Host::new().file("work/.gitattributes", "secret filter=seal").repository().file("work/secret", "plain");
+    host.outside(&format!("git config --global filter.seal.clean 'rev # {CANARY}'"));
+    host.outside("git config --global filter.seal.required true; git hash-object secret");
+    host.inside("", "git config --list; git add secret").fails().says("filter 'seal'").never_prints(CANARY);
+}
+
+#[test]
+fn config_that_the_policy_brings_in_counts() {
+    let host = Host::new().repository().file("own", "[alias]\nhello = !echo works\n").dir("home/.config/git");
+    host.outside("cp ../own ~/.config/git/config");
+    for flags in [
+        "--home-file ../own:.gitconfig",
+        "--home-file ../own:.gitconfig --base host",
+        "--home-file ../own:.config/git/config",
+        "--home-file ../own:.config/git/config --engine landlock",
+        "--allow-read ~/.config/git",
+    ] {
+        host.inside(flags, &format!("git hello; {AUTHOR}")).succeeds().prints("works\nTest User");
+    }
+    host.inside("--base host", "git hello").fails();
+}

@@ -1,6 +1,6 @@
 //! Git works in every kind of checkout, and a pointer grants only what points back.
 
-use super::{GIT_WORK, GIT_WORK_DONE, Scripts};
+use super::{GIT_WORK, GIT_WORK_DONE, Scripts, until};
 use crate::support::{CANARY, Host};
 
 const PLANT_HOOK: &str = "touch \"$(git rev-parse --git-path hooks)/pre-commit\"";
@@ -94,7 +94,29 @@ fn part_of_a_worktree_gets_no_git_directory() {
 #[test]
 fn pruning_inside_keeps_the_worktrees_that_are_out_of_view() {
     let host = with_worktree().file("linked/untracked", CANARY).cwd("work");
-    host.inside("", "git worktree prune; git gc -q; ! cat ../linked/untracked").succeeds().never_prints(CANARY);
+    host.inside("--deny-read ../linked", "git worktree prune; git gc -q").succeeds();
+    host.inside("", "git worktree prune; git gc -q; ! cat ../linked/untracked 2>&1")
+        .succeeds()
+        .says_nothing()
+        .never_prints(CANARY);
+    host.outside("git -C ../linked status");
+}
+
+#[test]
+fn state_of_another_worktree_is_read_only_unless_that_is_granted() {
+    let host = with_worktree().cwd("work");
+    let change = "mkdir .git/worktrees/linked/rebase-merge";
+    host.inside("", change).fails().says("Read-only");
+    host.inside("--allow-write ../linked", change).succeeds().says_nothing();
+}
+
+#[test]
+fn host_can_replace_a_worktree_during_a_run() {
+    let host = with_worktree().cwd("work");
+    let running = host.start_inside("", &format!("touch started; {}", until("[ -e go ]")));
+    host.wait_for("work/started");
+    host.outside("git worktree remove ../linked; sleep 0.5; git worktree add -q ../linked; sleep 0.5; touch go");
+    running.wait().succeeds().says_nothing();
     host.outside("git -C ../linked status");
 }
 

@@ -103,3 +103,20 @@ fn hook_in_a_new_repository() {
     host.inside("", "git init -q; touch .git/hooks/post-checkout").succeeds().says("post-checkout");
     assert!(host.has("work/.git/hooks/post-checkout.quarantined") && host.has("work/.git/config"));
 }
+
+#[test]
+fn quarantined_config_keeps_its_harmless_settings() {
+    let host = Host::new();
+    let script = format!(
+        "git init -q --object-format sha256 a; cd a; git remote add origin https://example.com/r.git; git config color.ui never
+        git remote add other 'ext::run-me'; git {ARM}"
+    );
+    host.inside("", &script).succeeds().says("kept its harmless settings");
+    let kept = host.outside("git -C a status; git -C a config --local --list");
+    kept.prints("sha256")
+        .prints("origin.url=https")
+        .prints("color.ui")
+        .never_prints("run-me")
+        .never_prints("fsmonitor");
+    assert!(host.read("work/a/.git/config.quarantined").contains("fsmonitor"));
+}

@@ -102,6 +102,23 @@ fn file_that_the_host_edits_during_the_run_is_left_alone() {
 }
 
 #[test]
+fn file_that_the_host_removes_may_come_back_only_as_it_was() {
+    let host = Host::new().file("work/.envrc", "old").file("work/.mcp.json", "old").repository();
+    // Each `look` returns once the quarantine has looked at the tree from start to end.
+    let script = format!(
+        "look() {{ for n in 1 2; do echo / >.git/commondir; {}; done; }}
+        look; touch started; {}; look; printf old >.envrc; printf new >.mcp.json",
+        until("[ ! -e .git/commondir ]"),
+        until("[ -e go ]"),
+    );
+    let running = host.start_inside("", &script);
+    host.wait_for("work/started");
+    host.outside("rm .envrc .mcp.json; touch go");
+    running.wait().succeeds().says(".mcp.json.quarantined").never_prints(".envrc");
+    assert!(host.has("work/.envrc") && !host.has("work/.mcp.json"));
+}
+
+#[test]
 fn without_mounts_a_changed_file_is_set_aside_and_restored() {
     let host = Host::new().repository().file("work/.envrc", "old");
     let before = host.read("work/.git/config");

@@ -256,3 +256,23 @@ fn temporary_files_and_caches_are_private() {
     host.inside("", "mktemp; mkdir -p ~/.cache/tool; echo 1 >~/.cache/tool/entry").succeeds();
     assert!(!host.has("home/.cache/tool"));
 }
+
+#[test]
+fn secrets_of_every_conda_environment_are_hidden() {
+    let state = "home/forge/envs/ml/conda-meta/state";
+    let host = with_path(&["home/forge/condabin"])
+        .executable("home/forge/condabin/conda", &tool("../envs/ml/data"))
+        .file("home/forge/envs/ml/data", "works")
+        .dir("home/forge/conda-meta")
+        .file(state, format!(r#"{{"env_vars": {{"API_KEY": "{CANARY}"}}}}"#));
+    assert_runs(&host, "conda");
+    assert_hidden(&host, state);
+}
+
+#[test]
+fn planted_settings_hide_nothing() {
+    let host = with_path(&["work/venv/bin"]).dir("work/venv/bin").file("data/list", "ada@example.com");
+    let venv = host.path("work/venv");
+    let host = host.env("VIRTUAL_ENV", venv).link("work/venv/pip.conf", "../../data/list");
+    host.run("--allow-read ../data -- cat ../data/list").succeeds();
+}

@@ -1,55 +1,30 @@
-//! The generated ignore file. Without it, `git add -A` would stop at the first hidden file.
+//! Ignore patterns for the hidden paths. Without them, `git add -A` would stop at the first.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::compile::draft::Inputs;
-use crate::host::git::config::{self, Config};
-use crate::host::git::file;
-use crate::host::paths::Kind;
 use crate::plan::access::{Access, Effect, Right};
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::shown;
 
 const NAMED_IN_NOTE: usize = 3;
 
-/// The user's own patterns, then one for each hidden path in the worktree.
-pub fn generate(inputs: &Inputs, access: &Access, user: &Config, notes: &mut Vec<String>) -> Vec<u8> {
-    let mut excludes = user_patterns(inputs, access, user).unwrap_or_default();
+/// One line for each hidden path in the worktree, each begun with a newline.
+pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Vec<u8> {
     let is_copy = or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Copy;
     let visible = |worktree| access.allows(worktree, Right::Read) && !is_copy;
     let Some(repository) = inputs.repository.as_ref().filter(|repository| visible(&repository.worktree)) else {
-        return excludes;
+        return Vec::new();
     };
     let hidden = hidden_in(&repository.worktree, inputs, access);
     if hidden.is_empty() {
-        return excludes;
+        return Vec::new();
     }
-    for path in &hidden {
-        excludes.push(b'\n');
-        excludes.extend(pattern(path));
-    }
-    excludes.push(b'\n');
     let index = repository.index().unwrap_or_default();
-    let tracked: Vec<_> = hidden.into_iter().filter(|path| index.tracks(path)).collect();
+    let tracked: Vec<_> = hidden.iter().copied().filter(|path| index.tracks(path)).collect();
     notes.extend(tracked_note(&tracked));
-    excludes
-}
-
-fn user_patterns(inputs: &Inputs, access: &Access, user: &Config) -> Option<Vec<u8>> {
-    let path = match config::last(&user.entries, "core.excludesfile") {
-        Some(value) => config::path(value, &inputs.workspace, inputs.caller)?,
-        None => inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git/ignore"),
-    };
-    let resolved = Some(inputs.paths.resolve(&path)).filter(|resolved| resolved.kind == Kind::File)?;
-    // Its content enters the sandbox, so it is held to the rules of an automatic grant.
-    let is_planted = |link: &Path| link.starts_with(&inputs.workspace) || access.allows(link, Right::Write);
-    let decision = access.decide(&resolved.path, Right::Read);
-    let is_hidden = decision.rule.is_some_and(|rule| rule.effect.hides());
-    if !decision.allowed && (is_hidden || resolved.links.iter().any(|link| is_planted(&link.path))) {
-        return None;
-    }
-    file::read(&resolved.path, config::MAX_BYTES).ok()
+    hidden.into_iter().flat_map(pattern).collect()
 }
 
 /// Relative to `worktree`, and sorted. A directory with a grant inside is left out, since git can enter it.
@@ -69,7 +44,7 @@ fn hidden_in<'a>(worktree: &Path, inputs: &Inputs, access: &'a Access) -> Vec<&'
 }
 
 fn pattern(path: &Path) -> Vec<u8> {
-    let mut pattern = vec![b'/'];
+    let mut pattern = vec![b'\n', b'/'];
     for &byte in path.as_os_str().as_bytes() {
         match byte {
             // A pattern cannot hold the end of a line.

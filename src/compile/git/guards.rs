@@ -16,6 +16,7 @@ use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
 use crate::policy::{Engine, or_default};
 
 const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
+const OTHER_WORKTREE: Origin = Origin::BuiltIn("the state of another worktree");
 
 /// How many entries of a write root are looked at for repositories.
 const MAX_CHILDREN: usize = 256;
@@ -160,8 +161,10 @@ impl<'a> Guards<'a> {
             Some(worktree) if self.reach.inside(worktree).is_some() && !self.roots.contains(&&**worktree) => {
                 keep = Keep::CheckAtExit;
             }
-            // Protected roots are found in other worktrees through this file.
-            Some(_) => self.guard(&git_dir.join("gitdir"), Purpose::Linked, keep),
+            Some(worktree) => {
+                self.guard(&git_dir.join("gitdir"), Purpose::WorktreePlace, keep);
+                self.hold_if_foreign(&git_dir, worktree);
+            }
             None => {}
         }
         self.own_files(&git_dir, keep);
@@ -171,6 +174,20 @@ impl<'a> Guards<'a> {
         {
             self.worktree(&worktree, keep);
         }
+    }
+
+    /// The index, HEAD and unfinished rebase of a worktree that the command cannot write are not its to change either.
+    fn hold_if_foreign(&mut self, git_dir: &Path, worktree: &Path) {
+        let pointer = self.inputs.paths.resolve(&worktree.join(".git"));
+        let is_foreign =
+            pointer.kind.exists() && pointer.path.parent().is_some_and(|dir| self.reach.inside(dir).is_none());
+        if is_foreign && self.can_mount(git_dir) && self.reach.inside(git_dir).is_some() {
+            self.mounts.push((git_dir.into(), OTHER_WORKTREE));
+        }
+    }
+
+    fn can_mount(&self, path: &Path) -> bool {
+        or_default(&self.inputs.policy.engine) != Engine::Landlock && !self.reach.is_copied(path)
     }
 
     fn missing_denies(&mut self) {
@@ -199,12 +216,11 @@ impl<'a> Guards<'a> {
         self.links(&resolved);
         let Some(inside) = inside.filter(|_| self.seen.insert(target.clone())) else { return };
 
-        let policy = self.inputs.policy;
-        let mounted = exists && keep == Keep::Mount && or_default(&policy.engine) != Engine::Landlock;
-        if mounted && !self.reach.is_copied(target) {
+        let mounted = exists && keep == Keep::Mount && self.can_mount(target);
+        if mounted {
             self.mounts.push((if links.is_empty() { target.clone() } else { path.into() }, ORIGIN));
         }
-        let at_launch = match (exists, mounted && !or_default(&policy.nested)) {
+        let at_launch = match (exists, mounted && !or_default(&self.inputs.policy.nested)) {
             (false, _) => AtLaunch::Missing,
             (true, true) => AtLaunch::Held,
             (true, false) => AtLaunch::Unheld,

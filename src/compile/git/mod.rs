@@ -21,6 +21,7 @@ use crate::policy;
 use crate::text::{quoted, shown};
 use guards::Guards;
 use reach::Reach;
+use settings::Settings;
 
 const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 
@@ -37,6 +38,7 @@ struct Data {
 struct GitData {
     harmless: Vec<String>,
     carried: Vec<String>,
+    filters: Vec<String>,
     variables: Vec<String>,
     generated: Vec<(String, String)>,
     generated_while_config_is_guarded: Vec<(String, String)>,
@@ -73,8 +75,8 @@ pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> 
 /// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
 pub fn finish(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<Quarantine> {
     let Survey { data, user, quarantine } = std::mem::take(&mut draft.git);
-    let excludes = excludes::generate(inputs, access, &user, &mut draft.notes);
-    settings::place(inputs, access, &data, &user, excludes, draft);
+    let ignored = excludes::generate(inputs, access, &mut draft.notes);
+    Settings { inputs, access, user: &user }.place(&data, ignored, draft);
     let mut harmless_settings = data.harmless;
     harmless_settings.extend(data.carried);
     Ok(Quarantine { harmless_settings, ..quarantine })
@@ -105,7 +107,7 @@ fn grant_git_dirs(inputs: &Inputs, access: &Access, repository: &Repository, rea
         }
     }
     if write {
-        // `git worktree prune` deletes the index and HEAD of each worktree whose pointer it cannot see.
+        // Git takes a worktree whose pointer it cannot see for gone, and tries to prune it.
         for other in repository.linked_worktrees(inputs.paths).filter(|other| !access.allows(other, Right::Read)) {
             grant(other.join(".git"), false, "the pointer of another worktree");
         }

@@ -1,76 +1,125 @@
 //! The generated git config: who the caller is, and nothing that holds or fetches a secret.
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use super::GitData;
 use crate::compile::draft::{Draft, Inputs, Placed};
-use crate::host::git::config::{self, Config};
+use crate::host::git::config::{self, Config, Entry};
+use crate::host::git::file;
+use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{Content, GENERATED_DIR};
-use crate::policy::or_default;
+use crate::policy::{Engine, or_default};
 
 const ORIGIN: Origin = Origin::BuiltIn("the generated git config");
 
 /// Variables that make git look for the user's config somewhere else.
 const MOVES_CONFIG: [&str; 2] = ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
 
-pub fn place(inputs: &Inputs, access: &Access, data: &GitData, user: &Config, excludes: Vec<u8>, draft: &mut Draft) {
-    let mut text = Vec::new();
-    let common_dir = inputs.repository.as_ref().and_then(|repository| repository.common_dir.as_ref());
-    let is_guarded = common_dir.is_some_and(|dir| !access.allows(&dir.join("config"), Right::Write));
-    for (key, value) in
-        data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded))
-    {
-        set(&mut text, key, value.as_bytes());
-    }
-    for key in &data.carried {
-        config::last(&user.entries, key).inspect(|value| set(&mut text, key, value.as_bytes()));
-    }
-    for name in data.variables.iter().filter(|name| inputs.caller.var(name).is_some()) {
-        draft.pass_env(name, ORIGIN);
-    }
+/// Files beside the config that git reads: the usual name, and the setting that names another.
+const IGNORE: (&str, &str) = ("ignore", "core.excludesfile");
+const ATTRIBUTES: (&str, &str) = ("attributes", "core.attributesfile");
 
-    let in_home = inputs.home.join(".config/git");
-    let is_taken = is_taken(inputs, access, &in_home);
-    let directory = if is_taken { Path::new(GENERATED_DIR).join("git") } else { in_home };
-    if is_taken || is_moved(inputs) {
-        draft.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);
-        set(&mut text, "core.excludesFile", directory.join("ignore").as_os_str().as_bytes());
-    }
-    // Git renames over its config, which a mount point in a role's home would stop.
-    if !is_taken && draft.placements.iter().any(|placement| placement.target == inputs.home) {
-        draft.place(&directory, Placed::PrivateDirectory, ORIGIN);
-    }
-    for (name, bytes) in [("config", text), ("ignore", excludes)].into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
-        draft.place(directory.join(name), Placed::File { content: Content::Bytes(bytes), writable: !is_taken }, ORIGIN);
-    }
+pub struct Settings<'a> {
+    pub inputs: &'a Inputs<'a>,
+    pub access: &'a Access,
+    /// The user's and the system's git config.
+    pub user: &'a Config,
 }
 
-/// Whether the policy shows or hides something else at `directory`.
-fn is_taken(inputs: &Inputs, access: &Access, directory: &Path) -> bool {
-    let config = directory.join("config");
-    let covers = |target: &Path| config.starts_with(inputs.home.join(target));
-    let policy = inputs.policy;
-    access.decide(&config, Right::Read).rule.is_some_and(|rule| rule.effect != Effect::Private)
-        || policy.home.files.iter().any(|file| covers(&file.destination))
-        || policy.home.seed.iter().any(|seed| covers(seed.target.as_ref().unwrap_or(&seed.source)))
-        || policy.filesystem.mounts.iter().any(|mount| covers(&mount.target))
-}
+impl Settings<'_> {
+    /// `ignored` holds the patterns that follow the user's own.
+    pub fn place(&self, data: &GitData, ignored: Vec<u8>, draft: &mut Draft) {
+        let inputs = self.inputs;
+        data.variables.iter().for_each(|name| draft.pass_env(name, ORIGIN));
+        let mut entries = self.entries(data);
 
-fn is_moved(inputs: &Inputs) -> bool {
-    let env = &inputs.policy.env;
-    let may_pass =
-        |name| or_default(&env.inherit) || env.pass.iter().any(|pass| pass.value == name || pass.value.contains('*'));
-    MOVES_CONFIG.into_iter().any(|name| {
-        env.set.iter().any(|set| set.value.0 == name) || may_pass(name) && inputs.caller.var(name).is_some()
-    })
-}
+        let usual = inputs.home.join(".config/git");
+        let is_taken = self.is_taken(&usual.join("config"));
+        let directory = match or_default(&inputs.policy.engine) {
+            _ if !is_taken => usual.clone(),
+            Engine::Landlock => inputs.home.with_file_name("run/git"),
+            _ => Path::new(GENERATED_DIR).join("git"),
+        };
+        if is_taken || self.is_moved() {
+            draft.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);
+            let naming = |key, path: PathBuf| Entry::new(key, path.into_os_string().into_vec());
+            entries.extend([IGNORE, ATTRIBUTES].map(|(name, key)| naming(key, directory.join(name))));
+            // With that variable set, git would pass over a config that the policy brings in.
+            let own = [usual.join("config"), inputs.home.join(".gitconfig")];
+            entries.extend(own.into_iter().filter(|own| self.is_asked_for(own)).map(|own| naming("include.path", own)));
+        }
+        // Git renames over its config, which a mount point in a role's home would stop.
+        if !is_taken && draft.placements.iter().any(|placement| placement.target == inputs.home) {
+            draft.place(&directory, Placed::PrivateDirectory, ORIGIN);
+        }
+        let files = [
+            ("config", config::render(&entries)),
+            (IGNORE.0, [self.users_file(IGNORE).unwrap_or_default(), ignored].concat()),
+            (ATTRIBUTES.0, self.users_file(ATTRIBUTES).unwrap_or_default()),
+        ];
+        for (name, bytes) in files.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
+            let file = Placed::File { content: Content::Bytes(bytes), writable: !is_taken };
+            draft.place(directory.join(name), file, ORIGIN);
+        }
+    }
 
-fn set(text: &mut Vec<u8>, key: &str, value: &[u8]) {
-    let (section, name) = key.split_once('.').unwrap_or_default();
-    text.extend(format!("[{section}]\n\t{name} = ").bytes());
-    text.extend(config::quote(value));
-    text.push(b'\n');
+    fn entries(&self, data: &GitData) -> Vec<Entry> {
+        let common_dir = self.inputs.repository.as_ref().and_then(|repository| repository.common_dir.as_ref());
+        let is_guarded = common_dir.is_some_and(|dir| !self.access.allows(&dir.join("config"), Right::Write));
+        let generated =
+            data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded));
+        let is_carried = |entry: &&Entry| data.carried.iter().chain(&data.filters).any(|pattern| entry.is(pattern));
+        let carried = self.user.entries.iter().filter(is_carried).cloned();
+        generated.map(|(key, value)| Entry::new(key, value.as_str())).chain(carried).collect()
+    }
+
+    /// Its content enters the sandbox, so it is held to the rules of an automatic grant.
+    fn users_file(&self, (name, key): (&str, &str)) -> Option<Vec<u8>> {
+        let Self { inputs, access, user } = self;
+        let path = match config::last(&user.entries, key) {
+            Some(value) => config::path(value, &inputs.workspace, inputs.caller)?,
+            None => inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git").join(name),
+        };
+        let resolved = Some(inputs.paths.resolve(&path)).filter(|resolved| resolved.kind == Kind::File)?;
+        let is_planted = |link: &Path| link.starts_with(&inputs.workspace) || access.allows(link, Right::Write);
+        let decision = access.decide(&resolved.path, Right::Read);
+        let is_hidden = decision.rule.is_some_and(|rule| rule.effect.hides());
+        if !decision.allowed && (is_hidden || resolved.links.iter().any(|link| is_planted(&link.path))) {
+            return None;
+        }
+        file::read(&resolved.path, config::MAX_BYTES).ok()
+    }
+
+    /// Whether the policy shows or hides something else at `path`.
+    fn is_taken(&self, path: &Path) -> bool {
+        self.access.decide(path, Right::Read).rule.is_some_and(|rule| rule.effect != Effect::Private)
+            || self.targets().any(|target| path.starts_with(target))
+    }
+
+    /// Whether the policy names this config file or git's own directory, and not just a tree that happens to hold it.
+    fn is_asked_for(&self, path: &Path) -> bool {
+        let names = |named: &Path| named == path || path.parent() == Some(named) && named.ends_with("git");
+        let grants = self.inputs.policy.filesystem.allow_read.iter();
+        grants.map(|grant| grant.path.clone()).chain(self.targets()).any(|named| names(&named))
+    }
+
+    fn targets(&self) -> impl Iterator<Item = PathBuf> {
+        let Inputs { policy, home, .. } = self.inputs;
+        let files = policy.home.files.iter().map(|file| &file.destination);
+        let seeds = policy.home.seed.iter().map(|seed| seed.target.as_ref().unwrap_or(&seed.source));
+        files.chain(seeds).chain(policy.filesystem.mounts.iter().map(|mount| &mount.target)).map(|path| home.join(path))
+    }
+
+    fn is_moved(&self) -> bool {
+        let env = &self.inputs.policy.env;
+        let may_pass = |name| {
+            or_default(&env.inherit) || env.pass.iter().any(|pass| pass.value == name || pass.value.contains('*'))
+        };
+        MOVES_CONFIG.into_iter().any(|name| {
+            env.set.iter().any(|set| set.value.0 == name) || may_pass(name) && self.inputs.caller.var(name).is_some()
+        })
+    }
 }

@@ -45,7 +45,11 @@ pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result
         let (opens, origin) = if by_command { (Opens::Stores, COMMAND) } else { (Opens::Nothing, TOOL) };
         draft.grants.push(AutomaticGrant { path, write: false, opens, origin });
     }
-    let found = search.trees.iter().flat_map(|tree| secrets::find(tree, &catalog, paths));
+    let found = search
+        .settings
+        .iter()
+        .filter(|(tree, _)| !links::within(&write_roots, tree))
+        .flat_map(|(tree, settings)| secrets::find(tree, settings, &catalog, paths));
     draft.stores.extend(found.filter(|secret| !links::within(&write_roots, secret)));
     search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, draft));
     let copies = search.toolchains.iter().filter_map(|toolchain| toolchain.copy.clone()).collect();
@@ -93,7 +97,9 @@ fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
         }
     }
     toolchain.pass.iter().for_each(|name| draft.pass_env(name, TOOL));
-    toolchain.set.iter().for_each(|(name, value)| draft.set_env(name, value, TOOL));
+    for (name, value) in &toolchain.set {
+        expand(Path::new(value), inputs.caller).inspect(|value| draft.set_env(name, value, TOOL));
+    }
 }
 
 /// The place and the text of a copy. It is held to the rules of an automatic grant.

@@ -12,6 +12,8 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag, op
 use nix::sys::stat::{Mode, fstatat};
 use nix::time::{ClockId, clock_gettime};
 
+use super::StandIn;
+
 pub const SUFFIX: &str = ".quarantined";
 
 /// A time to compare with a file's `ctime`, which a command cannot set.
@@ -44,6 +46,11 @@ pub fn find(path: &Path, roots: &[PathBuf]) -> Found {
     }
 }
 
+/// False if a link or a locked directory is in the way.
+pub fn is_missing(path: &Path) -> bool {
+    locate(path).is_err_and(|errno| errno == Errno::ENOENT)
+}
+
 fn find_stepwise(path: &Path, roots: &[PathBuf]) -> Found {
     let mut steps: Vec<_> = path.ancestors().filter(|step| roots.iter().any(|root| step.starts_with(root))).collect();
     while let Some(step) = steps.pop() {
@@ -70,13 +77,13 @@ pub fn is_still_guarded(path: &Path, guarded: u64) -> bool {
     inode(path).is_some_and(|now| now == guarded || set_aside.all(|other| other != guarded))
 }
 
-/// Renames `path`, and writes `original` in its place. Gives the new name, and whether the original is back.
-pub fn set_aside(path: &Path, original: Option<&(u32, Vec<u8>)>) -> nix::Result<(OsString, bool)> {
+/// Renames `path`, and writes `stand_in` in its place. Gives the new name, and whether the stand-in is there.
+pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsString, bool)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
     let parent = locate(parent)?;
     let attempt = || {
         let new_name = rename(&parent, name)?;
-        Ok((new_name, original.is_some_and(|(mode, content)| restore(&parent, name, *mode, content).is_ok())))
+        Ok((new_name, stand_in.is_some_and(|stand_in| create(&parent, name, stand_in).is_ok())))
     };
     match (attempt(), parent.metadata()) {
         (Err(Errno::EACCES), Ok(meta)) if meta.is_dir() && set_mode(&parent, meta.mode() | 0o700).is_ok() => {
@@ -114,11 +121,11 @@ fn names(name: &OsStr) -> impl Iterator<Item = OsString> {
     })
 }
 
-fn restore(parent: &File, name: &OsStr, mode: u32, content: &[u8]) -> std::io::Result<()> {
+fn create(parent: &File, name: &OsStr, stand_in: &StandIn) -> std::io::Result<()> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let mut file = File::from(openat(parent, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-    file.write_all(content)?;
-    file.set_permissions(Permissions::from_mode(mode))
+    file.write_all(&stand_in.bytes)?;
+    file.set_permissions(Permissions::from_mode(stand_in.mode))
 }
 
 /// A descriptor that names `path` itself, even if it is a link or a FIFO.

@@ -1,18 +1,16 @@
 //! Tells what an honest `git init`, `clone` or `worktree add` writes from what would make the host's git run something.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs::Metadata;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::Suspect;
 use super::disk::{self, Found, Moment};
-use crate::host::git::config::{self, Entry};
+use super::harmless::{adds_only_harmless, harmless_part, in_roots};
+use super::{StandIn, Suspect};
 use crate::host::git::index::Index;
 use crate::host::git::{file, layout};
-use crate::host::paths::Resolver;
 use crate::plan::quarantine::{Purpose, Quarantine};
 
 /// How far below a write root changed directories are searched for repositories.
@@ -34,22 +32,38 @@ pub struct Inspection<'a> {
     /// Worktrees and their git directories, whose index may name more repositories.
     worktrees: Vec<(PathBuf, PathBuf)>,
     visited: HashSet<PathBuf>,
+    /// With whether it is missing.
+    last_directory: (PathBuf, bool),
     pub suspects: Vec<Suspect>,
 }
 
 impl<'a> Inspection<'a> {
     pub fn new(plan: &'a Quarantine, started: Moment, at_exit: bool) -> Self {
         let pending = plan.git_dirs.iter().map(|git_dir| (git_dir.clone(), None)).collect();
-        Self { plan, started, at_exit, pending, worktrees: Vec::new(), visited: HashSet::new(), suspects: Vec::new() }
+        Self {
+            plan,
+            started,
+            at_exit,
+            pending,
+            worktrees: Vec::new(),
+            visited: HashSet::new(),
+            last_directory: Default::default(),
+            suspects: Vec::new(),
+        }
     }
 
     /// Judges what stands at `path`, if anything does.
     pub fn new_file(&mut self, path: &Path, purpose: Purpose, since: Since) {
+        if self.is_in_missing_directory(path) {
+            return;
+        }
         match disk::find(path, &self.plan.roots) {
             Found::Nothing => {}
             Found::It(meta) => {
                 if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
-                    self.suspects.push(Suspect::new(path, purpose));
+                    let kept = (purpose == Purpose::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
+                    let stand_in = kept.map(|bytes| StandIn { mode: meta.mode() & 0o666, bytes, is_original: false });
+                    self.suspects.push(Suspect { path: path.into(), purpose, stand_in });
                 }
             }
             Found::LinkAbove(link) => {
@@ -58,6 +72,16 @@ impl<'a> Inspection<'a> {
                 }
             }
         }
+    }
+
+    /// Most of the list lies in a few directories that a project does not have, so one look settles a run of names.
+    fn is_in_missing_directory(&mut self, path: &Path) -> bool {
+        let Some(parent) = path.parent() else { return false };
+        if self.last_directory.0.as_os_str() != parent.as_os_str() {
+            let is_known = self.plan.roots.iter().chain(&self.plan.git_dirs).any(|known| known.as_os_str() == parent);
+            self.last_directory = (parent.into(), !is_known && disk::is_missing(parent));
+        }
+        self.last_directory.1
     }
 
     /// Judges the git directories that are new, and at exit looks for nested repositories.
@@ -95,6 +119,7 @@ impl<'a> Inspection<'a> {
         let parent = path.parent().unwrap_or(path);
         match purpose {
             Purpose::Listed | Purpose::Denied | Purpose::Linked => false,
+            Purpose::WorktreePlace => true,
             Purpose::GitConfig => adds_only_harmless(path, &[], self.plan),
             Purpose::GitHooks => {
                 let is_open = meta.is_dir() && meta.mode() & 0o500 == 0o500;
@@ -190,39 +215,6 @@ impl<'a> Inspection<'a> {
     fn in_roots(&self, path: Option<PathBuf>, base: &Path) -> Option<PathBuf> {
         in_roots(&path?, base, self.plan)
     }
-}
-
-/// Whether each setting in the config file at `path` is in `old`, or makes git run nothing.
-pub fn adds_only_harmless(path: &Path, old: &[Entry], plan: &Quarantine) -> bool {
-    let git_dir = path.parent().unwrap_or(path);
-    let is_harmless = |Entry { key, value, .. }: &Entry| {
-        plan.harmless_settings.contains(key)
-            && match key.rsplit('.').next() {
-                Some("worktree") => in_roots(&git_dir.join(OsStr::from_bytes(value)), git_dir, plan).is_some(),
-                // Each of these can be a URL.
-                Some("url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone") => {
-                    !names_helper(value)
-                }
-                _ => true,
-            }
-    };
-    config::read(path).is_some_and(|entries| entries.iter().all(|entry| old.contains(entry) || is_harmless(entry)))
-}
-
-/// `ext::COMMAND`, and the other `NAME::ADDRESS` forms.
-fn names_helper(url: &[u8]) -> bool {
-    let scheme = url.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
-    url[scheme..].starts_with(b"::")
-}
-
-/// `path`, resolved, if the host will resolve it to the same place in a write root. That is not sure if it has links,
-/// or a `..` behind a name of its own: outside the write roots, the host's tree is not the one that we see.
-fn in_roots(path: &Path, base: &Path, plan: &Quarantine) -> Option<PathBuf> {
-    let is_parent = |component: &Component| *component == Component::ParentDir;
-    let backtracks = path.strip_prefix(base).unwrap_or(path).components().skip_while(is_parent).any(|c| is_parent(&c));
-    let resolved = Resolver::default().resolve(path);
-    let is_inside = plan.roots.iter().any(|root| resolved.path.starts_with(root));
-    (is_inside && !backtracks && resolved.links.is_empty()).then_some(resolved.path)
 }
 
 fn is_changed(meta: &Metadata, since: Since) -> bool {

@@ -4,6 +4,7 @@
 
 mod disk;
 mod git;
+mod harmless;
 mod snapshot;
 
 use std::collections::HashSet;
@@ -28,8 +29,10 @@ pub struct Watch<'a> {
 
 enum State {
     Missing,
-    /// With its inode.
-    Held(u64),
+    /// With its inode. The snapshot is taken at the first look, which a short run never pays for.
+    Held(u64, Option<Snapshot>),
+    /// The host removed it, as a checkout does. It may come back as it was.
+    Removed(Snapshot),
     Unheld(Snapshot),
 }
 
@@ -46,13 +49,19 @@ pub struct Finding {
 struct Suspect {
     path: PathBuf,
     purpose: Purpose,
-    /// The mode and the content to put in its place.
-    original: Option<(u32, Vec<u8>)>,
+    stand_in: Option<StandIn>,
+}
+
+/// A file to put in a suspect's place: what was there at launch, or else the suspect's harmless part.
+struct StandIn {
+    mode: u32,
+    bytes: Vec<u8>,
+    is_original: bool,
 }
 
 impl Suspect {
     fn new(path: impl Into<PathBuf>, purpose: Purpose) -> Self {
-        Self { path: path.into(), purpose, original: None }
+        Self { path: path.into(), purpose, stand_in: None }
     }
 }
 
@@ -61,7 +70,7 @@ impl<'a> Watch<'a> {
     pub fn new(plan: &'a Quarantine) -> Self {
         let state = |file: &Watched| match file.at_launch {
             AtLaunch::Missing => State::Missing,
-            AtLaunch::Held => disk::inode(&file.path).map_or(State::Missing, State::Held),
+            AtLaunch::Held => disk::inode(&file.path).map_or(State::Missing, |inode| State::Held(inode, None)),
             AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
         };
         Self { plan, started: Moment::now(), states: plan.files.iter().map(state).collect(), reported: HashSet::new() }
@@ -80,12 +89,22 @@ impl<'a> Watch<'a> {
     fn check(&mut self, at_exit: bool) -> Vec<Finding> {
         let mut inspection = Inspection::new(self.plan, self.started, at_exit);
         for (file, state) in self.plan.files.iter().zip(&mut self.states) {
-            if matches!(state, State::Held(inode) if !disk::is_still_guarded(&file.path, *inode)) {
-                *state = State::Missing;
+            if let State::Held(inode, snapshot) = state {
+                if !disk::is_still_guarded(&file.path, *inode) {
+                    *state = snapshot.take().map_or(State::Missing, State::Removed);
+                } else if snapshot.is_none() && !at_exit && file.purpose == Purpose::Listed {
+                    *snapshot = Some(Snapshot::of(&file.path));
+                }
             }
             match state {
                 State::Missing if at_exit || !matches!(file.purpose, Purpose::Listed | Purpose::Denied) => {
                     inspection.new_file(&file.path, file.purpose, None);
+                }
+                State::Removed(snapshot) if at_exit => {
+                    let is_there = matches!(disk::find(&file.path, &self.plan.roots), Found::It(_));
+                    if !is_there || !snapshot.changes(file, self.plan).is_empty() {
+                        inspection.new_file(&file.path, file.purpose, None);
+                    }
                 }
                 State::Unheld(snapshot) if at_exit => match disk::find(&file.path, &self.plan.roots) {
                     Found::Nothing => {}
@@ -99,14 +118,14 @@ impl<'a> Watch<'a> {
         inspection.suspects.into_iter().filter_map(|suspect| self.quarantine(suspect)).collect()
     }
 
-    fn quarantine(&mut self, Suspect { path, purpose, original }: Suspect) -> Option<Finding> {
+    fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect) -> Option<Finding> {
         if purpose != Purpose::Denied && self.plan.lifted.contains(&path) {
             return None;
         }
-        let summary = match disk::set_aside(&path, original.as_ref()) {
+        let summary = match disk::set_aside(&path, stand_in.as_ref()) {
             // Another run in the same workspace was faster.
             Err(Errno::ENOENT) => return None,
-            Ok((name, restored)) => summary(&path, &shown(name), purpose, restored),
+            Ok((name, is_placed)) => summary(&path, &shown(name), purpose, stand_in.filter(|_| is_placed)),
             Err(cause) => {
                 format!("cannot quarantine {}: {}; check it before the host runs it", shown(&path), cause.desc())
             }
@@ -116,8 +135,13 @@ impl<'a> Watch<'a> {
     }
 }
 
-fn summary(path: &Path, new_name: &str, purpose: Purpose, restored: bool) -> String {
-    let done = format!("quarantined {} as {new_name}{}", shown(path), if restored { ", and restored it" } else { "" });
+fn summary(path: &Path, new_name: &str, purpose: Purpose, stand_in: Option<StandIn>) -> String {
+    let also = match stand_in {
+        Some(StandIn { is_original: true, .. }) => ", and restored it",
+        Some(_) => ", and kept its harmless settings",
+        None => "",
+    };
+    let done = format!("quarantined {} as {new_name}{also}", shown(path));
     match purpose {
         Purpose::Denied => format!("{done}: a denyWrite rule names it"),
         _ => format!(

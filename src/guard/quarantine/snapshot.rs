@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::disk::{Moment, SUFFIX};
-use super::{Suspect, git};
+use super::{StandIn, Suspect, harmless};
 use crate::host::git::{config, file};
 use crate::plan::quarantine::{Purpose, Quarantine, Watched};
 
@@ -43,13 +43,16 @@ impl Snapshot {
                 Fingerprint::of(&path, if before.is_some_and(Fingerprint::is_stamp) { 0 } else { MAX_KEPT_BYTES })?;
             let original = match before {
                 Some(before) if *before == now => return None,
-                Some(Fingerprint::Content { mode, bytes }) => Some((*mode, bytes.clone())),
+                Some(Fingerprint::Content { mode, bytes }) => {
+                    Some(StandIn { mode: *mode, bytes: bytes.clone(), is_original: true })
+                }
                 _ => None,
             };
-            let old_settings = original.as_ref().and_then(|(_, bytes)| config::parse(bytes)).unwrap_or_default();
+            let old_settings =
+                original.as_ref().and_then(|original| config::parse(&original.bytes)).unwrap_or_default();
             let is_honest =
-                watched.purpose == Purpose::GitConfig && git::adds_only_harmless(&path, &old_settings, plan);
-            (!is_honest).then_some(Suspect { path, purpose: watched.purpose, original })
+                watched.purpose == Purpose::GitConfig && harmless::adds_only_harmless(&path, &old_settings, plan);
+            (!is_honest).then_some(Suspect { path, purpose: watched.purpose, stand_in: original })
         };
         files(&watched.path, MAX_DEPTH).into_iter().filter_map(suspect).collect()
     }

@@ -1,7 +1,8 @@
 //! The paths in git's index, versions 2 to 4.
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -18,9 +19,11 @@ const EXTENDED_FLAG: u16 = 0x4000;
 /// Paths are relative to the worktree. A split index may still list a path that was removed lately.
 #[derive(Debug, Default)]
 pub struct Index {
-    /// Sorted. A directory that a sparse index leaves folded ends in a slash.
-    names: Vec<Vec<u8>>,
-    gitlinks: Vec<Vec<u8>>,
+    /// The names, end to end. A directory that a sparse index leaves folded ends in a slash.
+    text: Vec<u8>,
+    /// Sorted by name.
+    names: Vec<Range<usize>>,
+    gitlinks: Vec<Range<usize>>,
 }
 
 impl Index {
@@ -32,29 +35,37 @@ impl Index {
         if let Some(shared) = index.add_file(&git_dir.join("index"), hash_length)? {
             index.add_file(&git_dir.join(shared), hash_length)?;
         }
-        index.names.sort();
-        index.names.dedup();
+        let Self { text, names, .. } = &mut index;
+        names.sort_by_key(|name| &text[name.clone()]);
+        names.dedup_by_key(|name| &text[name.clone()]);
         Ok(index)
     }
 
     /// Whether `path` is tracked, holds something that is, or lies in a folded directory and so may be.
     pub fn tracks(&self, path: &Path) -> bool {
         let as_directory = |path: &Path| [path.as_os_str().as_bytes(), b"/"].concat();
-        let has = |name: &[u8]| self.names.binary_search_by(|other| other[..].cmp(name)).is_ok();
+        let has = |name: &[u8]| self.names.binary_search_by(|other| self.name(other).cmp(name)).is_ok();
         let directory = as_directory(path);
-        let next = self.names.get(self.names.partition_point(|name| *name < directory));
+        let next = self
+            .names
+            .get(self.names.partition_point(|name| *self.name(name) < *directory))
+            .map(|name| self.name(name));
         has(path.as_os_str().as_bytes())
             || next.is_some_and(|name| name.starts_with(&directory) || path.as_os_str().is_empty())
             || path.ancestors().any(|ancestor| has(&as_directory(ancestor)))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.names.iter().map(|name| Path::new(OsStr::from_bytes(name)))
+        self.names.iter().map(|name| Path::new(OsStr::from_bytes(self.name(name))))
     }
 
     /// The submodules, and other repositories that were added as a whole.
     pub fn gitlinks(&self) -> impl Iterator<Item = &Path> {
-        self.gitlinks.iter().map(|name| Path::new(OsStr::from_bytes(name)))
+        self.gitlinks.iter().map(|name| Path::new(OsStr::from_bytes(self.name(name))))
+    }
+
+    fn name(&self, name: &Range<usize>) -> &[u8] {
+        &self.text[name.clone()]
     }
 
     /// Gives the name of the shared index, if this is a split one.
@@ -86,12 +97,14 @@ impl Index {
             }
             // Version 4 keeps the front of the name before; the others pad each entry to eight bytes.
             name.truncate(if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 });
-            name.extend(rest.split_off(..rest.iter().position(|&byte| byte == 0)?)?);
+            name.extend(rest.split_off(..CStr::from_bytes_until_nul(rest).ok()?.count_bytes())?);
             rest.split_off(..if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 })?;
             room = room.checked_sub(name.len())?;
             if !name.is_empty() {
-                self.gitlinks.extend((mode == GITLINK_MODE).then(|| name.clone()));
-                self.names.push(name.clone());
+                let place = self.text.len()..self.text.len() + name.len();
+                self.text.extend(&name);
+                self.gitlinks.extend((mode == GITLINK_MODE).then(|| place.clone()));
+                self.names.push(place);
             }
         }
         Some(rest)

@@ -14,12 +14,11 @@ const XDG_DIRS: [(&str, &str); 3] =
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Catalog {
     pub toolchains: Vec<Toolchain>,
-    pub marks: Vec<PathBuf>,
+    pub prefixes: Vec<Prefix>,
     pub parts: Vec<PathBuf>,
     pub shared: Vec<PathBuf>,
     pub links_followed_in: Vec<PathBuf>,
     pub skipped: Vec<PathBuf>,
-    pub settings: Vec<String>,
     pub signs: Vec<String>,
 }
 
@@ -39,6 +38,16 @@ pub struct Tree {
     pub path: Option<PathBuf>,
     pub variable: Option<String>,
     pub only: Vec<PathBuf>,
+    pub settings: Vec<String>,
+}
+
+/// A kind of installation that is shown whole.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Prefix {
+    pub mark: PathBuf,
+    pub interpreter: Option<PathBuf>,
+    pub settings: Vec<String>,
 }
 
 #[derive(Clone, Deserialize)]

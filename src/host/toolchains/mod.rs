@@ -5,19 +5,19 @@
 mod catalog;
 mod script;
 pub mod secrets;
+mod setting;
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 pub use catalog::{Catalog, FilteredCopy, Toolchain, expand};
-use nix::unistd::{AccessFlags, access};
 use script::Script;
+pub use setting::Setting;
+use setting::{is_executable, is_in, within};
 
-use super::caller::Caller;
 use super::git::file;
-use super::paths::{Kind, Resolved, Resolver};
+use super::paths::{Kind, Resolved};
 
 /// How many entries of a directory on `PATH` are examined. Known toolchains need no such look.
 const MAX_TOOLS: usize = 512;
@@ -26,19 +26,6 @@ const MAX_TOOLS: usize = 512;
 const MAX_DEPTH: usize = 8;
 
 const BIN_NAMES: [&str; 3] = ["bin", "sbin", "condabin"];
-
-/// What a search starts from.
-#[derive(Clone, Copy)]
-pub struct Setting<'a> {
-    pub catalog: &'a Catalog,
-    pub caller: &'a Caller,
-    pub paths: &'a Resolver,
-    /// The absolute entries of `PATH`.
-    pub path: &'a [PathBuf],
-    /// What every sandbox shows anyway.
-    pub system: &'a [PathBuf],
-    pub write_roots: &'a [PathBuf],
-}
 
 /// A path to show, which may go through links.
 pub struct Need {
@@ -54,7 +41,9 @@ pub struct Search<'a> {
     seen: HashSet<PathBuf>,
     pub needs: Vec<Need>,
     /// The resolved directories that are shown whole, as installations.
-    pub trees: Vec<PathBuf>,
+    trees: Vec<PathBuf>,
+    /// Trees, each with the settings in it that may hold a credential.
+    pub settings: Vec<(PathBuf, &'a [String])>,
     pub toolchains: Vec<&'a Toolchain>,
 }
 
@@ -71,13 +60,14 @@ impl<'a> Search<'a> {
             seen: HashSet::new(),
             needs: Vec::new(),
             trees: Vec::new(),
+            settings: Vec::new(),
             toolchains: Vec::new(),
         }
     }
 
     /// Follows a program that the user named, and gives where it is.
     pub fn command(&mut self, name: &OsStr) -> Option<PathBuf> {
-        let program = self.look_up(name)?;
+        let program = self.setting.look_up(name)?;
         self.by_command = is_executable(&program);
         self.program(&program, MAX_DEPTH);
         self.by_command = false;
@@ -94,16 +84,6 @@ impl<'a> Search<'a> {
             .for_each(|toolchain| self.toolchain(toolchain));
     }
 
-    fn look_up(&self, name: &OsStr) -> Option<PathBuf> {
-        let Setting { caller, paths, path, .. } = self.setting;
-        if name.as_bytes().contains(&b'/') {
-            return Some(caller.cwd.join(name));
-        }
-        path.iter()
-            .map(|directory| directory.join(name))
-            .find(|file| paths.kind(file) == Kind::File && is_executable(file))
-    }
-
     fn directory(&mut self, named: &Path) {
         let resolved = self.setting.paths.resolve(named);
         if resolved.kind != Kind::Directory {
@@ -117,7 +97,10 @@ impl<'a> Search<'a> {
         if is_complete {
             // Shims all lead to their manager, which may be installed anywhere.
             let shim = directory.ends_with("shims").then(|| file::children(directory).next()).flatten();
-            return shim.iter().for_each(|(shim, _)| self.program(shim, MAX_DEPTH));
+            return shim.iter().for_each(|(shim, kind)| match kind.is_symlink() {
+                true => self.program(shim, MAX_DEPTH),
+                false => self.script(shim, MAX_DEPTH),
+            });
         }
         let in_system = within(self.setting.system, directory);
         let is_examined = if in_system {
@@ -126,20 +109,12 @@ impl<'a> Search<'a> {
             !self.installation(directory)
         };
         for (tool, kind) in is_examined.then(|| file::children(directory)).into_iter().flatten().take(MAX_TOOLS) {
-            if kind.is_symlink() && !self.links_into_system(&tool) && is_executable(&tool) {
+            if kind.is_symlink() && !self.setting.links_into_system(&tool) && is_executable(&tool) {
                 self.program(&tool, MAX_DEPTH);
             } else if kind.is_file() && !in_system {
                 self.script(&tool, MAX_DEPTH);
             }
         }
-    }
-
-    /// Judged by the link's text alone, which spares a walk down every such path on every launch.
-    fn links_into_system(&self, link: &Path) -> bool {
-        let system = self.setting.system;
-        link.read_link().is_ok_and(|text| {
-            within(system, &text) || within(system, link) && !text.is_absolute() && !text.starts_with("../../..")
-        })
     }
 
     fn program(&mut self, named: &Path, depth: usize) {
@@ -152,11 +127,10 @@ impl<'a> Search<'a> {
             return;
         }
         // A virtualenv's interpreter is a link in one installation to a file in another.
-        let links = resolved.links.iter().map(|link| &link.path).filter(|_| !is_complete);
-        for directory in links.chain((!is_complete).then_some(&resolved.path)).filter_map(|path| path.parent()) {
-            self.installation(directory);
-        }
-        if self.by_command || !within(self.setting.system, &resolved.path) {
+        let links = resolved.links.iter().filter_map(|link| link.path.parent()).filter(|_| !is_complete);
+        links.for_each(|directory| _ = self.installation(directory));
+        let is_complete = is_complete || resolved.path.parent().is_some_and(|directory| self.installation(directory));
+        if self.by_command || !is_complete {
             self.script(&resolved.path, depth);
         }
     }
@@ -168,7 +142,7 @@ impl<'a> Search<'a> {
         // One that `env` finds is a tool on PATH anyway, but the command's may be a link in the system.
         let interpreter =
             script.interpreter().filter(|name| name.starts_with('/') || self.by_command && !name.contains('/'));
-        if let Some(interpreter) = interpreter.and_then(|name| self.look_up(name.as_ref())) {
+        if let Some(interpreter) = interpreter.and_then(|name| self.setting.look_up(name.as_ref())) {
             self.run_by_script(&interpreter, depth);
         }
         for (path, is_run) in script.paths(self.setting.caller) {
@@ -192,7 +166,7 @@ impl<'a> Search<'a> {
         let is_moved = |place: &Path| resolved.links.iter().any(|link| link.path == place);
         let is_complete = self.holders(&resolved.path).any(|(_, complete)| complete)
             || self.places.iter().any(|(_, place, complete)| *complete && is_moved(place));
-        if !self.is_planted(resolved) {
+        if !self.setting.is_planted(resolved) {
             steps.for_each(|step| self.holders(step).for_each(|(toolchain, _)| self.toolchain(toolchain)));
         }
         is_complete
@@ -209,11 +183,15 @@ impl<'a> Search<'a> {
         }
         let mut exists = false;
         for (tree, place) in toolchain.trees.iter().filter_map(|tree| Some((tree, tree.place(self.setting.caller)?))) {
-            exists |= self.setting.paths.kind(&place).exists();
+            if !self.setting.paths.kind(&place).exists() {
+                continue;
+            }
+            exists = true;
             match &tree.only[..] {
                 [] => self.tree(&place),
                 parts => parts.iter().for_each(|part| self.tree(&place.join(part))),
             }
+            self.look_for_secrets(&place, &tree.settings);
         }
         self.toolchains.extend(exists.then_some(toolchain));
     }
@@ -232,29 +210,42 @@ impl<'a> Search<'a> {
             return false;
         };
         let is_first = self.seen.insert(prefix.join("lib"));
-        let is_whole =
-            !self.is_shared(prefix) && catalog.marks.iter().any(|mark| paths.kind(&prefix.join(mark)).exists());
-        if is_first && is_whole {
-            self.tree(prefix);
-            self.program(&prefix.join("bin/python"), MAX_DEPTH);
-        } else if is_first {
-            let parts = catalog.parts.iter().map(|part| prefix.join(part));
-            parts.filter(|part| paths.resolve(part).path.starts_with(prefix)).for_each(|part| self.tree(&part));
+        let kind = catalog.prefixes.iter().find(|kind| paths.kind(&prefix.join(&kind.mark)).exists());
+        let kind = kind.filter(|_| !self.setting.is_shared(prefix));
+        match kind {
+            _ if !is_first => {}
+            Some(kind) => {
+                self.tree(prefix);
+                self.look_for_secrets(prefix, &kind.settings);
+                kind.interpreter.iter().for_each(|interpreter| self.program(&prefix.join(interpreter), MAX_DEPTH));
+            }
+            None => {
+                let parts = catalog.parts.iter().map(|part| prefix.join(part));
+                parts.filter(|part| paths.resolve(part).path.starts_with(prefix)).for_each(|part| self.tree(&part));
+            }
         }
-        is_whole
+        kind.is_some()
     }
 
     fn tree(&mut self, named: &Path) {
         let resolved = self.setting.paths.resolve(named);
-        let is_new = resolved.kind.exists() && !self.trees.contains(&resolved.path) && !self.is_shared(&resolved.path);
+        let is_new =
+            resolved.kind.exists() && !self.trees.contains(&resolved.path) && !self.setting.is_shared(&resolved.path);
         if is_new && self.show(named, &resolved) && !within(self.setting.system, &resolved.path) {
             self.trees.push(resolved.path);
         }
     }
 
+    fn look_for_secrets(&mut self, tree: &Path, settings: &'a [String]) {
+        let tree = self.setting.paths.resolve(tree).path;
+        if self.trees.iter().any(|shown| is_in(shown, &tree) || is_in(&tree, shown)) {
+            self.settings.push((tree, settings));
+        }
+    }
+
     /// False if a run may have written the file, or a link on the way to it.
     fn show(&mut self, named: &Path, resolved: &Resolved) -> bool {
-        if self.is_planted(resolved) {
+        if self.setting.is_planted(resolved) {
             return false;
         }
         let is_shown = |path: &Path| within(self.setting.system, path) || within(&self.trees, path);
@@ -263,36 +254,9 @@ impl<'a> Search<'a> {
         }
         !within(self.setting.write_roots, &resolved.path)
     }
-
-    fn is_planted(&self, resolved: &Resolved) -> bool {
-        resolved.links.iter().any(|link| within(self.setting.write_roots, &link.path))
-    }
-
-    fn is_shared(&self, directory: &Path) -> bool {
-        let Setting { catalog, caller, paths, .. } = self.setting;
-        caller.homes().any(|home| {
-            let home = paths.resolve(home).path;
-            let in_home = directory.strip_prefix(&home).map(|rest| Path::new("~").join(rest));
-            is_in(&home, directory) || in_home.is_ok_and(|path| catalog.shared.contains(&path))
-        })
-    }
 }
 
 /// The outermost `node_modules` that holds `path`: a package needs its siblings.
 fn node_modules(path: &Path) -> Option<&Path> {
     path.ancestors().filter(|directory| directory.ends_with("node_modules")).last()
-}
-
-fn is_executable(path: &Path) -> bool {
-    access(path, AccessFlags::X_OK).is_ok()
-}
-
-fn within(roots: &[PathBuf], path: &Path) -> bool {
-    roots.iter().any(|root| is_in(path, root))
-}
-
-/// Comparing the bytes first rejects most pairs far faster than comparing components.
-fn is_in(path: &Path, root: &Path) -> bool {
-    let front = root.as_os_str().as_bytes();
-    path.as_os_str().as_bytes().starts_with(front.strip_suffix(b"/").unwrap_or(front)) && path.starts_with(root)
 }

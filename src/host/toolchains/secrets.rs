@@ -8,12 +8,10 @@ use crate::host::paths::{Kind, Resolver};
 
 const MAX_BYTES: u64 = 1 << 20;
 
-/// The settings files in `tree` that look as if they hold one. They are resolved.
-pub fn find(tree: &Path, catalog: &Catalog, paths: &Resolver) -> Vec<PathBuf> {
-    // One listing costs less than a look for each name.
-    let names: Vec<_> = file::children(tree).filter_map(|(child, _)| Some(child.file_name()?.to_owned())).collect();
-    let may_exist = |pattern: &&String| names.iter().any(|name| Path::new(pattern).starts_with(name));
+/// Those of the `settings` in `tree` that look as if they hold one. They are resolved.
+pub fn find(tree: &Path, settings: &[String], catalog: &Catalog, paths: &Resolver) -> Vec<PathBuf> {
     let matches = |pattern: &String| match pattern.split_once("/*/") {
+        Some((above, _)) if paths.kind(&tree.join(above)) != Kind::Directory => Vec::new(),
         Some((above, below)) => file::children(&tree.join(above)).map(|(child, _)| child.join(below)).collect(),
         None => vec![tree.join(pattern)],
     };
@@ -24,6 +22,6 @@ pub fn find(tree: &Path, catalog: &Catalog, paths: &Resolver) -> Vec<PathBuf> {
         }
         Err(_) => true,
     };
-    let files = catalog.settings.iter().filter(may_exist).flat_map(matches).map(|path| paths.resolve(&path));
+    let files = settings.iter().flat_map(matches).map(|path| paths.resolve(&path));
     files.filter(|file| file.kind == Kind::File).map(|file| file.path).filter(is_secret).collect()
 }

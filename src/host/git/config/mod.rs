@@ -6,7 +6,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use syntax::{Entry, parse, quote};
+pub use syntax::{Entry, parse, quote, render};
 
 use super::{file, wildcard};
 use crate::host::caller::Caller;

@@ -37,6 +37,38 @@ pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
     Some(entries)
 }
 
+impl Entry {
+    pub fn new(key: &str, value: impl Into<Vec<u8>>) -> Self {
+        Self { key: key.into(), subsection: None, value: value.into() }
+    }
+
+    /// Whether `pattern` names it: `section.name` in any subsection, `section.subsection.name`, or `section.*`.
+    pub fn is(&self, pattern: &str) -> bool {
+        let (Some((section, name)), Some((wanted, rest))) = (self.key.split_once('.'), pattern.split_once('.')) else {
+            return false;
+        };
+        section == wanted
+            && match rest.rsplit_once('.') {
+                Some((subsection, last)) => last == name && self.subsection.as_deref() == Some(subsection.as_bytes()),
+                None => rest == name || rest == "*",
+            }
+    }
+}
+
+/// The text of a file with these entries.
+pub fn render<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<u8> {
+    let (mut text, mut current) = (Vec::new(), None);
+    for Entry { key, subsection, value } in entries {
+        let (section, name) = key.split_once('.').unwrap_or_default();
+        if current.replace((section, subsection)) != Some((section, subsection)) {
+            let subsection = subsection.as_ref().map(|name| [b" ", &quote(name)[..]].concat()).unwrap_or_default();
+            text.extend([b"[", section.as_bytes(), &subsection, b"]\n"].concat());
+        }
+        text.extend([b"\t", name.as_bytes(), b" = ", &quote(value), b"\n"].concat());
+    }
+    text
+}
+
 /// `value` as it is written in a file.
 pub fn quote(value: &[u8]) -> Vec<u8> {
     let mut quoted = vec![b'"'];
@@ -170,9 +202,18 @@ mod tests {
     }
 
     #[test]
-    fn a_quoted_value_stays_one_value() {
-        let value = b" a\"\n[core]\npager = x \\";
-        let entries = parse(&[b"[a]b=", &quote(value)[..]].concat()).unwrap();
-        assert_eq!(entries, [Entry { key: "a.b".into(), subsection: None, value: value.into() }]);
+    fn rendered_entries_read_back_as_they_were() {
+        let odd = Entry::new("a.b", *b" a\"\n[core]\npager = x \\");
+        let entries = [odd.clone(), Entry { subsection: Some(b"x\"] \\".into()), ..odd }, Entry::new("c.d", "")];
+        assert_eq!(parse(&render(&entries)).unwrap(), entries);
+    }
+
+    #[test]
+    fn patterns_name_a_key_a_subsection_or_a_section() {
+        let entry = &parse(b"[filter \"lfs\"] clean = x").unwrap()[0];
+        assert!(["filter.clean", "filter.lfs.clean", "filter.*"].iter().all(|pattern| entry.is(pattern)));
+        assert!(
+            !["filter.smudge", "filter.other.clean", "filter.lfs", "lfs.*"].iter().any(|pattern| entry.is(pattern))
+        );
     }
 }

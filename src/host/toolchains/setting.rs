@@ -1,0 +1,70 @@
+//! What a search starts from, and the questions that need nothing it has found.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use nix::unistd::{AccessFlags, access};
+
+use super::Catalog;
+use crate::host::caller::Caller;
+use crate::host::paths::{Kind, Resolved, Resolver};
+
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub catalog: &'a Catalog,
+    pub caller: &'a Caller,
+    pub paths: &'a Resolver,
+    /// The absolute entries of `PATH`.
+    pub path: &'a [PathBuf],
+    /// What every sandbox shows anyway.
+    pub system: &'a [PathBuf],
+    pub write_roots: &'a [PathBuf],
+}
+
+impl Setting<'_> {
+    pub(super) fn look_up(&self, name: &OsStr) -> Option<PathBuf> {
+        let Self { caller, paths, path, .. } = self;
+        if name.as_bytes().contains(&b'/') {
+            return Some(caller.cwd.join(name));
+        }
+        path.iter()
+            .map(|directory| directory.join(name))
+            .find(|file| paths.kind(file) == Kind::File && is_executable(file))
+    }
+
+    /// Judged by the link's text alone, which spares a walk down every such path on every launch.
+    pub(super) fn links_into_system(&self, link: &Path) -> bool {
+        let system = self.system;
+        self.paths.link_text(link).is_some_and(|text| {
+            within(system, &text) || within(system, link) && !text.is_absolute() && !text.starts_with("../../..")
+        })
+    }
+
+    pub(super) fn is_planted(&self, resolved: &Resolved) -> bool {
+        resolved.links.iter().any(|link| within(self.write_roots, &link.path))
+    }
+
+    pub(super) fn is_shared(&self, directory: &Path) -> bool {
+        let Self { catalog, caller, paths, .. } = self;
+        caller.homes().any(|home| {
+            let home = paths.resolve(home).path;
+            let in_home = directory.strip_prefix(&home).map(|rest| Path::new("~").join(rest));
+            is_in(&home, directory) || in_home.is_ok_and(|path| catalog.shared.contains(&path))
+        })
+    }
+}
+
+pub fn is_executable(path: &Path) -> bool {
+    access(path, AccessFlags::X_OK).is_ok()
+}
+
+pub fn within(roots: &[PathBuf], path: &Path) -> bool {
+    roots.iter().any(|root| is_in(path, root))
+}
+
+/// Comparing the bytes first rejects most pairs far faster than comparing components.
+pub fn is_in(path: &Path, root: &Path) -> bool {
+    let front = root.as_os_str().as_bytes();
+    path.as_os_str().as_bytes().starts_with(front.strip_suffix(b"/").unwrap_or(front)) && path.starts_with(root)
+}
