@@ -48,11 +48,11 @@ pub fn check_role(role: &str, declared: &[String]) -> Result<()> {
 
 pub fn check_role_name(name: &str) -> Result<()> {
     let fits = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
-    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits) {
+    if name.starts_with(|c: char| c.is_ascii_alphanumeric()) && name.chars().all(fits) && name.len() <= 128 {
         return Ok(());
     }
     Err(Error::new(format!("`{}` is not a valid role name", shown(name)))
-        .help("use letters, digits, _ and -, and start with a letter or a digit"))
+        .help("use up to 128 letters, digits, _ and -, and start with a letter or a digit"))
 }
 
 /// A key that exists, but in another section: a slip of indentation, or a dotted key outside TOML.
