@@ -8,6 +8,7 @@ use std::path::Path;
 
 pub use key::Key;
 pub use login::{Broker, Lock, LockKind};
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::error::Context;
@@ -67,7 +68,8 @@ pub fn parse(name: &Path, bytes: &[u8]) -> Result<Value> {
 
 pub fn print(name: &Path, tree: &Value) -> Result<Vec<u8>> {
     if is_toml(name) {
-        toml::to_string(tree).map(String::into_bytes).map_err(Error::other)
+        // By way of a table, which knows a date when it sees one.
+        toml::to_string(&toml::Table::deserialize(tree)?).map(String::into_bytes).map_err(Error::other)
     } else {
         Ok(format!("{tree:#}\n").into_bytes())
     }
