@@ -4,21 +4,20 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::login::File;
-use super::{Agent, Subject, settings};
+use super::{Agent, Selection, Subject, settings, shared};
 use crate::compile::draft::{Draft, Placed};
 use crate::compile::placements::place;
 use crate::compile::rules::Rules;
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::access::{Opens, Right};
-use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, Role, SettingsFile};
+use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, SettingsFile};
 use crate::plan::view::{Content, GENERATED_DIR, below};
-use crate::policy::agent::Spot;
-use crate::policy::{Engine, or_default};
+use crate::policy::agent::{Catalog, Spot};
+use crate::policy::{Engine, Login, or_default};
 use crate::text::shown;
 
 const ROLE: Origin = Origin::BuiltIn("the role");
-const SHARED: Origin = Origin::BuiltIn("the agent's shared config");
 const SETTINGS: Origin = Origin::BuiltIn("the agent's settings");
 const LOGIN: Origin = Origin::BuiltIn("the agent's login");
 const PER_RUN: Origin = Origin::BuiltIn("the agent's files of one run");
@@ -37,7 +36,7 @@ struct Home<'a> {
     persistent: Vec<(PathBuf, PathBuf)>,
 }
 
-pub fn furnish(rules: &Rules, role: Option<Role>, agent: Option<Agent>, draft: &mut Draft) -> AgentPlan {
+pub fn furnish(rules: &Rules, Selection { catalog, role, agent }: Selection, draft: &mut Draft) -> AgentPlan {
     let inputs = rules.inputs;
     let has_mounts = or_default(&inputs.policy.engine) != Engine::Landlock;
     let plan = AgentPlan { role, ..AgentPlan::default() };
@@ -45,12 +44,18 @@ pub fn furnish(rules: &Rules, role: Option<Role>, agent: Option<Agent>, draft: &
     let shows_real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
     if !shows_real_home && (has_mounts || agent.is_none()) {
         home.persist(inputs.home.clone(), None, "home".into());
+        if has_mounts {
+            home.pin_other_harnesses(&catalog, agent.as_ref());
+        }
     }
     if let Some(agent) = agent {
         let subject = Subject::new(inputs, &agent.profile);
         let inside = Layout::inside(&subject.host, inputs);
         home.add_harness(&agent, &inside);
-        home.add_shared(&subject, &inside);
+        for spot in agent.profile.shared.iter().chain(&agent.profile.seeded) {
+            home.may_leave_mount_point(&inside.locate(spot));
+        }
+        shared::place_all(rules, &catalog, &subject, &inside, home.draft);
         home.add_settings(&agent, &subject, &inside);
         home.add_logins(&agent, &subject, &inside);
         home.plan.missing = missing_command(&subject);
@@ -97,6 +102,18 @@ impl Home<'_> {
         inputs.policy.home.files.iter().any(|file| inputs.home.join(&file.destination) == target)
     }
 
+    /// The role's other agents may be running. Only a mount of our own keeps this run from removing their mount points.
+    fn pin_other_harnesses(&mut self, catalog: &Catalog, agent: Option<&Agent>) {
+        let inputs = self.rules.inputs;
+        let Some(harnesses) = self.plan.role.as_ref().map(|role| role.directory.join("harness")) else { return };
+        for known in catalog.all().iter().filter(|known| agent.is_none_or(|agent| agent.name != known.name)) {
+            let path = known.footprint.directory.path();
+            if inputs.paths.kind(&harnesses.join(&known.name)).exists() {
+                self.persist(inputs.home.join(path), None, Path::new("home").join(path));
+            }
+        }
+    }
+
     fn add_harness(&mut self, agent: &Agent, inside: &Layout) {
         let inputs = self.rules.inputs;
         // The command may be able to write where another tool keeps the harness dirs, so only the parent is resolved.
@@ -112,34 +129,6 @@ impl Home<'_> {
             self.persist(inside.directory(), base.as_deref(), harness);
             for spot in &agent.profile.per_run {
                 self.draft.place(inside.locate(spot), Placed::PrivateDirectory, PER_RUN);
-            }
-        }
-    }
-
-    fn add_shared(&mut self, subject: &Subject, inside: &Layout) {
-        let profile = subject.profile;
-        for spot in profile.shared.iter().chain(&profile.seeded) {
-            let (source, target) = (subject.host.locate(spot), inside.locate(spot));
-            self.may_leave_mount_point(&target);
-            if subject.shares_config() && self.rules.may_show(&self.rules.inputs.paths.resolve(&source), Opens::Stores)
-            {
-                self.add_link_targets(&source, &target);
-                let what =
-                    if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
-                self.draft.place(target, what, SHARED);
-            }
-        }
-    }
-
-    /// A skill or a command is often a link to where it is really kept.
-    fn add_link_targets(&mut self, source: &Path, target: &Path) {
-        let links = source.read_dir().into_iter().flatten().flatten();
-        for link in links.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-            let Ok(text) = link.path().read_link() else { continue };
-            let named = place(self.rules, &target.join(text), true);
-            let holds_home = self.rules.inputs.home.starts_with(&named);
-            if !holds_home && !named.starts_with(target) && !self.rules.access.allows(&named, Right::Read) {
-                self.draft.place(named, Placed::Shared(link.path()), SHARED);
             }
         }
     }
@@ -203,6 +192,12 @@ impl Home<'_> {
     }
 
     fn add_logins(&mut self, agent: &Agent, subject: &Subject, inside: &Layout) {
+        let is_own = subject.inputs.policy.agent.login.as_ref().is_some_and(|login| login.value == Login::Own);
+        if is_own && self.in_role(&inside.directory()).is_none() {
+            let why =
+                if self.has_mounts { "the home is a throwaway" } else { "the landlock engine keeps only sessions" };
+            self.draft.notes.push(format!("a login made inside will not be kept: {why}"));
+        }
         let own = Path::new(LINKED_LOGINS).join(&agent.name);
         let is_all_own = agent.login.files.iter().all(|file| matches!(file, File::Own));
         for (spot, file) in agent.profile.footprint.logins.iter().zip(&agent.login.files) {

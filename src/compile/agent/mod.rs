@@ -2,10 +2,12 @@
 
 mod apis;
 mod files;
+mod inner;
 mod layout;
 mod login;
 mod role;
 mod settings;
+mod shared;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -21,6 +23,7 @@ use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Opens;
 use crate::plan::agent::{AgentPlan, Role};
+use crate::plan::network::Pattern;
 use crate::policy::agent::{Catalog, Footprint, Known, Profile};
 use crate::policy::or_default;
 use crate::text::shown;
@@ -29,6 +32,7 @@ const PROFILE: Origin = Origin::BuiltIn("the agent's profile");
 
 /// What is settled before the access tree exists.
 pub struct Selection {
+    catalog: Catalog,
     role: Option<Role>,
     agent: Option<Agent>,
 }
@@ -65,7 +69,8 @@ pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
         None => inputs.command.first().and_then(|command| catalog.for_command(command.as_ref())),
     };
     let role = role::choose(inputs, known.map(|known| known.name.as_str()), &mut draft.notes)?;
-    Ok(Selection { role, agent: known.map(|known| Agent::read(inputs, known, draft)).transpose()? })
+    let agent = known.map(|known| Agent::read(inputs, known, draft)).transpose()?;
+    Ok(Selection { catalog, role, agent })
 }
 
 impl Selection {
@@ -75,7 +80,7 @@ impl Selection {
 
     /// Runs once the access tree is complete: fills the home.
     pub fn furnish(self, rules: &Rules, draft: &mut Draft) -> AgentPlan {
-        files::furnish(rules, self.role, self.agent, draft)
+        files::furnish(rules, self, draft)
     }
 }
 
@@ -100,11 +105,16 @@ fn hide(inputs: &Inputs, footprint: &Footprint, draft: &mut Draft) {
 
 impl Agent {
     fn read(inputs: &Inputs, known: &Known, draft: &mut Draft) -> Result<Self> {
-        let profile = known.profile()?;
+        let mut profile = known.profile()?;
+        settings::add_variants(inputs, &mut profile);
         if profile.untested {
             draft.notes.push(format!("the profile {} has never been tested with its agent", known.name));
         }
+        if let Some(file) = known.file() {
+            profile.hosts().try_for_each(|host| Pattern::parse(host).map(drop)).map_err(|it| it.origin(shown(file)))?;
+        }
         let subject = Subject::new(inputs, &profile);
+        draft.notes.extend(inner::note(&subject));
         subject.set_env(draft);
         for spot in &profile.installed {
             let (path, origin) = (subject.host.locate(spot), Origin::BuiltIn("the agent's installation"));

@@ -1,14 +1,17 @@
 //! The private copies of an agent's settings: the host's, less its secrets, with the profile's edits.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use serde_json::Value;
 
+use super::layout::Layout;
 use super::{Subject, links};
+use crate::compile::draft::Inputs;
 use crate::error::{Context, Result};
 use crate::host::paths::Resolved;
 use crate::plan::network::PLACEHOLDER_SUFFIX;
-use crate::policy::agent::{Edits, Settings};
+use crate::policy::agent::{Edits, Profile, Settings};
 use crate::policy::or_default;
 use crate::settings::{self, Key};
 use crate::text::shown;
@@ -24,6 +27,23 @@ pub struct HostFile {
     pub left_out: Vec<Key>,
     /// Whether no sandboxed command can have written it, so that it may name hosts.
     pub is_trusted: bool,
+}
+
+/// Adds settings to `profile` for each variant that the host has of one of its files.
+pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
+    let host = Layout::on_host(&profile.footprint, inputs);
+    for spec in profile.settings.clone() {
+        let Some(ending) = &spec.variants else { continue };
+        let entries = host.locate(&spec.path).with_file_name("").read_dir().into_iter().flatten().flatten();
+        let names: BTreeSet<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        for name in names.iter().filter(|name| name.ends_with(ending) && spec.path.name() != Path::new(name)) {
+            let path = spec.path.sibling(name);
+            if profile.linked.contains(&spec.path) {
+                profile.linked.push(path.clone());
+            }
+            profile.settings.push(Settings { path, ..spec.clone() });
+        }
+    }
 }
 
 pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<HostFile>> {

@@ -114,6 +114,9 @@ fn read(file: &Path) -> Result<Profile> {
     let name = shown(file);
     let profile: Profile =
         Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &tree::read(file, &name)?)?.read("")?;
+    if let Some(variable) = profile.variables().find(|name| name.is_empty() || name.contains(['=', '\0', '*'])) {
+        return Err(Error::new(format!("`{}` is not the exact name of a variable", shown(variable))).origin(name));
+    }
     let fault = if profile.version.is_some_and(|version| version != 1) {
         "the only version of a profile is 1"
     } else if !profile.footprint.directory.is_in_home() {

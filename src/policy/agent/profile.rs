@@ -36,6 +36,9 @@ pub struct Profile {
     pub linked: Vec<Spot>,
     #[serde(default)]
     pub env: Env,
+    /// Arguments that turn the agent's own sandbox on, whatever its settings say.
+    #[serde(default)]
+    pub sandbox_arguments: Vec<String>,
     #[serde(default)]
     pub apis: Vec<Api>,
     #[serde(default)]
@@ -44,6 +47,20 @@ pub struct Profile {
     pub settings: Vec<Settings>,
     /// For the first login file.
     pub broker: Option<Broker>,
+}
+
+impl Profile {
+    pub fn hosts(&self) -> impl Iterator<Item = &String> {
+        let brokered = self.broker.iter().flat_map(|broker| broker.hosts.iter().chain([&broker.url]));
+        self.apis.iter().flat_map(|api| &api.hosts).chain(&self.telemetry).chain(brokered)
+    }
+
+    pub(super) fn variables(&self) -> impl Iterator<Item = &String> {
+        let Env { pass, set, sandbox_off } = &self.env;
+        let of_apis = self.apis.iter().flat_map(|api| api.keys.iter().chain(&api.base_urls));
+        let mover = self.footprint.moved_by.iter().map(|mover| &mover.variable);
+        pass.iter().chain(set.keys()).chain(sandbox_off.keys()).chain(of_apis).chain(mover)
+    }
 }
 
 /// What every run has to know of every agent.
@@ -98,10 +115,12 @@ pub struct Api {
 pub type Edits = BTreeMap<Key, Value>;
 
 /// How to make the private copy of one settings file.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
     pub path: Spot,
+    /// The ending of the names of more such files beside it.
+    pub variants: Option<String>,
     /// Whether the file is the role's, with the copy merged into it at each launch.
     #[serde(default)]
     pub lasting: bool,
@@ -128,6 +147,9 @@ pub struct Settings {
     pub set: Edits,
     #[serde(default)]
     pub sandbox_off: Edits,
+    /// Files of the workspace whose keys beat `sandbox_off`, the strongest last.
+    #[serde(default)]
+    pub overridden_by: Vec<String>,
     /// Set for `agent.trustWorkspace`.
     #[serde(default)]
     pub trust: Edits,
@@ -137,7 +159,7 @@ pub struct Settings {
 }
 
 /// Where the user's settings declare more APIs.
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Providers {
     pub each: Key,
@@ -173,6 +195,10 @@ impl Spot {
     /// Relative.
     pub fn path(&self) -> &Path {
         Path::new(self.0.strip_prefix("~/").unwrap_or(&self.0))
+    }
+
+    pub fn sibling(&self, name: &str) -> Self {
+        Self(self.0.rsplit_once('/').map_or_else(|| name.into(), |(parent, _)| format!("{parent}/{name}")))
     }
 
     pub fn name(&self) -> &Path {

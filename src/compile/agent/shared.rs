@@ -1,0 +1,73 @@
+//! The user's instructions and extensions, and what the links among them lead to.
+
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+
+use super::layout::Layout;
+use super::{Subject, links};
+use crate::compile::draft::{Draft, Inputs, Placed};
+use crate::compile::placements::place;
+use crate::compile::rules::Rules;
+use crate::origin::Origin;
+use crate::plan::access::{Opens, Right};
+use crate::policy::agent::{Catalog, Profile};
+use crate::text::shown;
+
+const SHARED: Origin = Origin::BuiltIn("the agent's shared config");
+
+pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &Layout, draft: &mut Draft) {
+    if !subject.shares_config() {
+        return;
+    }
+    let (inputs, profile) = (rules.inputs, subject.profile);
+    let own = places(inputs, profile);
+    let others = LazyCell::new(|| {
+        let profiles = catalog.all().iter().filter_map(|known| known.profile().ok());
+        profiles.flat_map(|profile| places(inputs, &profile)).collect::<Vec<_>>()
+    });
+    // Commands and skills are often cloned from strangers, links and all. Of an agent's directory, a link may bring
+    // in only what is shared config there too.
+    let may_show = |path: &Path, notes: &mut Vec<String>| {
+        let resolved = inputs.paths.resolve(path);
+        let is_open = rules.access.seal(&resolved.path).is_none()
+            || links::within(&own, &resolved.path)
+            || links::within(&others, &resolved.path);
+        if !is_open && resolved.kind.exists() {
+            notes.push(format!("{} is left out: it leads to {}, which is hidden", shown(path), shown(&resolved.path)));
+        }
+        is_open && rules.may_show(&resolved, Opens::Stores)
+    };
+    for spot in profile.shared.iter().chain(&profile.seeded) {
+        let (source, target) = (subject.host.locate(spot), inside.locate(spot));
+        if !may_show(&source, &mut draft.notes) {
+            continue;
+        }
+        for (link, end) in outward_links(rules, &source, &target) {
+            if may_show(&link, &mut draft.notes) {
+                draft.place(end, Placed::Shared(link), SHARED);
+            }
+        }
+        let what = if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
+        draft.place(target, what, SHARED);
+    }
+}
+
+/// Where a profile's shared config is on the host, unless it is a link itself.
+fn places(inputs: &Inputs, profile: &Profile) -> Vec<PathBuf> {
+    let host = Layout::on_host(&profile.footprint, inputs);
+    let paths = profile.shared.iter().chain(&profile.seeded).map(|spot| host.locate(spot));
+    paths.filter_map(|path| Some(inputs.paths.resolve(path.parent()?).path.join(path.file_name()?))).collect()
+}
+
+/// A skill or a command is often a link to where it is really kept. Gives each link in `source` that would dangle
+/// once that is shown at `target`, and the place inside that it names.
+fn outward_links(rules: &Rules, source: &Path, target: &Path) -> Vec<(PathBuf, PathBuf)> {
+    let entries = source.read_dir().into_iter().flatten().flatten();
+    let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
+    let ends =
+        links.filter_map(|link| Some((link.path(), place(rules, &target.join(link.path().read_link().ok()?), true))));
+    let dangles = |end: &Path| {
+        !rules.inputs.home.starts_with(end) && !end.starts_with(target) && !rules.access.allows(end, Right::Read)
+    };
+    ends.filter(|(_, end)| dangles(end)).collect()
+}
