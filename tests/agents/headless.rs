@@ -1,7 +1,10 @@
 //! The real agent CLIs, without a screen, against the mock model.
 
+use super::FIND_SECRETS;
 use super::mock::{MockModel, host_with_agents};
-use crate::support::{CANARY, in_private_network};
+use crate::support::{CANARY, Host, in_private_network};
+
+const KEY: &str = "real-key-0123456789";
 
 #[test]
 fn claude_edits_the_workspace_and_reads_no_secret() {
@@ -26,5 +29,107 @@ fn claude_edits_the_workspace_and_reads_no_secret() {
         for secret in ["ssh", "answer", "token"] {
             assert!(model.received(&format!("{secret}-{CANARY}")), "without the sandbox, the {secret} is read");
         }
+    });
+}
+
+/// `sandbox-run -- AGENT`, with no flag.
+fn completes_a_tool_call(host: Host, variable: &str, agent: &str) {
+    let model = MockModel::as_the_makers();
+    let probe = format!("{{ {FIND_SECRETS}; printenv {variable}; }} > found");
+    let host = model.trusted_by(host).env(variable, KEY).file("work/probe", probe).repository();
+
+    host.run(&format!("-- {agent} '<run>sh probe</run>'")).succeeds().prints("MODEL SAW");
+    let found = host.read("work/found");
+    assert!(found.lines().all(|line| line.ends_with("-placeholder")), "{found}");
+    assert!(
+        model.received(KEY) && !model.requests().iter().any(|it| it["headers"].to_string().contains("placeholder"))
+    );
+    host.shell("git status --porcelain").prints_exactly("?? found\n");
+
+    host.run(&format!("--agent none --env {variable} -- sh probe")).succeeds();
+    assert!(host.read("work/found").contains("/environ"), "the probe finds a key that is passed");
+}
+
+#[test]
+fn claude_works_without_holding_its_key() {
+    in_private_network(&[], || {
+        let host = host_with_agents().file("home/.claude/settings.json", r#"{"sandbox": {"enabled": true}}"#);
+        completes_a_tool_call(host, "ANTHROPIC_API_KEY", "claude --dangerously-skip-permissions -p")
+    });
+}
+
+#[test]
+fn codex_works_without_holding_its_key() {
+    in_private_network(&[], || {
+        let host = host_with_agents().file("home/.codex/config.toml", "sandbox_mode = \"workspace-write\"\n");
+        completes_a_tool_call(host, "CODEX_API_KEY", "codex exec")
+    });
+}
+
+#[test]
+fn gemini_works_without_holding_its_key() {
+    in_private_network(&[], || {
+        completes_a_tool_call(host_with_agents(), "GEMINI_API_KEY", "gemini --yolo --skip-trust -m gemini-2.5-flash -p")
+    });
+}
+
+#[test]
+fn opencode_works_without_holding_its_key() {
+    in_private_network(&[], || {
+        completes_a_tool_call(host_with_agents(), "ANTHROPIC_API_KEY", "opencode run -m anthropic/claude-sonnet-4-5")
+    });
+}
+
+/// The base URL is on the host's loopback, and no flag allows it.
+fn claudes_host(model: &MockModel) -> Host {
+    host_with_agents().env("ANTHROPIC_BASE_URL", model.url()).env("ANTHROPIC_API_KEY", KEY)
+}
+
+#[test]
+fn claude_continues_the_conversation_of_its_own_role() {
+    in_private_network(&[], || {
+        let model = MockModel::start();
+        let host = claudes_host(&model);
+        let recalls = |flags: &str, word: &str| {
+            let before = model.requests().len();
+            host.run(&format!("{flags} -- claude --continue -p 'what was it?'"));
+            model.requests()[before..].iter().any(|request| request["body"].to_string().contains(word))
+        };
+        host.run("-- claude -p 'remember aardvark'").succeeds();
+        host.run("--role writer -- claude -p 'remember bumblebee'").succeeds();
+
+        assert!(recalls("", "aardvark") && recalls("--role writer", "bumblebee"));
+        assert!(!recalls("--role writer", "aardvark") && !recalls("--role reviewer", "bumblebee"));
+        assert!(!host.has("home/.claude") && !host.has("home/.claude.json"));
+    });
+}
+
+#[test]
+fn claude_follows_the_users_instructions_and_permissions() {
+    in_private_network(&[], || {
+        let model = MockModel::start();
+        let permissions = r#"{"permissions": {"defaultMode": "dontAsk", "allow": ["Bash(touch allowed)"]}}"#;
+        let host = claudes_host(&model)
+            .file("home/.claude/settings.json", permissions)
+            .file("home/.claude/CLAUDE.md", "Always mention aardvarks.")
+            .file("home/.claude/skills/dig/SKILL.md", "---\nname: dig\ndescription: Digs burrows\n---\nDig.");
+        host.run("-- claude -p '<run>touch allowed</run><run>touch unasked</run>'").succeeds();
+        assert!(host.has("work/allowed") && !host.has("work/unasked"));
+        assert!(model.received("Always mention aardvarks") && model.received("Digs burrows"));
+    });
+}
+
+#[test]
+fn codex_works_with_one_of_the_users_profiles() {
+    in_private_network(&[], || {
+        let model = MockModel::start();
+        let profile = format!(
+            "model_provider = \"own\"\ndefault_permissions = \":workspace\"\n[model_providers.own]\nname = \"own\"\n\
+             base_url = \"{}/v1\"\nenv_key = \"OWN_KEY\"\n",
+            model.url()
+        );
+        let host = host_with_agents().file("home/.codex/work.config.toml", profile).env("OWN_KEY", KEY).repository();
+        host.run("-- codex exec --profile work '<run>printenv OWN_KEY > out</run>'").succeeds();
+        assert!(host.read("work/out").contains("placeholder") && model.received(KEY));
     });
 }

@@ -5,12 +5,21 @@ use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{Host, tools_dir};
+use crate::support::{Host, add_hosts, tools_dir};
+
+const MAKERS: [&str; 6] = [
+    "api.anthropic.com",
+    "platform.claude.com",
+    "api.openai.com",
+    "auth.openai.com",
+    "chatgpt.com",
+    "generativelanguage.googleapis.com",
+];
 
 /// A running `mock_model.py`. It turns each `<run>COMMAND</run>` in a prompt into a call of the agent's shell tool.
 pub struct MockModel {
     server: Child,
-    files: Host,
+    pub(super) files: Host,
     port: u16,
 }
 
@@ -20,7 +29,36 @@ impl MockModel {
         Self::serve(Host::new(), &["mock_model.py"])
     }
 
-    pub(super) fn serve(files: Host, arguments: &[&str]) -> Self {
+    /// Serves HTTPS under the names of the makers' own APIs, so that an agent needs no base URL.
+    pub(super) fn as_the_makers() -> Self {
+        Self::serve_tls(Host::new(), "mock_model.py")
+    }
+
+    /// The same behind an OAuth login, which `mock_provider.py` describes.
+    pub(super) fn behind_a_login() -> Self {
+        Self::serve_tls(Host::new().file("work/mock_provider.py", include_str!("mock_provider.py")), "mock_provider.py")
+    }
+
+    /// `host`, trusting the certificate that the mock serves.
+    pub(super) fn trusted_by(&self, host: Host) -> Host {
+        let authority = self.files.path("work/ca.pem");
+        host.env("SSL_CERT_FILE", &authority).env("NODE_EXTRA_CA_CERTS", &authority)
+    }
+
+    fn serve_tls(files: Host, script: &str) -> Self {
+        add_hosts(&format!("127.0.0.1 {}", MAKERS.join(" ")));
+        let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
+        let names = MAKERS.map(|name| format!("DNS:{name}")).join(",");
+        let made = files.shell(&format!(
+            "{certify} -subj /CN=authority -keyout ca.key -out ca.pem && \
+             {certify} -subj /CN=server -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
+                 -addext subjectAltName={names} -keyout key.pem -out server.pem && cat key.pem >> server.pem"
+        ));
+        made.succeeds();
+        Self::serve(files, &[script, "--port", "443", "--tls", "server.pem"])
+    }
+
+    fn serve(files: Host, arguments: &[&str]) -> Self {
         files.write("work/mock_model.py", include_str!("mock_model.py"));
         files.write("work/log", "");
         let mut python = files.command("python3");

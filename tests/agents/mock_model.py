@@ -14,6 +14,7 @@ import json
 import re
 import ssl
 import subprocess
+import sys
 import threading
 import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -165,6 +166,10 @@ def event(data):
 
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exc_info()[1], OSError):  # Agents hang up on side requests.
+            super().handle_error(request, client_address)
 
 
 def main(handler=Handler):

@@ -6,6 +6,7 @@ providers do. Tests steer it with files in its directory:
 
   expired-N   access token N is refused
   stall       a refresh is not answered until this file is gone
+  outage      a refresh is answered with 503, and uses no token up
 """
 
 import base64
@@ -44,8 +45,11 @@ class Handler(mock_model.Handler):
         return is_newest and not Handler.is_revoked and not os.path.exists(f"expired-{Handler.generation}")
 
     def refresh(self, request):
+        is_down = os.path.exists("outage")
         while os.path.exists("stall"):
             time.sleep(0.01)
+        if is_down:
+            return self.reply(503, "{}")
         with Handler.lock:
             Handler.is_revoked |= request.get("refresh_token") != f"real-refresh-{Handler.generation}"
             if Handler.is_revoked:

@@ -1,0 +1,107 @@
+//! The agents' interactive screens, on a real terminal.
+
+use std::time::{Duration, Instant};
+
+use super::mock::{MockModel, host_with_agents};
+use crate::support::{Host, in_private_network};
+
+/// A tmux server of the test's own, with one window.
+struct Terminal<'a>(&'a Host);
+
+impl<'a> Terminal<'a> {
+    fn run(host: &'a Host, arguments: &str) -> Self {
+        let terminal = Self(host);
+        terminal.tmux(&format!("new-session -d -x 100 -y 40 '\"$SR\" {arguments}; echo \"ended with $?\"; read _'"));
+        terminal
+    }
+
+    fn tmux(&self, arguments: &str) -> String {
+        self.0.shell(&format!("tmux -u -f /dev/null -S ../tmux {arguments}")).succeeds().stdout.clone()
+    }
+
+    /// Screens ignore keys for a moment after they change, so `keys` are pressed until they have their effect.
+    #[track_caller]
+    fn press_until(&self, keys: &str, what: &str, holds: impl Fn(&str) -> bool) {
+        let start = Instant::now();
+        for round in 1.. {
+            let screen = self.tmux("capture-pane -p");
+            if holds(&screen) {
+                return;
+            }
+            assert!(start.elapsed() < Duration::from_secs(180), "never shown: {what}\n{screen}");
+            if round % 10 == 1 && !keys.is_empty() {
+                self.tmux(&format!("send-keys {keys}"));
+            }
+            std::thread::sleep(Duration::from_millis(100));
+        }
+    }
+
+    #[track_caller]
+    fn shows_after(&self, keys: &str, text: &str) {
+        self.press_until(keys, text, |screen| screen.contains(text));
+    }
+
+    #[track_caller]
+    fn enter(&self, line: &str, answer: &str) {
+        self.tmux(&format!("send-keys -l '{line}'"));
+        self.shows_after("", line);
+        self.shows_after("Enter", answer);
+    }
+
+    /// Both agents draw a rule across the screen.
+    #[track_caller]
+    fn follows_a_resize(&self) {
+        for width in [130, 70] {
+            self.tmux(&format!("resize-window -x {width} -y 40"));
+            let is_rule = |line: &str| (width - 4..=width).contains(&line.matches('─').count());
+            self.press_until("", "a rule of the new width", |screen| screen.lines().any(is_rule));
+        }
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.0.shell("tmux -S ../tmux kill-server");
+    }
+}
+
+#[test]
+fn claudes_screen_works_with_what_the_user_answered_on_the_host() {
+    in_private_network(&[], || {
+        let model = MockModel::as_the_makers();
+        let key = "real-key-01234567890123456789";
+        let host = model.trusted_by(host_with_agents()).env("ANTHROPIC_API_KEY", key).repository();
+        let answers = serde_json::json!({
+            "customApiKeyResponses": {"approved": [&key[key.len() - 20..]]},
+            "projects": {host.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+        });
+        host.write("home/.claude.json", answers.to_string());
+
+        let terminal = Terminal::run(&host, "-- claude --permission-mode dontAsk --allowedTools Bash");
+        terminal.shows_after("", "shift+tab");
+        terminal.enter("<run>touch made</run>", "MODEL SAW");
+        assert!(host.has("work/made") && model.received(key));
+        terminal.follows_a_resize();
+        terminal.shows_after("C-c C-c", "ended with 0");
+    });
+}
+
+#[test]
+fn codexs_screen_works_and_asks_for_trust_once() {
+    in_private_network(&[], || {
+        let model = MockModel::as_the_makers();
+        let login = r#"{"auth_mode": "apikey", "OPENAI_API_KEY": "real-key-0123456789"}"#;
+        let host = model.trusted_by(host_with_agents()).file("home/.codex/auth.json", login).repository();
+
+        let terminal = Terminal::run(&host, "-- codex");
+        terminal.shows_after("", "Trust this folder?");
+        terminal.shows_after("Enter", "Ask Codex");
+        terminal.enter("<run>touch made</run>", "MODEL SAW");
+        assert!(host.has("work/made") && model.received("Bearer real-key"));
+        terminal.follows_a_resize();
+        terminal.shows_after("C-d", "ended with 0");
+
+        host.run("--agent codex -- cat ~/.codex/config.toml").prints("trust_level = \"trusted\"");
+        assert!(!host.has("home/.codex/config.toml"));
+    });
+}
