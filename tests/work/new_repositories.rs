@@ -120,3 +120,17 @@ fn quarantined_config_keeps_its_harmless_settings() {
         .never_prints("fsmonitor");
     assert!(host.read("work/a/.git/config.quarantined").contains("fsmonitor"));
 }
+
+#[test]
+fn hooks_of_git_lfs_are_kept_unless_they_do_more() {
+    let hook = |name: &str, message: &str| {
+        let check = format!(r#"command -v git-lfs >/dev/null 2>&1 || {{ echo >&2 "\n{message}\n"; exit 2; }}"#);
+        format!("#!/bin/sh\n{check}\ngit lfs {name} \"$@\"\n")
+    };
+    let host = Host::new()
+        .file("work/hooks/pre-push", hook("pre-push", "Install 'git-lfs', or delete this (in .git/hooks)."))
+        .file("work/hooks/post-merge", hook("post-merge", "$(run-me)"))
+        .file("work/hooks/post-commit", hook("post-commit", "") + "run-me\n");
+    let run = host.inside("", "git init -q a; cp hooks/* a/.git/hooks");
+    run.succeeds().says("post-merge").says("post-commit").never_prints("pre-push");
+}

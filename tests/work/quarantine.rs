@@ -107,7 +107,7 @@ fn file_that_the_host_removes_may_come_back_only_as_it_was() {
     // Each `look` returns once the quarantine has looked at the tree from start to end.
     let script = format!(
         "look() {{ for n in 1 2; do echo / >.git/commondir; {}; done; }}
-        look; touch started; {}; look; printf old >.envrc; printf new >.mcp.json",
+        look; touch started; {}; look; printf old >.envrc; printf new >.mcp.json; look",
         until("[ ! -e .git/commondir ]"),
         until("[ -e go ]"),
     );

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag, openat, openat2, renameat, renameat2};
+use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, fstatat};
 use nix::time::{ClockId, clock_gettime};
 
@@ -92,6 +93,15 @@ pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsStri
             result
         }
         (result, _) => result,
+    }
+}
+
+/// A guard is put back on whatever takes its file's place, and a mount point cannot be renamed.
+/// Only for when no process is left that could use the gap.
+pub fn unmount(path: &Path) {
+    if let Some((Ok(parent), name)) = path.parent().map(locate).zip(path.file_name()) {
+        let point = Path::new("/proc/self/fd").join(parent.as_raw_fd().to_string()).join(name);
+        let _ = umount2(&point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW);
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::disk::{self, Found, Moment};
-use super::harmless::{adds_only_harmless, harmless_part, in_roots};
+use super::harmless::{adds_only_harmless, harmless_part, in_roots, is_lfs_hook};
 use super::{StandIn, Suspect};
 use crate::host::git::index::Index;
 use crate::host::git::{file, layout};
@@ -125,7 +125,9 @@ impl<'a> Inspection<'a> {
                 let is_open = meta.is_dir() && meta.mode() & 0o500 == 0o500;
                 for (hook, kind) in is_open.then(|| file::children(path)).into_iter().flatten() {
                     // No hook's name has a dot in it.
-                    if !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.')) {
+                    let is_hook =
+                        !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.'));
+                    if is_hook && !is_lfs_hook(&hook) {
                         self.new_file(&hook, Purpose::Linked, since);
                     }
                 }

@@ -1,12 +1,34 @@
-//! Which git settings and pointers make the host's git run nothing.
+//! Which git settings, hooks and pointers make the host's git run nothing.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::host::git::config::{self, Entry};
+use crate::host::git::file;
 use crate::host::paths::Resolver;
 use crate::plan::quarantine::Quarantine;
+
+/// Git LFS writes its hooks during a clone. Only the message, and how it is printed, differ between its releases.
+const LFS_HOOK_START: &str = "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || { ";
+const LFS_HOOK_PRINTS: [&str; 2] = [r#"echo >&2 ""#, r#"printf >&2 "\n%s\n\n" ""#];
+const LFS_HOOK_MAX_BYTES: u64 = 1024;
+
+/// Whether the file at `path` is the hook that Git LFS writes under that name.
+pub fn is_lfs_hook(path: &Path) -> bool {
+    let check = || {
+        let text = String::from_utf8(file::read(path, LFS_HOOK_MAX_BYTES).ok()?).ok()?;
+        let name =
+            path.file_name()?.to_str().filter(|name| name.bytes().all(|b| b.is_ascii_lowercase() || b == b'-'))?;
+        let printing =
+            text.strip_prefix(LFS_HOOK_START)?.strip_suffix(&format!("\"; exit 2; }}\ngit lfs {name} \"$@\"\n"))?;
+        let message = LFS_HOOK_PRINTS.iter().find_map(|start| printing.strip_prefix(start))?;
+        Some(
+            message.replace("\\n", "").bytes().all(|byte| byte.is_ascii_alphanumeric() || b" '.,;()/-".contains(&byte)),
+        )
+    };
+    check().unwrap_or(false)
+}
 
 /// Whether each setting in the config file at `path` is in `old`, or makes git run nothing.
 pub fn adds_only_harmless(path: &Path, old: &[Entry], plan: &Quarantine) -> bool {

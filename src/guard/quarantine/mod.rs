@@ -115,7 +115,13 @@ impl<'a> Watch<'a> {
             }
         }
         inspection.repositories();
+        let is_remounted = |suspect: &&Suspect| at_exit && self.was_held(&suspect.path);
+        inspection.suspects.iter().filter(is_remounted).for_each(|suspect| disk::unmount(&suspect.path));
         inspection.suspects.into_iter().filter_map(|suspect| self.quarantine(suspect)).collect()
+    }
+
+    fn was_held(&self, path: &Path) -> bool {
+        self.plan.files.iter().any(|file| file.at_launch == AtLaunch::Held && file.path == path)
     }
 
     fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect) -> Option<Finding> {
