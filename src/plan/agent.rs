@@ -46,8 +46,9 @@ pub struct SettingsFile {
 #[derive(Clone, Debug)]
 pub enum Kept {
     Nothing,
-    /// The file is the role's own, at this path, and the document is merged into it.
-    Whole(PathBuf),
+    /// The file is the role's own, at this path, and the document is merged into it. At these keys, a `false` or an
+    /// empty list in the document is no answer, and leaves the role's.
+    Whole(Vec<Key>, PathBuf),
     /// The role keeps these keys in this file, if the command changes them.
     Keys(Vec<Key>, PathBuf),
 }

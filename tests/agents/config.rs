@@ -158,3 +158,32 @@ fn a_parent_agents_session_never_passes() {
         host.run(&format!("{flags} -- env")).prints("MINE=passes").never_prints(CANARY);
     }
 }
+
+#[test]
+fn trust_that_was_given_inside_outlasts_the_hosts_lack_of_it() {
+    let host = Host::new();
+    let work = host.path("work").to_str().unwrap().to_owned();
+    let state = |answer: bool| json!({"verbose": answer, "projects": {&work: {"hasTrustDialogAccepted": answer}}});
+    host.write("home/.claude.json", state(false).to_string());
+    sh(&host, "--agent claude", &format!("echo '{}' > ~/.claude.json", state(true))).succeeds();
+    let kept = sh(&host, "--agent claude", "cat ~/.claude.json").json();
+    assert_eq!((&kept["projects"], &kept["verbose"]), (&state(true)["projects"], &json!(false)));
+}
+
+#[test]
+fn the_workspace_can_lie_in_the_agents_directory() {
+    for workspace in ["home/.claude/skills", "home/.claude/skills/dig", "home/.claude/worktrees/w"] {
+        let host = claude_user().file("home/.claude/projects/session", CANARY).cwd(workspace);
+        sh(&host, "--agent claude", "touch new; cat ~/.claude/CLAUDE.md; grep -rs canary ~")
+            .prints_exactly("instructions\n");
+        assert!(host.has(&format!("{workspace}/new")), "{workspace}");
+    }
+}
+
+#[test]
+fn linked_config_stays_read_only_when_its_repository_is_the_workspace() {
+    let host = Host::new().file("work/settings.json", "{}").file("work/other.json", "{}");
+    let host = host.link("home/.claude/settings.json", "../../work/settings.json");
+    sh(&host, "--agent claude", "echo >> other.json").succeeds();
+    sh(&host, "--agent claude", "echo >> settings.json").fails();
+}

@@ -7,6 +7,8 @@ providers do. Tests steer it with files in its directory:
   expired-N   access token N is refused
   stall       a refresh is not answered until this file is gone
   outage      a refresh is answered with 503, and uses no token up
+
+It makes the file issued-N once it has issued tokens N.
 """
 
 import base64
@@ -55,6 +57,7 @@ class Handler(mock_model.Handler):
             if Handler.is_revoked:
                 return self.reply(400, '{"error":"invalid_grant"}')
             Handler.generation += 1
+            open(f"issued-{Handler.generation}", "w").close()
             access, refresh, identity = (f"real-{kind}-{Handler.generation}" for kind in ["access", "refresh", "id"])
         reply = {"access_token": access, "refresh_token": refresh, "expires_in": 3600, "scope": request.get("scope")}
         if "openai" in self.headers["Host"]:

@@ -88,3 +88,19 @@ fn an_agent_that_is_installed_in_its_own_directory_runs() {
         run.prints_exactly("installed\n").says("Read-only file system");
     }
 }
+
+#[test]
+fn only_the_providers_that_the_user_works_with_are_allowed() {
+    let host = Host::new();
+    let why = |name: &str| host.run(&format!("why --agent opencode --host {name}:443"));
+    why("openrouter.ai").exits(1);
+    host.write("home/.local/share/opencode/auth.json", r#"{"openrouter": {"type": "api", "key": "made-up"}}"#);
+    why("openrouter.ai").succeeds();
+    why("api.anthropic.com").exits(1);
+
+    let config = r#"{"provider": {"own": {"options": {"baseURL": "https://models.example.com/v1"}}}}"#;
+    host.write("work/opencode.json", config);
+    why("models.example.com").exits(1);
+    host.write("home/.config/opencode/opencode.json", config);
+    why("models.example.com").succeeds();
+}

@@ -1,5 +1,7 @@
 //! Logins that expire, against a provider whose refresh tokens are single-use.
 
+use std::time::Duration;
+
 use base64::Engine;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -54,7 +56,7 @@ fn claudes_tokens(host: &Host) -> [Value; 2] {
     ["accessToken", "refreshToken"].map(|name| json_file(host, CLAUDE)["claudeAiOauth"][name].clone())
 }
 
-/// The real CLI refreshes on the host. Then the token is refused under two roles and the host's CLI at once.
+/// The real CLI refreshes on the host. Then the token is refused under two roles, and then under a role and that CLI.
 fn refreshes_as_the_real_cli(provider: &MockModel, host: &Host, agent: &str) {
     host.shell(&format!("{agent} hello")).succeeds().prints("MODEL SAW");
     provider.files.write("work/expired-1", "");
@@ -159,6 +161,28 @@ fn a_runner_that_is_killed_mid_refresh_tears_nothing_and_blocks_nobody() {
 }
 
 #[test]
+fn a_runner_that_is_killed_as_the_reply_arrives_leaves_the_old_tokens_or_the_new() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        let first = host.read(CLAUDE);
+        for round in 0..16 {
+            host.write(CLAUDE, first.replace("-0", &format!("-{round}")));
+            provider.files.write("work/stall", "");
+            let run = spawn_client(&host, "", "ask; sleep 60");
+            eventually("a refresh is under way", || refreshes(&provider).len() > round);
+            std::fs::remove_file(provider.files.path("work/stall")).unwrap();
+            std::thread::sleep(Duration::from_millis(4 * round as u64));
+            run.signal(Signal::SIGKILL);
+            run.wait();
+            let tokens = |number: usize| ["access", "refresh"].map(|kind| json!(format!("real-{kind}-{number}")));
+            assert!([tokens(round), tokens(round + 1)].contains(&claudes_tokens(&host)));
+            provider.files.wait_for(&format!("work/issued-{}", round + 1));
+        }
+    });
+}
+
+#[test]
 fn a_run_that_ends_mid_refresh_still_saves_the_new_tokens() {
     in_private_network(&[], || {
         let provider = MockModel::behind_a_login();
@@ -168,7 +192,7 @@ fn a_run_that_ends_mid_refresh_still_saves_the_new_tokens() {
         eventually("a refresh is under way", || refreshes(&provider).len() == 1);
         run.signal(Signal::SIGTERM);
         host.wait_for("work/ended");
-        std::thread::sleep(std::time::Duration::from_secs(3));
+        std::thread::sleep(Duration::from_secs(3));
         provider.files.shell("rm stall").succeeds();
         run.wait();
         assert_eq!(claudes_tokens(&host), ["real-access-1", "real-refresh-1"]);

@@ -153,3 +153,10 @@ fn a_role_of_another_format_is_left_alone() {
     assert_eq!(json_file(&host, &record)["version"], 2);
     host.run("roles remove r").succeeds();
 }
+
+#[test]
+fn an_agent_gets_no_role_that_would_lie_in_the_workspace() {
+    let host = Host::new();
+    host.shell("HOME=$PWD \"$SR\" --agent claude -- true").succeeds().says("will not be kept");
+    host.shell("ls -A").prints_exactly("");
+}

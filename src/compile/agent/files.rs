@@ -176,7 +176,8 @@ impl Home<'_> {
             }
             let kept = match (self.in_role(&target), &self.plan.role) {
                 (Some(path), _) if spec.lasting => {
-                    self.plan.settings.push(SettingsFile { inside: target, document, kept: Kept::Whole(path) });
+                    let kept = Kept::Whole(spec.remembered.clone(), path);
+                    self.plan.settings.push(SettingsFile { inside: target, document, kept });
                     continue;
                 }
                 (_, Some(role)) if !spec.remembered.is_empty() => {

@@ -25,6 +25,14 @@ pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> 
         notes.push("the agent's sessions will not be kept: set HOME, or add --state-dir DIR".into());
         return Ok(None);
     };
+    let is_usual =
+        || inputs.caller.state_dir(None).is_some_and(|usual| inputs.paths.resolve(&usual).path == *state_dir);
+    if workspace.as_ref().is_some_and(|workspace| state_dir.starts_with(workspace)) && is_usual() {
+        notes.push(
+            "the agent's sessions will not be kept, since they would lie in the workspace: add --state-dir DIR".into(),
+        );
+        return Ok(None);
+    }
     let directory = state_dir.join("roles").join(&name);
     Ok(Some(Role {
         name,

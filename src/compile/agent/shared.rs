@@ -39,7 +39,7 @@ pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &L
     };
     for spot in profile.shared.iter().chain(&profile.seeded) {
         let (source, target) = (subject.host.locate(spot), inside.locate(spot));
-        if !may_show(&source, &mut draft.notes) {
+        if target.starts_with(&inputs.workspace) || !may_show(&source, &mut draft.notes) {
             continue;
         }
         for (link, end) in outward_links(rules, &source, &target) {

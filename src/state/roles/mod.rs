@@ -7,13 +7,13 @@ use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use store::{Listed, list, remove};
 
 use crate::error::{Context, Result};
 use crate::plan::agent::{Kept, Role, SettingsFile};
 use crate::plan::{Plan, Staged};
-use crate::settings;
+use crate::settings::{self, Key};
 use crate::sys::files::Dir;
 use crate::text::shown;
 
@@ -58,14 +58,23 @@ fn open(role: &Role) -> Result<store::Held> {
 fn stage_settings(role: Option<&Role>, file: &SettingsFile, staged: &mut Staged) -> io::Result<Value> {
     let kept = match &file.kept {
         Kept::Nothing => None,
-        Kept::Whole(path) | Kept::Keys(_, path) => untrusted::read(path),
+        Kept::Whole(_, path) | Kept::Keys(_, path) => untrusted::read(path),
     };
     let mut document = kept.clone().unwrap_or_else(settings::empty);
     settings::merge(&mut document, &file.document);
+    if let (Kept::Whole(answers, _), Some(kept)) = (&file.kept, &kept) {
+        let is_unanswered =
+            |key: &Key| key.get(&file.document).is_some_and(|value| *value == false || *value == json!([]));
+        answers
+            .iter()
+            .flat_map(|key| key.matches(kept))
+            .filter(is_unanswered)
+            .for_each(|key| key.copy(kept, &mut document));
+    }
     match (&file.kept, role) {
         // A file that cannot be read is the agent's to repair, and one that needs no change may be in use.
-        (Kept::Whole(_), _) if kept.is_none_or(|kept| kept == document) => {}
-        (Kept::Whole(path), Some(role)) => untrusted::write(role, path, &document)?,
+        (Kept::Whole(..), _) if kept.is_none_or(|kept| kept == document) => {}
+        (Kept::Whole(_, path), Some(role)) => untrusted::write(role, path, &document)?,
         _ => staged.files.push((file.inside.clone(), settings::print(&file.inside, &document)?)),
     }
     Ok(document)
@@ -99,7 +108,7 @@ impl Lease {
     }
 }
 
-fn remember(role: &Role, keys: &[settings::Key], path: &Path, before: &Value, after: &Value) -> io::Result<()> {
+fn remember(role: &Role, keys: &[Key], path: &Path, before: &Value, after: &Value) -> io::Result<()> {
     let found = keys.iter().flat_map(|key| [key.matches(before), key.matches(after)].concat());
     let changed: Vec<_> = found.filter(|key| key.get(before) != key.get(after)).collect();
     if changed.is_empty() {
