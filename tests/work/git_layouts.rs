@@ -79,6 +79,13 @@ fn submodule_from_its_superproject() {
 }
 
 #[test]
+fn submodule_update_needs_its_config() {
+    let host = with_submodule();
+    host.inside("", "git submodule update").fails();
+    host.inside("--allow-write .git/modules/vendor/lib/config", "git submodule update").succeeds().says_nothing();
+}
+
+#[test]
 fn read_only_worktree_gets_a_read_only_git_directory() {
     let host = with_worktree();
     host.inside("--workspace-mode read", "git log --format=%s; git branch new").prints("first").fails();

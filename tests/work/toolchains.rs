@@ -191,7 +191,7 @@ fn agent_in_its_own_directory_starts_without_the_rest_of_it() {
         .file("home/.claude/projects/talk", CANARY);
     host.outside("claude").prints(CANARY);
     host.run("--network none -- claude").prints("works").never_prints(CANARY);
-    host.inside("--network none --agent claude", "claude").prints("works").never_prints(CANARY);
+    host.inside("--network none --agent claude-code", "claude").prints("works").never_prints(CANARY);
     host.inside("", "claude").never_prints("works");
 }
 

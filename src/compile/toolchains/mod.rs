@@ -37,8 +37,6 @@ pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result
     let mut search =
         Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots: &write_roots });
     let command = inputs.command.first().and_then(|name| search.command(name));
-    // With `--agent NAME -- sh`, the agent is started later.
-    policy.agent.name.iter().for_each(|name| _ = search.command(name.value.as_ref()));
     search.tools();
 
     for Need { path, by_command } in search.needs {

@@ -39,6 +39,8 @@ pub struct Search<'a> {
     places: Vec<(&'a Toolchain, PathBuf, bool)>,
     by_command: bool,
     seen: HashSet<PathBuf>,
+    /// Most scripts share a few interpreters.
+    run_by_scripts: HashSet<PathBuf>,
     pub needs: Vec<Need>,
     /// The resolved directories that are shown whole, as installations.
     trees: Vec<PathBuf>,
@@ -58,6 +60,7 @@ impl<'a> Search<'a> {
             places,
             by_command: false,
             seen: HashSet::new(),
+            run_by_scripts: HashSet::new(),
             needs: Vec::new(),
             trees: Vec::new(),
             settings: Vec::new(),
@@ -154,7 +157,7 @@ impl<'a> Search<'a> {
     }
 
     fn run_by_script(&mut self, path: &Path, depth: usize) {
-        if !self.needs.iter().any(|need| need.path == path) && (node_modules(path).is_some() || is_executable(path)) {
+        if self.run_by_scripts.insert(path.into()) && (node_modules(path).is_some() || is_executable(path)) {
             self.program(path, depth - 1);
         }
     }
