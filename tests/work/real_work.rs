@@ -24,7 +24,7 @@ fn this_project_builds_by_rustup_on_a_seeded_cache() {
     let host = with_path("home/.cargo/bin").file("home/.cargo/credentials.toml", CANARY);
     host.outside("cp -r \"$STAGED\"/rust/. ~; cp -r \"$STAGED\"/registry ~/.cargo; cp -r \"$STAGED\"/project/. .");
     let script = "command -v cargo; cat ~/.cargo/credentials.toml 2>/dev/null || true
-        nice cargo build --quiet --offline --locked; target/debug/sandbox-run --version";
+        cargo run --quiet --offline --locked -- --version";
     let host = assert_works(host, "--seed ~/.cargo/registry", script, &["home/.cargo/bin/cargo", "sandbox-run 0."]);
     assert!(!host.has("home/.cargo/registry/src"), "the crates were unpacked into the host's cache");
 }
