@@ -1,5 +1,6 @@
 //! `expect`, and what `check` and `doctor` say of each role.
 
+use crate::hosts::run_sampled;
 use crate::support::Host;
 
 #[test]
@@ -35,7 +36,7 @@ roles:
 fn check_and_doctor_give_each_role_a_row() {
     let host = Host::new().file("team.yaml", TEAM).dir("drafts").dir("home/.ssh");
     for command in ["check", "doctor"] {
-        let run = host.run(&format!("{command} --policy ../team.yaml"));
+        let run = run_sampled(&host, &format!("{command} --policy ../team.yaml"));
         assert_ne!(run.code, 0);
         let row = |role: &str| {
             let mut lines = run.stdout.lines().skip_while(|line| !line.ends_with(&format!("role {role}")));

@@ -40,7 +40,7 @@ fn completes_a_tool_call(host: Host, variable: &str, agent: &str) {
 
     host.run(&format!("-- {agent} '<run>sh probe</run>'")).succeeds().prints("MODEL SAW");
     let found = host.read("work/found");
-    assert!(found.lines().all(|line| line.ends_with("-placeholder")), "{found}");
+    assert!(found.lines().count() == 1 && found.ends_with("-placeholder\n"), "{found}");
     assert!(
         model.received(KEY) && !model.requests().iter().any(|it| it["headers"].to_string().contains("placeholder"))
     );

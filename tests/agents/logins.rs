@@ -27,7 +27,8 @@ fn a_brokered_login_is_nowhere_inside() {
         }
     }
     host.run("explain --agent claude --json").succeeds().never_prints("real-");
-    host.run("-v --agent claude --report /dev/stdout -- true").never_prints("real-");
+    host.run("-v --agent claude --report ../report.json -- true").succeeds().never_prints("real-");
+    assert!(!host.read("report.json").contains("real-"));
     host.run("--agent claude --network host --login broker -- true").refuses("needs the proxy");
 }
 

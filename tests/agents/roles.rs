@@ -3,6 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use super::{ROLES, json_file, pause, sh, sh_arguments};
+use crate::hosts::run_sampled;
 use crate::support::{CANARY, Host};
 
 #[test]
@@ -101,7 +102,7 @@ fn a_refused_launch_creates_no_state() {
         host.run(&format!("--role {name} -- true")).refuses("role");
     }
     for question in ["check", "explain", "why .", "doctor"] {
-        host.run(&format!("{question} --role r --agent none")).succeeds();
+        run_sampled(&host, &format!("{question} --role r --agent none")).succeeds();
     }
     host.run("roles list").succeeds().prints_exactly("");
     host.shell("ls -A ~").prints_exactly(".ssh\n");

@@ -27,7 +27,7 @@ fn spawn_sampled(host: &Host, arguments: &str) -> Running {
     spawn_unshared(host, if is_root() { "" } else { OWN_USER_NAMESPACE }, "true", arguments)
 }
 
-fn run_sampled(host: &Host, arguments: &str) -> Run {
+pub fn run_sampled(host: &Host, arguments: &str) -> Run {
     spawn_sampled(host, arguments).wait()
 }
 
