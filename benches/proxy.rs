@@ -87,6 +87,7 @@ fn idle_memory(host: Host) {
         ));
         host.wait_for("work/idle");
         fs::remove_dir(host.path("work/idle")).unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(3));
         let runner = running.pid().to_string();
         let children = fs::read_to_string(format!("/proc/{runner}/task/{runner}/children")).unwrap();
         let total: Option<f64> = children.split_whitespace().chain([&*runner]).map(kibibytes).sum();

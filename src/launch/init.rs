@@ -126,8 +126,9 @@ impl Init<'_> {
     /// Gives the command's status, or nothing if the supervisor went away first.
     fn watch(&mut self, tree: &mut Tree, exits: &SignalFd, quarantine: &mut Watch) -> Result<Option<ExitStatus>> {
         descriptors::let_go_of_pipes();
-        let mut next_tick = Instant::now() + TICK;
+        let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
         loop {
+            settling.advance();
             let sources = [
                 Some((exits.as_fd(), PollFlags::POLLIN)),
                 Some((self.channel.as_fd(), PollFlags::POLLIN)),

@@ -21,6 +21,7 @@ use crate::guard::trace::Tracer;
 use crate::host::diagnose;
 use crate::plan::{Engine, Plan, landlock_lacks};
 use crate::report::{Outcome, Probe, Report};
+use crate::sys::memory::Settling;
 use crate::text::shown;
 use crate::{net, sys};
 
@@ -41,6 +42,7 @@ pub struct Supervisor<'a> {
     started: bool,
     timed_out: bool,
     deadline: Option<Instant>,
+    settling: Settling,
 }
 
 impl<'a> Supervisor<'a> {
@@ -64,6 +66,7 @@ impl<'a> Supervisor<'a> {
             root: None,
             started: false,
             timed_out: false,
+            settling: Settling::default(),
             deadline: plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
         })
     }
@@ -107,8 +110,9 @@ impl<'a> Supervisor<'a> {
         loop {
             let sampling = self.limiter.as_ref().filter(|_| self.started).and_then(Limiter::interval);
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            let patience = sampling.into_iter().chain(left).chain(self.settling.advance()).min();
             let sources = [self.channel.as_fd(), self.relay.as_fd()].map(|source| Some((source, PollFlags::POLLIN)));
-            let [has_event, has_signal] = wait_for(sources, sampling.into_iter().chain(left).min())?;
+            let [has_event, has_signal] = wait_for(sources, patience)?;
             if has_event {
                 let received = self.channel.receive().ok_or_else(|| self.lost(report))?;
                 if self.handle(received, report, ending)? {
@@ -147,6 +151,7 @@ impl<'a> Supervisor<'a> {
             Event::Started => {
                 tracing::debug!("the command has started");
                 self.started = true;
+                self.settling = Settling::begin();
                 self.deadline = self.plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
                 self.record_walls(report);
                 self.relay.pass_on_held(&self.channel);

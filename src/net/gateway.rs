@@ -11,7 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::net::TcpStream;
 use tokio::net::unix::pipe;
-use tokio::sync::{OwnedRwLockReadGuard, RwLock, Semaphore};
+use tokio::sync::{Notify, OwnedRwLockReadGuard, RwLock, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::broker::Broker;
@@ -70,6 +70,8 @@ pub struct Gateway {
     pub lookups: Arc<Semaphore>,
     connections: Arc<Semaphore>,
     sending: Arc<RwLock<()>>,
+    /// Told when a connection begins or ends.
+    activity: Notify,
 }
 
 /// Held while a connection may still have bytes from the sandbox to deliver.
@@ -135,6 +137,7 @@ async fn serve(setup: Setup, doors: Doors, log: Arc<Log>, connections: usize) ->
         lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
         connections: Arc::new(Semaphore::new(connections)),
         sending: Arc::default(),
+        activity: Notify::new(),
     });
     for listener in doors.listeners {
         gateway.accept_on(listener, Side::Sandbox)?;
@@ -144,6 +147,7 @@ async fn serve(setup: Setup, doors: Doors, log: Arc<Log>, connections: usize) ->
     }
     doors.dns.set_nonblocking(true)?;
     tokio::spawn(dns::serve(gateway.clone(), doors.dns.try_into()?));
+    tokio::spawn(gateway.clone().shed_when_quiet());
 
     pipe::Receiver::from_owned_fd(doors.stopped.into())?.readable().await?;
     // Lets the listeners take what is still in their queues.
@@ -172,11 +176,21 @@ impl Gateway {
             let Ok(slot) = self.connections.clone().acquire_owned().await else { return };
             let (gateway, sending) = (self.clone(), self.sending.clone().read_owned().await);
             tokio::spawn(async move {
+                gateway.activity.notify_one();
                 if let Err(error) = gateway.attend(client, side, sending).await {
                     tracing::debug!("a connection ended: {error}");
                 }
+                gateway.activity.notify_one();
                 drop(slot);
             });
+        }
+    }
+
+    async fn shed_when_quiet(self: Arc<Self>) {
+        loop {
+            while timeout(sys::memory::SETTLING_TIME, self.activity.notified()).await.is_ok() {}
+            sys::memory::shed();
+            self.activity.notified().await;
         }
     }
 

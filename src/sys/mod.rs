@@ -5,6 +5,7 @@ pub mod descriptors;
 pub mod entry;
 pub mod files;
 pub mod limits;
+pub mod memory;
 pub mod mount;
 pub mod net;
 pub mod process;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::mock::{Server, echo, listen};
 use super::{https, on_mock_network, python};
-use crate::support::{Host, Running};
+use crate::support::{Host, Running, eventually};
 
 /// Ends a probe: the proxy still serves, and the runner stays until the test has looked at it.
 const STILL_SERVES: &str = r#"
@@ -23,10 +23,14 @@ fn survives(host: &Host, options: &str, script: &str) -> u64 {
     while !host.has("work/done") && status(&running, "VmHWM:").is_some() {
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
-    let peak = status(&running, "VmHWM:").and_then(|text| text.trim_end_matches(" kB").parse::<u64>().ok());
+    let peak = kibibytes(&running, "VmHWM:");
     let _ = std::fs::remove_file(host.path("work/done"));
     running.wait().succeeds().prints("still here").never_prints("panicked");
     peak.unwrap() >> 10
+}
+
+fn kibibytes(running: &Running, key: &str) -> Option<u64> {
+    status(running, key)?.trim_end_matches(" kB").parse().ok()
 }
 
 fn status(running: &Running, key: &str) -> Option<String> {
@@ -195,4 +199,17 @@ fn a_run_with_no_network_starts_no_proxy() {
         std::fs::remove_dir(host.path("work/started")).unwrap();
         running.wait().prints_exactly(variables);
     }
+}
+
+#[test]
+fn an_idle_runner_gives_memory_back_and_serves_on() {
+    on_mock_network(|host, _| {
+        Server::saying("api.test:80", None, "hello");
+        let script = "curl -sS api.test; mkdir idle; while test -d idle; do sleep 0.05; done; curl -sS api.test";
+        let running = host.spawn(&format!("--allow-host api.test -- sh -c '{script}'"));
+        host.wait_for("work/idle");
+        eventually("it halves", || kibibytes(&running, "VmRSS:").unwrap() < kibibytes(&running, "VmHWM:").unwrap() / 2);
+        std::fs::remove_dir(host.path("work/idle")).unwrap();
+        running.wait().succeeds().prints_exactly("hellohello");
+    });
 }
