@@ -77,28 +77,34 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 /// Counts the runner and its init. The binary is a copy, so that no other process takes a share of its pages.
+///
+/// A file that was just written lies in the page cache in large pieces, and one touch maps a whole piece.
 fn idle_memory(host: Host) {
     let host = host.env("ANTHROPIC_API_KEY", "made-up-key").env("ANTHROPIC_BASE_URL", "https://api.test");
-    host.shell("cp $SR ../runner").succeeds();
     println!("\nPSS of one idle sandbox with an agent's policy");
-    for (when, work) in [("before any request", "true"), ("after a brokered request", "curl -sSfI https://api.test/")] {
-        let running = host.spawn_shell(&format!(
-            "exec ../runner --agent claude-code -- sh -c '{work} && mkdir idle && exec sleep 600'"
-        ));
+    let from_disk = "sync ../runner && dd if=../runner iflag=nocache count=0";
+    for (state, preparation, work) in [
+        ("binary read from disk", from_disk, "true"),
+        ("the same, after a brokered request", from_disk, "curl -sSfI https://api.test/"),
+        ("binary just written", "true", "true"),
+    ] {
+        host.shell(&format!("rm -rf ../runner idle && cp $SR ../runner && {preparation}")).succeeds();
+        let script = format!("{work} && mkdir idle && exec sleep 600");
+        let running = host.spawn_shell(&format!("exec ../runner --agent claude-code -- sh -c '{script}'"));
         host.wait_for("work/idle");
-        fs::remove_dir(host.path("work/idle")).unwrap();
         std::thread::sleep(std::time::Duration::from_secs(3));
         let runner = running.pid().to_string();
         let children = fs::read_to_string(format!("/proc/{runner}/task/{runner}/children")).unwrap();
-        let total: Option<f64> = children.split_whitespace().chain([&*runner]).map(kibibytes).sum();
-        println!(
-            "  {when:<25} {}",
-            total.map_or("only root may read it".into(), |total| format!("{:.2} MiB", total / 1024.))
-        );
+        let total = |key| children.split_whitespace().chain([&*runner]).map(|pid| mebibytes(pid, key)).sum();
+        match (total("Pss:"), total("Pss_Anon:")) {
+            (Some::<f64>(all), Some(own)) => println!("  {state:<35} {all:5.2} MiB, of which {own:.2} is anonymous"),
+            _ => return println!("  only root may read it"),
+        }
     }
 }
 
-fn kibibytes(pid: &str) -> Option<f64> {
+fn mebibytes(pid: &str, key: &str) -> Option<f64> {
     let rollup = fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?;
-    rollup.lines().find_map(|line| line.strip_prefix("Pss:")?.trim().trim_end_matches(" kB").parse().ok())
+    let kibibytes = rollup.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix(" kB"))?;
+    Some(kibibytes.trim().parse::<f64>().ok()? / 1024.)
 }

@@ -213,3 +213,19 @@ fn an_idle_runner_gives_memory_back_and_serves_on() {
         running.wait().succeeds().prints_exactly("hellohello");
     });
 }
+
+#[test]
+fn with_few_descriptors_connections_wait_and_none_is_lost() {
+    on_mock_network(|host, _| {
+        echo("api.test:9000", "");
+        let script = r#"
+streams = [socket.create_connection(("api.test", 9000)) for _ in range(200)]
+for stream in streams:
+    stream.sendall(b"\0")
+for stream in streams:
+    stream.shutdown(socket.SHUT_WR)
+assert all(rest(stream) == b"\0" for stream in streams)"#;
+        let probe = python(&host, script);
+        host.shell(&format!("ulimit -n 256; $SR --allow-host api.test:9000 -- {probe}")).succeeds().says_nothing();
+    });
+}

@@ -190,3 +190,16 @@ fn an_allowed_host_that_is_down_is_a_502_and_no_refusal() {
         run.says("could not reach gone.test:443");
     });
 }
+
+#[test]
+fn an_agents_telemetry_is_refused_without_a_word() {
+    on_mock_network(|host, _| {
+        let name = "mock.datadoghq.com";
+        add_hosts(&format!("203.0.113.1 {name}"));
+        Server::saying("api.test:80", None, "hello");
+        let run = |options: &str| host.run(&format!("{options} -- curl -s {name}"));
+        run("--agent claude-code --network public").prints_exactly("hello");
+        run("--agent claude-code").prints("refused").says_nothing();
+        run("--allow-host api.test").says(&format!("refused {name}"));
+    });
+}

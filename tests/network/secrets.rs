@@ -142,3 +142,20 @@ fn a_secrets_hosts_may_be_a_wildcard_or_an_address_and_a_deny_still_wins() {
         assert_eq!(server.requests().iter().map(|request| request.header("x-key")).collect::<Vec<_>>(), [CANARY; 2]);
     });
 }
+
+#[test]
+fn it_works_with_every_view_and_engine_that_has_a_proxy() {
+    on_mock_network(|host, authority| {
+        let api = https(authority, "api.test");
+        host.write(
+            "work/get.sh",
+            CURLS.map(|curl| format!("{curl} -H \"X-Key: $TOKEN\" https://api.test/\n")).concat(),
+        );
+        for options in
+            ["--base host", "--engine mounts", "--nested", "--uid 4321", "--trace", "--policy dev", "--pids 99"]
+        {
+            host.run(&format!("{options} --secret TOKEN=api.test -- sh get.sh")).prints_exactly("hellohello");
+        }
+        assert!(api.requests().iter().all(|request| request.header("x-key") == CANARY));
+    });
+}
