@@ -110,7 +110,8 @@ impl Plan {
         let explicit = self.env.iter().filter(|variable| !matches!(variable.origin, Origin::BuiltIn(_)));
         let env: Vec<_> = explicit.map(|variable| (&variable.name, &variable.value)).collect();
         let network: BTreeSet<_> = self.network.describe().into_iter().map(|(what, _)| what).collect();
-        let process = (self.engine, self.nested, self.uid, &self.limits, &self.agent.name, self.eval.copy.is_some());
+        let copy = self.eval.copy.as_ref().map(|copy| copy.head_only);
+        let process = (self.engine, self.nested, self.uid, &self.limits, &self.agent.name, copy);
         let hash = Sha256::digest(format!("{:?}", (rules, aliases, env, self.network.mode, network, process)));
         hash.iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
     }

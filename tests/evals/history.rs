@@ -149,3 +149,13 @@ fn eval_keeps_nothing_in_a_roles_home() {
     host.inside("--role solver", "cat ~/notes").prints(CANARY);
     host.inside("--policy eval --role solver", "cat ~/notes").fails();
 }
+
+#[test]
+fn policy_digest_tells_the_histories_apart_but_not_the_copies() {
+    let host = project();
+    let [all, head, again] = [COPY, HEAD, HEAD].map(|flags| {
+        host.inside(&format!("{flags} --report ../report.json"), "true").succeeds();
+        report(&host)["policyDigest"].clone()
+    });
+    assert!(all != head && head == again);
+}

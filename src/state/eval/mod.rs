@@ -94,9 +94,13 @@ fn settle(plan: &Plan, mut stored: Stored, report: &mut Report, summary: &mut Ve
     let _ = baseline::save(&stored.slot, baseline.iter()).and_then(|()| stored.slot.save(&stored.record));
 
     let (id, paths) = (&stored.slot.id, counted(report.changed.len(), "path"));
-    let refs = if has_commits { " and git's refs" } else { "" };
+    let what = match (report.changed.is_empty(), has_commits) {
+        (true, _) => "git's refs".into(),
+        (_, true) => format!("{paths} and git's refs"),
+        _ => paths,
+    };
     let moved = plan.eval.copy.as_ref().filter(|copy| copy.state_is_moved);
     let flag = moved.map(|copy| format!(" --state-dir {}", quoted(&copy.state_dir))).unwrap_or_default();
-    summary.push(format!("{paths}{refs} changed in the copy; next: sandbox-run changes diff|apply|discard {id}{flag}"));
+    summary.push(format!("{what} changed in the copy; next: sandbox-run changes diff|apply|discard {id}{flag}"));
     Ok(())
 }
