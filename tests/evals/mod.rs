@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Host, Run, Running, is_root};
+use crate::support::{Host, Run, Scripts, is_root, word};
 
 const COPY: &str = "--workspace-mode copy";
 const HEAD: &str = "--workspace-mode copy --git-history head";
@@ -67,14 +67,7 @@ fn listing(root: &Path) -> Listing {
     listing
 }
 
-fn word(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
-}
-
-/// Scripts need no quoting, and stop at their first error.
 trait Evals {
-    fn start_inside(&self, flags: &str, script: &str) -> Running;
-    fn outside(&self, script: &str) -> Run;
     /// Runs `script` outside any sandbox, among the mounts that `setup` makes for it alone.
     fn with_mounts(&self, setup: &str, script: &str) -> Run;
     /// Runs the binary on a terminal, which is then its stdout.
@@ -83,10 +76,6 @@ trait Evals {
     /// The rows of `changes list`.
     fn copies(&self) -> Vec<Value>;
 
-    fn inside(&self, flags: &str, script: &str) -> Run {
-        self.start_inside(flags, script).wait()
-    }
-
     /// A field of the newest copy.
     fn newest(&self, field: &str) -> String {
         self.copies()[0][field].as_str().unwrap().into()
@@ -94,17 +83,6 @@ trait Evals {
 }
 
 impl Evals for Host {
-    fn start_inside(&self, flags: &str, script: &str) -> Running {
-        self.spawn(&format!("{flags} -- sh -ec {}", word(script)))
-    }
-
-    #[track_caller]
-    fn outside(&self, script: &str) -> Run {
-        let run = self.shell(&format!("set -e\n{script}"));
-        run.succeeds();
-        run
-    }
-
     fn with_mounts(&self, setup: &str, script: &str) -> Run {
         let user = if is_root() { "" } else { "--user --map-current-user --keep-caps" };
         let both = format!("{setup}\nexec setpriv --ambient-caps -all --inh-caps -all sh -ec {}", word(script));

@@ -4,6 +4,7 @@
 mod failing;
 mod netns;
 mod run;
+mod scripts;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -16,6 +17,8 @@ pub use failing::failing_calls;
 #[allow(unused_imports)]
 pub use netns::{add_hosts, enter_private_network, in_private_network};
 pub use run::{Run, Running};
+#[allow(unused_imports)]
+pub use scripts::{Scripts, word};
 
 /// The content of every made-up secret.
 pub const CANARY: &str = "canary-7f3a9c";

@@ -9,7 +9,7 @@ mod quarantine;
 mod real_work;
 mod toolchains;
 
-use crate::support::{Host, Run, Running};
+use crate::support::Scripts;
 
 /// Commit, branch, stash and rebase. It prints the subjects that it leaves on its branch.
 const GIT_WORK: &str = "
@@ -18,29 +18,6 @@ const GIT_WORK: &str = "
     echo more >>two && git stash -q && git rebase -q base && git stash pop -q && git commit -q -a -m three
     git log -3 --format=%s";
 const GIT_WORK_DONE: &str = "three\ntwo\none\n";
-
-/// Shell scripts that need no quoting, and stop at their first error.
-trait Scripts {
-    fn start_inside(&self, flags: &str, script: &str) -> Running;
-    fn outside(&self, script: &str) -> Run;
-
-    fn inside(&self, flags: &str, script: &str) -> Run {
-        self.start_inside(flags, script).wait()
-    }
-}
-
-impl Scripts for Host {
-    fn start_inside(&self, flags: &str, script: &str) -> Running {
-        self.spawn(&format!("{flags} -- sh -ec '{}'", script.replace('\'', r"'\''")))
-    }
-
-    #[track_caller]
-    fn outside(&self, script: &str) -> Run {
-        let run = self.shell(&format!("set -e\n{script}"));
-        run.succeeds();
-        run
-    }
-}
 
 /// A script that waits until `condition` holds.
 fn until(condition: &str) -> String {
