@@ -171,12 +171,13 @@ impl Gateway {
 
 fn scoped(addresses: Vec<IpAddr>) -> io::Result<Vec<(IpAddr, Scope)>> {
     let mut scoped: Vec<_> = addresses.into_iter().map(|address| (address, Scope::of(address))).collect();
-    if scoped.iter().any(|(_, scope)| *scope == Scope::Public) {
+    let may_be_own = |scope| matches!(scope, Scope::Public | Scope::Private);
+    if scoped.iter().any(|(_, scope)| may_be_own(*scope)) {
         // Read each time, because interfaces come and go during a run.
         for own in nix::ifaddrs::getifaddrs()?.filter_map(|interface| interface.address) {
             let v4 = own.as_sockaddr_in().map(|own| IpAddr::V4(own.ip()));
             let own = v4.or(own.as_sockaddr_in6().map(|own| IpAddr::V6(own.ip())));
-            for (_, scope) in scoped.iter_mut().filter(|found| Some(found.0) == own && found.1 == Scope::Public) {
+            for (_, scope) in scoped.iter_mut().filter(|found| Some(found.0) == own && may_be_own(found.1)) {
                 *scope = Scope::Own;
             }
         }

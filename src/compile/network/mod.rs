@@ -9,7 +9,7 @@ use super::draft::{Draft, Inputs};
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
 use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, Publish, Rule, Target, Trust};
-use crate::policy::{NetworkMode, Policy, Secret};
+use crate::policy::{NetworkMode, Policy, Secret, or_default};
 
 const AGENT_API: Origin = Origin::BuiltIn("the agent's API");
 
@@ -72,6 +72,7 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -
         mode_is_set: policy.network.mode.is_some(),
         allow: parsed(&policy.network.allow)?,
         deny: parsed(&policy.network.deny)?.into_iter().map(Rule::into_deny).collect(),
+        local_by_address: or_default(&policy.network.local_by_address),
         host_ports: Vec::new(),
         publish: Vec::new(),
         secrets: Vec::new(),

@@ -21,7 +21,7 @@ pub enum Scope {
     Public,
     Loopback,
     Private,
-    /// Public, but on one of this machine's interfaces.
+    /// Public or private, and on one of this machine's interfaces.
     Own,
     LinkLocal,
 }

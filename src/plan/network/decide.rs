@@ -81,6 +81,9 @@ impl Network {
         let (admitted, needed) = match scope {
             Scope::Public => return Ok(()),
             Scope::LinkLocal => (entries.any(|hosts| is(hosts, &Host::Ip(address))), Host::Ip(address)),
+            Scope::Loopback | Scope::Own if self.local_by_address => {
+                (entries.any(|hosts| hosts.name_address(address)), Host::Ip(address))
+            }
             _ => (entries.any(|hosts| is(hosts, &target.host) || hosts.name_address(address)), target.host.clone()),
         };
         let reason = || match target.host {

@@ -55,6 +55,8 @@ pub struct Network {
     /// With the hosts of secrets and logins, and `localhost` on each host port.
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    /// An entry for a name does not open the address of this machine that it leads to.
+    pub local_by_address: bool,
     pub host_ports: Vec<u16>,
     pub publish: Vec<Publish>,
     pub secrets: Vec<Secret>,
