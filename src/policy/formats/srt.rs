@@ -102,10 +102,10 @@ fn read_files(tree: &Node, files: &mut runtime::Files) -> Result<()> {
             list.push(entry);
         }
     }
-    files.allow_git_config = tree.is_on("filesystem.allowGitConfig")?;
+    files.guards.allow_git_config = tree.is_on("filesystem.allowGitConfig")?;
     if let Some(depth) = tree.setting::<u64>("mandatoryDenySearchDepth")? {
         let valid = (1..=10).contains(&depth.value).then_some(depth.value as usize);
-        files.depth = Some(valid.ok_or_else(|| depth.place.error("expected a depth from 1 to 10"))?);
+        files.guards.depth = Some(valid.ok_or_else(|| depth.place.error("expected a depth from 1 to 10"))?);
     }
     Ok(())
 }

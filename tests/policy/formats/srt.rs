@@ -35,6 +35,8 @@ fn file_rules_have_srts_precedence_also_once_imported() {
         (json!({ "denyRead": ["**/*.pem"], "allowRead": ["a"] }), "r:a/f -:a/k.pem"),
         (json!({ "denyRead": ["**/f"], "allowRead": ["a/f"] }), "-:f r:a/f -:a/b/f"),
         (json!({ "denyRead": ["/mnt"], "allowRead": ["a"] }), "-:f r:a/f -:../home/f -:../data/f"),
+        (json!({ "allowWrite": ["/"] }), "rw:f rw:../home/f r:../data/f"),
+        (json!({ "allowWrite": ["/"], "denyRead": ["~"], "denyWrite": ["a"] }), "rw:f r:a/f -:../home/f"),
         (json!({ "denyRead": ["link"] }), "-:../data/f -:link/f"),
     ] {
         configure(&host, json!({ "filesystem": rules }));
@@ -42,6 +44,16 @@ fn file_rules_have_srts_precedence_also_once_imported() {
         run(&host, "import --format srt ../srt.json >../native.json").succeeds();
         assert_access(&host, "--policy ../native.json", expected);
     }
+}
+
+#[test]
+fn a_deny_of_the_root_leaves_the_kernels_directories_and_what_is_reopened() {
+    let host = host_with("work/f data/f");
+    let system = ["/usr", "/etc", "/bin", "/lib", "/lib64"];
+    configure(&host, json!({ "filesystem": { "denyRead": ["/"], "allowRead": system, "allowWrite": ["."] } }));
+    assert_access(&host, OPTIONS, "rw:f -:../data/f");
+    run(&host, &format!("{OPTIONS} -- ls /sys/kernel /proc/self /dev/null")).succeeds();
+    run(&host, &format!("{OPTIONS} -- ls /opt")).fails();
 }
 
 #[test]

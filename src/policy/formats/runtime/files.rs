@@ -7,29 +7,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::Written;
+use super::guards::{GIT_CONFIG, Guards};
 use crate::error::Result;
-use crate::policy::document::{List, PathEntry};
+use crate::policy::document::{List, PathEntry, Paths};
 use crate::policy::formats::Translation;
 use crate::policy::formats::translation::{exactly, overlap, rule, tidy, unexpanded};
 use crate::policy::{At, Place, WorkspaceMode};
 use crate::text::shown;
-
-/// Read-only in the current directory and below, whatever allows them.
-const GUARDED_FILES: [&str; 9] = [
-    ".bashrc",
-    ".bash_profile",
-    ".zshrc",
-    ".zprofile",
-    ".profile",
-    ".gitconfig",
-    ".gitmodules",
-    ".ripgreprc",
-    ".mcp.json",
-];
-const GUARDED_DIRECTORIES: [&str; 4] = [".vscode", ".idea", ".claude/commands", ".claude/agents"];
-const GIT_HOOKS: &str = ".git/hooks";
-const GIT_CONFIG: &str = ".git/config";
-const DEFAULT_DEPTH: usize = 3;
 
 #[derive(Default)]
 pub struct Files {
@@ -37,9 +21,7 @@ pub struct Files {
     pub allow_write: List<Written>,
     pub deny_read: List<Written>,
     pub deny_write: List<Written>,
-    pub allow_git_config: Option<Place>,
-    /// How deep the guarded names are sought.
-    pub depth: Option<usize>,
+    pub guards: Guards,
 }
 
 /// One path that an entry stands for.
@@ -51,68 +33,78 @@ struct Target<'a> {
 
 type Set<'a> = HashSet<&'a Path>;
 
+/// The runtime's answers, by real path.
+struct Verdicts<'a> {
+    read: Set<'a>,
+    written: Set<'a>,
+    read_only: Set<'a>,
+    hidden: Set<'a>,
+    /// Denied for reading, and reopened by a grant of the same path.
+    lifted: Set<'a>,
+}
+
+impl Verdicts<'_> {
+    fn shows(&self, path: &Path) -> bool {
+        let decides = |dir: &&Path| [&self.hidden, &self.read, &self.written].iter().any(|set| set.contains(dir));
+        path.ancestors().find(decides).is_none_or(|dir| !self.hidden.contains(dir))
+    }
+
+    fn writes(&self, path: &Path) -> bool {
+        let decides = |dir: &&Path| {
+            self.written.contains(dir) || self.hidden.contains(dir) || (self.lifted.contains(dir) && dir.is_dir())
+        };
+        let deciding = path.ancestors().find(decides);
+        deciding.is_some_and(|dir| self.written.contains(dir) && !self.hidden.contains(dir))
+            && !lies_in(&self.read_only, path)
+    }
+}
+
 impl Files {
     pub(super) fn translate(&self, place: &Place, to: &mut Translation) -> Result<()> {
-        let cwd = to.around.cwd;
         let (hidden, read_only) = (denied(&self.deny_read, to)?, denied(&self.deny_write, to)?);
-        let readable = self.readable(to)?;
-        let mut writable = self.writable(&reals(&read_only), to);
+        let (hides, keeps) = (reals(&hidden), reals(&read_only));
+        let mut readable = self.readable(to)?;
+        let (mut writable, overruled) = self.writable(&hides, &keeps, to);
+        // A deny of the root spares the kernel's directories.
+        let root = hidden.iter().find(|target| target.real.parent().is_none());
+        readable.extend(root.map(|root| Target { entry: root.entry, named: "/sys".into(), real: "/sys".into() }));
+        // A write grant reopens a denied directory, but not a denied file.
+        let reopens = |real: &Path| !hides.contains(real) || real.is_dir();
+        readable.extend(overruled.into_iter().filter(|target| reopens(&target.real)));
         let logs = place.holding(Written::path("~/.npm/_logs"));
         let logs = Some(Target { entry: &logs, named: logs.front.clone(), real: to.real(&logs.front) });
-        let is_open = |logs: &Target| !lies_in(&reals(&hidden), &logs.real) && !lies_in(&reals(&read_only), &logs.real);
-        writable.extend(logs.filter(is_open));
+        writable.extend(logs.filter(|logs| !lies_in(&hides, &logs.real) && !lies_in(&keeps, &logs.real)));
 
         let (read, written) = (reals(&readable), reals(&writable));
-        let reopened = |path: &Path| read.contains(path) || (written.contains(path) && path.is_dir());
-        let (lifted, hidden): (Vec<_>, Vec<_>) = hidden.into_iter().partition(|target| reopened(&target.real));
-        let hides = reals(&hidden);
-        let is_shown = |path: &Path| {
-            let decides = |dir: &&Path| hides.contains(dir) || read.contains(dir) || written.contains(dir);
-            path.ancestors().find(decides).is_none_or(|dir| !hides.contains(dir))
-        };
-
-        let works_here = to.real(to.purpose.workspace) == cwd;
-        let (import, files) = (to.purpose.import, &mut to.document.filesystem);
-        // What the compiler would grant by itself, such as a git directory elsewhere, loses to this.
-        files.deny_write.push(rule(place, exactly(Path::new("/"))));
-        let granted =
-            |target: &Target| rule(&target.entry.place, PathEntry { best_effort: true, ..exactly(&target.named) });
-        files.allow_read.extend(readable.iter().map(granted));
-        // The workspace's mode says this one, so that a later layer can change it.
-        files.allow_write.extend(writable.iter().filter(|target| !works_here || target.real != cwd).map(granted));
-        let stays_read_only = lifted.iter().filter(|target| target.real.is_dir() && !written.contains(&*target.real));
-        files.deny_write.extend(stays_read_only.map(|target| rule(&target.entry.place, exactly(&target.named))));
-        let is_kept = |target: &&Target| !import || target.entry.parts.is_empty();
-        let exact = |target: &Target| rule(&target.entry.place, exactly(&target.named));
-        let adds = |target: &&Target| target.entry.parts.is_empty() || target.real.parent().is_none_or(is_shown);
-        files.deny_read.extend(hidden.iter().filter(is_kept).filter(adds).map(exact));
-        files.deny_write.extend(read_only.iter().filter(is_kept).map(exact));
-        if import {
-            let (deny_read, deny_write) = (globs(&self.deny_read, &lifted, to), globs(&self.deny_write, &[], to));
-            to.document.filesystem.deny_read.extend(deny_read.iter().map(|glob| rule(&glob.place, glob.value.clone())));
-            to.document
-                .filesystem
-                .deny_write
-                .extend(deny_write.iter().map(|glob| rule(&glob.place, glob.value.clone())));
-        }
-
-        // The current directory is no grant to the runtime, so the workspace gets only what the rules give it.
-        let decides_write = |dir: &&Path| {
-            written.contains(dir) || hides.contains(dir) || lifted.iter().any(|it| it.real == *dir && dir.is_dir())
-        };
-        let writes_here =
-            cwd.ancestors().find(decides_write).is_some_and(|dir| written.contains(dir) && !hides.contains(dir));
-        let writes_here = writes_here && !lies_in(&reals(&read_only), cwd);
-        to.document.workspace.path = place.setting(".");
-        to.document.workspace.mode =
-            place.setting(if writes_here { WorkspaceMode::Write } else { WorkspaceMode::Read });
-        if !is_shown(cwd) {
-            to.document.filesystem.deny_read.push(rule(place, exactly(Path::new("."))));
-        }
-        if written.iter().any(|path| overlap(path, cwd)) {
-            self.guard(place, writes_here && !lies_in(&reals(&read_only), &cwd.join(GIT_CONFIG)), to);
+        let is_lifted = |real: &&Path| read.contains(real) || (written.contains(real) && reopens(real));
+        let (lifted, hides) = hides.iter().copied().partition(is_lifted);
+        let verdicts = Verdicts { read, written, read_only: keeps, hidden: hides, lifted };
+        grant(&readable, &writable, &verdicts, place, to);
+        self.deny(&hidden, &read_only, &verdicts, to);
+        let cwd = to.around.cwd;
+        if verdicts.written.iter().any(|path| overlap(path, cwd)) {
+            self.guards.add(place, verdicts.writes(&cwd.join(GIT_CONFIG)), &mut to.document.filesystem);
         }
         Ok(())
+    }
+
+    /// An import keeps its globs. A run has their matches.
+    fn deny(&self, hidden: &[Target], read_only: &[Target], verdicts: &Verdicts, to: &mut Translation) {
+        let (lifted, hidden): (Vec<_>, Vec<_>) = hidden.iter().partition(|it| verdicts.lifted.contains(&*it.real));
+        let import = to.purpose.import;
+        if import {
+            let (deny_read, deny_write) = (globs(&self.deny_read, &lifted, to), globs(&self.deny_write, &[], to));
+            to.document.filesystem.deny_read.extend(deny_read);
+            to.document.filesystem.deny_write.extend(deny_write);
+        }
+        let exact = |target: &Target| rule(&target.entry.place, exactly(&target.named));
+        let is_kept = |target: &&Target| !import || target.entry.parts.is_empty();
+        let adds = |it: &&Target| it.entry.parts.is_empty() || it.real.parent().is_none_or(|dir| verdicts.shows(dir));
+        let stays_read_only = |target: &&Target| target.real.is_dir() && !verdicts.written.contains(&*target.real);
+        let files = &mut to.document.filesystem;
+        files.deny_read.extend(hidden.into_iter().filter(is_kept).filter(adds).map(exact));
+        files.deny_write.extend(lifted.into_iter().filter(stays_read_only).map(exact));
+        files.deny_write.extend(read_only.iter().filter(is_kept).map(exact));
     }
 
     /// A grant names a link, and not where it leads.
@@ -125,63 +117,52 @@ impl Files {
         Ok(targets)
     }
 
-    fn writable(&self, read_only: &Set, to: &mut Translation) -> Vec<Target<'_>> {
-        let mut targets = Vec::new();
+    /// The write grants that hold, and those that a deny leaves only readable.
+    fn writable(&self, hidden: &Set, read_only: &Set, to: &mut Translation) -> (Vec<Target<'_>>, Vec<Target<'_>>) {
+        let (mut targets, mut overruled) = (Vec::new(), Vec::new());
         for entry in &self.allow_write {
             let named = entry.literal();
-            let real = to.real(&named);
-            let why = if !entry.parts.is_empty() && !real.exists() {
+            let target = Target { entry, real: to.real(&named), named: named.clone() };
+            let why = if !entry.parts.is_empty() && !target.real.exists() {
                 "a glob grants no writes on Linux"
-            } else if real != tidy(&to.absolute(&named)) {
+            } else if target.real != tidy(&to.absolute(&named)) {
                 "it goes through a link"
-            } else if lies_in(read_only, &real) {
+            } else if target.real.parent().is_none() {
+                // What most work needs of it. Unlike grants of their own, these reopen nothing that is denied.
+                let parts = [".", "~"].map(|path| Target { entry, real: to.real(Path::new(path)), named: path.into() });
+                targets
+                    .extend(parts.into_iter().filter(|it| !lies_in(hidden, &it.real) && !lies_in(read_only, &it.real)));
+                "only the current directory and the home are"
+            } else if lies_in(read_only, &target.real) {
+                overruled.push(target);
                 "a denyWrite covers it"
-            } else if self.is_guarded(&real, to.around.cwd) {
+            } else if self.guards.cover(&target.real, to.around.cwd) {
+                overruled.push(target);
                 "the format keeps it read-only"
-            } else if real.parent().is_none() {
-                "the root directory cannot be granted"
             } else {
-                targets.push(Target { entry, named, real });
+                targets.push(target);
                 continue;
             };
             to.note(&entry.place, format!("{} is not writable: {why}", shown(&named)));
         }
-        targets
+        (targets, overruled)
     }
+}
 
-    fn is_guarded(&self, real: &Path, cwd: &Path) -> bool {
-        let git = [GIT_HOOKS].into_iter().chain(self.allow_git_config.is_none().then_some(GIT_CONFIG));
-        let names = GUARDED_FILES.into_iter().chain(GUARDED_DIRECTORIES).chain(git);
-        let below = real.strip_prefix(cwd).unwrap_or(Path::new(""));
-        below.ancestors().any(|path| names.clone().any(|name| path.ends_with(name)))
-    }
-
-    fn guard(&self, place: &Place, config_is_in_reach: bool, to: &mut Translation) {
-        let files = &mut to.document.filesystem;
-        let here = GUARDED_FILES.into_iter().chain(GUARDED_DIRECTORIES);
-        files.deny_write.extend(here.map(|name| rule(place, exactly(Path::new(name)))));
-        let depth = self.depth.unwrap_or(DEFAULT_DEPTH);
-        // Globs, which cover only what exists: an honest `git init` may make its hooks and config.
-        let git = if self.allow_git_config.is_some() { ".git/hook[s]" } else { ".git/{hooks,config}" };
-        let sought = [
-            (format!("{{{}}}", GUARDED_FILES.join(",")), 1..depth),
-            ("{.vscode,.idea}".to_owned(), 1..depth - 1),
-            (".claude/{commands,agents}".to_owned(), 1..depth - 1),
-            (git.to_owned(), 0..(depth - 1).max(1)),
-        ];
-        for (names, levels) in sought {
-            files.deny_write.extend(levels.map(|level| {
-                let path = format!("./{}{names}", "*/".repeat(level)).into();
-                rule(
-                    place,
-                    PathEntry { path, optional: true, except: vec!["node_modules/".into()], ..PathEntry::default() },
-                )
-            }));
-        }
-        if let Some(place) = self.allow_git_config.as_ref().filter(|_| config_is_in_reach) {
-            files.allow_write.push(rule(place, PathEntry { best_effort: true, ..exactly(Path::new(GIT_CONFIG)) }));
-        }
-    }
+/// The current directory is no grant to the runtime, so the workspace gets only what the rules give it.
+fn grant(readable: &[Target], writable: &[Target], verdicts: &Verdicts, place: &Place, to: &mut Translation) {
+    let (cwd, workspace) = (to.around.cwd, to.real(to.purpose.workspace));
+    let mode = if verdicts.writes(&workspace) { WorkspaceMode::Write } else { WorkspaceMode::Read };
+    to.document.workspace.path = place.setting(".");
+    to.document.workspace.mode = place.setting(mode);
+    let granted = |it: &Target| rule(&it.entry.place, PathEntry { best_effort: true, ..exactly(&it.named) });
+    let files = &mut to.document.filesystem;
+    files.allow_read.extend(readable.iter().map(granted));
+    // The workspace's mode stands for its own grant, so that a later layer can change it.
+    files.allow_write.extend(writable.iter().filter(|target| target.real != workspace).map(granted));
+    // What the compiler would grant by itself, such as a git directory elsewhere, loses to this.
+    files.deny_write.push(rule(place, exactly(Path::new("/"))));
+    files.deny_read.extend((!verdicts.shows(cwd)).then(|| rule(place, exactly(Path::new(".")))));
 }
 
 /// The paths that an entry names now.
@@ -209,7 +190,7 @@ fn denied<'a>(entries: &'a List<Written>, to: &mut Translation) -> Result<Vec<Ta
 }
 
 /// The globs among `entries` as native ones, less the matches that a grant has `lifted`.
-fn globs(entries: &List<Written>, lifted: &[Target], to: &Translation) -> List<PathEntry> {
+fn globs(entries: &List<Written>, lifted: &[&Target], to: &Translation) -> Paths {
     let globs = entries.iter().filter(|entry| !entry.parts.is_empty() && to.real(&entry.front).parent().is_some());
     let native = |entry: &At<Written>| {
         let front = to.real(&entry.front);
@@ -217,7 +198,7 @@ fn globs(entries: &List<Written>, lifted: &[Target], to: &Translation) -> List<P
         let except = own.filter_map(|target| target.named.strip_prefix(&front).ok()?.to_str());
         let except = except.map(|path| format!("./{}", globset::escape(path))).collect();
         let path = unexpanded(&entry.front).join(entry.native_parts().join("/"));
-        entry.place.holding(PathEntry { path, optional: true, except, ..PathEntry::default() })
+        rule(&entry.place, PathEntry { path, optional: true, except, ..PathEntry::default() })
     };
     globs.map(native).collect()
 }

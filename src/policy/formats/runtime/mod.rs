@@ -2,6 +2,7 @@
 
 mod credentials;
 mod files;
+mod guards;
 mod hosts;
 mod pattern;
 
