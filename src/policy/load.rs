@@ -66,6 +66,7 @@ impl Request<'_> {
         let to = format.translate(files, Purpose { role: self.role, workspace, import: false }, stack.around)?;
         let earlier = std::mem::replace(&mut stack.policy, to.policy);
         stack.policy.files.extend(earlier.files);
+        stack.policy.notes.extend(earlier.notes);
         Ok(Rc::new(Sheet { document: to.document, dir: PathBuf::new(), is_foreign: true }))
     }
 }
@@ -108,6 +109,10 @@ impl Stack<'_> {
             self.policy.files.extend((!self.policy.files.contains(&path)).then(|| path.clone()));
         }
         let dir = if path.is_symlink() { real.parent() } else { named.parent() }.unwrap_or(dir).to_owned();
+        // As a failed export leaves it. In YAML and TOML that is valid.
+        if real.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
+            self.policy.notes.push(format!("the policy {} is empty", shown(&named)));
+        }
         let pipes = self.around.pipes;
         self.once(real, dir, || {
             let bytes = pipes.read(&path, &shown(&named))?;

@@ -75,6 +75,13 @@ fn bad_syntax_gets_its_place() {
 }
 
 #[test]
+fn what_pasting_left_behind_is_named() {
+    assert_refused("p.yaml", "```yaml\nuid: 1\n```", "1:1", &["line 1 has a Markdown fence"]);
+    assert_refused("p.toml", "# “a”\n\nuid\u{a0}= 1", "3:", &["line 3 has a no-break"]);
+    assert_refused("p.json", "{\n“uid”: 1 }", "2:1", &["line 2 has curly quotes"]);
+}
+
+#[test]
 fn a_file_that_is_missing_or_of_no_known_syntax_is_an_error() {
     let host = Host::new().file("work/policy.txt", "{}").dir("work/dir.json");
     host.run("--policy gone.yaml -- true").refuses("cannot read the policy gone.yaml");

@@ -85,9 +85,10 @@ fn an_error_has_the_same_place_in_every_saving() {
 
 #[test]
 fn a_file_with_only_comments_has_no_rules() {
-    for (name, text) in [("p.yaml", "# none\n"), ("p.yaml", ""), ("p.toml", "# none"), ("p.json", "// none\n{}")] {
+    for (name, text) in [("p.yaml", "# none\n"), ("p.toml", "# none"), ("p.json", "// none\n{}")] {
         Host::new().file(name, text).run(&format!("--policy ../{name} -- true")).succeeds().says_nothing();
     }
+    Host::new().file("p.yaml", "").run("--policy ../p.yaml -- true").succeeds().says("p.yaml is empty");
 }
 
 #[test]

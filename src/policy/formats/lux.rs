@@ -9,7 +9,7 @@ use super::keys::Treatment::{Closed, Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
 use super::translation::{Harness, exactly, not_empty, overlap, rule, unexpanded, variable_name};
 use crate::error::Result;
-use crate::policy::document::{HomeFile, List, Mount};
+use crate::policy::document::{HomeFile, List, Mount, PathEntry};
 use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax};
 use crate::policy::values::Value;
@@ -103,6 +103,12 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     Keys { tables: &[KEYS], unknown, prefix: "" }.treat(&tree, to)?;
     let name: At<String> = tree.require("name")?;
     let harness = Harness::all()?.into_iter().find(|harness| harness.name == name.value);
+    if harness.is_none() {
+        to.note(
+            &name.place,
+            format!("the driver `{}` has no profile, and sees only what is granted", shown(&name.value)),
+        );
+    }
     let in_container = tree.get("execution").is_some() && *tree.require::<Kind>("execution.kind")? == Kind::Container;
     let has_own_home = private_home(&tree, harness.as_ref(), to)?;
     let sees_host = !in_container && !has_own_home && harness.as_ref().is_some_and(|harness| harness.sees_host);
@@ -184,7 +190,7 @@ fn isolate(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Resu
                     refuse("it holds the workspace, and so the runs beside it".into()).help("name a narrower path")
                 );
             }
-            let entry = crate::policy::document::PathEntry { optional: false, ..exactly(&path) };
+            let entry = PathEntry { optional: false, ..exactly(&path) };
             to.document.filesystem.allow_read.push(rule(&path.place, entry));
         }
     }
@@ -208,10 +214,7 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
         match (source == target, write) {
             (false, _) => document.filesystem.mounts.push(place.holding(Mount { source, target, write })),
             (true, write) => {
-                let entry = rule(
-                    &place,
-                    crate::policy::document::PathEntry { path: source, literal: true, ..Default::default() },
-                );
+                let entry = rule(&place, PathEntry { path: source, literal: true, ..Default::default() });
                 let files = &mut document.filesystem;
                 files.deny_write.extend((!write).then(|| entry.clone()));
                 if write { &mut files.allow_write } else { &mut files.allow_read }.push(entry);

@@ -5,10 +5,9 @@ use jsonc_parser::common::Ranged;
 use jsonc_parser::errors::ParseErrorKind;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
 
-use super::source::Lines;
+use super::source::{Lines, invalid};
 use super::{Kind, Node, too_deep};
 use crate::error::Result;
-use crate::text::shown;
 
 const OPTIONS: ParseOptions = ParseOptions {
     allow_comments: true,
@@ -28,7 +27,7 @@ pub fn parse(lines: &Lines, text: &str) -> Result<Node> {
         let place = lines.place(error.range().start);
         match error.kind() {
             ParseErrorKind::NestingDepthExceeded => too_deep(&place),
-            kind => place.error(format!("invalid JSON: {}", shown(kind.to_string()))),
+            kind => invalid("JSON", &kind.to_string(), &place, text, None),
         }
     })?;
     let empty = || lines.place(0).error("invalid JSON: the file is empty").help("a policy with no rules is {}");

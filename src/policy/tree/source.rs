@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::MAX_BYTES;
 use crate::error::{Context, Error, Result};
 use crate::policy::Place;
+use crate::text::shown;
 
 /// The file's bytes, up to one past the limit.
 pub fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
@@ -68,6 +69,24 @@ fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
     let text: String = char::decode_utf16(pairs.iter().copied().map(unit)).map_while(Result::ok).collect();
     let whole = odd.is_empty() && text.encode_utf16().count() == pairs.len();
     (text, whole)
+}
+
+/// A syntax error. Its cause may be what a web page or a chat left in the text, which is hard to see in an editor.
+pub fn invalid(syntax: &str, why: &str, place: &Place, text: &str, usual_help: Option<&str>) -> Error {
+    let at = if let Place::File { line, .. } = place { *line } else { 0 };
+    // A parser may notice only on the next line, and a fence only at the end.
+    let marks = text.lines().zip(1..).filter_map(|(line, number)| {
+        let mark = match line {
+            _ if line.starts_with("```") => "a Markdown fence; remove it",
+            _ if number != at && number + 1 != at => return None,
+            _ if line.contains(['\u{a0}', '\u{202f}', '\u{200b}']) => "a no-break or zero-width space; use a plain one",
+            _ if line.contains(['“', '”']) => "curly quotes; use straight ones",
+            _ => return None,
+        };
+        Some(format!("line {number} has {mark}"))
+    });
+    let help = marks.chain(usual_help.map(String::from)).take(1);
+    help.fold(place.error(format!("invalid {syntax}: {}", shown(why))), Error::help)
 }
 
 /// Finds the line and column of a byte offset.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use toml::de::{DeTable, DeValue};
 
-use super::source::Lines;
+use super::source::{Lines, invalid};
 use super::{Kind, Node, too_deep};
 use crate::error::Result;
 use crate::text::shown;
@@ -16,7 +16,7 @@ pub fn parse(lines: &Lines, text: &str) -> Result<Node> {
         match error.message() {
             "duplicate key" => place.error(format!("duplicate key `{}`", shown(text.get(span).unwrap_or_default()))),
             message if message.contains("recurs") => too_deep(&place),
-            message => place.error(format!("invalid TOML: {}", shown(message))),
+            message => invalid("TOML", message, &place, text, None),
         }
     })?;
     node(lines, &DeValue::Table(table.into_inner()), 0..0, 0)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
+use super::source::invalid;
 use super::{Kind, MAX_BYTES, MAX_NESTING, Node, too_deep};
 use crate::error::Result;
 use crate::policy::Place;
@@ -13,7 +14,7 @@ use crate::text::shown;
 const QUOTE: &str = "put a value that starts with *, !, &, [ or { in quotes, and indent with spaces";
 
 pub fn parse(file: &Arc<str>, text: &str) -> Result<Node> {
-    let mut reader = Reader { file, parser: Parser::new_from_str(text), anchors: HashMap::new(), aliased: 0 };
+    let mut reader = Reader { file, text, parser: Parser::new_from_str(text), anchors: HashMap::new(), aliased: 0 };
     let mut root = None;
     loop {
         match reader.event()? {
@@ -33,6 +34,7 @@ pub fn parse(file: &Arc<str>, text: &str) -> Result<Node> {
 
 struct Reader<'a> {
     file: &'a Arc<str>,
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, Node>,
     /// The bytes that aliases have stood for so far. Merge keys copy, so this bounds the work as well as the result.
@@ -44,9 +46,7 @@ impl<'a> Reader<'a> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => Ok((event, self.place(&span.start))),
             Some(Err(error)) if error.info().contains("recursion") => Err(too_deep(&self.place(error.marker()))),
-            Some(Err(error)) => {
-                Err(self.place(error.marker()).error(format!("invalid YAML: {}", shown(error.info()))).help(QUOTE))
-            }
+            Some(Err(error)) => Err(invalid("YAML", error.info(), &self.place(error.marker()), self.text, Some(QUOTE))),
             None => Err(self.place(&Marker::new(0, 1, 0)).error("invalid YAML: the file ends too early")),
         }
     }

@@ -27,6 +27,8 @@ fn on_the_host_claude_sees_all_but_the_protected_roots_and_codex_only_its_grants
 
     configure(&host, json!({ "name": "codex", "config": { "isolation": { "allowRead": ["/mnt/docs"] } } }));
     assert_access(&host, OPTIONS, "rw:f r:../docs/f -:../other/f -:../home/f");
+    configure(&host, json!({ "name": "claude" }));
+    run(&host, &format!("{OPTIONS} -- cat ../other/f")).fails().says("`claude` has no profile");
 }
 
 #[test]
