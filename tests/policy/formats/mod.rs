@@ -1,6 +1,7 @@
 //! Other tools' files: what holds for every format.
 
 mod claude;
+mod differential;
 mod fleet;
 mod lux;
 mod sevro;

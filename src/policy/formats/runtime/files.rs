@@ -173,7 +173,7 @@ fn named(entry: &At<Written>, denies: bool, to: &mut Translation) -> Result<Vec<
         let why = "a glob that starts at the root has no effect on Linux in this format";
         to.note(&entry.place, format!("{} is skipped: {why}", shown(literal)));
     } else if !entry.parts.is_empty() {
-        let matches = entry.find(front).map_err(|error| error.origin(&entry.place))?;
+        let matches = entry.find(front, denies).map_err(|error| error.origin(&entry.place))?;
         paths.extend(matches.paths.into_iter().chain(matches.unlistable.into_iter().filter(|_| denies)));
     }
     Ok(paths)

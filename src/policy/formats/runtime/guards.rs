@@ -40,7 +40,8 @@ impl Guards {
         ];
         for (names, levels) in sought {
             files.deny_write.extend(levels.map(|level| {
-                let (path, except) = (format!("./{}{names}", "*/".repeat(level)).into(), vec!["node_modules/".into()]);
+                let (path, except) =
+                    (format!("./{}{names}", "*/".repeat(level)).into(), vec!["**/node_modules/*/*".into()]);
                 rule(place, PathEntry { path, optional: true, except, ..PathEntry::default() })
             }));
         }

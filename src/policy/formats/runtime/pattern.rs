@@ -1,4 +1,4 @@
-//! The runtime's paths and globs. Its globs, unlike ours, go through links to directories.
+//! The runtime's paths and globs. Its deny globs, unlike ours, go through links to directories.
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
@@ -74,7 +74,7 @@ impl Written {
     }
 
     /// Walks from `front`, which is the real path of this entry's.
-    pub fn find(&self, front: PathBuf) -> Result<Matches> {
+    pub fn find(&self, front: PathBuf, follows_links: bool) -> Result<Matches> {
         let compiled = |part: &String| match part.as_str() {
             "**" => Ok(None),
             part => matcher(part).map(Some),
@@ -106,7 +106,9 @@ impl Written {
                     [parts[first].is_none().then_some(first), (is_match && last + 1 < parts.len()).then_some(last + 1)];
                 let real = match entry.file_type() {
                     _ if below == [None, None] => None,
-                    Ok(kind) if kind.is_symlink() => entry.path().canonicalize().ok().filter(|real| real.is_dir()),
+                    Ok(kind) if kind.is_symlink() && follows_links => {
+                        entry.path().canonicalize().ok().filter(|real| real.is_dir())
+                    }
                     kind => kind.is_ok_and(|kind| kind.is_dir()).then(|| entry.path()),
                 };
                 // A link to a directory above would lead the walk out over everything beside it.
