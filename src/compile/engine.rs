@@ -14,7 +14,7 @@ use crate::host::{diagnose, sockets};
 use crate::origin::Origin;
 use crate::plan::access::{Effect, Right, Rule};
 use crate::plan::network::{Mode, Network};
-use crate::plan::{Engine, SCOPES_ABI, SOCKETS_ABI};
+use crate::plan::{Engine, SCOPES_ABI, SOCKETS_ABI, TRUNCATION_ABI};
 use crate::policy::{self, Policy, WorkspaceMode, or_default};
 use crate::sys;
 use crate::text::shown;
@@ -181,8 +181,8 @@ fn weaker(abi: u32) -> String {
     if abi < SCOPES_ABI {
         note.push_str("; on this kernel it can signal your other processes");
     }
-    if abi < 3 {
-        note.push_str(" and truncate files that it can read");
+    if abi < TRUNCATION_ABI {
+        note.push_str(", and it cannot call truncate(2)");
     }
     note
 }

@@ -12,7 +12,7 @@ use seccompiler::{
 
 use crate::error::{Context, Result};
 use crate::plan::network::Mode;
-use crate::plan::{Engine, Plan, SOCKETS_ABI};
+use crate::plan::{Engine, Plan, SOCKETS_ABI, TRUNCATION_ABI};
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: (TargetArch, u32) = (TargetArch::x86_64, 0xc000_003e);
@@ -76,6 +76,13 @@ const HOST_IPC: &[c_long] = &[
 const OPAQUE: &[c_long] =
     &[libc::SYS_clone3, libc::SYS_io_uring_setup, libc::SYS_io_uring_enter, libc::SYS_io_uring_register];
 
+/// The calls that open a path, and which argument holds their flags.
+const OPENING: &[(c_long, u8)] = &[
+    (libc::SYS_openat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 1),
+];
+
 const NAMESPACES: [i32; 7] = [
     libc::CLONE_NEWUSER,
     libc::CLONE_NEWNS,
@@ -100,16 +107,24 @@ pub fn enforce(plan: &Plan) -> Result<()> {
     seccompiler::apply_filter(&program).context("cannot apply the seccomp filter")
 }
 
+/// With no mounts and a Landlock that ignores truncation, any file of the caller's could be emptied by its path.
+/// That leaves opening it for writing, which Landlock does judge.
+fn guards_truncation(plan: &Plan) -> bool {
+    plan.engine == Engine::Landlock && plan.landlock_abi < Some(TRUNCATION_ABI)
+}
+
 fn program(plan: &Plan) -> Result<BpfProgram, BackendError> {
     let inspected = argument_rules(plan)?;
     let denied = [
         KERNEL_SURFACE,
         if plan.nested { &[] } else { MOUNTING },
         if plan.engine == Engine::Landlock { HOST_IPC } else { &[] },
+        if guards_truncation(plan) { &[libc::SYS_truncate] } else { &[] },
     ];
     let verdicts = denied.into_iter().flatten().map(|&call| (call, Verdict::Deny));
     let verdicts = verdicts
         .chain(OPAQUE.iter().map(|&call| (call, Verdict::Absent)))
+        .chain(guards_truncation(plan).then_some((libc::SYS_openat2, Verdict::Absent)))
         .chain(inspected.keys().map(|&call| (call, Verdict::Inspect)));
 
     let mut starts = BTreeMap::from([(0, Verdict::Allow), (FIRST_UNKNOWN, Verdict::Absent)]);
@@ -181,6 +196,12 @@ fn argument_rules(plan: &Plan) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, Bac
     };
     for call in [libc::SYS_clone, libc::SYS_unshare].into_iter().filter(|_| !namespaces.is_empty()) {
         rules.insert(call, any_of(0, |flag| SeccompCmpOp::MaskedEq(flag as u64), namespaces)?);
+    }
+
+    for &(call, flags) in OPENING.iter().filter(|_| guards_truncation(plan)) {
+        let without_writing = [libc::O_RDONLY, libc::O_ACCMODE].map(|mode| mode | libc::O_TRUNC);
+        let masked = |_| SeccompCmpOp::MaskedEq((libc::O_ACCMODE | libc::O_TRUNC) as u64);
+        rules.insert(call, any_of(flags, masked, &without_writing)?);
     }
 
     let on_host = plan.engine == Engine::Landlock;

@@ -137,13 +137,16 @@ impl Engine {
 /// What a kernel with this Landlock ABI cannot do.
 pub fn landlock_lacks(abi: u32) -> impl Iterator<Item = &'static str> {
     let extras = [
-        (3, "truncation"),
+        (TRUNCATION_ABI, "truncation"),
         (5, "device ioctls"),
         (SCOPES_ABI, "signal and abstract socket scopes"),
         (SOCKETS_ABI, "Unix socket rights"),
     ];
     extras.into_iter().filter(move |&(since, _)| abi < since).map(|(_, extra)| extra)
 }
+
+/// The first Landlock ABI that judges truncation.
+pub const TRUNCATION_ABI: u32 = 3;
 
 /// The first Landlock ABI that keeps signals and abstract sockets inside.
 pub const SCOPES_ABI: u32 = 6;

@@ -18,6 +18,24 @@ fn the_landlock_engine_confines_and_says_what_is_weaker() {
     assert!(host.has("work/made") && !std::path::Path::new(&run.stdout).exists());
 }
 
+/// Before ABI 3 this is seccomp's to hold.
+#[test]
+fn the_landlock_engine_lets_no_other_file_be_emptied() {
+    let script = "import os, sys
+ways = [lambda path: os.truncate(path, 0)] + [lambda path, m=m: os.open(path, m | os.O_TRUNC) for m in range(4)]
+for path in sys.argv[1:]:
+    for way in ways:
+        try: way(path); print(end='x')
+        except OSError: pass";
+    let host = Host::new().file("work/empty.py", script).file("data/shown", "A").file("data/hidden", "B");
+    let probe = "python3 -S empty.py ../data/shown ../data/hidden";
+    host.run(&format!("--engine landlock --allow-read ../data/shown -- {probe}")).succeeds().prints_exactly("");
+    assert_eq!([host.read("data/shown"), host.read("data/hidden")], ["A", "B"]);
+    host.shell(probe).prints_exactly("xxxxxxxxxx");
+    host.run("--engine landlock -- sh -c 'echo long > own; echo ab > own; truncate -s 1 own'").succeeds();
+    assert_eq!(host.read("work/own"), "a");
+}
+
 #[test]
 fn the_landlock_engine_carves_a_read_grant() {
     let host = Host::new().file("data/in/k", CANARY).file("data/in/a", "A");
