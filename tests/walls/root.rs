@@ -14,7 +14,8 @@ fn nothing_of_the_hosts_in_proc_or_sys_is_writable() {
     for flags in super::MOUNTING.into_iter().chain(["--base host", "--uid 1000"]) {
         host.run(&format!("{flags} -- {probe}")).prints_exactly("");
     }
-    let writable = "find /proc /sys -path '/proc/[0-9]*' -prune -o ! -type l -writable -print";
+    // AppArmor keeps a `/dev/null` of its own there.
+    let writable = "find /proc /sys -path '/proc/[0-9]*' -prune -o ! -type l ! -name .null -writable -print";
     host.run(&format!("--engine mounts -- {writable}")).prints_exactly("");
     host.run("-- sh -c 'echo name > /proc/self/comm'").succeeds();
 }

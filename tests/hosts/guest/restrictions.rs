@@ -4,6 +4,7 @@ use super::guest;
 use crate::support::{Host, Run};
 
 const BINARY: &str = "$ROOT/'odd * place'/sandbox-run";
+const AS_USER: &str = "setpriv --reuid 1000 --regid 1000 --clear-groups";
 
 fn host() -> Host {
     let host = guest().dir("odd * place").dir("odd other place");
@@ -12,7 +13,7 @@ fn host() -> Host {
 }
 
 fn as_user(host: &Host, command: &str) -> Run {
-    host.shell(&format!("setpriv --reuid 1000 --regid 1000 --clear-groups {command}"))
+    host.shell(&format!("{AS_USER} {command}"))
 }
 
 #[test]
@@ -28,20 +29,42 @@ fn debians_sysctl_is_named_and_its_fix_works() {
     as_user(&host, "$SR -- true").succeeds();
 }
 
-// Ubuntu's sysctl is not in Debian's kernels, so a profile on every program in the test's directory stands in for it.
+/// Loads what `source` prints into the kernel.
+fn load_profile(host: &Host, source: &str) {
+    host.shell(&format!("PATH=$PATH:/usr/sbin; {source} | chroot /guest/apparmor apparmor_parser -rK")).succeeds();
+}
+
+/// Confines every program in the test's directory to `rules`, and checks the refusal and the fix that it offers.
+fn assert_our_profile_lifts(name: &str, rules: &str, launcher: &str, cause: &str) {
+    let host = host();
+    let rules = format!("file, network, signal, ptrace, unix, mount, umount, pivot_root, {rules}");
+    let root = host.path("");
+    host.write("work/others", format!("abi <abi/4.0>,\nprofile {name} {}** {{ {rules} }}\n", root.display()));
+    let run = |command: &str| host.shell(&format!("{launcher} {AS_USER} {command}"));
+    run(&format!("{BINARY} -- true")).succeeds();
+
+    load_profile(&host, "cat others");
+    run(&format!("{BINARY} -- true")).refuses(cause).says("--apparmor-profile");
+    run(&format!("{BINARY} --engine landlock -- true")).succeeds();
+
+    load_profile(&host, &format!("{BINARY} doctor --apparmor-profile"));
+    run("../odd\\ other*/sandbox-run -- true").refuses(cause);
+    run(&format!("{BINARY} -- true")).succeeds();
+}
+
 #[test]
 #[ignore = "needs a guest"]
 fn apparmor_is_named_and_our_profile_lifts_it_for_this_binary_alone() {
-    let host = host();
-    let rules = "file, capability, network, signal, ptrace, unix, mount, umount, pivot_root,";
-    let root = host.path("");
-    host.write("work/others", format!("abi <abi/4.0>,\nprofile others {}** {{ {rules} }}\n", root.display()));
-    let load = "| chroot /guest/apparmor apparmor_parser -rK";
-    host.shell(&format!("PATH=$PATH:/usr/sbin; cat others {load}")).succeeds();
-    as_user(&host, &format!("{BINARY} -- true")).refuses("the AppArmor profile others").says("--apparmor-profile");
-    as_user(&host, &format!("{BINARY} --engine landlock -- true")).succeeds();
+    assert_our_profile_lifts("others", "capability,", "", "the AppArmor profile others");
+}
 
-    host.shell(&format!("PATH=$PATH:/usr/sbin; {BINARY} doctor --apparmor-profile {load}")).succeeds();
-    as_user(&host, &format!("{BINARY} -- true")).succeeds();
-    as_user(&host, "../odd\\ other*/sandbox-run -- true").refuses("AppArmor");
+// Ubuntu lets a program make a user namespace, and then denies it every capability there. Debian's kernels lack the
+// sysctl that does so, so a profile of the same name and effect stands in, and the binary alone sees a made-up sysctl.
+#[test]
+#[ignore = "needs a guest"]
+fn apparmor_as_ubuntu_has_it_is_named_too() {
+    // With a whole `/proc` somewhere else, the cover does not count as a mask.
+    let launcher = "unshare --mount sh -ec 'mount --mkdir -t proc proc /mnt; mount -t tmpfs none /proc/sys/kernel; \
+                    echo 1 > /proc/sys/kernel/apparmor_restrict_unprivileged_userns; exec \"$@\"' sh";
+    assert_our_profile_lifts("unprivileged_userns", "userns, deny capability,", launcher, "AppArmor restricts them");
 }
