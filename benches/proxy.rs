@@ -40,7 +40,7 @@ fn measure() {
     let common = [("CONNECT", ours, connect), ("relay", ours, relay), ("srt, CONNECT", &srt, connect)];
     compare(&host, "https://api.test/", &[&common[..], &[("CONNECT, --secret", secret, connect)]].concat(), rounds);
     compare(&host, "http://api.test/", &common, rounds);
-    idle_memory(host);
+    idle_memory(host.repository());
 }
 
 fn send_download(request: &Request, stream: &mut dyn Stream) {
