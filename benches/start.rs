@@ -1,0 +1,178 @@
+//! Starting a sandbox and working in it, beside bubblewrap, srt, ripgrep and the bare command.
+//!
+//!     cargo bench --bench start [-- plain | denies | globs | grep | crowd]
+//!
+//! As root it measures twice: as root, then as an unprivileged user.
+
+#[path = "../tests/support/mod.rs"]
+#[allow(unused_imports)]
+mod support;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use serde_json::json;
+use support::{Host, binary, is_root, tools_dir};
+
+const CASES: [(&str, fn()); 5] =
+    [("plain", plain), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
+const UNPRIVILEGED: u32 = 65533;
+
+fn main() {
+    let asked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    println!("\nas uid {}", nix::unistd::geteuid());
+    for (_, case) in CASES.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name)) {
+        case();
+    }
+    if is_root() {
+        // Copies, because another user may be unable to reach the checkout.
+        let copies = Host::new().env("BENCH", std::env::current_exe().unwrap());
+        copies.shell("chmod 755 ..; cp $BENCH bench; cp $SR sandbox-run").succeeds();
+        let mut again = Command::new(copies.path("work/bench"));
+        again.env("SANDBOX_RUN_BINARY", copies.path("work/sandbox-run")).uid(UNPRIVILEGED).gid(UNPRIVILEGED);
+        assert!(again.args(asked).current_dir("/").status().unwrap().success());
+    }
+}
+
+fn plain() {
+    let host = Host::new().file("work/README", "text").repository();
+    let ways = vec![
+        ("bubblewrap", bubblewrap(&host, &[], &["true"])),
+        ("sandbox-run", ours(&host, &[], &["true"])),
+        ("with a flag", ours(&host, &["--allow-read", "README"], &["true"])),
+        ("with the proxy", ours(&host, &["--allow-host", "api.test"], &["true"])),
+        ("bare", line(&host, "/usr/bin/true", &[])),
+    ];
+    compare("`true` in a git repository", ways, 501);
+    compare("the same", vec![("bubblewrap", bubblewrap(&host, &[], &["true"])), ("srt", srt(&host))], 11);
+}
+
+fn denies() {
+    let host = Host::new().repository();
+    let files: Vec<_> = (0..10_000).map(|index| format!("d{}/k{index}", index / 100)).collect();
+    files.iter().for_each(|file| host.write(format!("work/{file}"), "secret"));
+    host.write("1000.json", json!({ "filesystem": { "denyRead": files[..1000] } }).to_string());
+    host.write("10000.json", json!({ "filesystem": { "denyRead": files } }).to_string());
+    let (few, many) = (["--policy", "../1000.json"], ["--policy", "../10000.json"]);
+    let ways = vec![("bubblewrap", bubblewrap(&host, &few, &["true"])), ("sandbox-run", ours(&host, &few, &["true"]))];
+    compare("1,000 denied files", ways, 15);
+    compare(
+        "10,000 against 1,000",
+        vec![("1,000", ours(&host, &few, &["true"])), ("10,000", ours(&host, &many, &["true"]))],
+        21,
+    );
+}
+
+fn globs() {
+    let host = tree(100_000);
+    let fifteen: Vec<_> = (0..15).map(|index| format!("--deny-read=**/*.e{index}")).collect();
+    let fifteen: Vec<_> = ["-q"].into_iter().chain(fifteen.iter().map(String::as_str)).collect();
+    let ways = vec![
+        ("rg --files", line(&host, "rg", &["--files"])),
+        ("**/.env", ours(&host, &["--deny-read", "**/.env"], &["true"])),
+        ("15 globs", ours(&host, &fifteen, &["true"])),
+        ("no glob", ours(&host, &[], &["true"])),
+    ];
+    compare("globs over 100,000 files", ways, 21);
+}
+
+fn grep() {
+    let host = tree(100_000);
+    let search = ["grep", "-rc", "needle", "."];
+    compare(
+        "`grep -r` over 100,000 files",
+        vec![("bare", line(&host, search[0], &search[1..])), ("inside", ours(&host, &[], &search))],
+        15,
+    );
+}
+
+fn crowd() {
+    let host = Host::new().file("work/.env", "secret").repository();
+    let listing = || host.shell("find .. | sort").stdout;
+    let before = listing();
+    println!("\n500 runs at once in one workspace");
+    let flags = ["-q", "--deny-read", ".env"];
+    for (name, mut command) in
+        [("bubblewrap", bubblewrap(&host, &flags, &["true"])), ("sandbox-run", ours(&host, &flags, &["true"]))]
+    {
+        let start = Instant::now();
+        let runs: Vec<_> = (0..500).map(|_| command.spawn().unwrap()).collect();
+        let failed = runs.into_iter().map(|mut run| run.wait().unwrap()).filter(|status| !status.success()).count();
+        let left = if listing() == before { "nothing" } else { "SOMETHING" };
+        println!("  {name:<16} {:9.2} s  {failed} failed, {left} left behind", start.elapsed().as_secs_f64());
+    }
+}
+
+/// Files of 2 kB, twenty to a directory, and a few `.env` among them.
+fn tree(files: usize) -> Host {
+    let host = Host::new().repository();
+    for file in 0..files {
+        let name = if file % 10_000 == 0 { ".env".into() } else { format!("{file}.txt") };
+        host.write(format!("work/{}/{}/{name}", file / 400, file / 20), "some line of text\n".repeat(110));
+    }
+    host
+}
+
+fn line(host: &Host, program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
+    let mut command = host.command(program);
+    command.args(arguments).stdout(Stdio::null());
+    command
+}
+
+fn ours(host: &Host, flags: &[&str], command: &[&str]) -> Command {
+    line(host, binary(), &[flags, &["--"], command].concat())
+}
+
+/// With the namespaces and the mounts that `explain` lists for `flags`.
+fn bubblewrap(host: &Host, flags: &[&str], command: &[&str]) -> Command {
+    let plan = host.run(&format!("explain --json {}", flags.join(" "))).json();
+    let mut words = vec!["--unshare-all", "--unshare-user", "--die-with-parent", "--dev", "/dev", "--proc", "/proc"];
+    for file in plan["files"].as_array().unwrap().iter().skip(1) {
+        let path = file["path"].as_str().unwrap();
+        words.extend(match file["access"].as_str().unwrap() {
+            _ if path.starts_with("/dev") || path == "/proc" => vec![],
+            "read" => vec!["--ro-bind", path, path],
+            "write" => vec!["--bind", path, path],
+            "link" => vec!["--symlink", file["source"].as_str().unwrap(), path],
+            "hidden" if !std::path::Path::new(path).is_dir() => vec!["--ro-bind", "/dev/null", path],
+            // A plain file, which costs us no mount either.
+            "generated" => vec![],
+            _ => vec!["--tmpfs", path],
+        });
+    }
+    line(host, "/usr/bin/bwrap", &[&words, &["--"][..], command].concat())
+}
+
+fn srt(host: &Host) -> Command {
+    let files = json!({ "denyRead": [], "allowWrite": ["."], "denyWrite": [] });
+    host.write(
+        "srt.json",
+        json!({ "network": { "allowedDomains": [], "deniedDomains": [] }, "filesystem": files }).to_string(),
+    );
+    line(host, tools_dir().join("srt/node_modules/.bin/srt"), &["--settings", "../srt.json", "--", "true"])
+}
+
+/// Prints each way's median time, and its median ratio to the first way within a round.
+fn compare(title: &str, mut ways: Vec<(&str, Command)>, rounds: usize) {
+    let mut times = vec![Vec::new(); ways.len()];
+    for round in 0..=rounds {
+        // The order turns, because the kernel is still tearing one sandbox down when the next starts.
+        for way in (round..).take(ways.len()).map(|turn| turn % ways.len()).collect::<Vec<_>>() {
+            let start = Instant::now();
+            assert!(ways[way].1.status().unwrap().success(), "{} failed", ways[way].0);
+            times[way].extend((round > 0).then(|| start.elapsed().as_secs_f64()));
+        }
+    }
+    println!("\n{title}, medians of {rounds} rounds");
+    for ((name, _), own) in ways.iter().zip(&times) {
+        let ratio = median(own.iter().zip(&times[0]).map(|(own, first)| own / first));
+        println!("  {name:<16} {:9.2} ms {ratio:7.3} x {}", median(own.iter().copied()) * 1000., ways[0].0);
+    }
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
