@@ -1,15 +1,17 @@
 //! Carves one host tree into the entries that show it: a mount wherever the access tree's answer changes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
 
 use super::rules::Rules;
 use crate::error::{Error, Result};
 use crate::host::paths::{Entry as OnHost, Kind};
 use crate::origin::Origin;
 use crate::plan::access::{Decision, Effect, Right, Rule};
-use crate::plan::view::{Entry, HostTree, Shown, below, moved, tree_order};
+use crate::plan::view::{Entry, HostTree, Shown, below, lineage, moved, tree_order};
 use crate::text::shown;
 
 /// Above this many entries a directory is not rebuilt, and its masks are watched instead.
@@ -240,12 +242,12 @@ impl Projection<'_> {
 
         let mut wanted: BTreeSet<&Path> =
             self.rebuilt.iter().map(PathBuf::as_path).filter(|dir| shown_read_only(dir)).collect();
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         let mut required = Vec::new();
         for (path, origin) in lasting {
-            let Some(parent) = path.parent().filter(|parent| seen.insert(parent.as_os_str())) else { continue };
+            let Some(parent) = lineage(path).nth(1).filter(|parent| seen.insert(parent.as_os_str())) else { continue };
             let existing =
-                parent.ancestors().skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
+                lineage(parent).skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
             let chain: Vec<_> = existing.take_while(|dir| shown_read_only(dir)).collect();
             // Under a write root the command's own changes have to show, so a mask has to do.
             if !self.masks

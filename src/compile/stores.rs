@@ -45,7 +45,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
     for (index, store) in agent_stores.iter().chain(&listed).chain(more).enumerate() {
         let resolved = paths.resolve(store);
         // `ln -s /dev/null ~/.bash_history` is a common way to keep no history.
-        if resolved.path.starts_with("/dev") && !resolved.path.starts_with("/dev/shm") {
+        if below(&resolved.path, Path::new("/dev")).is_some() && !resolved.path.starts_with("/dev/shm") {
             continue;
         }
         rules.restrict(store, &resolved, Effect::Store, &origin);

@@ -15,7 +15,7 @@ use crate::origin::Origin;
 use crate::plan::access::{Effect, Right};
 use crate::plan::agent::AgentPlan;
 use crate::plan::eval::Eval;
-use crate::plan::view::{Entry, GENERATED_DIR, HostTree, Shown, View, below, moved, tree_order};
+use crate::plan::view::{Entry, GENERATED_DIR, HostTree, Shown, View, below, lineage, moved, tree_order};
 use crate::plan::{Engine, Ids};
 use crate::text::shown;
 
@@ -221,7 +221,7 @@ fn host_side<'a>(rules: &Rules, entry: &'a Entry, tree: &'a HostTree) -> &'a Pat
 }
 
 fn holder_of<'a>(entries: &'a [Entry], path: &Path) -> &'a Entry {
-    &entries[path.ancestors().find_map(|path| position(entries, path).ok()).unwrap_or(0)]
+    &entries[lineage(path).find_map(|path| position(entries, path).ok()).unwrap_or(0)]
 }
 
 fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {

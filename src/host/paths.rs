@@ -1,11 +1,13 @@
 //! Resolves paths the way the kernel does, and remembers the links on the way.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
+
+use foldhash::{HashMap, HashSet};
 
 /// The kernel's own limit for one lookup.
 const MAX_LINKS: usize = 40;
@@ -67,14 +69,19 @@ pub enum Entry {
 #[derive(Default)]
 pub struct Resolver {
     seen: RefCell<HashMap<OsString, Entry>>,
+    /// The directories that a resolution has gone through, so they are free of links.
+    walked: RefCell<HashSet<OsString>>,
 }
 
 impl Resolver {
     /// Resolves an absolute path.
     pub fn resolve(&self, path: &Path) -> Resolved {
-        let mut resolved = Resolved { path: PathBuf::with_capacity(128), kind: Kind::Directory, links: Vec::new() };
-        resolved.path.push("/");
-        self.follow(path, &mut resolved);
+        let known = splits(path).find(|(above, _)| self.walked.borrow().contains(*above));
+        let (start, rest) = known.unwrap_or((OsStr::new("/"), path));
+        let mut resolved =
+            Resolved { path: PathBuf::with_capacity(path.as_os_str().len()), kind: Kind::Directory, links: Vec::new() };
+        resolved.path.push(start);
+        self.follow(rest, &mut resolved);
         resolved
     }
 
@@ -107,6 +114,8 @@ impl Resolver {
 
     fn step(&self, at: &mut Resolved) {
         match self.entry(&at.path) {
+            Entry::Plain(Kind::Directory) if self.walked.borrow().contains(at.path.as_os_str()) => {}
+            Entry::Plain(Kind::Directory) => _ = self.walked.borrow_mut().insert(at.path.clone().into()),
             Entry::Plain(kind) => at.kind = kind,
             Entry::Link(_) if at.links.len() >= MAX_LINKS => at.kind = Kind::Unreachable,
             Entry::Link(text) => {
@@ -139,9 +148,13 @@ impl Resolver {
 
     /// What is at `path`, whose parent is free of links.
     pub fn entry(&self, path: &Path) -> Entry {
-        if let Some(entry) = self.seen.borrow().get(path.as_os_str()) {
+        let seen = self.seen.borrow();
+        if let Some(entry) = seen.get(path.as_os_str()) {
             return entry.clone();
+        } else if let Some(Entry::Plain(Kind::Missing)) = splits(path).find_map(|(above, _)| seen.get(above)) {
+            return Entry::Plain(Kind::Missing);
         }
+        drop(seen);
         let entry = match path.symlink_metadata() {
             Ok(meta) if meta.is_symlink() => path.read_link().map_or(Entry::Plain(Kind::Unreachable), Entry::Link),
             Ok(meta) => Entry::Plain(Kind::of(meta.file_type())),
@@ -153,4 +166,11 @@ impl Resolver {
         self.seen.borrow_mut().insert(path.into(), entry.clone());
         entry
     }
+}
+
+/// Each way to cut `path` into a start and a relative rest, the longest start first.
+fn splits(path: &Path) -> impl Iterator<Item = (&OsStr, &Path)> {
+    let bytes = path.as_os_str().as_bytes();
+    let cuts = (1..bytes.len()).rev().filter(|&cut| bytes[cut] == b'/' && bytes.get(cut + 1) != Some(&b'/'));
+    cuts.map(|cut| (OsStr::from_bytes(&bytes[..cut]), Path::new(OsStr::from_bytes(&bytes[cut + 1..]))))
 }

@@ -166,7 +166,7 @@ impl<'a> Command<'a> {
 fn drop_capabilities(engine: Engine) -> Result<(), caps::errors::CapsError> {
     // Without a namespace, only root can shrink the bounding set. `no_new_privs` keeps it out of reach anyway.
     if engine != Engine::Landlock || caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
-        caps::clear(None, CapSet::Bounding)?;
+        sys::process::empty_bounding_set().map_err(|errno| errno.to_string())?;
     }
     [CapSet::Inheritable, CapSet::Permitted].into_iter().try_for_each(|set| caps::clear(None, set))
 }

@@ -1,9 +1,11 @@
 //! The access tree: which rule decides a resolved path on the host.
 
-use std::collections::HashMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use foldhash::HashMap;
+
+use super::view::lineage;
 use crate::origin::Origin;
 use crate::text::{quoted, shown};
 
@@ -121,7 +123,7 @@ pub struct Access {
 
 impl Access {
     pub fn add(&mut self, rule: Rule) {
-        let rules = self.by_path.entry(rule.path.clone().into()).or_default();
+        let rules = self.by_path.entry(rule.path.clone().into()).or_insert_with(|| Vec::with_capacity(1));
         // Sorted, so that the order in which rules were written changes no answer.
         if let Err(position) = rules.binary_search(&rule) {
             rules.insert(position, rule);
@@ -187,7 +189,7 @@ impl Access {
     /// The rules on `path` and above it, deepest first.
     pub fn covering<'a>(&'a self, extra: Option<&'a Rule>, path: &Path) -> Vec<&'a Rule> {
         let mut covering = Vec::new();
-        for ancestor in path.ancestors() {
+        for ancestor in lineage(path) {
             covering.extend(extra.filter(|rule| rule.path.as_os_str() == ancestor.as_os_str()));
             covering.extend(self.at(ancestor));
         }

@@ -177,3 +177,13 @@ pub fn moved(path: &Path, from: &Path, to: &Path) -> PathBuf {
         None => path.into(),
     }
 }
+
+/// A normal path and the directories above it, nearest first. Faster than `Path::ancestors`.
+pub fn lineage(path: &Path) -> impl Iterator<Item = &Path> {
+    fn above<'a>(path: &&'a [u8]) -> Option<&'a [u8]> {
+        let slash = path.iter().rposition(|&byte| byte == b'/').filter(|_| path.len() > 1)?;
+        Some(&path[..slash.max(1)])
+    }
+    std::iter::successors(Some(path.as_os_str().as_bytes()), above)
+        .map(|path| Path::new(std::ffi::OsStr::from_bytes(path)))
+}

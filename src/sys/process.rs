@@ -86,6 +86,14 @@ pub fn send_signal(target: Pid, signal: c_int) {
     unsafe { libc::kill(target.as_raw(), signal) };
 }
 
+/// Drops every capability that the kernel knows, also one that is newer than we are.
+pub fn empty_bounding_set() -> nix::Result<()> {
+    // SAFETY: it touches no memory.
+    let drop = |capability: libc::c_ulong| Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) });
+    drop(0)?;
+    (1..).find_map(|capability| drop(capability).err()).filter(|&errno| errno != Errno::EINVAL).map_or(Ok(()), Err)
+}
+
 pub fn restore_default(which: Signal) {
     // SAFETY: no handler is installed.
     let _ = unsafe { signal(which, SigHandler::SigDfl) };

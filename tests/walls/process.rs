@@ -24,6 +24,9 @@ fn the_uid_stays_and_every_privilege_goes() {
         for set in ["Inh", "Prm", "Eff", "Amb"] {
             status.prints(&format!("Cap{set}:\t0000000000000000"));
         }
+        if engine != "--engine landlock" {
+            status.prints("CapBnd:\t0000000000000000");
+        }
         status.prints("NoNewPrivs:\t1").prints("Seccomp:\t2");
     }
 }

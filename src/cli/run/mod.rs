@@ -120,6 +120,8 @@ impl<'a> Run<'a> {
         fallback::mark(policy)?;
         let (trace, quiet) = (*trace || learn.is_some(), self.quiet);
         let options = launch::Options { kept: &self.kept, trace, quiet, note: &|text| note(text) };
+        // Never freed: after the clone, each page that we write to costs a fault.
+        let plan = std::mem::ManuallyDrop::new(plan);
         launch::run(&plan, &options, &mut self.report, &mut self.ending)
     }
 

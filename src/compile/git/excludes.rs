@@ -5,6 +5,7 @@ use std::path::Path;
 
 use crate::compile::draft::Inputs;
 use crate::plan::access::{Access, Effect, Right};
+use crate::plan::view::{below, tree_order};
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::shown;
 
@@ -29,16 +30,17 @@ pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Ve
 
 /// Relative to `worktree`, and sorted. A directory with a grant inside is left out, since git can enter it.
 fn hidden_in<'a>(worktree: &Path, inputs: &Inputs, access: &'a Access) -> Vec<&'a Path> {
-    let within = || access.rules().filter(|rule| rule.path.starts_with(worktree) && rule.path != worktree);
+    let within =
+        || access.rules().filter(|rule| below(&rule.path, worktree).is_some_and(|rest| !rest.as_os_str().is_empty()));
     let shown: Vec<_> = within().filter(|rule| rule.effect < Effect::DenyRead).map(|rule| &rule.path).collect();
     let mut hidden: Vec<_> = within()
         .filter(|rule| rule.effect == Effect::DenyRead || rule.effect.seals())
         .map(|rule| &rule.path)
         .filter(|path| !access.allows(path, Right::Read) && inputs.paths.kind(path).exists())
-        .filter(|path| !shown.iter().any(|below| below.starts_with(path) && access.allows(below, Right::Read)))
-        .filter_map(|path| path.strip_prefix(worktree).ok())
+        .filter(|path| !shown.iter().any(|inner| below(inner, path).is_some() && access.allows(inner, Right::Read)))
+        .filter_map(|path| below(path, worktree))
         .collect();
-    hidden.sort();
+    hidden.sort_unstable_by(|a, b| tree_order(a, b));
     hidden.dedup();
     hidden
 }

@@ -1,9 +1,10 @@
 //! Finds the files that the host runs later. Those that exist are guarded, and the rest are watched.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
 
 use super::reach::Reach;
 use crate::compile::draft::{Draft, Inputs};
@@ -13,6 +14,7 @@ use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
+use crate::plan::view::{below, tree_order};
 use crate::policy::{Engine, or_default};
 
 const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
@@ -53,11 +55,11 @@ impl<'a> Guards<'a> {
         let missing = grants.map(|rule| inputs.paths.resolve(&inputs.workspace.join(&rule.path)).path);
         let granted = reach.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
         let mut lifted: Vec<_> = granted.map(|rule| rule.path.clone()).chain(missing).collect();
-        lifted.sort();
+        lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
         let (roots, mounts) = (reach.roots(), &mut draft.guards);
         let mut guards =
-            Self { inputs, reach, user, roots, lifted, seen: HashSet::new(), mounts, plan: Quarantine::default() };
+            Self { inputs, reach, user, roots, lifted, seen: HashSet::default(), mounts, plan: Quarantine::default() };
         guards.find_all(listed);
         guards.into_plan()
     }
@@ -207,7 +209,7 @@ impl<'a> Guards<'a> {
     fn guard(&mut self, path: &Path, purpose: Purpose, keep: Keep) {
         let resolved = self.inputs.paths.resolve(path);
         let Resolved { path: target, kind, links } = &resolved;
-        if self.lifted.binary_search(target).is_ok() {
+        if self.lifted.binary_search_by(|lifted| tree_order(lifted, target)).is_ok() {
             return;
         }
         // A git directory stays writable. It is watched in case a pointer takes its place.
@@ -243,8 +245,8 @@ impl<'a> Guards<'a> {
     }
 
     fn watch(&mut self, path: &Path, inside: PathBuf, purpose: Purpose, at_launch: AtLaunch) {
-        match path.strip_prefix(&self.inputs.workspace) {
-            Ok(relative) if self.reach.is_copied(path) => self.plan.held_back.paths.push(relative.into()),
+        match below(path, &self.inputs.workspace) {
+            Some(relative) if self.reach.is_copied(path) => self.plan.held_back.paths.push(relative.into()),
             _ => self.plan.files.push(Watched { path: inside, purpose, at_launch }),
         }
     }

@@ -77,8 +77,9 @@ pub fn silence(tcp: BorrowedFd) -> nix::Result<Silence> {
 
 /// Keeps a static glibc to its built-in resolvers: loading the host's NSS modules can crash it.
 pub fn pin_resolvers() {
-    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-    {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only reads the auxiliary vector. A static binary has no loader, so no address for one.
+    if unsafe { libc::getauxval(libc::AT_BASE) } == 0 {
         unsafe extern "C" {
             fn __nss_configure_lookup(database: *const libc::c_char, sources: *const libc::c_char) -> libc::c_int;
         }
