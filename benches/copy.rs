@@ -76,8 +76,9 @@ fn time(root: &Path, script: &str) -> Times {
     let mut shell = Command::new("sh");
     shell.args(["-ec", script]).current_dir(root.join("work")).stdout(Stdio::piped()).env_clear();
     shell.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", root.join("home"));
+    let binary = std::env::var_os("SANDBOX_RUN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_sandbox-run").into());
     let start = Instant::now();
-    let mut child = shell.env("SR", env!("CARGO_BIN_EXE_sandbox-run")).spawn().unwrap();
+    let mut child = shell.env("SR", binary).spawn().unwrap();
     let line = child.stdout.take().unwrap().read_exact(&mut [0]);
     let ready = start.elapsed();
     assert!(child.wait().unwrap().success() && line.is_ok(), "{script} failed");

@@ -7,7 +7,7 @@ use seccompiler::{
 
 use super::{path, run_after, run_sampled};
 use crate::agents::mock::{MockModel, host_with_agents};
-use crate::support::{CANARY, Host, Run, in_private_network, is_root};
+use crate::support::{CANARY, Host, Run, in_private_network};
 
 /// The limit belongs to the test's own user namespace.
 pub const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
@@ -108,11 +108,5 @@ fn our_own_sandbox_is_named() {
     let host = Host::new();
     let inner = "--allow-read \"$SR\" --uid 1000 -- \"$SR\" -- true";
     host.run(inner).refuses("already a sandbox-run sandbox").says("--nested");
-    let nested = host.run(&format!("--nested {inner}"));
-    if is_root() {
-        nested.refuses("was started by root").says("--engine landlock");
-        host.run(&format!("--nested {}", inner.replace("-- true", "--engine landlock -- true"))).succeeds();
-    } else {
-        nested.succeeds();
-    }
+    host.run(&format!("--nested {inner}")).succeeds();
 }

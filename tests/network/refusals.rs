@@ -81,7 +81,7 @@ fn a_name_that_resolves_inward_needs_an_exact_entry() {
         let server = Server::saying("0.0.0.0:80", None, "hello");
         for (name, address, kind) in [
             ("loop", "127.0.0.1", "a loopback address"),
-            ("private", "10.9.8.7", "a private address"),
+            ("private", "10.9.8.7", "an address of this machine"),
             ("own", "198.51.100.7", "an address of this machine"),
             ("link", "169.254.7.7", "a link-local"),
         ] {

@@ -8,7 +8,6 @@ use serde::Serialize;
 use tempfile::TempDir;
 
 use crate::error::{Context, Error, Result};
-use crate::host::diagnose::UNDER_ROOT;
 use crate::policy::{Engine, Policy, or_default};
 use crate::report::Report;
 use crate::sys;
@@ -107,10 +106,8 @@ impl Bench {
 
     fn nest(&self) -> Result<String, String> {
         // As uid 0 an inner sandbox could not map its ids.
-        match self.start(&["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", "mounts"]) {
-            Err(why) if why.contains(UNDER_ROOT) => Ok("namespaces can be made inside; for root, no new /proc".into()),
-            result => result.map(|_| "a sandbox starts inside one".into()),
-        }
+        let inner = ["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", "mounts"];
+        self.start(&inner).map(|_| "a sandbox starts inside one".into())
     }
 
     fn trace(&self, engine: &str) -> Result<String, String> {

@@ -12,9 +12,6 @@ use crate::text::{quoted, shown};
 const WEAKER_ENGINE: &str = "or use --engine landlock, which is weaker and needs no namespaces";
 const NAMESPACE_KINDS: [&str; 7] = ["user", "mnt", "pid", "ipc", "uts", "cgroup", "net"];
 
-/// Root could change the whole machine through a fresh `/proc`, so the covers in its sandbox rule one out on purpose.
-pub const UNDER_ROOT: &str = "the sandbox around this one was started by root";
-
 /// What the host shows of its reasons.
 #[derive(Default)]
 struct Signs {
@@ -43,7 +40,7 @@ impl Signs {
         };
         let enforced = |label: String| label.strip_suffix(" (enforce)").map(shown);
         Self {
-            in_our_sandbox: in_our_sandbox(),
+            in_our_sandbox: std::env::var_os("SANDBOX_RUN").is_some(),
             no_kernel_support: Path::new("/proc/self/ns/mnt").exists() && !Path::new("/proc/self/ns/user").exists(),
             switched_off: switches.into_iter().find(|(name, _)| sysctl(name).is_some_and(|value| value == "0")),
             // The kernel rejects the second flag before it asks for any right, so another answer is a filter's.
@@ -107,10 +104,6 @@ pub fn proc_refused(errno: Errno) -> Error {
     let harmless = ["/proc", "/proc/sys/fs/binfmt_misc", "/proc/fs/nfsd"].map(Path::new);
     let mut points = mounts::read().unwrap_or_default().into_iter().map(|mount| mount.point);
     let cause = match points.find(|point| point.starts_with("/proc") && !harmless.contains(&point.as_path())) {
-        Some(_) if in_our_sandbox() => {
-            return Error::new(format!("cannot mount a fresh /proc: {UNDER_ROOT}"))
-                .help(format!("start the outer one as another user\n  {WEAKER_ENGINE}"));
-        }
         Some(point) => format!("this one is masked, as in a container: a mount covers {}", shown(point)),
         None if errno == Errno::EPERM => "this one is masked, as in a container".into(),
         None => return namespaces_refused(errno),
@@ -136,10 +129,6 @@ pub fn landlock_refused(abi: Result<u32, Errno>) -> Error {
     };
     Error::new(format!("cannot use Landlock: {cause}"))
         .help(format!("{fix}\n  or use --engine mounts, which has namespaces and seccomp alone"))
-}
-
-fn in_our_sandbox() -> bool {
-    std::env::var_os("SANDBOX_RUN").is_some()
 }
 
 fn has_seccomp_filter() -> bool {
