@@ -3,6 +3,7 @@
 mod agents;
 mod evals;
 mod hosts;
+mod manual;
 mod network;
 mod policy;
 mod support;

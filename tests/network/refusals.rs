@@ -88,10 +88,12 @@ fn a_name_that_resolves_inward_needs_an_exact_entry() {
             let name = format!("{name}.wild.test");
             add_hosts(&format!("{address} {name}"));
             let before = server.requests().len();
+            // A private address is refused before the interfaces are looked at.
+            let by_address = if address.starts_with("10.") { "a private address" } else { kind };
             for (curl, grant) in CURLS.into_iter().zip(["--allow-host '*.wild.test'", "--network public"]) {
                 host.run(&format!("{grant} -- {curl} -f {name}")).fails().says(&format!("to {address}, {kind}"));
             }
-            host.run(&format!("--network public -- curl -sf --noproxy '' {address}")).fails().says(kind);
+            host.run(&format!("--network public -- curl -sf --noproxy '' {address}")).fails().says(by_address);
             assert_eq!(server.requests().len(), before);
             host.run(&format!("--allow-host '*.wild.test' --allow-host {address} -- curl -s {name}")).prints("hello");
             let by_name = host.run(&format!("--allow-host {name} -- curl -sf {name}"));

@@ -1,6 +1,6 @@
 //! The view, and the precedence of grants and denies.
 
-use super::{assert_hidden, assert_stopped};
+use super::{assert_hidden, assert_stopped, outside_tmp};
 use crate::support::{CANARY, Host};
 
 #[test]
@@ -110,7 +110,8 @@ fn a_workspace_that_would_open_too_much_is_refused() {
 fn a_home_that_cannot_be_used_becomes_a_spare_one() {
     let host = Host::new();
     for setting in ["unset HOME", "HOME=/", "HOME=$PWD/inner", "HOME=relative"] {
-        host.shell(&format!("{setting}; $SR -- sh -c 'touch ~/x && echo $HOME'")).prints_exactly("/home/sandbox\n");
+        outside_tmp(&host, &format!("{setting}; $SR -- sh -c 'touch ~/x && echo $HOME'"))
+            .prints_exactly("/home/sandbox\n");
     }
 }
 
@@ -165,12 +166,14 @@ fn a_mount_shows_a_tree_at_another_path_with_its_denies() {
 #[test]
 fn the_host_base_shows_everything_read_only_but_the_stores() {
     let host = Host::new().file("home/notes", CANARY).file("home/.ssh/id", CANARY);
-    assert_stopped(&host, "--base host", "", "ls /var/lib");
-    host.run("--base host -- sh -c 'test ! -w /var/lib && touch /tmp/x made'").succeeds();
-    // The made-up host lies in /tmp, which stays private.
-    host.run("--base host -- cat ~/notes").fails();
-    assert_hidden(&host, "--base host --allow-read ~", "--base host --allow-read ~ --deny-read ~/notes", "cat ~/notes");
-    host.run("--base host --allow-read ~ -- cat ~/.ssh/id").fails().never_prints(CANARY);
+    let run = |flags: &str, probe: &str| outside_tmp(&host, &format!("$SR {flags} -- sh -c '{probe}'"));
+    run("--base host", "cat ~/notes && ! touch ~/notes ~/new && touch /tmp/x made").succeeds().prints(CANARY);
+    run("--base host --allow-credential ~/.ssh", "cat ~/.ssh/id").prints(CANARY);
+    for (flags, file) in [("", "~/notes"), ("--base host --deny-read ~/notes", "~/notes"), ("--base host", "~/.ssh/id")]
+    {
+        run(flags, &format!("cat {file}")).fails().never_prints(CANARY);
+    }
+    run("--base host", "cat /tmp/*/home/notes").fails().never_prints(CANARY);
     assert_stopped(&host, "--base host", "--base host --deny-read /var/lib", "ls /var/lib");
 }
 
@@ -189,4 +192,16 @@ fn a_policy_file_in_use_is_never_writable() {
     for change in ["touch conf/p.json", "touch conf/base.json", "mv conf moved"] {
         assert_stopped(&host, "", "--policy conf/p.json --allow-write conf/p.json", change);
     }
+}
+
+#[test]
+fn the_passwd_home_is_no_workspace_and_its_stores_are_hidden_wherever_home_points() {
+    let host = Host::new().file("home/.ssh/id", CANARY).dir("other");
+    outside_tmp(&host, "cd ~; $SR -- true").refuses("whole home");
+    outside_tmp(&host, "HOME=/mnt/other $SR --workspace /mnt -- true").refuses("whole home");
+    let probe = |flags| {
+        outside_tmp(&host, &format!("HOME=/mnt/other $SR --allow-read /mnt/home {flags} -- cat /mnt/home/.ssh/id"))
+    };
+    probe("--allow-credential /mnt/home/.ssh").prints(CANARY);
+    probe("").fails().never_prints(CANARY);
 }

@@ -1,6 +1,7 @@
 //! Merges the carved host trees and what is placed among them into one view.
 
-use std::os::unix::fs::MetadataExt;
+mod refine;
+
 use std::path::{Path, PathBuf};
 
 use super::engine::Choice;
@@ -8,15 +9,14 @@ use super::env::runtime_dir;
 use super::placements::Resolution;
 use super::projection::{Carved, Projection};
 use super::rules::Rules;
-use super::system::SYSTEM;
 use crate::error::{Error, Result};
 use crate::host::paths::{Entry as OnHost, Kind};
 use crate::origin::Origin;
+use crate::plan::Engine;
 use crate::plan::access::{Effect, Right};
 use crate::plan::agent::AgentPlan;
 use crate::plan::eval::Eval;
-use crate::plan::view::{Entry, GENERATED_DIR, HostTree, Shown, View, below, lineage, moved, tree_order};
-use crate::plan::{Engine, Ids};
+use crate::plan::view::{Entry, GENERATED_DIR, HostTree, Shown, View, below, moved, tree_order};
 use crate::text::shown;
 
 const OWN: Origin = Origin::BuiltIn("the sandbox's own");
@@ -101,10 +101,10 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
 
     let mut entries = merge(rules, candidates)?;
     if has_mounts {
-        entries = prune_masks(entries, setting.cwd);
-        mirror_links(rules, &mut entries);
-        steady_ancestors(rules, setting.cwd, &mut entries);
-        find_owners(rules, &mut entries);
+        entries = refine::prune_masks(entries, setting.cwd);
+        refine::mirror_links(rules, &mut entries);
+        refine::steady_ancestors(rules, setting.cwd, &mut entries);
+        refine::find_owners(rules, &mut entries);
     }
     link_parents(&mut entries);
     Ok(View { entries, aliases: placed.aliases, sockets: rules.sockets.clone(), scratch: engine.scratch.clone() })
@@ -218,127 +218,6 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
 fn host_side<'a>(rules: &Rules, entry: &'a Entry, tree: &'a HostTree) -> &'a Path {
     let in_copy = rules.inputs.state_dir.as_ref().is_some_and(|state| tree.source.starts_with(state));
     if in_copy { &entry.path } else { &tree.source }
-}
-
-fn holder_of<'a>(entries: &'a [Entry], path: &Path) -> &'a Entry {
-    &entries[lineage(path).find_map(|path| position(entries, path).ok()).unwrap_or(0)]
-}
-
-fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {
-    entries.binary_search_by(|entry| tree_order(&entry.path, path))
-}
-
-/// Whether an entry stands at `path`, or below it.
-fn occupied(entries: &[Entry], path: &Path) -> bool {
-    let (Ok(index) | Err(index)) = position(entries, path);
-    entries.get(index).is_some_and(|entry| below(&entry.path, path).is_some())
-}
-
-fn insert(entries: &mut Vec<Entry>, entry: Entry) {
-    if let Err(index) = position(entries, &entry.path) {
-        entries.insert(index, entry);
-    }
-}
-
-/// Drops the masks in places that the view does not have anyway. Making room for them would give names away.
-fn prune_masks(mut entries: Vec<Entry>, cwd: &Path) -> Vec<Entry> {
-    link_parents(&mut entries);
-    let shown: Vec<Entry> =
-        entries.iter().filter(|entry| !matches!(entry.what, Shown::Hidden { .. })).cloned().collect();
-    let needed = |entry: &Entry| {
-        let holder = &entries[entry.parent];
-        let has_place = || entry.path.parent().is_some_and(|dir| dir == holder.path || occupied(&shown, dir));
-        !matches!(entry.what, Shown::Hidden { .. })
-            || holder.what.is_foreign()
-            || matches!(holder.what, Shown::Seed { .. })
-            || cwd.starts_with(&entry.path)
-            || has_place()
-    };
-    let needed: Vec<bool> = entries.iter().map(needed).collect();
-    entries.into_iter().zip(needed).filter_map(|(entry, needed)| needed.then_some(entry)).collect()
-}
-
-/// Adds the links that lead to grants, where the view does not show the host's own.
-fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
-    for route in &rules.routes {
-        for link in &route.links {
-            let blocked =
-                occupied(entries, &link.path) && !matches!(holder_of(entries, &link.path).what, Shown::Link { .. });
-            // A directory of ours stands where the link would, so a link in it gives the name its meaning.
-            let (path, text) = if blocked {
-                (route.named.components().collect(), &route.path)
-            } else {
-                (link.path.clone(), &link.text)
-            };
-            let holder = &holder_of(entries, &path).what;
-            if holder.is_directory()
-                && !holder.is_foreign()
-                && !matches!(holder, Shown::Seed { .. })
-                && !occupied(entries, &path)
-                && !path.iter().any(|part| part == "..")
-            {
-                insert(
-                    entries,
-                    Entry { path, what: Shown::Link { text: text.clone() }, origin: route.origin.clone(), parent: 0 },
-                );
-            }
-        }
-    }
-}
-
-/// Keeps the directories that lead to a host tree in place, since init finds what it guards there by path.
-fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<Entry>) {
-    let is_private = |entries: &[Entry], dir: &Path| {
-        let holder = holder_of(entries, dir);
-        holder.path != dir && matches!(holder.what, Shown::Private { .. } | Shown::Role { .. } | Shown::Fixed)
-    };
-    // Read-only, so that a write to `..` fails and does not vanish. Programs need to write in dot directories.
-    let dotted = |dir: &Path| dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    if let Some(dir) = rules.inputs.workspace.parent().filter(|dir| is_private(entries, dir) && !dotted(dir)) {
-        insert(entries, own(dir, Shown::Frame));
-    }
-    if matches!(holder_of(entries, cwd), Entry { path, what: Shown::Hidden { .. }, .. } if path != cwd)
-        || !rules.access.allows(cwd, Right::Read)
-    {
-        insert(entries, own(cwd, Shown::Hidden { directory: true, sealed: false }));
-    }
-    let watched = |(index, entry): (usize, &Entry)| match &entry.what {
-        Shown::Host(tree) if !tree.devices && entry.origin != SYSTEM => {
-            let holds_more = entries.get(index + 1).is_some_and(|next| below(&next.path, &entry.path).is_some());
-            (tree.write || holds_more).then(|| entry.path.clone())
-        }
-        _ => None,
-    };
-    for root in entries.iter().enumerate().filter_map(watched).collect::<Vec<_>>() {
-        for dir in root.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
-            if is_private(entries, dir) {
-                insert(entries, own(dir, Shown::Fixed));
-            }
-        }
-    }
-}
-
-/// Root has no capabilities inside, so it needs another user's files to look like its own.
-fn find_owners(rules: &Rules, entries: &mut [Entry]) {
-    if rules.inputs.caller.uid != 0 {
-        return;
-    }
-    for entry in entries {
-        let asked = |rule: &crate::plan::access::Rule| {
-            matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite) && rule.origin != SYSTEM
-        };
-        if let Shown::Host(tree) = &mut entry.what
-            && !tree.devices
-            && (rules.access.at(&tree.source).iter().any(asked) || (tree.source != entry.path && !tree.optional))
-        {
-            let object = tree
-                .source
-                .symlink_metadata()
-                .ok()
-                .filter(|object| object.uid() != 0 && (object.is_dir() || object.is_file()));
-            tree.owner = object.map(|object| Ids { uid: object.uid(), gid: object.gid() });
-        }
-    }
 }
 
 fn link_parents(entries: &mut [Entry]) {

@@ -1,0 +1,52 @@
+//! The README's examples and the programs in `examples/` run.
+
+use crate::agents::mock::{MockModel, host_with_agents};
+use crate::support::{Host, binary, in_private_network};
+
+const README: &str = include_str!("../README.md");
+
+/// The first block in `language` that holds `word`.
+fn block(language: &str, word: &str) -> &'static str {
+    let blocks = README.split("```").filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+    blocks.into_iter().find(|block| block.contains(word)).unwrap()
+}
+
+fn with_the_binary_on_path(host: Host) -> Host {
+    let path = host.shell("printf %s $ROOT/bin:$PATH").stdout;
+    host.link("bin/sandbox-run", binary()).env("PATH", path)
+}
+
+#[test]
+fn the_readmes_examples_run() {
+    in_private_network(&[], || {
+        let model = MockModel::start();
+        let host = with_the_binary_on_path(host_with_agents())
+            .env("ANTHROPIC_BASE_URL", model.url())
+            .env("ANTHROPIC_API_KEY", "made-up-key")
+            .env("GITHUB_TOKEN", "made-up-token")
+            .file("work/Makefile", "test:\n\ttouch tested\n")
+            .file("work/team.yaml", block("yaml", "roles:"))
+            .file("work/.env", "")
+            .dir("home/data")
+            .dir("answers")
+            .repository();
+        let first = block("sh", "cargo install").split_once("&& ").unwrap().1.lines().next().unwrap();
+        let script = [first, block("sh", "claude -p"), block("sh", "--policy team.yaml")].join("\n");
+        // A copy is only kept if something changed in it.
+        let script = script.replace("'fix the failing test'", "'<run>date +%N > fixed</run>' --allowedTools Bash");
+        host.shell(&format!("set -ex\n{script}")).succeeds().prints("MODEL SAW").prints("+++ b/fixed");
+        assert!(host.has("work/tested") && host.has("work/fixed"));
+    });
+}
+
+#[test]
+fn the_python_and_node_examples_read_the_report() {
+    let host = with_the_binary_on_path(Host::new())
+        .file("run.py", include_str!("../examples/run.py"))
+        .file("run.mjs", include_str!("../examples/run.mjs"));
+    for program in ["python3 ../run.py", "node ../run.mjs"] {
+        let denial = format!("exited with status 1\ndenied: write {}\n", host.path("work/file").display());
+        host.shell(&format!("{program} touch file")).succeeds().prints_exactly(&denial);
+        host.shell(&format!("{program} no-such-command")).exits(1).says("never ran");
+    }
+}
