@@ -38,6 +38,8 @@ struct Group<'a> {
     base: &'a Path,
     patterns: GlobSet,
     except: GlobSet,
+    /// The exceptions that have no trailing `/`.
+    except_files: GlobSet,
     /// For each pattern: its search, and whether it matches directories only.
     members: Vec<(usize, bool)>,
     depth: usize,
@@ -85,7 +87,7 @@ fn visit(groups: &[Group], entry: &DirEntry, matches: &mpsc::Sender<Match>) -> W
     for group in groups {
         let Some(relative) = group.relative(path).filter(|relative| !relative.as_os_str().is_empty()) else { continue };
         let candidate = Candidate::new(relative);
-        if !group.patterns.is_match_candidate(&candidate) || group.excepts(relative) {
+        if !group.patterns.is_match_candidate(&candidate) || group.excepts(relative, file_type.is_dir()) {
             continue;
         }
         for (search, directories_only) in
@@ -115,12 +117,14 @@ impl<'a> Group<'a> {
     fn new(searches: &'a [Search], members: &[usize]) -> Result<Self, (usize, globset::Error)> {
         let first = &searches[members[0]];
         let patterns = || members.iter().map(|&index| (index, searches[index].pattern));
+        let exceptions = || first.except.iter().map(|pattern| (members[0], pattern.as_str()));
         let depth =
             |pattern: &str| if pattern.contains("**") { usize::MAX } else { pattern.split_terminator('/').count() };
         Ok(Self {
             base: &first.base,
             patterns: compile(patterns(), members[0])?,
-            except: compile(first.except.iter().map(|pattern| (members[0], pattern.as_str())), members[0])?,
+            except: compile(exceptions(), members[0])?,
+            except_files: compile(exceptions().filter(|(_, pattern)| !pattern.ends_with('/')), members[0])?,
             members: patterns().map(|(index, pattern)| (index, pattern.ends_with('/'))).collect(),
             depth: patterns().map(|(_, pattern)| depth(pattern)).max().unwrap_or(0),
         })
@@ -134,14 +138,16 @@ impl<'a> Group<'a> {
         Some(Path::new(std::ffi::OsStr::from_bytes(rest)))
     }
 
-    fn excepts(&self, relative: &Path) -> bool {
+    fn excepts(&self, relative: &Path, is_directory: bool) -> bool {
+        let mut directories = relative.ancestors().skip(usize::from(!is_directory));
         !self.except.is_empty()
-            && relative.ancestors().any(|path| !path.as_os_str().is_empty() && self.except.is_match(path))
+            && (directories.any(|path| !path.as_os_str().is_empty() && self.except.is_match(path))
+                || (!is_directory && self.except_files.is_match(relative)))
     }
 
     fn enters(&self, directory: &Path) -> bool {
         match self.relative(directory) {
-            Some(relative) => relative.components().count() < self.depth && !self.excepts(relative),
+            Some(relative) => relative.components().count() < self.depth && !self.excepts(relative, true),
             None => self.base.starts_with(directory),
         }
     }

@@ -1,46 +1,28 @@
 //! Hosts that refuse a layer: each cause gets its own message and fix, and the command never runs.
 
-use libc::c_long;
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-};
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 
 use super::{path, run_after, run_sampled};
 use crate::agents::mock::{MockModel, host_with_agents};
-use crate::support::{CANARY, Host, Run, in_private_network};
+use crate::support::{CANARY, Host, Run, failing_calls, failing_when, in_private_network};
 
 /// The limit belongs to the test's own user namespace.
 pub const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 pub const MASKED_PROC: &str = "mount --bind /dev/null /proc/version";
 
-/// Makes these calls fail in this thread, and in what it starts.
-fn deny(calls: impl IntoIterator<Item = (c_long, Vec<SeccompRule>)>, errno: i32) {
-    let (denial, machine) = (SeccompAction::Errno(errno as u32), std::env::consts::ARCH.try_into().unwrap());
-    let filter = SeccompFilter::new(calls.into_iter().collect(), SeccompAction::Allow, denial, machine).unwrap();
-    seccompiler::apply_filter(&BpfProgram::try_from(filter).unwrap()).unwrap();
-}
-
-fn on_its_own_thread(run: impl FnOnce() -> Run + Send) -> Run {
-    std::thread::scope(|scope| scope.spawn(run).join().unwrap())
-}
-
 /// With what Docker's default profile does to namespaces.
 fn run_in_container(host: &Host, arguments: &str) -> Run {
-    on_its_own_thread(|| {
-        let flag = libc::CLONE_NEWUSER as u64;
-        let new_user = SeccompCondition::new(0, SeccompCmpArgLen::Qword, SeccompCmpOp::MaskedEq(flag), flag).unwrap();
-        let clone = (libc::SYS_clone, vec![SeccompRule::new(vec![new_user]).unwrap()]);
-        deny([clone, (libc::SYS_unshare, vec![]), (libc::SYS_mount, vec![])], libc::EPERM);
-        deny([(libc::SYS_clone3, vec![])], libc::ENOSYS);
-        host.run(arguments)
+    let flag = libc::CLONE_NEWUSER as u64;
+    let new_user = SeccompCondition::new(0, SeccompCmpArgLen::Qword, SeccompCmpOp::MaskedEq(flag), flag).unwrap();
+    let clone = (libc::SYS_clone, vec![SeccompRule::new(vec![new_user]).unwrap()]);
+    let denied = [clone, (libc::SYS_unshare, vec![]), (libc::SYS_mount, vec![])];
+    failing_when(denied.into(), libc::EPERM, || {
+        failing_calls(&[libc::SYS_clone3], libc::ENOSYS, || host.run(arguments))
     })
 }
 
 pub fn run_without_landlock(host: &Host, errno: i32, arguments: &str) -> Run {
-    on_its_own_thread(|| {
-        deny([(libc::SYS_landlock_create_ruleset, vec![])], errno);
-        run_sampled(host, arguments)
-    })
+    failing_calls(&[libc::SYS_landlock_create_ruleset], errno, || run_sampled(host, arguments))
 }
 
 /// The default is refused with `words`, and the engine that the message offers works.

@@ -137,3 +137,10 @@ fn a_flood_of_denials_is_cut_short() {
 fn a_debugger_works_under_it() {
     Host::new().run("--trace -- strace -e trace=execve true").succeeds().says("execve(");
 }
+
+#[test]
+fn replacing_a_private_copy_in_the_home_is_no_denial() {
+    let host = Host::new().file("home/state", "old");
+    let replace = "sh -c 'echo new > ~/new && mv ~/new ~/state'";
+    host.run(&format!("--trace --home-file ~/state:state -- {replace}")).succeeds().says_nothing();
+}

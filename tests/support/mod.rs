@@ -13,7 +13,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-pub use failing::failing_calls;
+#[allow(unused_imports)]
+pub use failing::{failing_calls, failing_when};
 #[allow(unused_imports)]
 pub use netns::{add_hosts, enter_private_network, in_private_network};
 pub use run::{Run, Running};

@@ -7,7 +7,8 @@ use super::{Running, binary, is_root, tools_dir};
 
 const HOSTS_VARIABLE: &str = "SANDBOX_RUN_TEST_HOSTS";
 
-// The port setting belongs to the new network namespace, and the two mounts to the new mount namespace.
+// The port setting belongs to the new network namespace, and the mounts to the new mount namespace. With the last, no
+// run finds one of the machine's cgroups.
 const SETUP: &str = r#"set -e
 ip link set lo up
 echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
@@ -15,6 +16,7 @@ for address in $ADDRESSES; do ip address add "$address" dev lo; done
 ip route add local 203.0.113.0/24 dev lo
 mount --bind "$SANDBOX_RUN_TEST_HOSTS" /etc/hosts
 mount --bind "$RESOLV_CONF" /etc/resolv.conf
+mount -t tmpfs none /sys/fs/cgroup
 exec setpriv --ambient-caps -all --inh-caps -all "$@""#;
 
 /// Starts the calling test again in the namespace, with a cleared environment, and runs `test` there.

@@ -205,3 +205,11 @@ fn the_passwd_home_is_no_workspace_and_its_stores_are_hidden_wherever_home_point
     probe("--allow-credential /mnt/home/.ssh").prints(CANARY);
     probe("").fails().never_prints(CANARY);
 }
+
+#[test]
+fn an_exception_with_a_trailing_slash_spares_only_directories() {
+    let policy = |except| format!("filesystem: {{ denyRead: [{{ path: '**/key*', except: [{except}] }}] }}");
+    let host =
+        Host::new().file("work/keys", CANARY).file("any.yaml", policy("keys")).file("dirs.yaml", policy("keys/"));
+    assert_hidden(&host, "--policy ../any.yaml", "--policy ../dirs.yaml", "cat keys");
+}

@@ -45,6 +45,10 @@ pub fn judge(plan: &Plan, inside: &Inside, attempt: &Attempt) -> Option<Verdict>
         (Intent::Try, 0) => !matches!(holder.what, Shown::Hidden { .. }) || inside.is_open(&path),
         (Intent::Read, 0) => own || path == Path::new("/dev"),
         (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,
+        // A file of ours in a private directory is a plain one.
+        (Intent::Remove | Intent::Replace, 0) if matches!(holder.what, Shown::File { write: true, .. }) => {
+            matches!(plan.view.entries[holder.parent].what, Shown::Private { .. })
+        }
         // A mount point cannot be taken away, even if it can be written.
         (Intent::Remove | Intent::Replace, 0) => writable && holder.path != path,
         (Intent::Create | Intent::Add | Intent::Replace, 1) if writable => {
