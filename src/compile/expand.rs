@@ -1,5 +1,6 @@
 //! Turns the policy's paths and globs into resolved paths.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::draft::Inputs;
@@ -8,7 +9,7 @@ use crate::host::globs::{self, Found, Search};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::policy::PathRule;
+use crate::policy::{Glob, PathRule};
 use crate::text::shown;
 
 /// What a path in the policy asks for.
@@ -53,12 +54,29 @@ impl Named {
         ];
         let mut named = Self(Vec::new());
         let mut patterns = Vec::new();
+        let elsewhere = super::placements::shown_elsewhere(inputs);
+        let mut rules = Vec::new();
         for (asked, rule) in lists.iter().flat_map(|(asked, rules)| rules.iter().map(|rule| (*asked, rule))) {
+            let mounted = elsewhere.iter().filter(|_| !asked.grants());
+            let twins: Vec<_> =
+                mounted.filter_map(|(source, target)| at_source(inputs, rule, source, target)).collect();
+            // The host need not have anything where a mount will be.
+            let own = match twins.is_empty() {
+                true => Cow::Borrowed(rule),
+                false => Cow::Owned(PathRule { optional: true, ..rule.clone() }),
+            };
+            rules.extend(twins.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
+        }
+        for (asked, rule) in rules.iter().map(|(asked, rule)| (*asked, &**rule)) {
             if rule.glob.is_some() {
                 patterns.push((asked, rule));
                 continue;
             }
             let path = named.push(inputs, asked, rule, &inputs.workspace.join(&rule.path));
+            if path.resolved.path == Path::new("/proc") && !asked.grants() {
+                let error = Error::new("cannot deny /proc: the sandbox has one of its own").origin(&rule.origin);
+                return Err(error.help("drop the rule, or name a file in it"));
+            }
             if path.resolved.kind == Kind::Missing && !rule.optional && !asked.grants() {
                 notes.push(format!("{} matches nothing: {} does not exist", rule.origin, shown(&path.named)));
             }
@@ -133,4 +151,20 @@ impl Named {
         }
         Ok(())
     }
+}
+
+/// A restriction that reaches into a mount's or a seed's `target` means the files of `source` that are shown there.
+fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path) -> Option<PathRule> {
+    let named = inputs.workspace.join(&rule.path);
+    let spellings = [inputs.paths.resolve(&named).path, named];
+    if let Some(rest) = spellings.iter().find_map(|path| path.strip_prefix(target).ok()) {
+        return Some(PathRule { path: source.join(rest), ..rule.clone() });
+    }
+    let glob = rule.glob.as_ref()?;
+    let mut way = spellings.iter().find_map(|base| target.strip_prefix(base).ok())?.iter();
+    // The names that lead to the target are taken to match, which can only hide more.
+    let rest: Vec<_> = glob.pattern.split('/').skip_while(|name| *name != "**" && way.next().is_some()).collect();
+    let pattern = Some(rest.join("/")).filter(|pattern| !pattern.is_empty())?;
+    let glob = Some(Glob { literal: pattern.clone().into(), pattern, except: glob.except.clone() });
+    Some(PathRule { path: source.into(), glob, optional: true, ..rule.clone() })
 }

@@ -77,6 +77,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let named = expand::Named::expand(&inputs, &mut draft.notes)?;
     system::grant(&mut rules, &defaults, &engine)?;
     rules.add_named(&named, &workspace, &mut draft)?;
+    rules.guard_user_config();
     git::grant(&inputs, &rules.access, &mut draft)?;
     eval::seal(&inputs, &rules.access, &mut draft)?;
     rules.add_drafted(&draft);

@@ -1,8 +1,9 @@
 //! Everything that is shown at a path of its own choosing: mounts, seeds, home files, and what the stages placed.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::draft::{Draft, Placed, Placement};
+use super::draft::{Draft, Inputs, Placed, Placement};
 use super::engine::Choice;
 use super::expand::Asked;
 use super::rules::Rules;
@@ -24,6 +25,15 @@ pub struct Resolution {
     pub seeds: Vec<PathBuf>,
     /// What is not the host's. Of two at one path, the later wins.
     pub entries: Vec<Entry>,
+}
+
+/// The source and the target of each mount and seed that has two paths.
+pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
+    let Inputs { policy, workspace, home, .. } = inputs;
+    let mounts = policy.filesystem.mounts.iter().map(|mount| (&mount.source, workspace.join(&mount.target)));
+    let seeds = policy.home.seed.iter().filter_map(|seed| Some((&seed.source, home.join(seed.target.as_ref()?))));
+    let pairs = mounts.chain(seeds).map(|(source, target)| (workspace.join(source), target));
+    pairs.filter(|(source, target)| source != target).collect()
 }
 
 pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<Resolution> {
@@ -55,6 +65,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
         if mount.write {
             grants::refuse_unwritable(&source.path, &mount.origin, "mount it read-only")?;
         }
+        refuse_planted_target(rules, &inputs.workspace.join(&mount.target), &mount.origin)?;
         let target = place(rules, &inputs.workspace.join(&mount.target), source.kind == Kind::Directory);
         placed.explicit_alias(rules, target, Rule::new(source.path, effect, mount.origin.clone()), false)?;
     }
@@ -68,7 +79,18 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
             let error = Error::new(format!("cannot seed {}: it is not a directory", shown(&named)));
             return Err(error.origin(&seed.origin).help("copy a file with --home-file"));
         }
-        let target = place(rules, &seed.target.as_ref().map_or(named, |target| inputs.home.join(target)), true);
+        let own_target = seed.target.as_ref().map(|target| inputs.home.join(target));
+        let target = place(rules, own_target.as_ref().unwrap_or(&named), true);
+        // A cache that the user has granted for writing is meant to keep what is written.
+        if seed.optional && rules.access.allows(&target, Right::Write) {
+            continue;
+        }
+        own_target.iter().try_for_each(|target| refuse_planted_target(rules, target, &seed.origin))?;
+        let caller = (inputs.caller.uid, inputs.caller.gid);
+        if source.path.metadata().is_ok_and(|top| top.uid() != caller.0 || (top.gid() != caller.1 && caller.0 != 0)) {
+            let path = shown(&source.path);
+            draft.notes.push(format!("writes to the seed {path} may fail: its owner or its group is not yours"));
+        }
         placed.explicit_alias(rules, target, Rule::new(source.path, Effect::AllowRead, seed.origin.clone()), true)?;
     }
     for file in &inputs.policy.home.files {
@@ -97,14 +119,23 @@ impl Resolution {
     }
 
     fn explicit_alias(&mut self, rules: &Rules, target: PathBuf, grant: Rule, seed: bool) -> Result<()> {
-        let rival = self
-            .aliases
-            .iter()
-            .find(|alias| alias.target == target && alias.grant.is_explicit() && alias.grant.path != grant.path);
+        let rival = self.aliases.iter().find(|alias| {
+            alias.target == target
+                && alias.grant.is_explicit()
+                && (&alias.grant.path, alias.grant.effect) != (&grant.path, grant.effect)
+        });
         let why = if let Some(rival) = rival {
             format!("{} shows {} there", rival.grant.origin, shown(&rival.grant.path))
-        } else if target.parent().is_none() || target.starts_with("/proc") || target == Path::new("/dev") {
+        } else if target.parent().is_none()
+            || target.starts_with("/proc")
+            || ["/dev", "/dev/pts"].map(Path::new).contains(&&*target)
+        {
             "the sandbox needs its own there".into()
+        } else if seed
+            && target != rules.inputs.workspace
+            && rules.access.at(&target).iter().any(|rule| rule.effect == Effect::AllowWrite)
+        {
+            "it is granted for writing, and a seed would lose the writes".into()
         } else if target == rules.inputs.workspace {
             "the workspace is there".into()
         } else {
@@ -114,6 +145,15 @@ impl Resolution {
         let message = format!("cannot show {} at {}: {why}", shown(&grant.path), shown(&target));
         Err(Error::new(message).origin(&grant.origin).help("choose another target"))
     }
+}
+
+/// A link that one run left must not choose what the next run's mount covers.
+fn refuse_planted_target(rules: &Rules, target: &Path, origin: &Origin) -> Result<()> {
+    let resolved = rules.inputs.paths.resolve(target);
+    let Some(link) = links::planted(&rules.write_roots, &resolved) else { return Ok(()) };
+    let (target, link) = (shown(target), shown(&link.path));
+    let message = format!("cannot show anything at {target}: the link {link} lies where a sandboxed command can write");
+    Err(Error::new(message).origin(origin).help("choose a target with no such link on the way"))
 }
 
 fn granted_source(rules: &Rules, named: &Path, effect: Effect, right: Right, origin: &Origin) -> Result<Resolved> {

@@ -104,7 +104,7 @@ impl Projection<'_> {
     /// Most stores do not exist, and need no further look.
     fn matters(&self, rule: &Rule) -> bool {
         let absent = || matches!(self.rules.inputs.paths.entry(&rule.path), OnHost::Plain(kind) if !kind.exists());
-        below(&rule.path, self.source()).is_some() && (rule.effect == Effect::Private || self.seed || !absent())
+        below(&rule.path, self.source()).is_some() && (rule.effect == Effect::Private || !absent())
     }
 
     /// What stands at `point`, and what the points below it lie within. Nothing if the entry above says it all.
@@ -128,8 +128,6 @@ impl Projection<'_> {
                 return Some((Shown::Link { text }, rule.origin.clone(), Within::Absent));
             }
             OnHost::Link(_) => return None,
-            // A seed has a layer to make the mount point in, so a store that the host creates later is hidden too.
-            OnHost::Plain(Kind::Missing) if self.seed && rule.effect.seals() && within == Within::Layer => Kind::File,
             OnHost::Plain(kind) if !kind.exists() => return None,
             OnHost::Plain(kind) => kind,
         };
@@ -166,7 +164,11 @@ impl Projection<'_> {
                 return None;
             }
             _ if self.seed && kind == Kind::Directory => {
-                return Some((Shown::Seed { source: point.into() }, origin, Within::Layer));
+                return Some((
+                    Shown::Seed { source: point.into(), absent: self.absent_seals(point) },
+                    origin,
+                    Within::Layer,
+                ));
             }
             _ => {}
         }
@@ -182,6 +184,22 @@ impl Projection<'_> {
             pins: Vec::new(),
         };
         Some((Shown::Host(tree), origin, Within::Host { write, index }))
+    }
+
+    /// In a seed, the first missing name on the way to each seal that the host could create later.
+    fn absent_seals(&self, seed: &Path) -> Vec<PathBuf> {
+        let paths = self.rules.inputs.paths;
+        let seals = self.rules.access.rules().filter(|rule| rule.effect.seals() && below(&rule.path, seed).is_some());
+        let seals = seals.filter(|seal| !self.decide(&seal.path, Right::Read).allowed);
+        let first_missing = |seal: &'_ Rule| {
+            let missing = lineage(&seal.path).take_while(|path| paths.kind(path) == Kind::Missing).last()?;
+            missing
+                .parent()
+                .filter(|dir| paths.kind(dir) == Kind::Directory)
+                .and(below(missing, seed))
+                .map(PathBuf::from)
+        };
+        seals.filter_map(first_missing).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Without these pins, `mv .git x` would carry the read-only hooks away, and leave their place free.

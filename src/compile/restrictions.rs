@@ -10,7 +10,6 @@ use crate::error::{Error, Result};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Effect, Right, Rule};
-use crate::plan::view::{below, moved};
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::shown;
 
@@ -32,14 +31,15 @@ impl Rules<'_> {
                 resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.file_name());
             self.lasting.extend(names.cloned().chain([path.into()]).map(|path| (path, origin.clone())));
         }
-        // A rule that names a path under a mount's target means the file that is shown there.
-        for mount in self.inputs.policy.filesystem.mounts.iter().filter(|_| !matches!(origin, Origin::BuiltIn(_))) {
-            let target = self.inputs.workspace.join(&mount.target);
-            if below(named, &target).is_some() {
-                let source = paths.resolve(&moved(named, &target, &self.inputs.workspace.join(&mount.source)));
-                self.access.add(Rule::new(source.path, effect, origin.clone()));
-            }
-        }
+    }
+
+    /// Every later run loads what is in this directory. If it is missing, it is quarantined when it appears.
+    pub fn guard_user_config(&mut self) {
+        let Some(config) = self.inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config") else { return };
+        let directory = config.join("sandbox-run");
+        let resolved = self.inputs.paths.resolve(&directory);
+        let effect = if resolved.kind.exists() { Effect::Guard } else { Effect::DenyWrite };
+        self.restrict(&directory, &resolved, effect, &Origin::BuiltIn("your policy and agent profiles"));
     }
 
     /// Nothing can guard a path that does not exist yet, short of a stub in the user's tree.
@@ -84,12 +84,10 @@ impl Rules<'_> {
     /// Makes the policy files and the runner's outputs read-only. Returns the outputs that have to exist for that.
     pub fn guard_own_files(&mut self, outputs: &[Sourced<PathBuf>], engine: &Choice) -> Result<Vec<PathBuf>> {
         let inputs = self.inputs;
-        let user_directory = inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("sandbox-run"));
-        let in_use = inputs.policy.files.iter().map(|file| (file, Effect::DenyWrite));
-        for (file, effect) in in_use.chain(user_directory.iter().map(|dir| (dir, Effect::Guard))) {
+        for file in &inputs.policy.files {
             let resolved = inputs.paths.resolve(file);
             if resolved.kind.exists() && !resolved.path.starts_with("/proc") {
-                self.restrict(file, &resolved, effect, &Origin::BuiltIn("a policy file in use"));
+                self.restrict(file, &resolved, Effect::DenyWrite, &Origin::BuiltIn("a policy file in use"));
             }
         }
         let mut reserved = Vec::new();

@@ -48,6 +48,8 @@ pub enum Shown {
     /// A host directory under a layer in memory that takes the writes.
     Seed {
         source: PathBuf,
+        /// Relative paths that stay missing even if the host creates them.
+        absent: Vec<PathBuf>,
     },
     /// A writable directory in memory.
     Private {

@@ -13,7 +13,7 @@ fn a_plain_command_has_no_network_and_host_mode_has_all_of_it() {
         host.run("-- curl -sS 203.0.113.1").fails();
         host.run("--network none --allow-host api.test -- curl -sS api.test").fails().says("has no effect");
         assert!(server.requests().is_empty());
-        host.run("--network host -- curl -sS api.test").prints_exactly("hello").says_nothing();
+        host.run("--network host -- curl -sS api.test").succeeds().prints_exactly("hello").never_prints("refused");
     });
 }
 

@@ -10,6 +10,7 @@ mod layers;
 mod library;
 mod links;
 mod model;
+mod overlaps;
 mod process;
 mod questions;
 mod root;

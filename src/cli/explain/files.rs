@@ -26,7 +26,7 @@ pub fn in_view(plan: &Plan, index: usize) -> Line<'_> {
     let (access, source) = match &entry.what {
         Shown::Host(HostTree { source, write, .. }) => (if *write { "write" } else { "read" }, Some(source)),
         Shown::Role { source } => ("role", Some(source)),
-        Shown::Seed { source } => ("seed", Some(source)),
+        Shown::Seed { source, .. } => ("seed", Some(source)),
         Shown::Private { .. } | Shown::Fixed | Shown::Proc | Shown::Terminals => ("private", None),
         Shown::Frame => ("frame", None),
         Shown::Hidden { .. } => ("hidden", None),

@@ -165,11 +165,14 @@ fn fits(rules: &Rules, path: &Path, directory: bool) -> bool {
 fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
     candidates.reverse();
     candidates.sort_by(|a, b| tree_order(&a.entry.path, &b.entry.path));
-    candidates.dedup_by(|a, b| a.entry.path.as_os_str() == b.entry.path.as_os_str());
     let mut kept: Vec<Candidate> = Vec::with_capacity(candidates.len());
     let mut stack: Vec<usize> = Vec::new();
     for candidate in candidates {
         let Entry { path, what, origin, .. } = &candidate.entry;
+        // Only one that has been kept beats the others: a covered tree's mask must not displace the shown tree's.
+        if kept.last().is_some_and(|last| last.entry.path.as_os_str() == path.as_os_str()) {
+            continue;
+        }
         while stack.last().is_some_and(|&above| below(path, &kept[above].entry.path).is_none()) {
             stack.pop();
         }

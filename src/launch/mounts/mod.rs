@@ -129,7 +129,9 @@ impl<'a> Builder<'a> {
             Shown::Fixed => (self.holder().clone_directory(path)?, ground),
             Shown::Host(tree) => (self.host_tree(entry, tree, &name)?, Ground::Host),
             Shown::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, Ground::Untrusted),
-            Shown::Seed { source } => (self.staging.overlay(&name, locate(AT_FDCWD, source)?)?, Ground::Untrusted),
+            Shown::Seed { source, absent } => {
+                (self.staging.overlay(&name, locate(AT_FDCWD, source)?, absent)?, Ground::Untrusted)
+            }
             Shown::Terminals => (self.staging.terminals()?, Ground::Host),
             Shown::Proc | Shown::File { .. } => return Err(Errno::EINVAL),
         };

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sys::stat::fstat;
+use nix::sys::stat::{Mode, SFlag, fstat, mknodat};
 use nix::unistd::{chroot, fchdir, pivot_root};
 
 use super::points::{make, write_new};
@@ -92,10 +92,18 @@ impl Staging {
     }
 
     /// `lower`, under a layer that takes the writes.
-    pub fn overlay(&self, name: &str, lower: OwnedFd) -> nix::Result<OwnedFd> {
+    pub fn overlay(&self, name: &str, lower: OwnedFd, absent: &[PathBuf]) -> nix::Result<OwnedFd> {
         self.make_directory(name)?;
         for part in ["upper", "work", "merged"] {
             self.make_directory(&format!("{name}/{part}"))?;
+        }
+        let upper = Path::new(name).join("upper");
+        for path in absent {
+            for parent in path.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().skip(1) {
+                let _ = make(self.top.as_fd(), &upper.join(parent), true, 0o700);
+            }
+            // Overlayfs takes this device for a deleted name.
+            mknodat(&self.top, &upper.join(path), SFlag::S_IFCHR, Mode::empty(), 0)?;
         }
         // By descriptor, so that no name needs escaping and no link is followed.
         let own = format!("self/fd/{}/{name}", self.top.as_raw_fd());
