@@ -79,7 +79,7 @@ fn globs() {
 
 fn grep() {
     let host = tree(100_000);
-    let search = ["grep", "-rc", "needle", "."];
+    let search = ["grep", "-rc", "line", "."];
     compare(
         "`grep -r` over 100,000 files",
         vec![("bare", line(&host, search[0], &search[1..])), ("inside", ours(&host, &[], &search))],

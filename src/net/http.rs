@@ -132,7 +132,7 @@ impl Session {
             true => Stop::HungUp(error),
             false => failed(io::Error::other(error).into()),
         })?;
-        swap::undo(&swapped, reply.headers_mut());
+        swap::undo(&swapped, &mut reply);
         match asks_upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
             Some(client) => *self.sequel.lock().unwrap() = Some((client, Sequel::Switched(upgrade::on(&mut reply)))),
             None => *self.server.lock().unwrap() = Some(server),

@@ -2,8 +2,9 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use hyper::HeaderMap;
-use hyper::header::{AUTHORIZATION, HOST, HeaderValue};
+use hyper::ext::ReasonPhrase;
+use hyper::header::{AUTHORIZATION, HOST, HeaderValue, TRAILER};
+use hyper::{HeaderMap, Response};
 
 use crate::error::{Context, Result};
 use crate::plan::network::{MIN_TRACEABLE_BYTES, PLACEHOLDER_SUFFIX};
@@ -21,24 +22,27 @@ pub fn placeholder() -> Result<String> {
     Ok(format!("{:032x}{PLACEHOLDER_SUFFIX}", u128::from_ne_bytes(random)))
 }
 
-/// Returns what `undo` needs: the swaps that were made, in each form that they took.
+/// Returns what `undo` needs: every swap, since a server may repeat an earlier request, and the encoded forms made.
 pub fn apply(swaps: Vec<Swap>, headers: &mut HeaderMap) -> Vec<Swap> {
-    let mut made = Vec::new();
+    let mut forms = Vec::new();
     for swap in swaps {
         let encoded = headers.get(AUTHORIZATION).and_then(|value| swap.for_basic(value.to_str().ok()?));
-        let is_encoded = encoded.as_ref().is_some_and(|encoded| encoded.make(headers));
-        if swap.make(headers) || is_encoded {
-            made.push(swap);
-            made.extend(encoded);
-        }
+        encoded.iter().chain([&swap]).for_each(|form| form.make(headers));
+        forms.push(swap);
+        forms.extend(encoded);
     }
-    made
+    forms
 }
 
 /// Servers repeat some request headers, such as `Origin`, in their replies.
-pub fn undo(swaps: &[Swap], headers: &mut HeaderMap) {
+pub fn undo<Body>(swaps: &[Swap], reply: &mut Response<Body>) {
+    if !swaps.is_empty() {
+        // The status keeps its usual words, and no trailer is passed on that this header does not announce.
+        reply.extensions_mut().remove::<ReasonPhrase>();
+        reply.headers_mut().remove(TRAILER);
+    }
     for Swap { placeholder, real } in swaps.iter().rev().filter(|swap| swap.real.len() >= MIN_TRACEABLE_BYTES) {
-        for value in headers.values_mut() {
+        for value in reply.headers_mut().values_mut() {
             let text = String::from_utf8_lossy(value.as_bytes());
             let hidden = text.contains(real).then(|| text.replace(real, placeholder));
             replace(value, hidden);
@@ -46,21 +50,17 @@ pub fn undo(swaps: &[Swap], headers: &mut HeaderMap) {
     }
 }
 
-fn replace(value: &mut HeaderValue, text: Option<String>) -> bool {
-    let Some(new) = text.and_then(|text| HeaderValue::try_from(text).ok()) else { return false };
+fn replace(value: &mut HeaderValue, text: Option<String>) {
+    let Some(new) = text.and_then(|text| HeaderValue::try_from(text).ok()) else { return };
     *value = new;
     value.set_sensitive(true);
-    true
 }
 
 impl Swap {
-    /// Whether any header had the placeholder.
-    fn make(&self, headers: &mut HeaderMap) -> bool {
-        let mut is_made = false;
+    fn make(&self, headers: &mut HeaderMap) {
         for (_, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-            is_made |= replace(value, str::from_utf8(value.as_bytes()).ok().and_then(|text| self.in_text(text)));
+            replace(value, str::from_utf8(value.as_bytes()).ok().and_then(|text| self.in_text(text)));
         }
-        is_made
     }
 
     /// Swaps one occurrence, so that a header full of placeholders cannot multiply a long secret in memory.

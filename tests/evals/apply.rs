@@ -178,3 +178,11 @@ fn workspace_that_is_gone_leaves_the_copy() {
     host.outside("rmdir ../case");
     host.run(&format!("changes apply {}", host.newest("id"))).refuses(&host.newest("tree"));
 }
+
+#[test]
+fn mode_that_the_host_gave_a_directory_is_a_conflict() {
+    let host = Host::new().dir("work/d");
+    host.shell("chmod 755 d; $SR --workspace-mode copy -- chmod 775 d; chmod 700 d").succeeds();
+    host.run("changes apply").refuses("changed too");
+    host.shell("stat -c %a d").prints_exactly("700\n");
+}

@@ -100,3 +100,12 @@ fn lock_that_the_hosts_git_holds_is_not_copied() {
     let host = Host::new().file("work/Cargo.lock", "").repository().file("work/.git/index.lock", "");
     host.inside(COPY, &format!("{COMMIT}; ls")).succeeds().prints("Cargo.lock");
 }
+
+#[test]
+fn commit_in_a_detached_worktree_comes_back() {
+    let host = Host::new().repository();
+    let work = "git worktree add -q --detach /tmp/w; cd /tmp/w; git commit -q --allow-empty -m apart";
+    host.run(&format!("--workspace-mode copy -- sh -ec '{work}'")).succeeds();
+    host.run("changes apply").succeeds().says("-worktree/1");
+    host.shell("git log --all --format=%s").prints("apart");
+}

@@ -159,3 +159,17 @@ fn it_works_with_every_view_and_engine_that_has_a_proxy() {
         assert!(api.requests().iter().all(|request| request.header("x-key") == CANARY));
     });
 }
+
+#[test]
+fn a_value_in_a_status_line_a_trailer_or_a_later_reply_stays_outside() {
+    on_mock_network(|host, _| {
+        Server::start("127.0.0.1:8099", None, |_, stream| {
+            let head =
+                format!("HTTP/1.1 401 {CANARY}\r\nX-Last: {CANARY}\r\nTrailer: x-end\r\nTransfer-Encoding: chunked");
+            write!(stream, "{head}\r\n\r\n2\r\nhi\r\n0\r\nx-end: {CANARY}\r\n\r\n").unwrap();
+        });
+        let (host, curl) = (host.env("KEY", CANARY), "curl -si -H 'TE: trailers' localhost:8099");
+        assert_eq!(host.shell(curl).stdout.matches(CANARY).count(), 3);
+        host.run(&format!("--secret KEY=localhost:8099 -- {curl}")).prints(" 401 ").prints("hi").never_prints(CANARY);
+    });
+}

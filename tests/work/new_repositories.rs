@@ -134,3 +134,38 @@ fn hooks_of_git_lfs_are_kept_unless_they_do_more() {
     let run = host.inside("", "git init -q a; cp hooks/* a/.git/hooks");
     run.succeeds().says("post-merge").says("post-commit").never_prints("pre-push");
 }
+
+#[test]
+fn one_run_cannot_unguard_a_repository_for_the_next() {
+    let plant = |place| format!("git -C {place} config core.fsmonitor planted");
+    let submodule =
+        "git init -q; git init -q a/lib; git -C a/lib commit -q --allow-empty -m x; git submodule -q add ./a/lib a/lib";
+    for (setup, first, second, place) in [
+        (submodule, ": > .gitmodules", plant("a/lib"), "a/lib"),
+        ("git init -q app", "git init -q", plant("app"), "app"),
+        ("true", "git init -q; ln .git/config notes", "printf \"[core]\\nfsmonitor=planted\\n\" >> notes".into(), "."),
+    ] {
+        let is_planted = |runner| {
+            let host = Host::new().file("home/.gitconfig", "[user]\nname = Test User\nemail = test@example.com\n");
+            host.shell(&format!("set -e; {setup}; {runner} sh -c '{first}'; {runner} sh -c '{second}'")).succeeds();
+            host.shell(&format!("git -C {place} config core.fsmonitor")).stdout == "planted\n"
+        };
+        assert!(is_planted("") && !is_planted("$SR --"), "{first}");
+    }
+}
+
+#[test]
+fn a_nested_repository_keeps_its_own_settings_and_can_be_deleted() {
+    let host = Host::new().repository();
+    host.shell("git init -q lib && git -C lib config core.sshCommand mine").succeeds();
+    host.run("-- git -C lib remote add up https://example.com/x").succeeds().says_nothing();
+    host.shell("git -C lib config core.sshCommand").prints_exactly("mine\n");
+    host.run("-- rm -r lib").succeeds().says_nothing();
+}
+
+#[test]
+fn an_empty_commondir_does_not_stay_to_break_the_repository() {
+    let host = Host::new().repository();
+    host.run("-- touch .git/commondir").succeeds().says("quarantined");
+    host.shell("git status").succeeds();
+}

@@ -21,7 +21,7 @@ const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
 const OTHER_WORKTREE: Origin = Origin::BuiltIn("the state of another worktree");
 
 /// How many entries of a write root are looked at for repositories.
-const MAX_CHILDREN: usize = 256;
+const MAX_CHILDREN: usize = 4096;
 
 /// What keeps an existing file as it is.
 #[derive(Clone, Copy, PartialEq)]
@@ -91,17 +91,16 @@ impl<'a> Guards<'a> {
         plan
     }
 
-    /// A write root that is no worktree may be a bare repository, or a directory of projects.
+    /// A write root may be a bare repository, or a directory of projects, even if a run has given it a `.git`.
     fn repositories_in(&mut self, root: &Path) {
-        if self.inputs.paths.kind(&root.join(".git")).exists() {
-            return;
-        }
-        if layout::is_git_dir(root) {
+        let is_worktree = self.inputs.paths.kind(&root.join(".git")).exists();
+        let keep = if is_worktree { Keep::CheckAtExit } else { Keep::Mount };
+        if !is_worktree && layout::is_git_dir(root) {
             return self.git_dir(root, root, Keep::Mount);
         }
         for (child, _) in file::children(root).take(MAX_CHILDREN).filter(|(_, kind)| kind.is_dir()) {
             if self.inputs.paths.kind(&child.join(".git")).exists() {
-                self.worktree(&child, Keep::Mount);
+                self.worktree(&child, keep);
             }
         }
     }

@@ -119,6 +119,10 @@ impl<'a> Inspection<'a> {
         let parent = path.parent().unwrap_or(path);
         match purpose {
             Purpose::Listed | Purpose::Denied | Purpose::Linked => false,
+            // The next run could write it by its other name.
+            _ if self.at_exit && meta.is_file() && meta.nlink() > 1 => false,
+            // Git cannot read a repository that has an empty one.
+            Purpose::GitCommonDir if self.at_exit && meta.is_file() && meta.len() == 0 => false,
             Purpose::WorktreePlace => true,
             Purpose::GitConfig => adds_only_harmless(path, &[], self.plan),
             Purpose::GitHooks => {
@@ -127,7 +131,8 @@ impl<'a> Inspection<'a> {
                     // No hook's name has a dot in it.
                     let is_hook =
                         !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.'));
-                    if is_hook && !is_lfs_hook(&hook) {
+                    let has_one_name = || hook.symlink_metadata().is_ok_and(|meta| meta.nlink() == 1);
+                    if is_hook && !(is_lfs_hook(&hook) && has_one_name()) {
                         self.new_file(&hook, Purpose::Linked, since);
                     }
                 }
@@ -171,11 +176,8 @@ impl<'a> Inspection<'a> {
         }
     }
 
-    /// The host's `git status` enters every repository that the index names.
+    /// The host's `git status` enters every repository that the index names, whatever `.gitmodules` says.
     fn gitlinks(&mut self, worktree: &Path, git_dir: &Path) {
-        if !git_dir.join("index").metadata().is_ok_and(|meta| is_changed(&meta, Some(self.started))) {
-            return;
-        }
         let common_dir = layout::claimed_common_dir(git_dir).unwrap_or_else(|| git_dir.into());
         for gitlink in Index::read(git_dir, &common_dir).unwrap_or_default().gitlinks() {
             if gitlink.components().all(|component| matches!(component, Component::Normal(_))) {

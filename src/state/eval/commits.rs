@@ -57,6 +57,17 @@ impl Repository {
         let (git_dir, common_dir) = (Path::new(&self.git_dir), Path::new(&self.common_dir));
         let mut pending: Vec<_> = ["packed-refs", "refs", "reftable"].map(|name| common_dir.join(name)).into();
         pending.push(git_dir.join("HEAD"));
+        let worktrees = common_dir.join("worktrees");
+        if tree.find(&worktrees)?.is_some_and(|stat| stat.is_dir()) {
+            let mut heads: Vec<_> = tree
+                .dir(&worktrees)?
+                .entries()?
+                .into_iter()
+                .map(|(name, _)| worktrees.join(name).join("HEAD"))
+                .collect();
+            heads.sort();
+            pending.extend(heads);
+        }
         let mut hash = Sha256::new();
         while let Some(path) = pending.pop() {
             match tree.find(&path)? {
@@ -111,7 +122,7 @@ impl Repository {
     }
 }
 
-/// `HEAD`, the branches, the tags and the stashes, each as the end of a ref's name and a commit.
+/// `HEAD`, the branches, the tags, the stashes and the worktrees, each as the end of a ref's name and a commit.
 fn tips(git: &Git) -> Result<Vec<(String, String)>> {
     let refs = git.lines("for-each-ref --format=%(objectname):%(refname) refs/heads refs/tags refs/stash", "")?;
     let mut named = vec![(String::new(), "HEAD".to_owned())];
@@ -123,6 +134,9 @@ fn tips(git: &Git) -> Result<Vec<(String, String)>> {
             named.push((name.replacen("refs/", "-", 1), object.to_owned()));
         }
     }
+    let worktrees = git.lines("worktree list --porcelain", "")?;
+    let heads = worktrees.iter().filter_map(|line| line.strip_prefix("HEAD "));
+    named.extend(heads.enumerate().map(|(number, commit)| (format!("-worktree/{number}"), commit.to_owned())));
     let commits = git.commits(named.iter().map(|(_, revision)| revision))?;
     let tips = named.into_iter().zip(commits).filter_map(|((suffix, _), commit)| match commit {
         Some(commit) => Some(Ok((suffix, commit))),

@@ -130,6 +130,10 @@ fn weigh(stored: &Stored, change: &Change, workspace: &Dir, tree: &Dir) -> io::R
     };
     let was_dir = before.is_some_and(|before| before.kind() == Type::Directory);
     let has_original = match (on_host, before) {
+        // An apply that crashed may have left the owner's bits set.
+        (Some(host), Some(before)) if host.is_dir() && was_dir && is_dir(after) => {
+            after.iter().map(|after| after.mode).chain([before.mode]).any(|mode| mode | 0o700 == host.mode | 0o700)
+        }
         (Some(host), _) if host.is_dir() => was_dir || is_dir(after),
         (Some(host), Some(before)) => {
             let same_content = || before.digest.is_some() && content(&host) == before.digest;
