@@ -116,7 +116,8 @@ fn unreadable_file_is_left_out_with_a_note() {
 fn copy_runs_under_each_engine_with_mounts() {
     let host = Host::new().file("work/a", "").file("work/answers/1", CANARY).repository();
     for flags in ["--engine mounts", "--nested", "--uid 4242"] {
-        let script = format!("{ALL_OBJECTS}; git commit -q --allow-empty -m second");
+        // Two commits with one message, made in one second, would be the same commit.
+        let script = format!("{ALL_OBJECTS}; git commit -q --allow-empty -m \"{flags}\"");
         host.inside(&format!("{HEAD} --protect answers {flags}"), &script).succeeds().never_prints(CANARY);
         host.run("changes apply").succeeds().says("commits are at");
     }
