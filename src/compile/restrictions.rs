@@ -35,8 +35,7 @@ impl Rules<'_> {
 
     /// Every later run loads what is in this directory. If it is missing, it is quarantined when it appears.
     pub fn guard_user_config(&mut self) {
-        let Some(config) = self.inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config") else { return };
-        let directory = config.join("sandbox-run");
+        let Some(directory) = self.inputs.caller.config_dir() else { return };
         let resolved = self.inputs.paths.resolve(&directory);
         let effect = if resolved.kind.exists() { Effect::Guard } else { Effect::DenyWrite };
         self.restrict(&directory, &resolved, effect, &Origin::BuiltIn("your policy and agent profiles"));

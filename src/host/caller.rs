@@ -49,6 +49,11 @@ impl Caller {
         given.or_else(|| Some(self.homes().next()?.join(fallback)))
     }
 
+    /// The directory of the user's own policy and agent profiles.
+    pub fn config_dir(&self) -> Option<PathBuf> {
+        Some(self.xdg_dir("XDG_CONFIG_HOME", ".config")?.join("sandbox-run"))
+    }
+
     /// The root of our state: `--state-dir`, or the usual place.
     pub fn state_dir(&self, given: Option<&Path>) -> Option<PathBuf> {
         let usual = || Some(self.xdg_dir("XDG_STATE_HOME", ".local/state")?.join("sandbox-run"));

@@ -175,9 +175,9 @@ impl PolicyOptions {
 
     /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
-        let user_dir = (!self.no_user_policy).then(|| caller.xdg_dir("XDG_CONFIG_HOME", ".config")).flatten();
+        let user_dir = (!self.no_user_policy).then(|| caller.config_dir()).flatten();
         let request = Request {
-            user_dir: user_dir.map(|dir| dir.join("sandbox-run")),
+            user_dir,
             policies: &self.policy,
             format: self.format,
             role: self.role.as_deref(),

@@ -56,7 +56,7 @@ struct Subject<'a> {
 
 /// Runs first, also for a plain command: every agent's directory is a store, and every session identity is withheld.
 pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
-    let user_dir = inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("sandbox-run/agents"));
+    let user_dir = inputs.caller.config_dir().map(|dir| dir.join("agents"));
     let catalog = Catalog::load(user_dir.as_deref())?;
     for known in catalog.all() {
         hide(inputs, &known.footprint, draft);
