@@ -37,7 +37,8 @@ mod sys;
 mod text;
 
 #[doc(hidden)]
-pub use cli::main;
+pub use sys::entry::main;
+
 pub use error::Error;
 pub use library::{Plan, Sandbox};
 pub use report::Report;

@@ -1,3 +1,4 @@
-fn main() -> std::process::ExitCode {
-    sandbox_run::main(std::env::args_os().collect()).into()
-}
+#![no_main]
+
+#[path = "sys/main.rs"]
+mod main;

@@ -24,7 +24,7 @@ struct Stores {
 }
 
 pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft) -> Result<()> {
-    let stores: Stores = policy::data("credential store list", include_str!("../../policies/credential-stores.json"))?;
+    let stores: Stores = policy::data::load!("credential-stores.json")?;
     let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
     let absolute = |variable: &str| caller.var(variable).map(Path::new).filter(|path| path.is_absolute());
 

@@ -34,7 +34,7 @@ pub struct Defaults {
 
 impl Defaults {
     pub fn load() -> Result<Self> {
-        policy::data("defaults", include_str!("../../policies/defaults.json"))
+        policy::data::load!("defaults.json")
     }
 }
 

@@ -21,7 +21,7 @@ use super::descriptors::{self, Passed};
 use super::ids::{self, ForeignTree};
 use super::scratch::Scratch;
 use super::tree::{self, Tree};
-use super::{Brief, mounts, wait_for};
+use super::{Brief, mounts, network, wait_for};
 use crate::error::{Context, Result};
 use crate::guard::masks::Masks;
 use crate::guard::quarantine::{Finding, Watch};
@@ -61,17 +61,22 @@ pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<net::Inside>, forei
 impl Init<'_> {
     fn live(&mut self, foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
         let (brief, plan) = (self.brief, self.brief.plan);
-        self.enter(&foreign_trees)?;
+        self.let_go(&foreign_trees)?;
         let command = Command::prepare(brief)?;
         sys::process::forget_invocation(c"sandbox-run");
         let passed = if plan.engine == Engine::Landlock {
+            prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
+            hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
             self.scratch.iter_mut().try_for_each(|scratch| scratch.furnish(brief.staged))?;
             Passed::default()
         } else {
-            mounts::leave_host(foreign_trees)?;
-            let passed = Passed::reopen(brief)?;
-            self.masks = Some(mounts::build(plan, brief.staged, passed.terminal())?);
+            let furnish = || furnish(brief, self.channel, foreign_trees);
+            let (passed, masks) = match plan.network.mode {
+                Mode::Host => furnish()?,
+                _ => network::enter_after(&mut self.gateway, furnish)?,
+            };
+            self.masks = Some(masks);
             passed
         };
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
@@ -95,32 +100,15 @@ impl Init<'_> {
         Ok(())
     }
 
-    /// Takes up its ids and its network, and lets go of what it inherited from the supervisor.
-    fn enter(&mut self, foreign_trees: &[ForeignTree]) -> Result<(), Failure> {
-        let plan = self.brief.plan;
+    /// Lets go of what it inherited from the supervisor.
+    fn let_go(&self, foreign_trees: &[ForeignTree]) -> Result<()> {
         // A signal for the caller's whole group must not end the process that cleans up.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
-        if plan.engine == Engine::Landlock {
-            prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
-        } else {
-            if !ids::mapped_from_outside(plan) {
-                ids::map_caller(plan, "self").map_err(Failure::namespaces)?;
-            }
-            if plan.network.mode != Mode::Host {
-                sys::process::raise_loopback().map_err(Failure::namespaces)?;
-            }
-        }
-        self.gateway.iter_mut().try_for_each(net::Inside::listen)?;
         let own = [Some(self.channel.as_fd()), self.gateway.as_ref().and_then(net::Inside::requests)];
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
         let kept = descriptors::all(self.brief.options.kept).map(|passed| passed.as_raw_fd());
         let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
-        sys::descriptors::close_others(kept).context("cannot close descriptors")?;
-        if ids::mapped_from_outside(plan) {
-            self.channel.wait_for_go()?;
-        }
-        // Only now, because it hands our files in /proc to the host's root.
-        Ok(prctl::set_dumpable(false).context("cannot hide init's memory")?)
+        sys::descriptors::close_others(kept).context("cannot close descriptors")
     }
 
     /// Gives the command's status, or nothing if the supervisor went away first.
@@ -181,6 +169,25 @@ impl Init<'_> {
             }
         }
     }
+}
+
+/// Takes up its ids, and moves into the view.
+fn furnish(brief: &Brief, channel: &InnerEnd, foreign_trees: Vec<ForeignTree>) -> Result<(Passed, Masks), Failure> {
+    if ids::mapped_from_outside(brief.plan) {
+        channel.wait_for_go()?;
+    } else {
+        ids::map_caller(brief.plan, "self").map_err(Failure::namespaces)?;
+    }
+    // Only now, because it hands our files in /proc to the host's root.
+    hide_memory()?;
+    mounts::leave_host(foreign_trees)?;
+    let passed = Passed::reopen(brief)?;
+    let masks = mounts::build(brief.plan, brief.staged, passed.terminal())?;
+    Ok((passed, masks))
+}
+
+fn hide_memory() -> Result<()> {
+    prctl::set_dumpable(false).context("cannot hide init's memory")
 }
 
 /// For when there is no supervisor left to say it.

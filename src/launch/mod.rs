@@ -10,6 +10,7 @@ mod ids;
 mod init;
 mod landlock;
 mod mounts;
+mod network;
 mod relay;
 mod scratch;
 mod seccomp;
@@ -29,7 +30,6 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use crate::error::{Context, Result};
 use crate::guard::limits::Limiter;
 use crate::host::diagnose;
-use crate::plan::network::Mode;
 use crate::plan::view::{Content, below};
 use crate::plan::{Engine, Plan, Staged};
 use crate::report::Report;
@@ -112,18 +112,16 @@ pub fn run(plan: &Plan, options: &Options, report: &mut Report, ending: &mut End
     ran.and(eval.finish(plan, home.as_ref().map(AsFd::as_fd), report, &mut ending.summary))
 }
 
-/// The cgroup namespace is not among them: it is made last, once the command is in its own cgroup.
+/// Init makes the network namespace. The cgroup namespace comes last, once the command is in its own cgroup.
 fn namespaces(plan: &Plan) -> CloneFlags {
-    let always = CloneFlags::CLONE_NEWUSER
+    if plan.engine == Engine::Landlock {
+        return CloneFlags::empty();
+    }
+    CloneFlags::CLONE_NEWUSER
         | CloneFlags::CLONE_NEWNS
         | CloneFlags::CLONE_NEWPID
         | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS;
-    match (plan.engine, plan.network.mode) {
-        (Engine::Landlock, _) => CloneFlags::empty(),
-        (_, Mode::Host) => always,
-        _ => always | CloneFlags::CLONE_NEWNET,
-    }
+        | CloneFlags::CLONE_NEWUTS
 }
 
 /// Waits until a source is ready or `patience` has passed, and tells which are ready.

@@ -1,79 +1,15 @@
-//! The data files in `policies/`. Every run reads some, so this builds no tree and keeps no positions.
+//! The data files in `policies/`, which the build script has turned into plain JSON.
 
 use crate::error::{Context, Result};
 
-/// Reads one of the data files in `policies/`: JSON with comments and trailing commas.
-pub fn data<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> Result<T> {
-    serde_json::from_str(&plain_json(text)).with_context(|| format!("the built-in {name} is invalid"))
+pub fn parse<T: serde::de::DeserializeOwned>(name: &str, text: &str) -> Result<T> {
+    serde_json::from_str(text).with_context(|| format!("the built-in {name} is invalid"))
 }
 
-/// `text` less its comments and trailing commas, with every line where it was.
-pub fn plain_json(text: &str) -> String {
-    let bytes = text.as_bytes();
-    let mut plain = String::with_capacity(text.len());
-    let (mut copied, mut at) = (0, 0);
-    while let Some(&byte) = bytes.get(at) {
-        let dropped = match byte {
-            b'"' => {
-                at = string_end(bytes, at);
-                continue;
-            }
-            b'/' => comment_end(text, at),
-            b',' => closes_next(text, at + 1).then_some(at + 1),
-            _ => None,
-        };
-        at = dropped.map_or(at + 1, |end| {
-            plain.push_str(&text[copied..at]);
-            plain.push(' ');
-            plain.extend(text[at..end].matches('\n'));
-            copied = end;
-            end
-        });
-    }
-    plain + &text[copied..]
+/// Reads the data file with this name.
+macro_rules! data {
+    ($name:literal) => {
+        $crate::policy::data::parse($name, include_str!(concat!(env!("OUT_DIR"), "/", $name)))
+    };
 }
-
-fn string_end(bytes: &[u8], quote: usize) -> usize {
-    let mut at = quote + 1;
-    while let Some(&byte) = bytes.get(at).filter(|&&byte| byte != b'"') {
-        at += if byte == b'\\' { 2 } else { 1 };
-    }
-    at + 1
-}
-
-fn comment_end(text: &str, slash: usize) -> Option<usize> {
-    match text.as_bytes().get(slash + 1)? {
-        b'/' => Some(text[slash..].find('\n').map_or(text.len(), |length| slash + length)),
-        b'*' => text[slash + 2..].find("*/").map(|length| slash + length + 4),
-        _ => None,
-    }
-}
-
-fn closes_next(text: &str, mut at: usize) -> bool {
-    loop {
-        at = match text.as_bytes().get(at) {
-            Some(b']' | b'}') => return true,
-            Some(byte) if byte.is_ascii_whitespace() => at + 1,
-            Some(b'/') => comment_end(text, at).unwrap_or(text.len()),
-            _ => return false,
-        };
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    #[test]
-    fn drops_comments_and_trailing_commas_outside_strings() {
-        let text = "// é\n{ \"a\": [\"//x\", \"\\\",]\", /* ] */ \"/*\", // \"\n ], } // end";
-        assert_eq!(data::<Value>("x", text).unwrap(), json!({"a": ["//x", "\",]", "/*"]}));
-    }
-
-    #[test]
-    fn an_error_keeps_its_line() {
-        assert!(data::<Value>("x", "/*\n\n*/ ?").unwrap_err().to_string().contains("line 3"));
-    }
-}
+pub(crate) use data as load;

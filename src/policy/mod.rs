@@ -4,7 +4,8 @@
 //! order, into one [`Policy`].
 
 pub mod agent;
-mod data;
+mod comments;
+pub mod data;
 pub mod document;
 mod formats;
 pub mod forms;
@@ -19,7 +20,7 @@ mod paths;
 mod tree;
 pub mod values;
 
-pub use data::{data, plain_json};
+pub use comments::plain_json;
 pub use formats::Format;
 pub use load::Request;
 pub use located::{At, Place};

@@ -1,14 +1,16 @@
-//! Lets any program that links this library start itself again as the runner.
+//! Where the runner starts: in our binary, or in any program that links this library and starts itself again.
 //!
 //! The runner clones without `execve`, which is only sound with one thread. A fresh process has one, whatever the
 //! program that asked for the run is doing.
 
-use std::ffi::{CStr, OsStr, c_char, c_int};
+use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
+use nix::fcntl::{OFlag, open};
 use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::stat::Mode;
 
 const RUNNER_NAME: &CStr = c"sandbox-run (library)";
 
@@ -36,8 +38,19 @@ unsafe extern "C" fn become_runner(count: c_int, arguments: *const *const c_char
     if arguments.peek() != Some(&RUNNER_NAME) || unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
         return;
     }
-    // SAFETY: no handler is installed. Rust's runtime would do the same, but it has not started.
+    super::process::exit(main(arguments.map(|argument| OsStr::from_bytes(argument.to_bytes()).into()).collect()))
+}
+
+/// Runs a command line in a process that has one thread, and whose Rust runtime has not been started.
+pub fn main(words: Vec<OsString>) -> u8 {
+    // SAFETY: no handler is installed.
     let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
-    let status = crate::cli::main(arguments.map(|argument| OsStr::from_bytes(argument.to_bytes()).into()).collect());
-    super::process::exit(status)
+    // A file of ours would otherwise take a closed stream's number, and be passed to the command.
+    for _ in (0..3).filter(|&stream| super::descriptors::inherited(stream).is_none()) {
+        match open("/dev/null", OFlag::O_RDWR, Mode::empty()) {
+            Ok(null) => std::mem::forget(null),
+            Err(_) => return crate::report::EXIT_REFUSED,
+        }
+    }
+    crate::cli::main(words)
 }

@@ -119,16 +119,3 @@ pub fn forget_invocation(name: &CStr) {
     }
 }
 
-/// Brings up `lo` in a new network namespace.
-pub fn raise_loopback() -> nix::Result<()> {
-    use nix::sys::socket::{AddressFamily, SockFlag, SockType, socket};
-    use std::os::fd::AsRawFd;
-
-    let socket = socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)?;
-    let mut ifr_name = [0; libc::IFNAMSIZ];
-    (ifr_name[0], ifr_name[1]) = (b'l' as c_char, b'o' as c_char);
-    let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 };
-    let request = libc::ifreq { ifr_name, ifr_ifru: flags };
-    // SAFETY: the request reads one `ifreq`, of which it uses the name and the flags.
-    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) }).map(drop)
-}

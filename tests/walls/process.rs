@@ -43,8 +43,8 @@ fn every_namespace_is_fresh() {
     };
     assert_eq!(shared(""), [""; 0]);
     assert_eq!(shared("--network host"), ["net"]);
-    host.run("-- sh -c 'tail -n +3 /proc/net/dev | grep -c lo:; echo /proc/[0-9]*'")
-        .prints_exactly("1\n/proc/1 /proc/2\n");
+    host.run("-- sh -c 'tail -n +3 /proc/net/dev | grep -c lo:; set -- /proc/[0-9]*; echo $1 $#'")
+        .prints_exactly("1\n/proc/1 2\n");
 }
 
 #[test]

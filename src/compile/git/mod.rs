@@ -54,7 +54,7 @@ pub struct Survey {
 
 /// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
 pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> {
-    let data: Data = policy::data("guarded.json", include_str!("../../../policies/guarded.json"))?;
+    let data: Data = policy::data::load!("guarded.json")?;
     let repository = inputs.repository.as_ref();
     let loader = Loader {
         caller: inputs.caller,

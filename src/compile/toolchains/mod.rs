@@ -28,7 +28,7 @@ pub struct Survey {
 /// `system` is what every sandbox shows.
 pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result<Survey> {
     let Inputs { policy, caller, paths, .. } = *inputs;
-    let catalog: Catalog = policy::data("toolchain list", include_str!("../../../policies/toolchains.json"))?;
+    let catalog: Catalog = policy::data::load!("toolchains.json")?;
     let written =
         policy.filesystem.allow_write.iter().map(|rule| paths.resolve(&inputs.workspace.join(&rule.path)).path);
     let write_roots = links::write_roots(inputs, written);

@@ -56,7 +56,7 @@ impl Catalog {
             known.push(Known { name, footprint: read(&file)?.footprint, source: Source::User(file) });
         }
         for BuiltIn { name, head, text } in BUILT_IN {
-            let footprint = data::<Head>(name, head)?.footprint;
+            let footprint = data::parse::<Head>(name, head)?.footprint;
             known.push(Known { name: (*name).into(), footprint, source: Source::BuiltIn(text) });
         }
         Ok(Self(known))
@@ -83,7 +83,7 @@ impl Catalog {
 impl Known {
     pub fn profile(&self) -> Result<Profile> {
         match &self.source {
-            Source::BuiltIn(text) => data(&self.name, text),
+            Source::BuiltIn(text) => data::parse(&self.name, text),
             Source::User(file) => read(file),
         }
     }

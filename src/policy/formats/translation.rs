@@ -56,7 +56,7 @@ pub struct Harness {
 impl Harness {
     /// The first is fleet's default.
     pub fn all() -> Result<Vec<Self>> {
-        crate::policy::data("list of harnesses", include_str!("../../../policies/harnesses.json"))
+        crate::policy::data::load!("harnesses.json")
     }
 }
 

@@ -28,6 +28,28 @@ pub fn receive_sockets(channel: BorrowedFd) -> io::Result<Vec<OwnedFd>> {
     Ok(sockets)
 }
 
+/// A socket to ask the calling thread's network namespace through.
+pub fn any_socket() -> nix::Result<OwnedFd> {
+    socket(AddressFamily::Unix, SockType::Datagram, SockFlag::SOCK_CLOEXEC, None)
+}
+
+pub fn raise_loopback(socket: BorrowedFd) -> nix::Result<()> {
+    let mut ifr_name = [0; libc::IFNAMSIZ];
+    (ifr_name[0], ifr_name[1]) = (b'l' as _, b'o' as _);
+    let flags = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as i16 };
+    let request = libc::ifreq { ifr_name, ifr_ifru: flags };
+    // SAFETY: the request reads one `ifreq`, of which it uses the name and the flags.
+    Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) }).map(drop)
+}
+
+/// The network namespace that `socket` was made in. Unlike a path to it, this needs no `/proc`.
+pub fn namespace_of(socket: BorrowedFd) -> nix::Result<OwnedFd> {
+    // SAFETY: the request takes no argument, and touches no memory.
+    let namespace = Errno::result(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _) })?;
+    // SAFETY: the call returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(namespace) })
+}
+
 /// Gives `lo` an address in `range`. On that interface, the kernel then takes the whole range for its own.
 pub fn add_to_loopback(range: Ipv4Net) -> nix::Result<()> {
     let flags = (libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE | libc::NLM_F_REPLACE) as u16;

@@ -1,0 +1,43 @@
+//! The sandbox's network namespace.
+//!
+//! The kernel takes as long to make one as init takes to build the view, so a thread makes it meanwhile.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use nix::sched::{CloneFlags, setns, unshare};
+
+use super::channel::Failure;
+use crate::error::Error;
+use crate::net::Inside;
+use crate::sys;
+
+const STACK_BYTES: usize = 256 * 1024;
+
+/// Runs `work`, and then moves into a new network namespace that has loopback and the gateway's listeners.
+pub fn enter_after<T>(
+    gateway: &mut Option<Inside>,
+    work: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
+    let (namespace, done) = std::thread::scope(|scope| {
+        let maker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || make(gateway));
+        let done = work();
+        (maker.map(|maker| maker.join().unwrap_or_else(|_| Err(Error::new("cannot make the network").into()))), done)
+    });
+    // A tight limit on processes may leave no room for the thread.
+    let namespace = namespace.unwrap_or_else(|_| make(gateway))?;
+    setns(namespace, CloneFlags::CLONE_NEWNET).map_err(Failure::namespaces)?;
+    done
+}
+
+/// Moves the calling thread alone.
+fn make(gateway: &mut Option<Inside>) -> Result<OwnedFd, Failure> {
+    let create = || {
+        unshare(CloneFlags::CLONE_NEWNET)?;
+        let socket = sys::net::any_socket()?;
+        sys::net::raise_loopback(socket.as_fd())?;
+        sys::net::namespace_of(socket.as_fd())
+    };
+    let namespace = create().map_err(Failure::namespaces)?;
+    gateway.iter_mut().try_for_each(Inside::listen)?;
+    Ok(namespace)
+}
