@@ -12,7 +12,7 @@ mod support;
 use std::fs;
 
 use mock::{Authority, Request, Server, Stream};
-use support::{Host, add_hosts, enter_private_network, tools_dir};
+use support::{Host, add_hosts, enter_private_network, median, tools_dir};
 
 const MEGABYTES: usize = 500;
 const SRT_SETTINGS: &str = r#"{ "network": { "allowedDomains": ["api.test"], "deniedDomains": [] },
@@ -68,12 +68,6 @@ fn compare(host: &Host, url: &str, ways: &[(&str, &str, &str)], rounds: usize) {
         let to_srt = median(times.iter().map(|round| round[way] / round[to_srt]));
         println!("  {name:<18} {seconds:6.2} s {ratio:6.2} x direct {to_srt:6.2} x srt");
     }
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Counts the runner and its init. The binary is a copy, so that no other process takes a share of its pages.

@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use serde_json::json;
-use support::{Host, binary, is_root, tools_dir};
+use support::{Host, binary, is_root, median, tools_dir};
 
 const CASES: [(&str, fn()); 5] =
     [("plain", plain), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
@@ -169,10 +169,4 @@ fn compare(title: &str, mut ways: Vec<(&str, Command)>, rounds: usize) {
         let ratio = median(own.iter().zip(&times[0]).map(|(own, first)| own / first));
         println!("  {name:<16} {:9.2} ms {ratio:7.3} x {}", median(own.iter().copied()) * 1000., ways[0].0);
     }
-}
-
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

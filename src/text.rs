@@ -36,6 +36,10 @@ pub fn listed(names: &[impl AsRef<OsStr>]) -> String {
     if names.len() > NAMED { format!("{named} and {} more", names.len() - NAMED) } else { named }
 }
 
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 /// "1 path", "2 paths".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

@@ -40,6 +40,13 @@ fn the_readmes_examples_run() {
 }
 
 #[test]
+fn the_rust_example_reads_the_report() {
+    let host = Host::new().env("EXAMPLE", binary().with_file_name("examples/run"));
+    let denial = format!("Exited with status 1\ndenied: write {}\n", host.path("work/file").display());
+    host.shell("$EXAMPLE touch file").succeeds().prints_exactly(&denial);
+}
+
+#[test]
 fn the_python_and_node_examples_read_the_report() {
     let host = with_the_binary_on_path(Host::new())
         .file("run.py", include_str!("../examples/run.py"))

@@ -1,11 +1,11 @@
 //! What the compiler's stages read, and what they add to.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::host::caller::Caller;
 use crate::host::git::Repository;
-use crate::host::paths::Resolver;
+use crate::host::paths::{Resolved, Resolver};
 use crate::origin::Origin;
 use crate::plan::Variable;
 use crate::plan::access::Opens;
@@ -27,6 +27,15 @@ pub struct Inputs<'a> {
     pub home: PathBuf,
     /// The root of our state, which holds `roles/` and `copies/`. Resolved; it may not exist yet.
     pub state_dir: Option<PathBuf>,
+    /// Where a run may have planted links, for the stages that come before the access tree. A glob counts as its base.
+    pub write_roots: Vec<PathBuf>,
+}
+
+impl Inputs<'_> {
+    /// Resolves a path of the policy's, which starts at the workspace if it is relative.
+    pub fn resolve(&self, path: &Path) -> Resolved {
+        self.paths.resolve(&self.workspace.join(path))
+    }
 }
 
 /// What the stages ask for, beyond the policy's own rules. Host paths are absolute and may go through links.

@@ -31,13 +31,17 @@ pub struct Choice {
     pub scratch: Option<PathBuf>,
 }
 
+pub fn named(policy: &Policy) -> Engine {
+    match or_default(&policy.engine) {
+        policy::Engine::Namespaces => Engine::Namespaces,
+        policy::Engine::Landlock => Engine::Landlock,
+        policy::Engine::Mounts => Engine::Mounts,
+    }
+}
+
 impl Choice {
     pub fn make(policy: &Policy, caller: &Caller, notes: &mut Vec<String>) -> Result<Self> {
-        let engine = match or_default(&policy.engine) {
-            policy::Engine::Namespaces => Engine::Namespaces,
-            policy::Engine::Landlock => Engine::Landlock,
-            policy::Engine::Mounts => Engine::Mounts,
-        };
+        let engine = named(policy);
         let nested = or_default(&policy.nested);
         let uid = policy.uid.as_ref().map_or(caller.uid, |uid| uid.value);
         let landlock_abi = match engine {

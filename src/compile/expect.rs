@@ -10,7 +10,7 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
     let expect = &inputs.policy.expect;
     for (paths, right, verb) in [(&expect.read, Right::Read, "read"), (&expect.write, Right::Write, "write")] {
         for expected in paths {
-            let resolved = inputs.paths.resolve(&inputs.workspace.join(&expected.value));
+            let resolved = inputs.resolve(&expected.value);
             let decision = plan.decide(&resolved.path, right);
             let unmet = |why: String| {
                 Error::new(format!("expected to {verb} {}, but {why}", shown(&resolved.path))).origin(&expected.origin)
@@ -28,7 +28,7 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
         }
     }
     for expected in &expect.denied {
-        let path = inputs.paths.resolve(&inputs.workspace.join(&expected.value)).path;
+        let path = inputs.resolve(&expected.value).path;
         let routes = plan.view.aliases.iter().map(|alias| Some(&alias.grant)).chain([None]);
         let inner = plan.access.rules().chain(plan.view.aliases.iter().map(|alias| &alias.grant));
         let inner: Vec<_> =

@@ -13,6 +13,7 @@ use crate::host::paths::{Kind, Resolved};
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Effect, Opens, Right, Rule};
 use crate::plan::eval::is_in_a_copy;
+use crate::plan::view::is_among_devices;
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::{quoted, shown};
 
@@ -168,7 +169,7 @@ pub fn missing(named: &Path, resolved: &Resolved, origin: &Origin) -> Error {
 pub fn refuse_kernel_tree(path: &Path, origin: &Origin) -> Result<()> {
     let (why, help) = if path.starts_with("/proc") {
         ("the sandbox has a /proc of its own", "drop the rule")
-    } else if path.starts_with("/dev") && !path.starts_with("/dev/shm") {
+    } else if is_among_devices(path) {
         ("the sandbox has a /dev of its own", "grant a device node with --device")
     } else {
         return Ok(());

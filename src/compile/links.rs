@@ -13,9 +13,14 @@ use crate::text::{quoted, shown};
 /// `granted`, and the other places that this run or an earlier one can write.
 pub fn write_roots(inputs: &Inputs, granted: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mounts = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
-    let mounts = mounts.map(|mount| inputs.paths.resolve(&inputs.workspace.join(&mount.source)).path);
+    let mounts = mounts.map(|mount| inputs.resolve(&mount.source).path);
     let own = [Some(&inputs.workspace), inputs.state_dir.as_ref(), inputs.policy.harness_root.as_ref()];
     granted.chain(mounts).chain(own.into_iter().flatten().cloned()).collect()
+}
+
+/// With the git directory, and all else that `access` has come to grant for writing.
+pub fn final_write_roots(inputs: &Inputs, access: &Access) -> Vec<PathBuf> {
+    write_roots(inputs, access.rules().filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| rule.path.clone()))
 }
 
 pub fn within(roots: &[PathBuf], path: &Path) -> bool {
@@ -49,8 +54,7 @@ pub fn refuse_planted(
 
 /// Resolves a path that the runner itself will write.
 pub fn checked(inputs: &Inputs, access: &Access, path: &Path, origin: &Origin) -> Result<Resolved> {
-    let resolved = inputs.paths.resolve(&inputs.workspace.join(path));
-    let granted = access.rules().filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| rule.path.clone());
-    refuse_planted(&write_roots(inputs, granted), access, &resolved, Right::Write, origin)?;
+    let resolved = inputs.resolve(path);
+    refuse_planted(&final_write_roots(inputs, access), access, &resolved, Right::Write, origin)?;
     Ok(resolved)
 }

@@ -54,7 +54,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let engine = engine::Choice::make(policy, caller, &mut draft.notes)?;
     let role_state = policy.role_state.as_ref().map(|directory| paths.assume_made(directory));
     let workspace = workspace::choose(policy, caller, &paths, &mut draft.notes)?;
-    let inputs = Inputs {
+    let mut inputs = Inputs {
         policy,
         caller,
         paths: &paths,
@@ -66,7 +66,10 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
             .map_or_else(|| workspace::home(caller, &paths, &workspace.value.path), |dir| dir.join("home")),
         workspace: workspace.value.path.clone(),
         state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
+        write_roots: Vec::new(),
     };
+    let written = policy.filesystem.allow_write.iter().map(|rule| inputs.resolve(&rule.path).path);
+    inputs.write_roots = links::write_roots(&inputs, written);
 
     let agent = agent::select(&inputs, &mut draft)?;
     let network = network::compile(&inputs, agent.needs(), &mut draft)?;

@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 use crate::host::paths::{Entry as OnHost, Kind};
 use crate::origin::Origin;
 use crate::plan::access::{Decision, Effect, Right, Rule};
-use crate::plan::view::{Entry, HostTree, Shown, below, lineage, moved, tree_order};
+use crate::plan::view::{Entry, HostTree, Shown, below, is_among_devices, lineage, moved, tree_order};
 use crate::text::shown;
 
 /// Above this many entries a directory is not rebuilt, and its masks are watched instead.
@@ -176,7 +176,7 @@ impl Projection<'_> {
             source: copied.map_or_else(|| point.into(), |copy| moved(point, &self.rules.inputs.workspace, copy)),
             directory: kind == Kind::Directory,
             write,
-            devices: point.starts_with("/dev") && !point.starts_with("/dev/shm"),
+            devices: is_among_devices(point),
             restricts: matches!(within, Within::Host { write: true, .. }) && !write,
             // An entry of a rebuilt directory may be gone by launch.
             optional: within == Within::Rebuilt || (copied.is_some() && point != self.rules.inputs.workspace),

@@ -67,7 +67,7 @@ impl Rules<'_> {
         let mut mounts = self.inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
         self.access.allows(path, Right::Write)
             || mounts.any(|mount| {
-                let source = self.inputs.paths.resolve(&self.inputs.workspace.join(&mount.source)).path;
+                let source = self.inputs.resolve(&mount.source).path;
                 self.access
                     .decide_with(Some(&Rule::new(source, Effect::AllowWrite, mount.origin.clone())), path, Right::Write)
                     .allowed

@@ -12,13 +12,13 @@ use crate::host::paths::{Entry, Resolver};
 use crate::origin::Origin;
 use crate::plan::Probe;
 use crate::plan::access::{Access, Effect, Rule};
-use crate::plan::view::{View, below, moved, tree_order};
+use crate::plan::view::{View, below, is_among_devices, moved, tree_order};
 use crate::policy;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Stores {
-    home: Vec<String>,
+    home: Vec<PathBuf>,
     moved: Vec<(String, String)>,
     system: Vec<PathBuf>,
 }
@@ -30,13 +30,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
 
     let mut listed: Vec<PathBuf> =
         caller.homes().flat_map(|home| stores.home.iter().map(|store| home.join(store))).collect();
-    for (variable, usual) in
-        [("XDG_CONFIG_HOME", ".config/"), ("XDG_DATA_HOME", ".local/share/"), ("XDG_CACHE_HOME", ".cache/")]
-    {
-        if let Some(base) = absolute(variable) {
-            listed.extend(stores.home.iter().filter_map(|store| Some(base.join(store.strip_prefix(usual)?))));
-        }
-    }
+    listed.extend(stores.home.iter().filter_map(|store| caller.moved_by_xdg(store)));
     listed.extend(stores.moved.iter().filter_map(|(variable, rest)| Some(absolute(variable)?.join(rest))));
     let usual_state = caller.homes().map(|home| home.join(".local/state/sandbox-run"));
     listed.extend(usual_state.chain(caller.state_dir(None)).chain(rules.inputs.state_dir.clone()));
@@ -45,7 +39,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
     for (index, store) in agent_stores.iter().chain(&listed).chain(more).enumerate() {
         let resolved = paths.resolve(store);
         // `ln -s /dev/null ~/.bash_history` is a common way to keep no history.
-        if below(&resolved.path, Path::new("/dev")).is_some() && !resolved.path.starts_with("/dev/shm") {
+        if is_among_devices(&resolved.path) {
             continue;
         }
         rules.restrict(store, &resolved, Effect::Store, &origin);

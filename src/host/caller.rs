@@ -7,6 +7,13 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Context, Result};
 
+const XDG_DIRS: [(&str, &str); 4] = [
+    ("XDG_CONFIG_HOME", ".config/"),
+    ("XDG_DATA_HOME", ".local/share/"),
+    ("XDG_STATE_HOME", ".local/state/"),
+    ("XDG_CACHE_HOME", ".cache/"),
+];
+
 #[derive(Clone)]
 pub struct Caller {
     pub uid: u32,
@@ -47,6 +54,17 @@ impl Caller {
     pub fn xdg_dir(&self, variable: &str, fallback: &str) -> Option<PathBuf> {
         let given = self.var(variable).map(PathBuf::from).filter(|dir| dir.is_absolute());
         given.or_else(|| Some(self.homes().next()?.join(fallback)))
+    }
+
+    /// Where a path that is usually relative to the home is, if an XDG variable moves it.
+    pub fn moved_by_xdg(&self, usual: &Path) -> Option<PathBuf> {
+        let usual = usual.as_os_str().as_bytes();
+        XDG_DIRS.iter().find_map(|(variable, base)| {
+            let is_base = usual == &base.as_bytes()[..base.len() - 1];
+            let rest = if is_base { &[] } else { usual.strip_prefix(base.as_bytes())? };
+            let moved = self.var(variable).map(Path::new).filter(|dir| dir.is_absolute())?;
+            Some(moved.join(OsStr::from_bytes(rest)))
+        })
     }
 
     /// The directory of the user's own policy and agent profiles.

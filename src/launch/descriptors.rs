@@ -19,8 +19,8 @@ const MEMORY_DEVICES: u64 = 1;
 
 #[derive(Default)]
 pub struct Passed {
-    /// Each descriptor that the command gets another one for, opened through a read-only mount.
-    reopened: Vec<(BorrowedFd<'static>, OwnedFd)>,
+    /// Each descriptor that the command gets another one for, opened through a read-only mount at this offset.
+    reopened: Vec<(BorrowedFd<'static>, OwnedFd, i64)>,
     /// A mount of the terminal's device, so that it has a name inside.
     terminal: Option<OwnedFd>,
 }
@@ -65,7 +65,7 @@ impl Passed {
                 continue;
             }
             match through_read_only_mount(passed, flags) {
-                Ok(again) => reopened.push((passed, again)),
+                Ok((again, offset)) => reopened.push((passed, again, offset)),
                 Err(errno)
                     if is_input
                         && (brief.plan.landlock_abi.is_none() || found.st_uid == brief.plan.uid)
@@ -92,20 +92,24 @@ impl Passed {
 
     /// Runs in the command's process.
     pub fn install(&self) -> nix::Result<()> {
-        self.reopened.iter().try_for_each(|(passed, again)| descriptors::replace(*passed, again.as_fd()))
+        self.reopened.iter().try_for_each(|(passed, again, _)| descriptors::replace(*passed, again.as_fd()))
     }
 
-    /// The caller goes on reading a file where the command left off.
+    /// The caller goes on reading a file where the command left off. If the command read none, the caller may have.
     pub fn hand_back_offsets(&self) {
-        for (passed, again) in &self.reopened {
-            let _ = lseek(again, 0, Whence::SeekCur).and_then(|offset| lseek(passed, offset, Whence::SeekSet));
+        for (passed, again, start) in &self.reopened {
+            if let Some(offset) = lseek(again, 0, Whence::SeekCur).ok().filter(|offset| offset != start) {
+                let _ = lseek(passed, offset, Whence::SeekSet);
+            }
         }
     }
 }
 
-/// Closes our copies of the pipes on stdin and stdout, so that the other end sees it when the command closes its own.
-pub fn let_go_of_pipes() {
-    for pipe in all(&[]).take(2).filter(|passed| fstat(passed).is_ok_and(|found| kind(&found) == libc::S_IFIFO)) {
+/// Closes our copies of pipes and sockets, stderr aside, so that the other end sees it when the command closes its own.
+pub fn let_go_of_pipes(kept: &[BorrowedFd<'static>]) {
+    let is_pipe = |found: FileStat| matches!(kind(&found), libc::S_IFIFO | libc::S_IFSOCK);
+    for pipe in all(kept).filter(|passed| passed.as_raw_fd() != libc::STDERR_FILENO && fstat(passed).is_ok_and(is_pipe))
+    {
         let _ = open("/dev/null", OFlag::O_RDWR | OFlag::O_CLOEXEC, Mode::empty())
             .and_then(|null| descriptors::replace(pipe, null.as_fd()));
     }
@@ -126,13 +130,13 @@ fn read_only_mount(passed: BorrowedFd) -> nix::Result<OwnedFd> {
     mount::freeze(&tree).map(|()| tree)
 }
 
-fn through_read_only_mount(passed: BorrowedFd, flags: OFlag) -> nix::Result<OwnedFd> {
+fn through_read_only_mount(passed: BorrowedFd, flags: OFlag) -> nix::Result<(OwnedFd, i64)> {
     let tree = read_only_mount(passed)?;
     let again = open(
         name(tree.as_fd()).as_str(),
         flags & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK) | OFlag::O_CLOEXEC,
         Mode::empty(),
     )?;
-    lseek(&again, lseek(passed, 0, Whence::SeekCur)?, Whence::SeekSet)?;
-    Ok(again)
+    let offset = lseek(&again, lseek(passed, 0, Whence::SeekCur)?, Whence::SeekSet)?;
+    Ok((again, offset))
 }

@@ -113,7 +113,7 @@ impl Init<'_> {
 
     /// Gives the command's status, or nothing if the supervisor went away first.
     fn watch(&mut self, tree: &mut Tree, exits: &SignalFd, quarantine: &mut Watch) -> Result<Option<ExitStatus>> {
-        descriptors::let_go_of_pipes();
+        descriptors::let_go_of_pipes(self.brief.options.kept);
         let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
         loop {
             settling.advance();

@@ -101,7 +101,7 @@ pub fn run(plan: &Plan, options: &Options, report: &mut Report, ending: &mut End
     })?;
     tracing::debug!(%init, "cloned init");
 
-    let mut supervisor = Supervisor::new(plan, init, outer, terminal, limiter, gateway)?;
+    let mut supervisor = Supervisor::new(plan, options.kept, init, outer, terminal, limiter, gateway)?;
     let ran = supervisor.run(report, ending);
     if !supervisor.has_started() {
         return ran;

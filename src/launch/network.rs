@@ -14,10 +14,7 @@ use crate::sys;
 const STACK_BYTES: usize = 256 * 1024;
 
 /// Runs `work`, and then moves into a new network namespace that has loopback and the gateway's listeners.
-pub fn enter_after<T>(
-    gateway: &mut Option<Inside>,
-    work: impl FnOnce() -> Result<T, Failure>,
-) -> Result<T, Failure> {
+pub fn enter_after<T>(gateway: &mut Option<Inside>, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     let (namespace, done) = std::thread::scope(|scope| {
         let maker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || make(gateway));
         let done = work();

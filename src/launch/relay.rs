@@ -14,11 +14,13 @@ use crate::plan::limits::Limits;
 use crate::sys::process::send_signal;
 
 const OWN_GROUP: Pid = Pid::from_raw(0);
+const ASKS_FOR_TERMINAL: [i32; 2] = [SIGTTIN, SIGTTOU];
 
 pub struct Relay {
     signals: SignalFd,
     terminal: Option<Terminal>,
-    limits: Limits,
+    /// Whether the run has a limit, which a stopped supervisor would not enforce.
+    is_limited: bool,
     /// What came before the command had started.
     held: Vec<siginfo>,
     /// Someone outside has asked the run to stop.
@@ -34,7 +36,7 @@ impl Relay {
         Ok(Self {
             signals,
             terminal,
-            limits: limits.clone(),
+            is_limited: limits.timeout.is_some() || !limits.resources().is_empty(),
             held: Vec::new(),
             stop_requested: false,
             interrupted: false,
@@ -63,38 +65,40 @@ impl Relay {
         self.pending().iter().for_each(|signal| self.relay(signal, channel));
     }
 
-    /// Ctrl-C went to the command's group alone. Without us, the script that started the command would get it too.
-    pub fn share_key(&mut self, signal: i32) {
-        self.interrupted |= signal == SIGINT;
-        send_signal(OWN_GROUP, signal);
+    /// The terminal sent `signal` to the command's group alone.
+    pub fn keyed(&mut self, signal: i32, channel: &OuterEnd) {
+        if ASKS_FOR_TERMINAL.contains(&signal) {
+            self.lend_terminal(channel);
+        } else {
+            // Without us, the script that started the command would get Ctrl-C too.
+            self.interrupted |= signal == SIGINT;
+            send_signal(OWN_GROUP, signal);
+        }
     }
 
     pub fn command_stopped(&mut self, signal: i32, channel: &OuterEnd) {
-        let needs_terminal = [SIGTTIN, SIGTTOU].contains(&signal);
         let requested = std::mem::take(&mut self.stop_requested);
-        let is_job = match &mut self.terminal {
-            Some(terminal) if needs_terminal && !requested => {
-                terminal.is_wanted = true;
-                terminal.renew();
-                if terminal.is_lent {
-                    channel.send(&Order::Signal(SIGCONT, Audience::Job));
-                    return;
-                }
-                true
-            }
-            terminal => terminal.as_ref().is_some_and(|terminal| terminal.is_lent),
+        let is_job = match &self.terminal {
+            Some(_) if ASKS_FOR_TERMINAL.contains(&signal) && !requested => !self.lend_terminal(channel),
+            terminal => terminal.as_ref().is_some_and(Terminal::is_lent),
         };
-        // The CPU limit throttles with SIGSTOP.
-        if (is_job || requested) && !(signal == SIGSTOP && self.limits.cpus.is_some()) {
+        if is_job || requested {
+            // The kernel drops SIGTSTP, and not SIGSTOP, where no shell is left that could continue us.
+            let signal = if signal == SIGSTOP { SIGTSTP } else { signal };
             self.stop(signal, if requested { getpid() } else { OWN_GROUP }, channel);
         }
     }
 
+    /// False if we are in the background.
+    fn lend_terminal(&mut self, channel: &OuterEnd) -> bool {
+        let Some(terminal) = &mut self.terminal else { return false };
+        terminal.is_wanted = true;
+        terminal.renew() && channel.send(&Order::Signal(SIGCONT, Audience::Job))
+    }
+
     /// Stops as the command did, so that the caller's shell sees it, and returns when we are continued.
     fn stop(&mut self, signal: i32, who: Pid, channel: &OuterEnd) {
-        // A stopped supervisor enforces nothing, so nothing may run meanwhile.
-        let freezes = self.limits.timeout.is_some() || !self.limits.resources().is_empty();
-        if freezes {
+        if self.is_limited {
             channel.send(&Order::Signal(SIGSTOP, Audience::Everyone));
         }
         self.terminal.iter_mut().for_each(Terminal::take_back);
@@ -104,17 +108,17 @@ impl Relay {
 
         let (continued, others): (Vec<_>, Vec<_>) =
             self.pending().into_iter().partition(|it| it.ssi_signo as i32 == SIGCONT);
-        if continued.is_empty() && [SIGTTIN, SIGTTOU].contains(&signal) {
+        if continued.is_empty() && ASKS_FOR_TERMINAL.contains(&signal) {
             // Our group is orphaned, so no shell will ever give it the terminal. The kernel hangs such a job up too.
             channel.send(&Order::Signal(SIGHUP, Audience::Job));
         }
         others.iter().for_each(|signal| self.relay(signal, channel));
-        self.resume(if freezes { Audience::Everyone } else { Audience::Job }, channel);
+        self.resume(if self.is_limited { Audience::Everyone } else { Audience::Job }, channel);
     }
 
     fn resume(&mut self, audience: Audience, channel: &OuterEnd) {
         self.stop_requested = false;
-        self.terminal.iter_mut().for_each(Terminal::renew);
+        self.terminal.iter_mut().for_each(|terminal| _ = terminal.renew());
         channel.send(&Order::Signal(SIGCONT, audience));
     }
 
@@ -123,7 +127,7 @@ impl Relay {
         let stops = [SIGTSTP, SIGTTIN, SIGTTOU].contains(&signal);
         match &mut self.terminal {
             // Another program in our pipeline needs the terminal.
-            Some(terminal) if from_terminal && terminal.is_lent && [SIGTTIN, SIGTTOU].contains(&signal) => {
+            Some(terminal) if from_terminal && ASKS_FOR_TERMINAL.contains(&signal) && terminal.is_lent() => {
                 terminal.is_wanted = false;
                 terminal.take_back();
                 send_signal(OWN_GROUP, SIGCONT);
@@ -132,10 +136,9 @@ impl Relay {
             _ => {
                 self.stop_requested |= stops;
                 self.interrupted |= from_terminal && signal == SIGINT;
-                channel.send(&Order::Signal(
-                    signal,
-                    if from_terminal || stops { Audience::Job } else { Audience::Command },
-                ));
+                // Whoever sends SIGINT means Ctrl-C, and a shell would hold it back until its child has ended.
+                let is_for_job = from_terminal || stops || signal == SIGINT;
+                channel.send(&Order::Signal(signal, if is_for_job { Audience::Job } else { Audience::Command }));
             }
         }
     }

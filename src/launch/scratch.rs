@@ -1,6 +1,6 @@
 //! The private directories of the Landlock engine, which has no mounts: real ones, furnished with links and copies.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::io::Write;
 use std::path::Path;
 
@@ -81,25 +81,29 @@ impl<'a> Scratch<'a> {
 
     /// Copies what the command made in `made`, which is at `path`, to the role's directory `role`, which is at `source`.
     fn keep(&self, path: &Path, made: &Dir, role: &Dir, source: &Path, depth: usize) -> std::io::Result<()> {
-        for (name, kind) in made.entries()? {
+        let keep_one = |(name, kind): (OsString, Type)| {
             let (path, source) = (path.join(&name), source.join(&name));
-            let is_placed = self.view.holder(&path).is_some_and(|entry| entry.path == path);
             match kind {
-                _ if is_placed => {}
+                _ if self.view.holder(&path).is_some_and(|entry| entry.path == path) => Ok(()),
                 Type::Directory if depth < DEEPEST_KEPT => {
-                    self.keep(&path, &made.dir(&name)?, &role.make_dirs(&name, 0o700)?, &source, depth + 1)?
+                    // The command removed our link to a file, and made a directory of that name.
+                    if role.find(&name)?.is_some_and(|old| !old.is_dir()) {
+                        role.unlink(&name)?;
+                    }
+                    self.keep(&path, &made.dir(&name)?, &role.make_dirs(&name, 0o700)?, &source, depth + 1)
                 }
                 Type::File => {
                     let (file, stat) = made.file(&name)?;
-                    role.replace(&name, stat.permissions(), |copy| Copier::default().copy(&file, &stat, copy))?;
+                    role.replace(&name, stat.permissions(), |copy| Copier::default().copy(&file, &stat, copy))
                 }
                 Type::Link if made.link_text(&name)? != source && role.find(&name)?.is_none() => {
-                    role.make_link(&name, &made.link_text(&name)?)?
+                    role.make_link(&name, &made.link_text(&name)?)
                 }
-                _ => {}
+                _ => Ok(()),
             }
-        }
-        Ok(())
+        };
+        // One failure must not cost the role its other files.
+        made.entries()?.into_iter().map(keep_one).collect::<Vec<_>>().into_iter().collect()
     }
 }
 

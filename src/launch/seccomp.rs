@@ -205,6 +205,11 @@ fn argument_rules(plan: &Plan) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, Bac
     }
 
     let on_host = plan.engine == Engine::Landlock;
+    if on_host {
+        // Lowering init's limit on descriptors would blind it to the processes that it has to end.
+        let sets = SeccompCondition::new(2, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?;
+        rules.insert(libc::SYS_prlimit64, vec![SeccompRule::new(vec![test(0, SeccompCmpOp::Ne, 0)?, sets])?]);
+    }
     let has_ip = !on_host || plan.network.mode == Mode::Host;
     let has_unix = !on_host || plan.landlock_abi >= Some(SOCKETS_ABI);
     let families =

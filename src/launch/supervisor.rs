@@ -25,12 +25,13 @@ use crate::sys::memory::Settling;
 use crate::text::shown;
 use crate::{net, sys};
 
-/// Between TERM and KILL at a timeout. A launch that is asked to end gets as long to finish starting.
+/// Between TERM and KILL at a timeout. A launch gets at least as long to finish starting.
 const GRACE: Duration = Duration::from_secs(5);
 const EXIT_TIMEOUT: u8 = 124;
 
 pub struct Supervisor<'a> {
     plan: &'a Plan,
+    kept: &'a [BorrowedFd<'static>],
     init: Pid,
     channel: OuterEnd,
     relay: Relay,
@@ -48,6 +49,7 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(
         plan: &'a Plan,
+        kept: &'a [BorrowedFd<'static>],
         init: Pid,
         channel: OuterEnd,
         terminal: Option<Terminal>,
@@ -56,6 +58,7 @@ impl<'a> Supervisor<'a> {
     ) -> Result<Self> {
         Ok(Self {
             plan,
+            kept,
             init,
             channel,
             relay: Relay::new(terminal, &plan.limits)?,
@@ -67,7 +70,7 @@ impl<'a> Supervisor<'a> {
             started: false,
             timed_out: false,
             settling: Settling::default(),
-            deadline: plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+            deadline: plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout.max(GRACE))),
         })
     }
 
@@ -155,11 +158,12 @@ impl<'a> Supervisor<'a> {
                 self.deadline = self.plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
                 self.record_walls(report);
                 self.relay.pass_on_held(&self.channel);
-                super::descriptors::let_go_of_pipes();
+                super::descriptors::let_go_of_pipes(self.kept);
             }
             Event::Failed(failure) => return Err(self.explain(failure, report, ending)),
+            Event::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}
             Event::Stopped(signal) => self.relay.command_stopped(signal, &self.channel),
-            Event::Keyed(signal) => self.relay.share_key(signal),
+            Event::Keyed(signal) => self.relay.keyed(signal, &self.channel),
             Event::Quarantined(finding) => {
                 report.quarantined.push(finding.path);
                 ending.summary.push(finding.summary);
@@ -225,7 +229,7 @@ impl<'a> Supervisor<'a> {
         }
     }
 
-    /// Init ended without a word, and the kernel took every process in its namespace with it.
+    /// Init ended without a word. The kernel took the command with it, and every process in its namespace.
     fn lost(&self, report: &mut Report) -> Error {
         if self.started {
             report.outcome = Outcome::Signaled;

@@ -2,20 +2,24 @@
 
 use std::fs::File;
 
+use nix::errno::Errno;
+use nix::sys::signal::killpg;
 use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
-use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
+
+use crate::host::processes;
 
 pub struct Terminal {
     device: File,
     /// The command's process group.
     job: Option<Pid>,
     /// Whether the command gets the foreground whenever we have it. Else it gets it when it first needs it, so that
-    /// a pager in the same pipeline keeps working.
+    /// a pager in the same pipeline keeps working, and so does a program that started us and reads on.
     pub is_wanted: bool,
-    /// Whether the command has the foreground now.
-    pub is_lent: bool,
-    /// From before the command first had the foreground.
+    /// Whether another program in our pipeline may have set the modes for itself.
+    is_in_pipeline: bool,
+    /// From before the command could change them.
     modes: Option<Termios>,
 }
 
@@ -23,8 +27,10 @@ impl Terminal {
     pub fn controlling() -> Option<Self> {
         let device = File::open("/dev/tty").ok()?;
         let kind = fstat(std::io::stdout()).map(|stdout| SFlag::from_bits_truncate(stdout.st_mode) & SFlag::S_IFMT);
-        let is_wanted = tcgetpgrp(std::io::stdin()).is_ok() && !matches!(kind, Ok(SFlag::S_IFIFO | SFlag::S_IFSOCK));
-        Some(Self { device, job: None, is_wanted, is_lent: false, modes: None })
+        let is_in_pipeline =
+            tcgetpgrp(std::io::stdin()).is_err() || matches!(kind, Ok(SFlag::S_IFIFO | SFlag::S_IFSOCK));
+        let is_wanted = !is_in_pipeline && getpgrp() == getpid();
+        Some(Self { device, job: None, is_wanted, is_in_pipeline, modes: None })
     }
 
     pub fn offer_to(&mut self, job: Pid) {
@@ -32,25 +38,36 @@ impl Terminal {
         self.renew();
     }
 
-    /// Lends the foreground if it is wanted and ours. The shell may have moved it while we were stopped.
-    pub fn renew(&mut self) {
-        let foreground = tcgetpgrp(&self.device).ok();
-        self.is_lent = foreground.is_some() && foreground == self.job;
-        if self.is_wanted && foreground == Some(getpgrp()) {
+    /// Lends the foreground if it is wanted and ours. Tells whether the command's group has it.
+    pub fn renew(&mut self) -> bool {
+        if tcgetpgrp(&self.device) == Ok(getpgrp()) && (self.is_wanted || !self.is_in_pipeline) {
             self.modes = self.modes.take().or_else(|| tcgetattr(&self.device).ok());
-            self.is_lent = self.job.is_some_and(|job| tcsetpgrp(&self.device, job).is_ok());
+            if let Some(job) = self.job.filter(|_| self.is_wanted) {
+                let _ = tcsetpgrp(&self.device, job);
+            }
         }
+        tcgetpgrp(&self.device).is_ok_and(|group| Some(group) == self.job)
+    }
+
+    /// Whether the foreground is in the sandbox, or has ended with it. The shell takes it if our caller stops or exits.
+    pub fn is_lent(&self) -> bool {
+        let is_inside = |group: Pid| {
+            killpg(group, None) == Err(Errno::ESRCH)
+                || processes::descendants().iter().any(|process| process.group == group.as_raw() as u32)
+        };
+        let foreground = tcgetpgrp(&self.device).ok().filter(|&group| self.modes.is_some() && group != getpgrp());
+        foreground.is_some_and(|group| Some(group) == self.job || is_inside(group))
     }
 
     pub fn take_back(&mut self) {
-        if std::mem::take(&mut self.is_lent) {
+        if self.is_lent() {
             let _ = tcsetpgrp(&self.device, getpgrp());
         }
     }
 
     /// A command that was killed leaves the terminal raw.
     pub fn release(mut self) {
-        if let Some(modes) = self.modes.as_ref().filter(|_| self.is_lent) {
+        if let Some(modes) = self.modes.as_ref().filter(|_| self.is_lent()) {
             let _ = tcsetattr(&self.device, SetArg::TCSANOW, modes);
         }
         self.take_back();

@@ -1,6 +1,5 @@
 //! The processes inside, as init sees them.
 
-use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd};
 
 use nix::sched::CloneFlags;
@@ -11,6 +10,7 @@ use nix::sys::time::TimeValLike;
 use nix::unistd::{Pid, getpid, getppid};
 
 use super::channel::{Audience, Event, InnerEnd};
+use crate::host::processes;
 use crate::report::Usage;
 use crate::sys::descriptors::close_others;
 use crate::sys::process::{fork, send_signal, wait};
@@ -44,7 +44,7 @@ impl Tree {
     }
 }
 
-/// Gives the command's process a sibling in its group, which tells the supervisor of Ctrl-C and Ctrl-\.
+/// Gives the command's process a sibling in its group, which tells the supervisor what the terminal sends there.
 ///
 /// Init cannot do that itself: a PID namespace never ends while its init is in a group that was made inside.
 pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
@@ -52,9 +52,8 @@ pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
     fork(CloneFlags::CLONE_PARENT, || {
         let _ = close_others([channel.as_fd().as_raw_fd()].into_iter());
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-        let Ok(signals) = SignalFd::new(&SigSet::from_iter([Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM])) else {
-            return 1;
-        };
+        let heard = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTERM];
+        let Ok(signals) = SignalFd::new(&SigSet::from_iter(heard)) else { return 1 };
         while let Ok(Some(signal)) = signals.read_signal() {
             match signal.ssi_signo as i32 {
                 libc::SIGTERM if signal.ssi_pid == init.as_raw() as u32 => break,
@@ -88,25 +87,5 @@ fn signal_everyone(signal: i32) {
     if getpid().as_raw() == 1 && getppid().as_raw() == 0 {
         return send_signal(Pid::from_raw(-1), signal);
     }
-    let mut children = children_by_parent();
-    let mut found = children.remove(&getpid()).unwrap_or_default();
-    while let Some(process) = found.pop() {
-        send_signal(process, signal);
-        found.extend(children.remove(&process).unwrap_or_default());
-    }
-}
-
-fn children_by_parent() -> HashMap<Pid, Vec<Pid>> {
-    let family = |entry: std::fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = std::fs::read(entry.path().join("stat")).ok()?;
-        // The name in front is the process's own choice, and may hold anything.
-        let parent = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
-        Some((Pid::from_raw(parent), Pid::from_raw(pid)))
-    };
-    let mut children: HashMap<Pid, Vec<Pid>> = HashMap::new();
-    for (parent, child) in std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(family) {
-        children.entry(parent).or_default().push(child);
-    }
-    children
+    processes::descendants().iter().for_each(|process| send_signal(Pid::from_raw(process.pid as i32), signal));
 }

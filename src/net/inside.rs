@@ -73,7 +73,7 @@ impl Inside {
         Ok((Self { channel: Some(inner), ranges, listeners }, Channel(outer)))
     }
 
-    /// Runs in init, in the new network namespace, with `lo` up and every capability.
+    /// Runs in init, on the thread that has made the network namespace, with `lo` up and every capability.
     pub fn listen(&mut self) -> Result<()> {
         for range in &self.ranges {
             sys::net::add_to_loopback(*range).with_context(|| format!("cannot route {range} to the proxy"))?;
@@ -143,7 +143,7 @@ pub fn listen_at(socket: OwnedFd, address: SocketAddr) -> nix::Result<TcpListene
 impl Channel {
     /// What `Inside::listen` made.
     pub fn first_sockets(&self) -> io::Result<(UdpSocket, Vec<TcpListener>)> {
-        let mut sockets = sys::net::receive_sockets(self.0.as_fd())?.into_iter();
+        let mut sockets = sys::descriptors::receive(self.0.as_fd())?.descriptors.into_iter();
         let dns = sockets.next().ok_or(io::ErrorKind::UnexpectedEof)?;
         Ok((dns.into(), sockets.map(TcpListener::from).collect()))
     }
@@ -159,7 +159,7 @@ impl Sockets {
     pub async fn fresh(&self, ipv6: bool) -> io::Result<OwnedFd> {
         let channel = self.0.lock().await;
         send(channel.as_raw_fd(), &[if ipv6 { ASK_IPV6 } else { ASK_IPV4 }], MsgFlags::MSG_NOSIGNAL)?;
-        let receive = || sys::net::receive_sockets(channel.as_fd());
+        let receive = || Ok(sys::descriptors::receive(channel.as_fd())?.descriptors);
         let mut sockets = channel.async_io(Interest::READABLE, receive).await?;
         sockets.pop().ok_or_else(|| io::Error::other("the sandbox has no socket to spare"))
     }

@@ -62,8 +62,14 @@ pub async fn sockets(
 pub async fn streams(client: impl Io, server: impl Io, sending: Option<Sending>) -> io::Result<()> {
     let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (tokio::io::split(client), tokio::io::split(server));
-    let up = async { tokio::io::copy(&mut from_client, &mut to_server).await.and(to_server.shutdown().await) };
-    let down = async { tokio::io::copy(&mut from_server, &mut to_client).await.and(to_client.shutdown().await) };
+    let up = async {
+        tokio::io::copy(&mut from_client, &mut to_server).await?;
+        to_server.shutdown().await
+    };
+    let down = async {
+        tokio::io::copy(&mut from_server, &mut to_client).await?;
+        to_client.shutdown().await
+    };
     both(up, down, sending).await
 }
 

@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use sha2::{Digest, Sha256};
 
 use crate::origin::Origin;
+use crate::text::hexadecimal;
 use access::{Access, Decision, Right, Rule};
 
 #[derive(Clone, Debug)]
@@ -113,7 +114,7 @@ impl Plan {
         let copy = self.eval.copy.as_ref().map(|copy| copy.head_only);
         let process = (self.engine, self.nested, self.uid, &self.limits, &self.agent.name, copy);
         let hash = Sha256::digest(format!("{:?}", (rules, aliases, env, self.network.mode, network, process)));
-        hash.iter().fold("sha256:".to_owned(), |text, byte| format!("{text}{byte:02x}"))
+        format!("sha256:{}", hexadecimal(&hash))
     }
 }
 

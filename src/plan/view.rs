@@ -148,9 +148,19 @@ impl View {
 
     /// The entry that is, or holds, `path`.
     pub fn holder(&self, path: &Path) -> Option<&Entry> {
-        let find = |path| self.entries.binary_search_by(|entry| tree_order(&entry.path, path)).ok();
-        path.ancestors().find_map(find).map(|index| &self.entries[index])
+        holder_among(&self.entries, path)
     }
+}
+
+/// `entries` are in `tree_order`.
+pub fn holder_among<'a>(entries: &'a [Entry], path: &Path) -> Option<&'a Entry> {
+    let find = |path| entries.binary_search_by(|entry| tree_order(&entry.path, path)).ok();
+    lineage(path).find_map(find).map(|index| &entries[index])
+}
+
+/// Whether `path` is in `/dev`, less the ordinary files of `/dev/shm`.
+pub fn is_among_devices(path: &Path) -> bool {
+    below(path, Path::new("/dev")).is_some_and(|rest| !rest.starts_with("shm"))
 }
 
 /// Sorts normal paths so that each is followed at once by those below it. Faster than `Path::cmp`.

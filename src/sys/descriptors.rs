@@ -7,7 +7,8 @@ use nix::errno::Errno;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg};
 use nix::unistd::Pid;
 
-const MOST_ATTACHED: usize = 4;
+/// The kernel's limit for one message.
+const MOST_ATTACHED: usize = 253;
 
 /// A descriptor that we were started with, if it is open. Ask before anything else is opened.
 pub fn inherited(number: RawFd) -> Option<BorrowedFd<'static>> {

@@ -4,10 +4,10 @@
 pub mod descriptors;
 pub mod entry;
 pub mod files;
-pub mod limits;
 pub mod memory;
 pub mod mount;
 pub mod net;
+pub mod notify;
 pub mod process;
 
 pub use entry::own_command;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -86,6 +87,14 @@ pub fn send_signal(target: Pid, signal: c_int) {
     unsafe { libc::kill(target.as_raw(), signal) };
 }
 
+/// Signals the process whose `/proc/PID` directory is `process`, which may be in a PID namespace below ours.
+pub fn signal_by_directory(process: BorrowedFd<'_>, signal: Signal) -> nix::Result<()> {
+    let no_info = std::ptr::null::<libc::siginfo_t>();
+    // SAFETY: the descriptor is open for the call, and the kernel takes a null `info` to mean that there is none.
+    let result = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal as i32, no_info, 0) };
+    Errno::result(result).map(drop)
+}
+
 /// Drops every capability that the kernel knows, also one that is newer than we are.
 pub fn empty_bounding_set() -> nix::Result<()> {
     // SAFETY: it touches no memory.
@@ -118,4 +127,3 @@ pub fn forget_invocation(name: &CStr) {
         }
     }
 }
-

@@ -68,8 +68,6 @@ fn listing(root: &Path) -> Listing {
 }
 
 trait Evals {
-    /// Runs `script` outside any sandbox, among the mounts that `setup` makes for it alone.
-    fn with_mounts(&self, setup: &str, script: &str) -> Run;
     /// Runs the binary on a terminal, which is then its stdout.
     fn on_terminal(&self, arguments: &str) -> Run;
     fn files(&self) -> Listing;
@@ -83,12 +81,6 @@ trait Evals {
 }
 
 impl Evals for Host {
-    fn with_mounts(&self, setup: &str, script: &str) -> Run {
-        let user = if is_root() { "" } else { "--user --map-current-user --keep-caps" };
-        let both = format!("{setup}\nexec setpriv --ambient-caps -all --inh-caps -all sh -ec {}", word(script));
-        self.shell(&format!("exec unshare {user} --mount sh -ec {}", word(&both)))
-    }
-
     fn on_terminal(&self, arguments: &str) -> Run {
         let line = word(&format!("stty cols 100 rows 30; \"$SR\" {arguments}"));
         self.shell(&format!("TERM=xterm exec script -qec {line} /dev/null"))

@@ -11,20 +11,14 @@ mod trace;
 
 use serde_json::Value;
 
-use crate::support::{Host, Run, Running, is_root};
+use crate::support::{Host, OWN_USER_NAMESPACE, Run, Running};
 
 /// With this done, the binary finds no cgroup to use, whatever the machine has.
 const HIDE_CGROUPS: &str = "mount -t tmpfs none /sys/fs/cgroup";
-const OWN_USER_NAMESPACE: &str = "--user --map-current-user --keep-caps";
-
-fn spawn_unshared(host: &Host, namespaces: &str, setup: &str, arguments: &str) -> Running {
-    let script = format!("{HIDE_CGROUPS}; {setup}; exec setpriv --ambient-caps -all --inh-caps -all \"$@\"");
-    host.spawn_shell(&format!("exec unshare {namespaces} --mount sh -ec '{script}' sh \"$SR\" {arguments}"))
-}
 
 /// Every run with a limit goes through here or `run_after`, so that no test touches the machine's cgroups.
 fn spawn_sampled(host: &Host, arguments: &str) -> Running {
-    spawn_unshared(host, if is_root() { "" } else { OWN_USER_NAMESPACE }, "true", arguments)
+    host.spawn_with_mounts(HIDE_CGROUPS, &format!("exec $SR {arguments}"))
 }
 
 pub fn run_sampled(host: &Host, arguments: &str) -> Run {
@@ -33,7 +27,8 @@ pub fn run_sampled(host: &Host, arguments: &str) -> Run {
 
 /// Runs the binary after `setup` has changed user and mount namespaces that are its own.
 fn run_after(host: &Host, setup: &str, arguments: &str) -> Run {
-    spawn_unshared(host, OWN_USER_NAMESPACE, setup, arguments).wait()
+    host.spawn_unshared(OWN_USER_NAMESPACE, &format!("{HIDE_CGROUPS}; {setup}"), &format!("exec $SR {arguments}"))
+        .wait()
 }
 
 fn json_file(host: &Host, relative: &str) -> Value {

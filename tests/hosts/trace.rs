@@ -84,6 +84,18 @@ fn a_host_socket_needs_its_own_flag() {
 }
 
 #[test]
+fn in_a_write_root_only_the_hosts_sockets_are_denials() {
+    let script = "from socket import *
+own = socket(AF_UNIX); own.bind('own'); own.listen()
+for name in ['own', 'hosts']: socket(AF_UNIX).connect(name)";
+    let host = Host::new().file("work/connect.py", script);
+    let _server = UnixListener::bind(host.path("work/hosts")).unwrap();
+    let (run, denials) = traced(&host, "-- python3 -S connect.py");
+    run.fails().says(&format!("--allow-socket {}", path(&host, "work/hosts")));
+    assert_eq!(denials.len(), 1, "{denials:?}");
+}
+
+#[test]
 fn a_sealed_path_gets_no_fix() {
     let host = Host::new().file("answers/1", CANARY).file("home/.ssh/key", CANARY).link("data/key", "../home/.ssh/key");
     let (run, denials) =

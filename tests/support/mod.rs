@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 mod failing;
+mod mounts;
 mod netns;
 mod run;
 mod scripts;
@@ -15,6 +16,8 @@ use std::time::{Duration, Instant};
 
 #[allow(unused_imports)]
 pub use failing::{failing_calls, failing_when};
+#[allow(unused_imports)]
+pub use mounts::OWN_USER_NAMESPACE;
 #[allow(unused_imports)]
 pub use netns::{add_hosts, enter_private_network, in_private_network};
 pub use run::{Run, Running};
@@ -35,6 +38,13 @@ pub fn tools_dir() -> PathBuf {
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
+}
+
+/// For the benchmarks.
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// Waits until `condition` holds, and fails the test if it never does.

@@ -95,3 +95,18 @@ fn nested_refuses_a_deny_in_a_write_root_unless_it_is_a_copy() {
     host.run("--nested --deny-read k -- true").refuses("--workspace-mode copy");
     assert_hidden(&host, "--nested --workspace-mode copy", "--nested --workspace-mode copy --deny-read k", "cat k");
 }
+
+#[test]
+fn the_landlock_engine_lets_no_other_process_have_its_limits_changed() {
+    let (host, probe) = (Host::new(), "sh -c 'ulimit -n 99 || exit 0; sleep 1 & prlimit --pid $! --core=0:0'");
+    host.shell(probe).succeeds();
+    host.run(&format!("--engine landlock -- {probe}")).fails().says("prlimit");
+}
+
+#[test]
+fn the_landlock_engine_keeps_a_roles_files_when_one_becomes_a_directory() {
+    let (host, role) = (Host::new(), "-q --engine landlock --role r --");
+    host.run(&format!("{role} sh -c 'echo file > ~/a'")).succeeds();
+    host.run(&format!("{role} sh -c 'cd; rm a; mkdir a; echo 1 > a/b; echo 2 > z'")).succeeds();
+    host.run(&format!("{role} sh -c 'cat ~/a/b ~/z'")).prints_exactly("1\n2\n");
+}

@@ -20,7 +20,7 @@ mod sockets;
 mod system_calls;
 mod terminal;
 
-use crate::support::{CANARY, Host, Run, is_root};
+use crate::support::{CANARY, Host, Run};
 
 /// The ways to build a sandbox with mounts. Each has to hide what the others hide.
 const MOUNTING: [&str; 3] = ["--engine namespaces", "--engine mounts", "--nested"];
@@ -57,12 +57,6 @@ fn landlock_abi() -> u64 {
 /// Runs `script` where the made-up host is at `/mnt`, outside every private directory, and `home/` is the passwd home.
 fn outside_tmp(host: &Host, script: &str) -> Run {
     host.write("passwd", format!("user:x:{}:0::/mnt/home:/bin/sh\n", nix::unistd::geteuid()));
-    host.write("script", format!("cd /mnt/work; HOME=/mnt/home; {script}"));
     let setup = "mount --bind $ROOT /mnt; mount --bind /mnt/passwd /etc/passwd";
-    let run = "exec setpriv --ambient-caps -all --inh-caps -all sh /mnt/script";
-    let namespaces = if is_root() { "--mount" } else { "--mount --map-current-user --keep-caps" };
-    host.shell(&format!(
-        "unshare {namespaces} sh -ec '{setup}; {}'",
-        if is_root() { "exec sh /mnt/script" } else { run }
-    ))
+    host.spawn_with_mounts(setup, &format!("cd /mnt/work; HOME=/mnt/home; {script}")).wait()
 }

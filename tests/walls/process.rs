@@ -109,7 +109,8 @@ fn a_signal_to_the_runner_reaches_the_command_once() {
 
 #[test]
 fn the_callers_ignored_signals_and_umask_are_kept() {
-    let probe = "sh -c 'umask; grep -E \"Sig(Ign|Blk)\" /proc/self/status'";
+    // Without the signals from 29 up, two of which the C library keeps for its threads.
+    let probe = r#"sh -c 'umask; sed -nE "s/^Sig(Ign|Blk):.{10}//p" /proc/self/status'"#;
     let host = Host::new();
     let outside = host.shell(&format!("trap '' HUP; umask 027; {probe}")).stdout;
     host.shell(&format!("trap '' HUP; umask 027; $SR -- {probe}")).prints_exactly(&outside);
@@ -159,4 +160,41 @@ fn init_cannot_be_stopped_or_read_from_inside() {
         host.run(&format!("--engine mounts -- sh -c 'exec 3</dev/null; : < /proc/self/{entry}'")).succeeds();
         host.run(&format!("--engine mounts -- sh -c ': < /proc/1/{entry}'")).fails();
     }
+}
+
+#[test]
+fn a_run_that_reads_nothing_does_not_rewind_its_callers_input() {
+    let run = "$SR -- sh -c ': > up; until [ -e go ]; do sleep 0.01; done' <&3 &";
+    let script =
+        format!("{{ {run} until [ -e up ]; do sleep 0.01; done; read a <&3; : > go; wait; cat <&3; }} 3< ../input");
+    Host::new().file("input", "1\n2\n").shell(&script).prints_exactly("2\n");
+}
+
+#[test]
+fn the_other_end_of_a_socket_or_a_kept_pipe_sees_the_command_close_it() {
+    let script = "import os, socket, subprocess, sys
+(near, far), (exit, entry) = socket.socketpair(), os.pipe()
+command = f'exec >&- {entry}>&-; until [ -e seen ]; do sleep 0.01; done'
+run = subprocess.Popen([sys.argv[1], '--keep-fd', str(entry), '--', 'sh', '-c', command], stdout=far, pass_fds=[entry])
+far.close(); os.close(entry); near.recv(1); os.read(exit, 1); open('seen', 'w'); sys.exit(run.wait())";
+    Host::new().file("parent.py", script).shell("python3 ../parent.py $SR").succeeds();
+}
+
+#[test]
+fn an_interrupt_to_the_runner_reaches_the_commands_children() {
+    let host = Host::new();
+    let running = host.spawn("-- bash -c 'sh -c \": > up; exec sleep 600\"; echo went on'");
+    host.wait_for("work/up");
+    running.signal(Signal::SIGINT);
+    running.wait().exits(130).never_prints("went on");
+}
+
+#[test]
+fn a_closed_stream_does_not_become_a_file_of_ours() {
+    Host::new().run("--report ../r.json -- test /dev/stdin -ef /dev/null <&-").succeeds();
+}
+
+#[test]
+fn a_timeout_shorter_than_the_launch_is_still_a_timeout() {
+    Host::new().run("--timeout 1ms -- sleep 600").exits(124);
 }

@@ -179,3 +179,67 @@ fn the_modes_are_restored_after_a_command_that_left_them_raw() {
         assert_eq!(terminal.stty(&["-g"]), modes);
     });
 }
+
+#[test]
+fn a_command_in_a_script_gets_the_terminal_when_it_needs_it() {
+    each_engine(|terminal, runner| {
+        let modes = terminal.stty(&["-g"]);
+        terminal.press(&format!("bash -c '{runner} python3 counter.py; exit $?'\n")).shows("ready");
+        terminal.press("a\n").shows("got a").press("\x1a").shows("Stopped").ends_with(148).press("fg\n");
+        terminal.press("b\n").shows("got b").press("\x03").shows("caught").press("end\n").ends_with(1);
+        terminal.host.write("work/raw", "trap '' TTOU; stty raw; echo raw; head -c1; kill -9 $$");
+        terminal.press(&format!("bash -c '{runner} sh raw; exit $?'\n")).shows("raw").press("x").ends_with(137);
+        assert_eq!(terminal.stty(&["-g"]), modes);
+    });
+}
+
+#[test]
+fn a_program_that_starts_a_run_keeps_the_keyboard() {
+    each_engine(|terminal, runner| {
+        let script = "import os, subprocess, sys, time
+run = subprocess.Popen(sys.argv[1:] + ['sh', '-c', ': > up; exec sleep 600'])
+while not os.path.exists('up'): time.sleep(0.01)
+print('<%s>' % input('asking')); run.terminate(); run.wait()";
+        terminal.host.write("work/parent.py", script);
+        terminal.press(&format!("python3 parent.py {runner}\n")).shows("asking").press("a\n").shows("<a>").ends_with(0);
+    });
+}
+
+#[test]
+fn a_run_that_outlives_its_caller_leaves_the_terminal_to_the_shell() {
+    each_engine(|terminal, runner| {
+        let command = "stty -echo < /dev/tty; : > up; until [ -e go ]; do sleep 0.01; done";
+        let script = format!("({runner} sh -c '{command}'; : > over) & until [ -e up ]; do sleep 0.01; done");
+        terminal.host.write("work/parent", script);
+        terminal.press("sh parent\n").ends_with(0).host.write("work/go", "");
+        terminal.host.wait_for("work/over");
+        terminal.press("true\n").ends_with(0);
+    });
+}
+
+#[test]
+fn a_command_can_suspend_itself_under_a_sampled_cpu_limit() {
+    let terminal = Terminal::new(Host::new());
+    let run = r#"mount -t tmpfs none /sys/fs/cgroup; exec $SR -q --cpus 1 -- sh -c "kill -STOP 0; echo went on""#;
+    terminal.press(&format!("unshare -rm sh -ec '{run}'\n")).shows("Stopped").ends_with(148);
+    terminal.press("fg\n").shows("went on\r").ends_with(0);
+}
+
+#[test]
+fn a_child_of_the_command_gets_the_terminal_too() {
+    each_engine(|terminal, runner| {
+        // `timeout` ignores the signal that stops its child.
+        let reader = "timeout --foreground 60 sh -c 'echo asking; read x < /dev/tty; echo \"<$x>\"'";
+        terminal.press(&format!("true | {runner} {reader}\n")).shows("asking").press("a\n").shows("<a>").ends_with(0);
+    });
+}
+
+#[test]
+fn a_command_that_suspends_itself_is_a_stopped_job_if_a_shell_can_continue_it() {
+    each_engine(|terminal, runner| {
+        let command = "sh -c 'kill -STOP 0; echo went on'";
+        terminal.press(&format!("{runner} {command}\n")).shows("Stopped").ends_with(148);
+        terminal.press("fg\n").shows("went on\r").ends_with(0);
+        terminal.press(&format!("exec {runner} {command}\n")).shows("went on");
+    });
+}

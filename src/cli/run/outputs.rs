@@ -13,6 +13,7 @@ use crate::host::caller::Caller;
 use crate::host::paths::{Resolved, Resolver};
 use crate::origin::{Origin, Sourced};
 use crate::plan::Plan;
+use crate::plan::view::is_among_devices;
 use crate::report::Report;
 use crate::sys::files::Dir;
 use crate::text::shown;
@@ -114,7 +115,7 @@ impl Output {
             let error = Error::new(format!("cannot write {}: {why}", shown(&path))).origin(flag);
             error.help("name a regular file in a directory that you can write, or /dev/fd/N")
         };
-        let target = if path.starts_with("/proc") || (path.starts_with("/dev") && !path.starts_with("/dev/shm")) {
+        let target = if path.starts_with("/proc") || is_among_devices(&path) {
             Target::Stream(File::options().append(true).open(&path).map_err(|cause| refuse(&cause.to_string()))?)
         } else {
             let resolved = Resolver::default().resolve(&path);

@@ -6,13 +6,6 @@ use crate::compile::draft::Inputs;
 use crate::host::caller::Caller;
 use crate::policy::agent::{Footprint, Spot};
 
-const XDG: [(&str, &str); 4] = [
-    ("XDG_CONFIG_HOME", ".config"),
-    ("XDG_DATA_HOME", ".local/share"),
-    ("XDG_STATE_HOME", ".local/state"),
-    ("XDG_CACHE_HOME", ".cache"),
-];
-
 pub struct Layout<'a> {
     footprint: &'a Footprint,
     home: &'a Path,
@@ -65,10 +58,6 @@ impl<'a> Layout<'a> {
     }
 
     fn in_home(&self, path: &Path) -> PathBuf {
-        let moved = XDG.iter().find_map(|(variable, usual)| {
-            let rest = path.to_str()?.strip_prefix(usual)?.strip_prefix('/')?;
-            Some(self.caller?.xdg_dir(variable, usual)?.join(rest))
-        });
-        moved.unwrap_or_else(|| self.home.join(path))
+        self.caller.and_then(|caller| caller.moved_by_xdg(path)).unwrap_or_else(|| self.home.join(path))
     }
 }

@@ -51,7 +51,6 @@ struct Subject<'a> {
     inputs: &'a Inputs<'a>,
     profile: &'a Profile,
     host: Layout<'a>,
-    write_roots: Vec<PathBuf>,
 }
 
 /// Runs first, also for a plain command: every agent's directory is a store, and every session identity is withheld.
@@ -130,10 +129,7 @@ impl Agent {
 
 impl<'a> Subject<'a> {
     fn new(inputs: &'a Inputs<'a>, profile: &'a Profile) -> Self {
-        let granted = inputs.policy.filesystem.allow_write.iter();
-        let granted = granted.map(|rule| inputs.paths.resolve(&inputs.workspace.join(&rule.path)).path);
-        let (host, write_roots) = (Layout::on_host(&profile.footprint, inputs), links::write_roots(inputs, granted));
-        Self { inputs, profile, host, write_roots }
+        Self { inputs, profile, host: Layout::on_host(&profile.footprint, inputs) }
     }
 
     fn shares_config(&self) -> bool {
@@ -153,7 +149,7 @@ impl<'a> Subject<'a> {
     /// A file that the runner may read for the agent: one that exists, and that no planted link leads to.
     fn source(&self, path: &Path, notes: &mut Vec<String>) -> Option<Resolved> {
         let source = Some(self.inputs.paths.resolve(path)).filter(|source| source.kind == Kind::File)?;
-        let Some(link) = links::planted(&self.write_roots, &source) else { return Some(source) };
+        let Some(link) = links::planted(&self.inputs.write_roots, &source) else { return Some(source) };
         let (path, link) = (shown(path), shown(&link.path));
         notes.push(format!("{path} is left out: the link {link} lies where a sandboxed command can write"));
         None
@@ -183,7 +179,7 @@ impl<'a> Subject<'a> {
         let Profile { shared, seeded, settings, .. } = self.profile;
         for spot in shared.iter().chain(seeded).chain(settings.iter().map(|spec| &spec.path)) {
             let source = self.inputs.paths.resolve(&self.host.locate(spot));
-            if source.kind.exists() && links::within(&self.write_roots, &source.path) {
+            if source.kind.exists() && links::within(&self.inputs.write_roots, &source.path) {
                 draft.guards.push((source.path, Origin::BuiltIn("the agent's config on the host")));
             }
         }

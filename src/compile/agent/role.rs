@@ -9,6 +9,7 @@ use crate::compile::draft::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::agent::Role;
 use crate::policy::or_default;
+use crate::text::hexadecimal;
 
 pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> Result<Option<Role>> {
     let (name, workspace) = match (&inputs.policy.role, agent) {
@@ -49,5 +50,5 @@ fn automatic_name(agent: &str, workspace: &Path) -> String {
     let label = workspace.file_name().unwrap_or_default().to_string_lossy();
     let label: String = label.chars().take(32).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect();
     let hash = Sha256::digest(workspace.as_os_str().as_bytes());
-    hash[..8].iter().fold(format!("{agent}-{label}-"), |name, byte| format!("{name}{byte:02x}"))
+    format!("{agent}-{label}-{}", hexadecimal(&hash[..8]))
 }

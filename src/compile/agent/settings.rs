@@ -72,7 +72,7 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
     left_out.retain(|key| key.get(&copied).is_some_and(|value| value.as_str().is_some_and(is_literal)));
     left_out.iter().for_each(|key| key.remove(&mut copied));
     left_out.retain(|key| !spec.variables.contains_key(key));
-    let is_trusted = !links::within(&subject.write_roots, &source.path);
+    let is_trusted = !links::within(&subject.inputs.write_roots, &source.path);
     Ok(Some(HostFile { source, tree, copied, left_out, is_trusted }))
 }
 

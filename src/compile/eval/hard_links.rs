@@ -9,7 +9,7 @@ use super::hiding;
 use crate::compile::draft::Inputs;
 use crate::compile::links;
 use crate::error::{Error, Result};
-use crate::plan::access::{Access, Effect, Rule};
+use crate::plan::access::{Access, Rule};
 use crate::plan::eval::WorkspaceCopy;
 use crate::sys::files::in_parallel;
 use crate::text::shown;
@@ -38,8 +38,7 @@ pub fn refuse(
     if protected.is_empty() {
         return Ok(());
     }
-    let granted = access.rules().filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| rule.path.clone());
-    let mut write_roots = links::write_roots(inputs, granted);
+    let mut write_roots = links::final_write_roots(inputs, access);
     write_roots.sort();
     write_roots.dedup();
 

@@ -86,7 +86,7 @@ fn shown_elsewhere<'a>(inputs: &Inputs<'a>, access: &Access, path: &Path) -> Opt
     let mounts = inputs.policy.filesystem.mounts.iter().map(|mount| (&mount.source, &mount.origin));
     let seeds = inputs.policy.home.seed.iter().map(|seed| (&seed.source, &seed.origin));
     mounts.chain(seeds).find_map(|(source, origin)| {
-        let source = inputs.paths.resolve(&inputs.workspace.join(source)).path;
+        let source = inputs.resolve(source).path;
         let grant = Rule::new(source, Effect::AllowRead, origin.clone());
         (path.starts_with(&grant.path) && access.decide_with(Some(&grant), path, Right::Read).allowed).then_some(origin)
     })

@@ -3,14 +3,16 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use super::copy::is_git_dir_of;
 use super::{Holder, shown_elsewhere};
 use crate::compile::draft::Inputs;
+use crate::compile::engine;
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
+use crate::host::git::confined::Git;
 use crate::plan::access::{Access, Effect, Right, Rule};
 use crate::plan::eval::{CopiedHistory, WorkspaceCopy};
-use crate::policy::{Engine, or_default};
-use crate::sys::files::Git;
+use crate::policy::or_default;
 use crate::text::{quoted, shown};
 
 pub fn refuse_exposed(
@@ -68,12 +70,7 @@ fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)
     if roots.is_empty() {
         return Ok(None);
     }
-    let engine = match or_default(&inputs.policy.engine) {
-        Engine::Namespaces => "namespaces",
-        Engine::Landlock => "landlock",
-        Engine::Mounts => "mounts",
-    };
-    let git = Git::new(engine, common_dir, common_dir);
+    let git = Git::new(engine::named(inputs.policy).name(), common_dir, common_dir);
     let objects =
         git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
     let commits: String =
@@ -91,8 +88,7 @@ fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)
 }
 
 fn refusal(inputs: &Inputs, root: &Rule, common_dir: &Path, how: &str) -> Error {
-    let is_own = inputs.repository.as_ref().and_then(|own| own.common_dir.as_deref()) == Some(common_dir);
-    let help = if is_own || common_dir.starts_with(&inputs.workspace) {
+    let help = if is_git_dir_of(inputs, common_dir) || common_dir.starts_with(&inputs.workspace) {
         "use --workspace-mode copy --git-history head, which gives the command a history without it".to_owned()
     } else {
         format!("hide that too, with --protect {}", quoted(common_dir))

@@ -8,6 +8,7 @@ use crate::error::Result;
 use crate::host::mounts::{self, Mount};
 use crate::origin::Origin;
 use crate::plan::access::{Access, Right, Rule};
+use crate::plan::view::is_among_devices;
 
 pub fn in_other_worktrees(inputs: &Inputs, access: &Access, roots: &[&Rule]) -> Vec<(PathBuf, Origin)> {
     let mut twins = Vec::new();
@@ -61,8 +62,7 @@ fn mounted_twins(table: &[Mount], root: &Path, workspace: &Path) -> Vec<PathBuf>
         }
     }
     // A chroot in the root has the kernel's trees mounted in it, which are nobody's answers.
-    let is_kernels = |twin: &Path| ["/proc", "/sys", "/dev"].iter().any(|tree| twin.starts_with(tree));
-    twins.retain(|twin| twin.starts_with("/dev/shm") || !is_kernels(twin));
+    twins.retain(|twin| !(twin.starts_with("/proc") || twin.starts_with("/sys") || is_among_devices(twin)));
     twins
 }
 

@@ -7,9 +7,7 @@ use crate::compile::draft::Inputs;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{below, tree_order};
 use crate::policy::{WorkspaceMode, or_default};
-use crate::text::shown;
-
-const NAMED_IN_NOTE: usize = 3;
+use crate::text::listed;
 
 /// One line for each hidden path in the worktree, each begun with a newline.
 pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Vec<u8> {
@@ -59,11 +57,6 @@ fn pattern(path: &Path) -> Vec<u8> {
 }
 
 fn tracked_note(tracked: &[&Path]) -> Option<String> {
-    let mut names = tracked.iter().take(NAMED_IN_NOTE).map(shown).reduce(|names, name| format!("{names}, {name}"))?;
-    if tracked.len() > NAMED_IN_NOTE {
-        names += &format!(" and {} more", tracked.len() - NAMED_IN_NOTE);
-    }
-    Some(format!(
-        "hidden, but tracked by git: {names}; `git show` can read what was committed, and `git add -A` may fail"
-    ))
+    let why = "`git show` can read what was committed, and `git add -A` may fail";
+    (!tracked.is_empty()).then(|| format!("hidden, but tracked by git: {}; {why}", listed(tracked)))
 }

@@ -52,7 +52,7 @@ impl<'a> Guards<'a> {
         draft: &'a mut Draft,
     ) -> Quarantine {
         let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
-        let missing = grants.map(|rule| inputs.paths.resolve(&inputs.workspace.join(&rule.path)).path);
+        let missing = grants.map(|rule| inputs.resolve(&rule.path).path);
         let granted = reach.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
         let mut lifted: Vec<_> = granted.map(|rule| rule.path.clone()).chain(missing).collect();
         lifted.sort_by(|a, b| tree_order(a, b));

@@ -20,7 +20,7 @@ impl<'a> Reach<'a> {
     pub fn new(inputs: &'a Inputs, access: &'a Access) -> Self {
         let writable = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
         let mounts = writable.map(|mount| {
-            let source = inputs.paths.resolve(&inputs.workspace.join(&mount.source)).path;
+            let source = inputs.resolve(&mount.source).path;
             (Rule::new(source, Effect::AllowWrite, mount.origin.clone()), mount.target.as_path())
         });
         Self { inputs, access, git_dir: None, mounts: mounts.collect() }

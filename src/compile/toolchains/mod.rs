@@ -22,20 +22,15 @@ const MAX_COPIED_BYTES: u64 = 1 << 20;
 pub struct Survey {
     command: Option<PathBuf>,
     copies: Vec<FilteredCopy>,
-    write_roots: Vec<PathBuf>,
 }
 
 /// `system` is what every sandbox shows.
 pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result<Survey> {
-    let Inputs { policy, caller, paths, .. } = *inputs;
+    let Inputs { caller, paths, write_roots, .. } = inputs;
     let catalog: Catalog = policy::data::load!("toolchains.json")?;
-    let written =
-        policy.filesystem.allow_write.iter().map(|rule| paths.resolve(&inputs.workspace.join(&rule.path)).path);
-    let write_roots = links::write_roots(inputs, written);
     let path = search_path(inputs, &catalog);
 
-    let mut search =
-        Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots: &write_roots });
+    let mut search = Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots });
     let command = inputs.command.first().and_then(|name| search.command(name));
     search.tools();
 
@@ -46,25 +41,25 @@ pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result
     let found = search
         .settings
         .iter()
-        .filter(|(tree, _)| !links::within(&write_roots, tree))
+        .filter(|(tree, _)| !links::within(write_roots, tree))
         .flat_map(|(tree, settings)| secrets::find(tree, settings, &catalog, paths));
-    draft.stores.extend(found.filter(|secret| !links::within(&write_roots, secret)));
+    draft.stores.extend(found.filter(|secret| !links::within(write_roots, secret)));
     search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, draft));
     let copies = search.toolchains.iter().filter_map(|toolchain| toolchain.copy.clone()).collect();
-    Ok(Survey { command, copies, write_roots })
+    Ok(Survey { command, copies })
 }
 
 /// Runs once `access` is final.
 pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, draft: &mut Draft) {
     for copy in &survey.copies {
-        if let Some((target, text)) = filtered(inputs, access, &survey.write_roots, copy) {
+        if let Some((target, text)) = filtered(inputs, access, copy) {
             draft.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
         }
     }
     // The command would just be "not found".
     let Some(command) = survey.command.map(|command| inputs.paths.resolve(&command)) else { return };
     let decision = access.decide(&command.path, Right::Read);
-    if let Some(link) = links::planted(&survey.write_roots, &command)
+    if let Some(link) = links::planted(&inputs.write_roots, &command)
         && command.kind.exists()
         && decision.fix(&command.path, Right::Read).is_some()
     {
@@ -101,16 +96,11 @@ fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
 }
 
 /// The place and the text of a copy. It is held to the rules of an automatic grant.
-fn filtered(
-    inputs: &Inputs,
-    access: &Access,
-    write_roots: &[PathBuf],
-    copy: &FilteredCopy,
-) -> Option<(PathBuf, String)> {
+fn filtered(inputs: &Inputs, access: &Access, copy: &FilteredCopy) -> Option<(PathBuf, String)> {
     let source = inputs.paths.resolve(&expand(&copy.path, inputs.caller)?);
     let target = inputs.home.join(copy.path.strip_prefix("~").ok()?);
     let is_denied = access.covering(None, &source.path).iter().any(|rule| rule.effect.hides());
-    if is_denied || access.allows(&target, Right::Read) || links::planted(write_roots, &source).is_some() {
+    if is_denied || access.allows(&target, Right::Read) || links::planted(&inputs.write_roots, &source).is_some() {
         return None;
     }
     let mut tables: toml::Table = toml::from_slice(&file::read(&source.path, MAX_COPIED_BYTES).ok()?).ok()?;

@@ -8,10 +8,10 @@ use crate::compile::rules::Rules;
 use crate::compile::system::SYSTEM;
 use crate::plan::Ids;
 use crate::plan::access::{Effect, Right, Rule};
-use crate::plan::view::{Entry, Shown, below, lineage, tree_order};
+use crate::plan::view::{Entry, Shown, below, holder_among, tree_order};
 
 fn holder_of<'a>(entries: &'a [Entry], path: &Path) -> &'a Entry {
-    &entries[lineage(path).find_map(|path| position(entries, path).ok()).unwrap_or(0)]
+    holder_among(entries, path).unwrap_or(&entries[0])
 }
 
 fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {

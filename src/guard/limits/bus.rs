@@ -17,7 +17,7 @@ const SIGNAL: u8 = 4;
 pub fn start_scope(socket: &Path, unit: &str) -> io::Result<()> {
     let mut stream = UnixStream::connect(socket)?;
     stream.set_read_timeout(Some(PATIENCE))?;
-    let uid: String = nix::unistd::geteuid().to_string().bytes().map(|digit| format!("{digit:02x}")).collect();
+    let uid = crate::text::hexadecimal(nix::unistd::geteuid().to_string().as_bytes());
     stream.write_all(format!("\0AUTH EXTERNAL {uid}\r\nBEGIN\r\n").as_bytes())?;
     let mut replies = BufReader::new(&stream);
     let mut greeting = String::new();

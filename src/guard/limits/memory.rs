@@ -7,7 +7,8 @@ use nix::sys::stat::{fstat, major, minor};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
 use super::field;
-use super::tree::{Process, Tree};
+use super::tree::Tree;
+use crate::host::processes::Process;
 
 const KIB: u64 = 1024;
 /// What tmpfs itself reckons for an inode.

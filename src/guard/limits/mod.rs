@@ -15,6 +15,7 @@ use bytesize::ByteSize;
 use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
+use crate::host::processes::Table;
 use crate::plan::limits::{Limits, Resource};
 use crate::report::{Outcome, Report};
 use cgroup::Cgroup;
@@ -29,6 +30,7 @@ pub struct Limiter {
     /// The limits that the cgroup does not hold.
     sampled: Limits,
     sampler: Option<Sampler>,
+    command: Option<Pid>,
 }
 
 /// What init hands out for sampling.
@@ -71,11 +73,12 @@ impl Limiter {
             }
             notes.push(format!("the limit on {keys} is sampled, so a short burst can pass it: {reason}"));
         }
-        Ok(Some(Self { limits: limits.clone(), cgroup: cgroup.ok(), sampled, sampler: None }))
+        Ok(Some(Self { limits: limits.clone(), cgroup: cgroup.ok(), sampled, sampler: None, command: None }))
     }
 
     /// Runs while the command's process waits to call `execve`. Init stays outside, so that it survives a memory kill.
     pub fn attach(&mut self, command: Pid) -> Result<()> {
+        self.command = Some(command);
         self.cgroup.as_ref().map_or(Ok(()), |cgroup| cgroup.admit(command))
     }
 
@@ -93,6 +96,13 @@ impl Limiter {
     /// True if the run is over a limit. The supervisor then kills the tree.
     pub fn check(&mut self) -> bool {
         self.cgroup.as_ref().is_some_and(Cgroup::out_of_memory) || self.sampler.as_mut().is_some_and(Sampler::check)
+    }
+
+    /// Whether a SIGSTOP that the command got was the throttle's: its pause goes on, or has ended since.
+    pub fn has_stopped_command(&self) -> bool {
+        let command = || Table::open().ok()?.process(self.command?.as_raw() as u32).ok()?;
+        self.sampled.cpus.is_some()
+            && (self.sampler.as_ref().is_some_and(Sampler::is_pausing) || command().is_none_or(|now| now.state != 'T'))
     }
 
     /// Runs once the tree is gone and `report` has its outcome. Corrects that for a memory kill, fills in

@@ -6,8 +6,9 @@ use nix::time::ClockId;
 
 use super::memory::Gauge;
 use super::throttle::{TICK, Throttle};
-use super::tree::{Process, Tree};
+use super::tree::Tree;
 use super::{Observed, Window};
+use crate::host::processes::Process;
 use crate::plan::limits::Limits;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(25);
@@ -57,6 +58,10 @@ impl Sampler {
             self.due = Instant::now() + rest.unwrap_or(LONGEST_INTERVAL);
         }
         self.must_end()
+    }
+
+    pub fn is_pausing(&self) -> bool {
+        self.throttle.as_ref().is_some_and(Throttle::is_pausing)
     }
 
     pub fn end(self) -> Observed {

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::tree::{Process, Snapshot, Tree};
+use super::tree::{Snapshot, Tree};
+use crate::host::processes::Process;
 
 /// The unit of the times in `/proc`, on every architecture that we build for.
 pub const TICK: Duration = Duration::from_millis(10);
@@ -47,6 +48,10 @@ impl Throttle {
         self.paused = snapshot.processes.iter().filter(|process| process.state != 'T').cloned().collect();
         self.paused.iter().for_each(|process| tree.signal(process, Signal::SIGSTOP));
         Some(Duration::from_secs_f64((-self.credit / self.cpus).min(LONGEST_PAUSE)))
+    }
+
+    pub fn is_pausing(&self) -> bool {
+        !self.paused.is_empty()
     }
 
     /// Ends a pause. False if there was none.

@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, RenameFlags, ResolveFlag, openat, openat2, renameat, renameat2};
+use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat, renameat2};
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, fstatat};
 use nix::time::{ClockId, clock_gettime};
@@ -140,8 +140,7 @@ fn create(parent: &File, name: &OsStr, stand_in: &StandIn) -> std::io::Result<()
 
 /// A descriptor that names `path` itself, even if it is a link or a FIFO.
 fn locate(path: &Path) -> nix::Result<File> {
-    let flags = OFlag::O_PATH | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
-    openat2(AT_FDCWD, path, OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS)).map(File::from)
+    crate::sys::mount::locate(AT_FDCWD, path).map(File::from)
 }
 
 // `fchmod` refuses an `O_PATH` descriptor.

@@ -11,7 +11,7 @@ use nix::fcntl::readlink;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use crate::sys::limits::notify::Call;
+use crate::sys::notify::Call;
 use Intent::*;
 
 /// No page is smaller, and no path longer.
@@ -35,6 +35,8 @@ pub enum Intent {
     /// Makes a name, whatever is there.
     Replace,
     Remove,
+    /// Makes a socket.
+    Bind,
     Connect,
 }
 
@@ -98,6 +100,7 @@ const CALLS: &[Shape] = &[
     (libc::SYS_linkat, &[(At(0), Name(Look)), (At(2), Name(Add))]),
     (libc::SYS_unlinkat, &[(At(0), Name(Remove))]),
     (libc::SYS_renameat2, &[(At(0), Name(Remove)), (At(2), Name(Replace))]),
+    (libc::SYS_bind, &[(Address(1), Name(Bind))]),
     (libc::SYS_connect, &[(Address(1), Target(Connect))]),
 ];
 

@@ -1,5 +1,6 @@
 //! Tells a denial from a missing file. The kernel cannot: a path that is not in the view is simply not found.
 
+use std::collections::HashSet;
 use std::fs::FileType;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
@@ -9,9 +10,9 @@ use nix::unistd::{AccessFlags, eaccess};
 use super::calls::{Attempt, Intent};
 use super::learn::{Grant, Kind};
 use super::lookup::{Found, Inside};
-use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
-use crate::plan::view::{Reach, Shown, moved};
+use crate::plan::view::{Reach, Shown, is_among_devices, moved};
+use crate::plan::{Plan, SOCKETS_ABI};
 
 const NO_RULE: &str = "no rule grants it";
 
@@ -19,6 +20,7 @@ pub enum Verdict {
     Denied(Denied),
     /// The command made this path in a directory of the sandbox's own.
     MadeItsOwn(PathBuf),
+    Bound(PathBuf),
 }
 
 pub struct Denied {
@@ -33,8 +35,8 @@ pub struct Denied {
     pub grant: Option<Grant>,
 }
 
-/// Unset if the attempt succeeds, or would fail on the host too.
-pub fn judge(plan: &Plan, inside: &Inside, attempt: &Attempt) -> Option<Verdict> {
+/// Unset if the attempt succeeds, or would fail on the host too. `bound` are the command's own sockets.
+pub fn judge(plan: &Plan, inside: &Inside, bound: &HashSet<PathBuf>, attempt: &Attempt) -> Option<Verdict> {
     let Found { path, missing } = inside.find(&attempt.path, attempt.follows)?;
     let holder = plan.view.holder(&path)?;
     let writable = holder.what.reach() == Reach::Write || matches!(holder.what, Shown::Fixed);
@@ -44,6 +46,9 @@ pub fn judge(plan: &Plan, inside: &Inside, attempt: &Attempt) -> Option<Verdict>
         // A mask is there to be seen, and of no use unless it leads to something.
         (Intent::Try, 0) => !matches!(holder.what, Shown::Hidden { .. }) || inside.is_open(&path),
         (Intent::Read, 0) => own || path == Path::new("/dev"),
+        (Intent::Bind, _) => return (missing == 1).then_some(Verdict::Bound(path)),
+        // Landlock keeps the host's sockets out of reach in a write root too.
+        (Intent::Connect, 0) if plan.landlock_abi >= Some(SOCKETS_ABI) => own || bound.contains(&path),
         (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,
         // A file of ours in a private directory is a plain one.
         (Intent::Remove | Intent::Replace, 0) if matches!(holder.what, Shown::File { write: true, .. }) => {
@@ -138,7 +143,7 @@ fn can_be_granted(plan: &Plan, Grant { kind, resolved, .. }: &Grant, right: Righ
     let tied = !decision.allowed && decision.fix(&path, right).is_none();
     // A socket is masked by a rule of ours, which its grant lifts.
     let masked = *kind == Kind::Socket && decision.rule.is_some_and(|rule| !rule.is_explicit());
-    let kernels = (path.starts_with("/dev") && !path.starts_with("/dev/shm")) || path.starts_with("/sys");
+    let kernels = is_among_devices(&path) || path.starts_with("/sys");
     let access = if right == Right::Read { AccessFlags::R_OK } else { AccessFlags::W_OK };
     !sealed && (!tied || masked) && kernels == (*kind == Kind::Device) && eaccess(&path, access).is_ok()
 }

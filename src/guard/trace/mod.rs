@@ -7,9 +7,9 @@ mod judge;
 mod learn;
 mod lookup;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nix::errno::Errno;
@@ -18,7 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::plan::access::Right;
 use crate::report::{Denial, Report};
-use crate::sys::limits::notify::{Listener, listen_to};
+use crate::sys::notify::{Listener, listen_to};
 use crate::text::shown;
 use calls::Intent;
 use judge::{Denied, Verdict};
@@ -85,7 +85,7 @@ impl Tracer {
 }
 
 fn watch(listener: &Listener, plan: &Plan, seen: &Mutex<Seen>) {
-    let mut inside = None;
+    let (mut inside, mut bound) = (None, HashSet::new());
     while let Some(call) = listener.next() {
         match calls::attempts(&call) {
             Ok(attempts) => {
@@ -95,8 +95,11 @@ fn watch(listener: &Listener, plan: &Plan, seen: &Mutex<Seen>) {
                     lock(seen).unread = 0;
                 }
                 for attempt in attempts {
-                    if let Some(verdict) = inside.as_ref().and_then(|inside| judge::judge(plan, inside, &attempt)) {
-                        lock(seen).record(verdict, attempt.intent);
+                    match inside.as_ref().and_then(|inside| judge::judge(plan, inside, &bound, &attempt)) {
+                        Some(Verdict::Denied(denied)) => lock(seen).record(denied),
+                        Some(Verdict::MadeItsOwn(path)) => lock(seen).forget(&path, attempt.intent),
+                        Some(Verdict::Bound(path)) => bound.extend((bound.len() < MOST_DENIALS).then_some(path)),
+                        None => {}
                     }
                 }
             }
@@ -108,22 +111,19 @@ fn watch(listener: &Listener, plan: &Plan, seen: &Mutex<Seen>) {
 }
 
 impl Seen {
-    fn record(&mut self, verdict: Verdict, intent: Intent) {
-        match verdict {
-            Verdict::Denied(denied) => {
-                let key = (denied.path.clone(), denied.right);
-                match self.denied.get(&key) {
-                    None if self.denied.len() == MOST_DENIALS => self.overflowed = true,
-                    Some(earlier) if !earlier.only_looked => {}
-                    _ => drop(self.denied.insert(key, denied)),
-                }
-            }
-            // `mkdir -p` and its like first miss the host's directory, and then do well with one of their own.
-            Verdict::MadeItsOwn(path) => {
-                let rights = if intent == Intent::Add { &[Right::Write, Right::Read][..] } else { &[Right::Write] };
-                rights.iter().for_each(|&right| drop(self.denied.remove(&(path.clone(), right))));
-            }
+    fn record(&mut self, denied: Denied) {
+        let key = (denied.path.clone(), denied.right);
+        match self.denied.get(&key) {
+            None if self.denied.len() == MOST_DENIALS => self.overflowed = true,
+            Some(earlier) if !earlier.only_looked => {}
+            _ => drop(self.denied.insert(key, denied)),
         }
+    }
+
+    /// `mkdir -p` and its like first miss the host's directory, and then do well with one of their own.
+    fn forget(&mut self, path: &Path, intent: Intent) {
+        let rights = if intent == Intent::Add { &[Right::Write, Right::Read][..] } else { &[Right::Write] };
+        rights.iter().for_each(|&right| drop(self.denied.remove(&(path.into(), right))));
     }
 }
 

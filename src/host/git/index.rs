@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::{config, file};
 use crate::error::{Context, Error, Result};
-use crate::text::shown;
+use crate::text::{hexadecimal, shown};
 
 /// For the file, and for its names once they are spelled out. Millions of entries fit.
 const MAX_BYTES: usize = 512 << 20;
@@ -117,8 +117,7 @@ fn shared_index(mut extensions: &[u8], hash_length: usize) -> Option<String> {
         let length = u32::from_be_bytes(take(&mut extensions)?);
         let data = extensions.split_off(..length as usize)?;
         if &signature == b"link" {
-            let hash: String = data.get(..hash_length)?.iter().map(|byte| format!("{byte:02x}")).collect();
-            return Some(format!("sharedindex.{hash}"));
+            return Some(format!("sharedindex.{}", hexadecimal(data.get(..hash_length)?)));
         }
     }
 }

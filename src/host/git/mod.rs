@@ -1,8 +1,9 @@
-//! The layout of a git repository, read without running git.
+//! The layout of a git repository, read without running git. Only `confined` runs it.
 //!
 //! An earlier run may have written any of these files, so none is believed on its own word.
 
 pub mod config;
+pub mod confined;
 pub mod file;
 pub mod index;
 pub mod layout;

@@ -12,8 +12,9 @@ use sha2::{Digest as _, Sha256};
 use super::baseline::Digest;
 use super::store::Stored;
 use crate::error::{Context, Error, Result};
+use crate::host::git::confined::Git;
 use crate::plan::eval::CopiedRepository;
-use crate::sys::files::{Dir, Git, Type, digest};
+use crate::sys::files::{Dir, Type, digest};
 use crate::text::shown;
 
 /// A file of refs that is larger than this is not read.

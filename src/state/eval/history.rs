@@ -10,9 +10,10 @@ use super::copying::{Copying, Ends};
 use super::making::is_lock;
 use super::sight::Sight;
 use crate::error::{Context, Error, Result};
+use crate::host::git::confined::Git;
 use crate::plan::Plan;
 use crate::plan::eval::{CopiedHistory, CopiedRepository, WorkspaceCopy};
-use crate::sys::files::{Dir, Git};
+use crate::sys::files::Dir;
 use crate::text::shown;
 
 /// What a linked worktree takes from the common directory. The rest there belongs to the main worktree.

@@ -2,13 +2,11 @@
 
 mod contents;
 mod dir;
-mod git;
 mod parallel;
 mod remove;
 mod stat;
 
 pub use contents::{Copier, copy_attributes, digest};
 pub use dir::Dir;
-pub use git::Git;
 pub use parallel::in_parallel;
 pub use stat::{Stamp, Stat, Type};

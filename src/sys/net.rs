@@ -1,32 +1,14 @@
-//! System calls for the gateway.
+//! System calls for the sandbox's network and the gateway.
 
-use std::io::{self, IoSliceMut};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use nix::errno::Errno;
-use nix::sys::socket::{
-    AddressFamily, ControlMessageOwned, MsgFlags, SockFlag, SockProtocol, SockType, recv, recvmsg, send, socket,
-};
+use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
 
 const LOOPBACK_INDEX: u32 = 1;
 const TCP_CLOSE_WAIT: u8 = 8;
-
-/// Reads one message, and returns the descriptors in it.
-pub fn receive_sockets(channel: BorrowedFd) -> io::Result<Vec<OwnedFd>> {
-    let (mut byte, mut space) = ([0], nix::cmsg_space!([RawFd; 253]));
-    let mut data = [IoSliceMut::new(&mut byte)];
-    let message = recvmsg::<()>(channel.as_raw_fd(), &mut data, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC)?;
-    let mut sockets = Vec::new();
-    for control in message.cmsgs()? {
-        if let ControlMessageOwned::ScmRights(received) = control {
-            // SAFETY: the kernel has just installed these descriptors for this call, so nothing else owns them.
-            sockets.extend(received.into_iter().map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }));
-        }
-    }
-    Ok(sockets)
-}
 
 /// A socket to ask the calling thread's network namespace through.
 pub fn any_socket() -> nix::Result<OwnedFd> {
