@@ -5,7 +5,7 @@ use std::io;
 use hyper::body::Body;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{HOST, HeaderValue};
-use hyper::{Request, Uri};
+use hyper::{Method, Request, Uri};
 use hyper_util::rt::TokioIo;
 
 use super::dial::{Carrying, Failure, Io, Link, in_time};
@@ -73,7 +73,10 @@ impl<B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'stati
         let mut uri = format!("{}{query}", request.uri().path());
         if let Some(proxy) = &self.proxy {
             uri = format!("http://{authority}{}", if uri.starts_with('/') { &uri } else { "/" });
-            proxy.authorize(request.headers_mut());
+            // The proxy may answer TRACE itself, with the request that it got.
+            if request.method() != Method::TRACE {
+                proxy.authorize(request.headers_mut());
+            }
         }
         *request.uri_mut() = uri.parse().map_err(io::Error::other)?;
         request.headers_mut().entry(HOST).or_insert(HeaderValue::try_from(authority).map_err(io::Error::other)?);

@@ -158,3 +158,15 @@ fn an_enclosing_sandbox_is_an_upstream_proxy() {
         assert!(other.requests().is_empty());
     });
 }
+
+#[test]
+fn trace_does_not_bring_its_password_back() {
+    on_mock_network(|host, _| {
+        Server::start("127.0.0.1:3128", None, |request, stream| {
+            reply(stream, 200, "message/http", format!("[{}]", request.header("proxy-authorization")));
+        });
+        let host = host.env("HTTP_PROXY", URL);
+        host.run("--allow-host api.test -- curl -sS api.test").prints("[Basic ");
+        host.run("--allow-host api.test -- curl -sS -X TRACE api.test").prints_exactly("[]");
+    });
+}
