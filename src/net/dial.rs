@@ -11,13 +11,15 @@ use tokio::time::{sleep, timeout};
 
 use super::gateway::{Gateway, STEP_TIME};
 use super::upstream::Proxy;
-use crate::plan::network::{Host, Hosts, LOCALHOST_ADDRESSES, RELAY_RANGE, Refusal, Scope, Target};
+use crate::plan::network::{Host, LOCALHOST_ADDRESSES, RELAY_RANGE, Refusal, Scope, Target};
 
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_ADDRESSES: usize = 6;
 /// Behind a proxy, the local resolver may never answer for outside names.
 const LOOKUP_TIME_BEHIND_PROXY: Duration = Duration::from_secs(2);
+/// A wildcard lets the command ask for any number of names.
+const MAX_UNANSWERED: usize = 1024;
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -138,17 +140,27 @@ impl Gateway {
 
     /// The proxy resolves the name again, so this catches only what both resolvers agree on.
     async fn check_behind_proxy(&self, target: &Target) -> Result<(), Failure> {
-        let is_address = |hosts: &Hosts| matches!(hosts, Hosts::Range(_) | Hosts::One(Host::Ip(_)));
-        if self.network.names(target) && !self.network.deny.iter().any(|rule| is_address(&rule.host.hosts)) {
-            return Ok(());
-        }
-        let Ok(Ok(mut addresses)) = timeout(LOOKUP_TIME_BEHIND_PROXY, self.resolve(&target.host)).await else {
-            return Ok(());
-        };
+        let mut addresses = self.resolve_briefly(&target.host).await;
         // These are stand-ins, given by an enclosing sandbox or a VPN.
         addresses.retain(|address| !matches!(address, IpAddr::V4(address) if RELAY_RANGE.contains(address)));
         let admit = |(address, scope)| self.network.admit_address(target, address, scope);
         scoped(addresses)?.into_iter().try_for_each(admit).map_err(Failure::Refused)
+    }
+
+    /// Silence is remembered for each name, so that one slow name cannot turn the check off for the others.
+    async fn resolve_briefly(&self, host: &Host) -> Vec<IpAddr> {
+        if self.unanswered.lock().unwrap().contains(host) {
+            return Vec::new();
+        }
+        if let Ok(answer) = timeout(LOOKUP_TIME_BEHIND_PROXY, self.resolve(host)).await {
+            return answer.unwrap_or_default();
+        }
+        let mut unanswered = self.unanswered.lock().unwrap();
+        if unanswered.len() >= MAX_UNANSWERED {
+            unanswered.clear();
+        }
+        unanswered.insert(host.clone());
+        Vec::new()
     }
 
     pub async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {

@@ -1,9 +1,10 @@
 //! The gateway's thread: it accepts connections, and keeps them within bounds.
 
+use std::collections::HashSet;
 use std::io::{self, PipeReader};
 use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -23,7 +24,7 @@ use super::trust::Roots;
 use super::upstream::Upstream;
 use super::{confine, dns};
 use crate::error::{Context, Result};
-use crate::plan::network::Network;
+use crate::plan::network::{Host, Network};
 use crate::sys;
 
 /// More wait in the kernel's queue.
@@ -68,6 +69,8 @@ pub struct Gateway {
     pub sockets: Sockets,
     pub pipes: Pipes,
     pub lookups: Arc<Semaphore>,
+    /// Names behind an upstream proxy on which the local resolver was silent.
+    pub unanswered: Mutex<HashSet<Host>>,
     connections: Arc<Semaphore>,
     sending: Arc<RwLock<()>>,
     /// Told when a connection begins or ends.
@@ -135,6 +138,7 @@ async fn serve(setup: Setup, doors: Doors, log: Arc<Log>, connections: usize) ->
         sockets: doors.channel.into_sockets()?,
         pipes: Pipes::default(),
         lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
+        unanswered: Mutex::default(),
         connections: Arc::new(Semaphore::new(connections)),
         sending: Arc::default(),
         activity: Notify::new(),

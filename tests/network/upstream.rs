@@ -1,7 +1,7 @@
 //! The caller's own proxy.
 
 use std::io::{BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 
 use super::mock::{Request, Server, echo, join, listen, reply};
@@ -168,5 +168,24 @@ fn trace_does_not_bring_its_password_back() {
         let host = host.env("HTTP_PROXY", URL);
         host.run("--allow-host api.test -- curl -sS api.test").prints("[Basic ");
         host.run("--allow-host api.test -- curl -sS -X TRACE api.test").prints_exactly("[]");
+    });
+}
+
+#[test]
+fn a_listed_name_is_no_way_through_it_to_a_link_local_address() {
+    on_mock_network(|host, _| {
+        let (seen, host) = (proxy(), host.env("ALL_PROXY", URL));
+        add_hosts("169.254.7.7 near.test");
+        host.run("--allow-host near.test -- curl -sf near.test").fails().says("it resolves to 169.254.7.7");
+        assert!(seen.lock().unwrap().is_empty());
+    });
+}
+
+#[test]
+fn a_silent_resolver_is_waited_for_once() {
+    on_mock_network(|host, _| {
+        let (_silent, _, host) = (UdpSocket::bind("127.0.0.1:53").unwrap(), proxy(), host.env("ALL_PROXY", URL));
+        host.run("--network public -- sh -c 'curl -sS far.test && curl -sS -m 1.9 --retry 3 far.test'")
+            .prints_exactly(&"from the proxy".repeat(2));
     });
 }
