@@ -116,3 +116,13 @@ fn a_login_that_cannot_be_brokered_is_copied_unless_brokering_was_asked_for() {
     sh(&host, "--agent gemini", "cat ~/.gemini/oauth_creds.json").prints("real-access");
     sh(&host, "--agent gemini --login broker", FIND_SECRETS).prints_exactly("").says("cannot be brokered");
 }
+
+#[test]
+fn a_key_that_the_policy_drops_gets_no_placeholder() {
+    let host = Host::new().env("ANTHROPIC_API_KEY", "real-key-0123456789");
+    sh(&host, "--agent claude", "printenv ANTHROPIC_API_KEY").prints("placeholder");
+    for pattern in ["ANTHROPIC_API_KEY", "ANTHROPIC_*", "ANTHROPIC_{API}_KEY"] {
+        host.write("policy.json", json!({"env": {"drop": [pattern]}}).to_string());
+        sh(&host, "--agent claude --policy ../policy.json", "printenv ANTHROPIC_API_KEY").exits(1);
+    }
+}

@@ -41,6 +41,7 @@ fn a_rule_that_cannot_hold_stops_the_launch() {
         ("--secret TOKEN=api.test --network none", "a secret needs the proxy"),
         ("--secret TOKEN=api.test --network host", "a secret needs the proxy"),
         ("--deny-host api.test --network host", "a denied host needs the proxy"),
+        ("--secret TOKEN=api.test --env TOKEN=other", "cannot set TOKEN: it is a secret"),
         ("--secret UNSET=api.test", "the secret UNSET is not set"),
         ("--secret LINES2=api.test", "cannot be sent in an HTTP header"),
         ("--secret 'TOKEN=*'", "would be sent to every host"),

@@ -11,6 +11,11 @@ use crate::text::shown;
 
 pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, draft: &mut Draft) -> Result<()> {
     for secret in &inputs.policy.credentials.secrets {
+        if let Some(set) = inputs.policy.env.set.iter().find(|set| set.value.0 == secret.env) {
+            return Err(Error::new(format!("cannot set {}: it is a secret ({})", shown(&secret.env), secret.origin))
+                .origin(&set.origin)
+                .help("a secret's value comes from the environment that starts sandbox-run: export it there"));
+        }
         // A policy can be checked and explained on a machine that does not have its secrets.
         if inputs.caller.var(&secret.env).is_none() && !inputs.command.is_empty() {
             return Err(Error::new(format!("the secret {} is not set", shown(&secret.env)))
@@ -29,7 +34,7 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, d
 
 /// Whether the policy gives the variable another value, or none.
 pub fn is_overridden(policy: &Policy, name: &str) -> bool {
-    let matches = |pattern: &str| match pattern.contains(['*', '?', '[']) {
+    let matches = |pattern: &str| match pattern.contains(['*', '?', '[', '{']) {
         true => globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name)),
         false => pattern == name,
     };
