@@ -12,11 +12,11 @@ use tokio::task::spawn_blocking;
 
 use super::client::{Client, MAX_BODY_BYTES};
 use super::gateway::Gateway;
-use super::login::Login;
-use super::swap::{Swap, placeholder};
+use super::login::{Login, denial};
+use super::swap::{Secrets, Swap};
 use super::tls::Authority;
 use crate::error::{Context, Error, Result};
-use crate::plan::network::{Pattern, Target};
+use crate::plan::network::{Pattern, RefusedPaths, Target};
 use crate::plan::{Plan, Staged};
 
 /// Each takes a thread.
@@ -24,28 +24,28 @@ const MAX_LOGIN_CALLS: usize = 4;
 
 pub struct Broker {
     pub authority: Authority,
-    secrets: Vec<(Vec<Pattern>, Swap)>,
+    secrets: Secrets,
     login: Option<Arc<Login>>,
     login_hosts: Vec<Pattern>,
     login_calls: Arc<Semaphore>,
+    refused_paths: RefusedPaths,
 }
 
 impl Broker {
     pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Self> {
-        let mut secrets = Vec::new();
+        let mut secrets = Secrets::default();
         for secret in &plan.network.secrets {
             let real =
                 std::env::var(&secret.env).map_err(|_| Error::new("the secret is not set").origin(&secret.origin))?;
-            let swap = Swap { placeholder: placeholder()?, real: real.trim().to_owned() };
-            staged.env.push((secret.env.clone().into(), swap.placeholder.clone().into()));
-            secrets.push((secret.hosts.clone(), swap));
+            staged.env.push((secret.env.clone().into(), secrets.add(&real, &secret.hosts)?.into()));
         }
         Ok(Self {
             authority: Authority::new()?,
+            login: Login::prepare(plan, staged, &mut secrets)?.map(Arc::new),
             secrets,
-            login: Login::prepare(plan, staged)?.map(Arc::new),
             login_hosts: plan.network.login_hosts.clone(),
             login_calls: Arc::new(Semaphore::new(MAX_LOGIN_CALLS)),
+            refused_paths: plan.network.refused_paths.clone(),
         })
     }
 
@@ -55,15 +55,22 @@ impl Broker {
 
     /// Whether `request` is for `answer`, and never for the server.
     pub fn answers(&self, target: &Target, request: &Request<Incoming>) -> bool {
-        self.login_for(target)
-            .is_some_and(|login| login.answers(&target.host.bare(), target.port, request.uri().path()))
+        let path = request.uri().path();
+        self.refused_paths.cover(target, path) || self.login.as_ref().is_some_and(|login| login.answers(target, path))
     }
 
-    pub async fn answer(&self, gateway: &Arc<Gateway>, request: Request<Incoming>) -> Result<Response<Bytes>> {
+    pub async fn answer(
+        &self,
+        gateway: &Arc<Gateway>,
+        target: &Target,
+        request: Request<Incoming>,
+    ) -> Result<Response<Bytes>> {
         let (head, body) = request.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await.context("cannot read the token request")?;
-        let request = Request::from_parts(head, body.to_bytes());
-        self.with_login(gateway, move |login, client| login.answer(request, client)).await
+        if self.refused_paths.cover(target, head.uri.path()) {
+            return Ok(denial());
+        }
+        self.with_login(gateway, move |login, client| login.answer(&body.to_bytes(), client)).await
     }
 
     /// What to swap in a request that is sent to `target` and addressed to `claimed`. A secret must be for both.
@@ -75,13 +82,10 @@ impl Broker {
         headers: &HeaderMap,
     ) -> Result<Vec<Swap>> {
         let is_for = |hosts: &[Pattern]| [target, claimed].iter().all(|end| hosts.iter().any(|host| host.covers(end)));
-        let secrets = self.secrets.iter().filter(|(hosts, _)| is_for(hosts));
-        let mut swaps: Vec<_> = secrets.map(|(_, swap)| swap.clone()).collect();
+        let mut swaps = self.secrets.swaps(is_for);
         if self.login.is_some() && is_for(&self.login_hosts) {
-            let (host, port, headers) = (claimed.host.bare(), claimed.port, headers.clone());
-            swaps.extend(
-                self.with_login(gateway, move |login, client| login.swaps(&host, port, &headers, client)).await?,
-            );
+            let (claimed, headers) = (claimed.clone(), headers.clone());
+            swaps.extend(self.with_login(gateway, move |login, client| login.swap(&claimed, &headers, client)).await?);
         }
         Ok(swaps)
     }
@@ -92,10 +96,6 @@ impl Broker {
         if let Some(login) = self.login.clone() {
             drop(spawn_blocking(move || login.close()).await);
         }
-    }
-
-    fn login_for(&self, target: &Target) -> Option<&Arc<Login>> {
-        self.login.as_ref().filter(|_| self.login_hosts.iter().any(|host| host.covers(target)))
     }
 
     /// The call runs to its end even if the connection that caused it goes away.

@@ -114,7 +114,7 @@ impl Session {
         let claimed = self.check_claims(target, &request)?;
         let broker = gateway.broker.as_ref();
         if let Some(broker) = broker.filter(|broker| broker.answers(target, &request)) {
-            let reply = broker.answer(gateway, request).await.map_err(login_failed)?;
+            let reply = broker.answer(gateway, target, request).await.map_err(login_failed)?;
             return Ok(reply.map(|body| Either::Right(body.into())));
         }
         remove_hop_headers(request.headers_mut());

@@ -7,13 +7,30 @@ use hyper::header::{AUTHORIZATION, HOST, HeaderValue, TRAILER};
 use hyper::{HeaderMap, Response};
 
 use crate::error::{Context, Result};
-use crate::plan::network::{MIN_TRACEABLE_BYTES, PLACEHOLDER_SUFFIX};
+use crate::plan::network::{MIN_TRACEABLE_BYTES, PLACEHOLDER_SUFFIX, Pattern};
 
 /// Has no `Debug`, so that no log can show it.
 #[derive(Clone)]
 pub struct Swap {
     pub placeholder: String,
     pub real: String,
+}
+
+/// The values that stay the same for the whole run, and the hosts that may receive each.
+#[derive(Default)]
+pub struct Secrets(Vec<(Vec<Pattern>, Swap)>);
+
+impl Secrets {
+    /// Returns the placeholder.
+    pub fn add(&mut self, real: &str, hosts: &[Pattern]) -> Result<String> {
+        let placeholder = placeholder()?;
+        self.0.push((hosts.to_vec(), Swap { placeholder: placeholder.clone(), real: real.trim().to_owned() }));
+        Ok(placeholder)
+    }
+
+    pub fn swaps(&self, may_receive: impl Fn(&[Pattern]) -> bool) -> Vec<Swap> {
+        self.0.iter().filter(|(hosts, _)| may_receive(hosts)).map(|(_, swap)| swap.clone()).collect()
+    }
 }
 
 pub fn placeholder() -> Result<String> {

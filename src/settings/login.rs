@@ -23,7 +23,7 @@ pub struct Broker {
     pub carried: Vec<Key>,
     /// The hosts that may receive the access token.
     pub hosts: Vec<String>,
-    /// Paths on those hosts that would turn the token into a credential that the command can read.
+    /// Paths that would turn the token, or one of the APIs' keys, into a credential that the command can read.
     #[serde(default)]
     pub refused_paths: Vec<String>,
     /// Takes a JSON body by POST, and answers as OAuth 2.0 does.

@@ -126,3 +126,20 @@ fn a_key_that_the_policy_drops_gets_no_placeholder() {
         sh(&host, "--agent claude --policy ../policy.json", "printenv ANTHROPIC_API_KEY").exits(1);
     }
 }
+
+#[test]
+fn a_token_from_the_environment_or_the_settings_buys_no_api_key() {
+    in_private_network(&[], || {
+        let model = MockModel::start();
+        let settings = json!({"env": {"CLAUDE_CODE_OAUTH_TOKEN": "real-access-0"}}).to_string();
+        for host in [
+            Host::new().env("CLAUDE_CODE_OAUTH_TOKEN", "real-access-0"),
+            Host::new().file("home/.claude/settings.json", settings),
+        ] {
+            let script = "curl -s -H \"Authorization: Bearer $CLAUDE_CODE_OAUTH_TOKEN\" -d {} \
+                $ANTHROPIC_BASE_URL/other $ANTHROPIC_BASE_URL/api/oauth/claude_cli/create_api_key";
+            sh(&host.env("ANTHROPIC_BASE_URL", model.url()), "--agent claude", script).prints("access_denied");
+        }
+        assert!(model.received("Bearer real-access-0") && !model.received("create_api_key"));
+    });
+}

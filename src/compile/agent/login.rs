@@ -47,7 +47,8 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
     let login = first.and_then(|path| settings::read(path).ok()).unwrap_or_default();
 
     let apis = apis::in_use(subject, settings, Some(&login).filter(|_| mode != Login::Own));
-    let mut needs = AgentNeeds { telemetry: profile.telemetry.clone(), ..AgentNeeds::default() };
+    let refused_paths = profile.broker.iter().flat_map(|broker| broker.refused_paths.clone()).collect();
+    let mut needs = AgentNeeds { telemetry: profile.telemetry.clone(), refused_paths, ..AgentNeeds::default() };
     let mut choice = Choice { files: Vec::new(), stored_keys: Vec::new(), brokered: Vec::new() };
     for api in &apis {
         needs.hosts.extend_from_slice(&api.hosts);

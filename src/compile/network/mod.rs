@@ -8,7 +8,7 @@ pub use secrets::is_overridden;
 use super::draft::{Draft, Inputs};
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
-use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, Publish, Rule, Target, Trust};
+use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, Publish, RefusedPaths, Rule, Target, Trust};
 use crate::policy::{NetworkMode, Policy, Secret, or_default};
 
 const AGENT_API: Origin = Origin::BuiltIn("the agent's API");
@@ -29,6 +29,8 @@ pub struct AgentNeeds {
     pub keys: Vec<Secret>,
     /// Patterns or base URLs whose requests go through the login broker. They are allowed, and their TLS is ended.
     pub login_hosts: Vec<String>,
+    /// Refused on the login's hosts and on the keys'.
+    pub refused_paths: Vec<String>,
 }
 
 /// The mode that a run will have.
@@ -77,6 +79,7 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -
         publish: Vec::new(),
         secrets: Vec::new(),
         login_hosts: Vec::new(),
+        refused_paths: RefusedPaths::default(),
         telemetry: Vec::new(),
         proxy_port: 0,
         trust: Trust::default(),
@@ -175,7 +178,11 @@ fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {
         network.login_hosts.push(rule.host.clone());
         imply(network, rule);
     }
-    network.telemetry = agent.telemetry.iter().map(|host| Ok(rule(host, &AGENT_API)?.host)).collect::<Result<_>>()?;
+    let pattern = |host: &String| Ok(rule(host, &AGENT_API)?.host);
+    let recipients = agent.keys.iter().flat_map(|key| &key.hosts).chain(&agent.login_hosts);
+    network.refused_paths =
+        RefusedPaths { hosts: recipients.map(pattern).collect::<Result<_>>()?, paths: agent.refused_paths.clone() };
+    network.telemetry = agent.telemetry.iter().map(pattern).collect::<Result<_>>()?;
     Ok(())
 }
 

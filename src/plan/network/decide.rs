@@ -4,7 +4,7 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 
 use super::address::carried;
-use super::{Host, Hosts, Mode, Network, Rule, Scope, Target, WEB_PORTS};
+use super::{Host, Hosts, Mode, Network, RefusedPaths, Rule, Scope, Target, WEB_PORTS};
 use crate::text::quoted;
 
 /// Why a connection is not made.
@@ -151,6 +151,15 @@ impl Network {
 
 fn on_port(rules: &[Rule], port: u16) -> impl Iterator<Item = &Rule> {
     rules.iter().filter(move |rule| rule.host.ports.contain(port))
+}
+
+impl RefusedPaths {
+    /// Goes by the last name alone, wherever it stands, because servers differ in how they tidy a path.
+    pub fn cover(&self, target: &Target, path: &str) -> bool {
+        let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
+        let mut names = self.paths.iter().filter_map(|refused| refused.rsplit('/').find(|name| !name.is_empty()));
+        self.hosts.iter().any(|host| host.covers(target)) && names.any(|name| path.contains(&name.to_lowercase()))
+    }
 }
 
 impl Rule {

@@ -62,6 +62,8 @@ pub struct Network {
     pub secrets: Vec<Secret>,
     /// Their requests go through the login broker.
     pub login_hosts: Vec<Pattern>,
+    #[serde(skip)]
+    pub refused_paths: RefusedPaths,
     /// Refused without a word in the summary.
     #[serde(skip)]
     pub telemetry: Vec<Pattern>,
@@ -93,6 +95,13 @@ pub struct Secret {
     pub hosts: Vec<Pattern>,
     #[serde(rename = "from")]
     pub origin: Origin,
+}
+
+/// Requests that would turn an agent's brokered key or token into a credential that the command can read.
+#[derive(Clone, Debug, Default)]
+pub struct RefusedPaths {
+    pub hosts: Vec<Pattern>,
+    pub paths: Vec<String>,
 }
 
 /// The host's files of trusted certificates. The run's own authority joins them inside.
