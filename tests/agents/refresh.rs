@@ -242,3 +242,16 @@ fn a_failed_refresh_is_explained_and_loses_nothing() {
         sh(&host, "--agent claude", "true").succeeds().says("cannot be read as a login");
     });
 }
+
+#[test]
+fn an_expired_token_that_another_writer_left_is_refreshed() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        let run = spawn_client(&host, "", &format!("{}; ask", pause("run")));
+        host.wait_for("work/run.ready");
+        host.write(CLAUDE, host.read(CLAUDE).replace("real-access-0", "real-access-other"));
+        host.write("work/go", "");
+        run.wait().succeeds();
+    });
+}

@@ -32,7 +32,7 @@ pub struct HostLogin {
 
 struct State {
     access: String,
-    /// When this run first saw `access`, unless it has been there since the launch.
+    /// When this run first saw `access`, unless it has been there since the launch or was about to expire.
     changed: Option<Instant>,
     /// A refresh token that the provider has turned down, and that it will not be shown again.
     rejected: Option<String>,
@@ -80,7 +80,8 @@ impl HostLogin {
         let access =
             self.login.broker.access.text(&file).ok_or_else(|| self.logged_out("it holds no token any more"))?;
         if access != state.access {
-            (state.access, state.changed) = (access.into(), Some(Instant::now()));
+            let lasts = expiry(&self.login.broker, &file).is_none_or(|expiry| expiry > now() + NEW);
+            (state.access, state.changed) = (access.into(), lasts.then(Instant::now));
         }
         Ok(file)
     }
