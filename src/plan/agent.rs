@@ -62,6 +62,8 @@ pub struct LoginFile {
 #[derive(Clone, Debug)]
 pub struct BrokeredLogin {
     pub file: LoginFile,
+    /// Where the agent on the host looks for the file. It differs from the source if that is reached by a link.
+    pub named: PathBuf,
     /// The agent's directory on the host, which holds its locks.
     pub directory: PathBuf,
     pub broker: Broker,

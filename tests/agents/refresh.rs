@@ -255,3 +255,24 @@ fn an_expired_token_that_another_writer_left_is_refreshed() {
         run.wait().succeeds();
     });
 }
+
+#[test]
+fn a_linked_login_counts_until_a_file_takes_the_links_place() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        host.shell(
+            "cd; mkdir vault; mv .claude/.credentials.json vault/login; ln -s ../vault/login .claude/.credentials.json",
+        )
+        .succeeds();
+        spawn_client(&host, "", "ask").wait().succeeds();
+        assert!(host.path(CLAUDE).is_symlink());
+
+        let run = spawn_client(&host, "", &format!("{}; renew; ask", pause("run")));
+        host.wait_for("work/run.ready");
+        host.shell("cp --remove-destination ~/vault/login ~/.claude/.credentials.json").succeeds();
+        host.write("work/go", "");
+        run.wait().succeeds();
+        assert_eq!(claudes_tokens(&host), ["real-access-2", "real-refresh-2"]);
+    });
+}

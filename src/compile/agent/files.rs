@@ -217,9 +217,11 @@ impl Home<'_> {
                     self.plan.login_copies.push(LoginFile { source: source.clone(), inside });
                 }
                 (File::Brokered { source, token_hosts, key_hosts }, Some(broker)) => {
+                    let (paths, named) = (&self.rules.inputs.paths, subject.host.locate(spot));
                     self.plan.brokered_login = Some(BrokeredLogin {
+                        named: paths.resolve(named.parent().unwrap_or(&named)).path.join(spot.name()),
+                        directory: paths.resolve(&subject.host.directory()).path,
                         file: LoginFile { source: source.clone(), inside: self.stage(target, link_into, LOGIN) },
-                        directory: self.rules.inputs.paths.resolve(&subject.host.directory()).path,
                         broker: broker.clone(),
                         token_hosts: token_hosts.clone(),
                         key_hosts: key_hosts.clone(),

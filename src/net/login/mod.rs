@@ -66,7 +66,12 @@ impl Login {
     /// The directories on the host that a refresh reads and writes. The gateway can reach no others.
     pub fn directories(&self) -> Vec<PathBuf> {
         let login = &self.host.login;
-        login.file.source.parent().into_iter().chain([&*login.directory]).map(Into::into).collect()
+        [&login.file.source, &login.named]
+            .into_iter()
+            .flat_map(|file| file.parent())
+            .chain([&*login.directory])
+            .map(Into::into)
+            .collect()
     }
 
     /// Whether a request is for `answer`, and never for the server.

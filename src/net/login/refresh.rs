@@ -145,8 +145,9 @@ impl HostLogin {
     }
 
     fn save(&self, turn: &Turn, edit: impl FnOnce(&mut Value)) -> Result<()> {
-        let replace = |path: &Path| -> io::Result<()> {
+        let replace = || -> io::Result<()> {
             let _locks = turn.take(&self.login.broker.write_locks)?;
+            let path = current_path(&self.login);
             let mut file = settings::read(path)?;
             edit(&mut file);
             let (dir, bytes) = (Dir::open(path.parent().unwrap_or(path))?, settings::print(path, &file)?);
@@ -154,11 +155,11 @@ impl HostLogin {
             dir.replace(name, 0o600, |new| new.write_all(&bytes).and_then(|()| new.sync_all()))?;
             dir.as_file().sync_all()
         };
-        replace(&self.login.file.source).with_context(|| self.step())
+        replace().with_context(|| self.step())
     }
 
     fn step(&self) -> String {
-        format!("cannot refresh the login {}", shown(&self.login.file.source))
+        format!("cannot refresh the login {}", shown(current_path(&self.login)))
     }
 
     fn logged_out(&self, why: &str) -> Error {
@@ -167,7 +168,13 @@ impl HostLogin {
 }
 
 pub fn read(login: &BrokeredLogin) -> Result<Value> {
-    settings::read(&login.file.source).with_context(|| format!("cannot read the login {}", shown(&login.file.source)))
+    let path = current_path(login);
+    settings::read(path).with_context(|| format!("cannot read the login {}", shown(path)))
+}
+
+/// An agent that saves by renaming puts a file in place of a link, whose target is stale from then on.
+fn current_path(login: &BrokeredLogin) -> &Path {
+    if login.named.symlink_metadata().is_ok_and(|found| found.is_file()) { &login.named } else { &login.file.source }
 }
 
 /// Writes what a token endpoint answered into a login file.
