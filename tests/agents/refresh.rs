@@ -1,6 +1,6 @@
 //! Logins that expire, against a provider whose refresh tokens are single-use.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use nix::sys::signal::Signal;
@@ -274,5 +274,20 @@ fn a_linked_login_counts_until_a_file_takes_the_links_place() {
         host.write("work/go", "");
         run.wait().succeeds();
         assert_eq!(claudes_tokens(&host), ["real-access-2", "real-refresh-2"]);
+    });
+}
+
+#[test]
+fn a_run_that_has_ended_starts_no_refresh_and_waits_for_no_lock() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        for lock in ["home/.claude/.oauth_refresh.lock", "home/.claude/.storage-write.lock"] {
+            std::fs::create_dir(host.path(lock)).unwrap();
+            let start = Instant::now();
+            spawn_client(&host, "", "ask & ask & ask & sleep 1").wait().succeeds();
+            assert!(start.elapsed() < Duration::from_secs(30) && refreshes(&provider).is_empty());
+            std::fs::remove_dir(host.path(lock)).unwrap();
+        }
     });
 }

@@ -20,6 +20,9 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 /// Marks a lock directory as a runner's. The agent's own code could not remove one that held a marker file.
 const STICKY: u32 = 0o1000;
 
+/// Whether to stop waiting for a lock before `PATIENCE` is used up.
+pub type GivesUp<'a> = &'a dyn Fn() -> bool;
+
 /// An agent's directory, in which no other runner is at work.
 pub struct Turn(Dir);
 
@@ -30,23 +33,23 @@ pub struct Held<'a> {
 }
 
 impl Turn {
-    pub fn wait(dir: Dir) -> Result<Self> {
-        retry("another run", || try_lock(dir.as_file()))?;
+    pub fn wait(dir: Dir, gives_up: GivesUp) -> Result<Self> {
+        retry("another run", gives_up, || try_lock(dir.as_file()))?;
         Ok(Self(dir))
     }
 
-    pub fn take<'a>(&'a self, locks: &'a [Lock]) -> Result<Held<'a>> {
+    pub fn take<'a>(&'a self, locks: &'a [Lock], gives_up: GivesUp) -> Result<Held<'a>> {
         let mut held = Held { dir: &self.0, directories: Vec::new(), files: Vec::new() };
         for Lock { name, kind } in locks {
             match kind {
                 LockKind::File => {
                     let file = self.0.lock_file(name.as_ref())?;
                     self.0.adopt(name.as_ref())?;
-                    retry(name, || try_lock(&file))?;
+                    retry(name, gives_up, || try_lock(&file))?;
                     held.files.push(file);
                 }
                 LockKind::Directory => {
-                    retry(name, || self.try_make(name.as_ref()))?;
+                    retry(name, gives_up, || self.try_make(name.as_ref()))?;
                     held.directories.push(name.as_ref());
                 }
             }
@@ -97,10 +100,10 @@ fn try_lock(file: &File) -> Result<bool> {
     }
 }
 
-fn retry(holder: &str, attempt: impl Fn() -> Result<bool>) -> Result<()> {
+fn retry(holder: &str, gives_up: GivesUp, attempt: impl Fn() -> Result<bool>) -> Result<()> {
     let deadline = Instant::now() + PATIENCE;
     while !attempt()? {
-        if Instant::now() > deadline {
+        if gives_up() || Instant::now() > deadline {
             return Err(Error::new(ErrorKind::TimedOut, format!("it stays locked by {holder}")));
         }
         std::thread::sleep(RETRY);

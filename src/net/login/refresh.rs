@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -10,7 +11,7 @@ use hyper::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use hyper::{Request, StatusCode};
 use serde_json::{Value, json};
 
-use super::locks::Turn;
+use super::locks::{GivesUp, Turn};
 use super::stand_in::claims;
 use crate::error::{Context, Error, Result};
 use crate::net::Client;
@@ -28,6 +29,8 @@ const NEW: Duration = Duration::from_secs(30);
 pub struct HostLogin {
     pub login: BrokeredLogin,
     state: Mutex<State>,
+    /// Outside `state`, which a refresh holds while it waits.
+    is_closed: AtomicBool,
 }
 
 struct State {
@@ -36,14 +39,14 @@ struct State {
     changed: Option<Instant>,
     /// A refresh token that the provider has turned down, and that it will not be shown again.
     rejected: Option<String>,
-    is_closed: bool,
 }
 
 impl HostLogin {
     pub fn new(login: BrokeredLogin, access: &str) -> Self {
         Self {
             login,
-            state: Mutex::new(State { access: access.into(), changed: None, rejected: None, is_closed: false }),
+            state: Mutex::new(State { access: access.into(), changed: None, rejected: None }),
+            is_closed: AtomicBool::new(false),
         }
     }
 
@@ -68,7 +71,8 @@ impl HostLogin {
     }
 
     pub fn close(&self) {
-        self.state().is_closed = true;
+        self.is_closed.store(true, Ordering::Relaxed);
+        drop(self.state());
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -87,13 +91,16 @@ impl HostLogin {
     }
 
     fn refresh(&self, state: &mut State, client: &Client) -> Result<()> {
-        let is_done = |state: &State| state.is_closed || state.changed.is_some_and(|changed| changed.elapsed() < NEW);
+        let is_closed = || self.is_closed.load(Ordering::Relaxed);
+        let is_done = |state: &State| is_closed() || state.changed.is_some_and(|changed| changed.elapsed() < NEW);
         if is_done(state) {
             return Ok(());
         }
         let broker = &self.login.broker;
-        let turn = Dir::open(&self.login.directory).and_then(Turn::wait).with_context(|| self.step())?;
-        let locks = turn.take(&broker.refresh_locks).with_context(|| self.step())?;
+        let turn = Dir::open(&self.login.directory)
+            .and_then(|dir| Turn::wait(dir, &is_closed))
+            .with_context(|| self.step())?;
+        let locks = turn.take(&broker.refresh_locks, &is_closed).with_context(|| self.step())?;
         let file = self.load(state)?;
         if is_done(state) {
             return Ok(());
@@ -105,13 +112,13 @@ impl HostLogin {
         }
         locks.during(|| {
             // The token may be good for one use, so first see that its successor can be saved.
-            self.save(&turn, |_| {})?;
+            self.save(&turn, &is_closed, |_| {})?;
             let Some(reply) = self.ask(&file, client)? else {
                 state.rejected = Some(token.into());
                 return Err(turned_down());
             };
             // The user may have logged in anew meanwhile.
-            self.save(&turn, |file| {
+            self.save(&turn, &|| false, |file| {
                 if broker.refresh.text(file) == Some(token) {
                     store(broker, &reply, file);
                 }
@@ -144,9 +151,9 @@ impl HostLogin {
         }
     }
 
-    fn save(&self, turn: &Turn, edit: impl FnOnce(&mut Value)) -> Result<()> {
+    fn save(&self, turn: &Turn, gives_up: GivesUp, edit: impl FnOnce(&mut Value)) -> Result<()> {
         let replace = || -> io::Result<()> {
-            let _locks = turn.take(&self.login.broker.write_locks)?;
+            let _locks = turn.take(&self.login.broker.write_locks, gives_up)?;
             let path = current_path(&self.login);
             let mut file = settings::read(path)?;
             edit(&mut file);
