@@ -291,3 +291,18 @@ fn a_run_that_has_ended_starts_no_refresh_and_waits_for_no_lock() {
         }
     });
 }
+
+#[test]
+fn a_provider_that_fails_gets_a_rest() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        provider.files.write("work/outage", "");
+        let run = spawn_client(&host, "", &format!("ask & ask & renew & wait; {}; sleep 5; ask", pause("run")));
+        host.wait_for("work/run.ready");
+        assert_eq!(refreshes(&provider).len(), 1);
+        provider.files.shell("rm outage").succeeds();
+        host.write("work/go", "");
+        run.wait().succeeds().prints("503");
+    });
+}

@@ -25,6 +25,8 @@ const MARGIN: Duration = Duration::from_secs(60);
 /// A token this new is not renewed: the agent's complaint is about the one before. This also bounds how often a
 /// command can make us refresh.
 const NEW: Duration = Duration::from_secs(30);
+/// A provider that failed is not asked again for this long.
+const REST: Duration = Duration::from_secs(5);
 
 pub struct HostLogin {
     pub login: BrokeredLogin,
@@ -39,13 +41,15 @@ struct State {
     changed: Option<Instant>,
     /// A refresh token that the provider has turned down, and that it will not be shown again.
     rejected: Option<String>,
+    /// When the provider last failed, and how.
+    failed: Option<(Instant, String)>,
 }
 
 impl HostLogin {
     pub fn new(login: BrokeredLogin, access: &str) -> Self {
         Self {
             login,
-            state: Mutex::new(State { access: access.into(), changed: None, rejected: None }),
+            state: Mutex::new(State { access: access.into(), changed: None, rejected: None, failed: None }),
             is_closed: AtomicBool::new(false),
         }
     }
@@ -96,6 +100,9 @@ impl HostLogin {
         if is_done(state) {
             return Ok(());
         }
+        if let Some((_, failure)) = state.failed.as_ref().filter(|(when, _)| when.elapsed() < REST) {
+            return Err(Error::new(failure.clone()));
+        }
         let broker = &self.login.broker;
         let turn = Dir::open(&self.login.directory)
             .and_then(|dir| Turn::wait(dir, &is_closed))
@@ -113,7 +120,9 @@ impl HostLogin {
         locks.during(|| {
             // The token may be good for one use, so first see that its successor can be saved.
             self.save(&turn, &is_closed, |_| {})?;
-            let Some(reply) = self.ask(&file, client)? else {
+            let reply = self.ask(&file, client);
+            state.failed = reply.as_ref().err().map(|error| (Instant::now(), error.to_string()));
+            let Some(reply) = reply? else {
                 state.rejected = Some(token.into());
                 return Err(turned_down());
             };
