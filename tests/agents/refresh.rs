@@ -1,5 +1,6 @@
 //! Logins that expire, against a provider whose refresh tokens are single-use.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use base64::Engine;
@@ -304,5 +305,29 @@ fn a_provider_that_fails_gets_a_rest() {
         provider.files.shell("rm outage").succeeds();
         host.write("work/go", "");
         run.wait().succeeds().prints("503");
+    });
+}
+
+#[test]
+fn new_tokens_wait_for_a_writer_that_is_halfway_through_the_file() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        let first = host.read(CLAUDE);
+        for (round, written) in [(0, 0), (1, 9)] {
+            let login = first.replace("-0", &format!("-{round}"));
+            host.write(CLAUDE, &login);
+            provider.files.write("work/stall", "");
+            let run = spawn_client(&host, "", "ask");
+            eventually("a refresh is under way", || refreshes(&provider).len() > round);
+            let mut writer = std::fs::File::create(host.path(CLAUDE)).unwrap();
+            writer.write_all(&login.as_bytes()[..written]).unwrap();
+            provider.files.shell("rm stall").succeeds();
+            provider.files.wait_for(&format!("work/issued-{}", round + 1));
+            std::thread::sleep(Duration::from_millis(500));
+            writer.write_all(&login.as_bytes()[written..]).unwrap();
+            run.wait().succeeds();
+            assert_eq!(claudes_tokens(&host)[1], format!("real-refresh-{}", round + 1));
+        }
     });
 }

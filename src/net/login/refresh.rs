@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -27,6 +28,9 @@ const MARGIN: Duration = Duration::from_secs(60);
 const NEW: Duration = Duration::from_secs(30);
 /// A provider that failed is not asked again for this long.
 const REST: Duration = Duration::from_secs(5);
+/// How long, and how often, saving new tokens is tried again.
+const SAVING_TIME: Duration = Duration::from_secs(5);
+const SAVING_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct HostLogin {
     pub login: BrokeredLogin,
@@ -126,12 +130,7 @@ impl HostLogin {
                 state.rejected = Some(token.into());
                 return Err(turned_down());
             };
-            // The user may have logged in anew meanwhile.
-            self.save(&turn, &|| false, |file| {
-                if broker.refresh.text(file) == Some(token) {
-                    store(broker, &reply, file);
-                }
-            })
+            self.save_reply(&turn, token, &reply)
         })?;
         self.load(state)?;
         state.changed = Some(Instant::now());
@@ -160,11 +159,34 @@ impl HostLogin {
         }
     }
 
+    /// `reply` may hold the only valid tokens, so this outlasts the run's end and a writer that is halfway through.
+    fn save_reply(&self, turn: &Turn, spent: &str, reply: &Value) -> Result<()> {
+        let broker = &self.login.broker;
+        let edit = |file: &mut Value| {
+            // The user may have logged in anew meanwhile.
+            if broker.refresh.text(file) == Some(spent) {
+                store(broker, reply, file);
+            }
+        };
+        let mut first_failure = None;
+        loop {
+            match self.save(turn, &|| false, edit) {
+                Err(_) if first_failure.get_or_insert_with(Instant::now).elapsed() < SAVING_TIME => sleep(SAVING_PAUSE),
+                saved => return saved,
+            }
+        }
+    }
+
     fn save(&self, turn: &Turn, gives_up: GivesUp, edit: impl FnOnce(&mut Value)) -> Result<()> {
         let replace = || -> io::Result<()> {
             let _locks = turn.take(&self.login.broker.write_locks, gives_up)?;
             let path = current_path(&self.login);
-            let mut file = settings::read(path)?;
+            let old = settings::bytes(path)?;
+            // It would parse, but most likely someone is rewriting it in place.
+            if old.is_empty() {
+                return Err(io::Error::other("it is empty"));
+            }
+            let mut file = settings::parse(path, &old)?;
             edit(&mut file);
             let (dir, bytes) = (Dir::open(path.parent().unwrap_or(path))?, settings::print(path, &file)?);
             let name = path.file_name().unwrap_or_default();
