@@ -18,6 +18,7 @@ use super::dial::{Failure, Io, Link};
 use super::gateway::{Gateway, STEP_TIME};
 use super::server::{Destination, Server, host_and_port};
 use super::tunnel::{self, Tunnel};
+use super::upload::Upload;
 use super::{pump, swap};
 use crate::error::Error;
 use crate::plan::network::Target;
@@ -34,7 +35,7 @@ pub struct Session {
     /// Unset at the proxy's port, where each request names its own.
     fixed: Option<Destination>,
     unused_link: Mutex<Option<Link>>,
-    server: Mutex<Option<Server<Incoming>>>,
+    server: Mutex<Option<Server<Upload>>>,
     sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
 }
 
@@ -126,6 +127,7 @@ impl Session {
             None => Vec::new(),
         };
         let swapped = swap::apply(swaps, request.headers_mut());
+        let mut request = Upload::of(request);
         server.address(&mut request).map_err(|error| failed(error.into()))?;
         let asks_upgrade = request.headers().contains_key(UPGRADE).then(|| upgrade::on(&mut request));
         let mut reply = server.sender.send_request(request).await.map_err(|error| match is_reused {
@@ -156,7 +158,7 @@ impl Session {
     }
 
     /// Also says whether the connection has been used before.
-    async fn server_for(&self, destination: &Destination) -> Result<(Server<Incoming>, bool), Failure> {
+    async fn server_for(&self, destination: &Destination) -> Result<(Server<Upload>, bool), Failure> {
         let last = self.server.lock().unwrap().take();
         if let Some(mut server) = last.filter(|server| server.destination == *destination)
             && server.sender.ready().await.is_ok()

@@ -11,6 +11,7 @@ mod dns;
 mod gateway;
 mod http;
 mod inside;
+mod lenient;
 mod log;
 mod login;
 mod proxy;
@@ -22,6 +23,7 @@ mod swap;
 mod tls;
 mod trust;
 mod tunnel;
+mod upload;
 mod upstream;
 
 use std::io::PipeWriter;

@@ -11,6 +11,7 @@ use hyper_util::rt::TokioIo;
 use super::dial::{Carrying, Failure, Io, Link, in_time};
 use super::gateway::Gateway;
 use super::http::{MAX_HEAD_BYTES, MAX_HEADERS};
+use super::lenient::Lenient;
 use super::upstream::Proxy;
 use crate::plan::network::{Host, Target};
 
@@ -60,7 +61,7 @@ impl<B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'stati
             stream =
                 secured.map_err(with_advice).inspect_err(|error| gateway.log.failed(target, &error.to_string()))?;
         }
-        let (sender, is_private) = (handshake(stream).await?, is_loopback || tls.is_some());
+        let (sender, is_private) = (handshake(Box::new(Lenient::new(stream))).await?, is_loopback || tls.is_some());
         Ok(Self { destination: destination.clone(), sender, is_private, proxy: ends_at })
     }
 
@@ -102,6 +103,7 @@ where
     builder.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
     // Clients put up with these, and what they get from us is written afresh.
     builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
+    builder.ignore_invalid_headers_in_responses(true);
     let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)

@@ -1,8 +1,10 @@
 //! The HTTP that the runner reads and writes again means what it meant.
 
-use std::io::{BufReader, Write};
+use std::io::{BufRead, BufReader, Write};
 
-use super::mock::{Request, Server, listen};
+use rustls::{ServerConnection, StreamOwned};
+
+use super::mock::{Request, Server, listen, reply};
 use super::{CURLS, on_mock_network, python};
 
 #[test]
@@ -48,7 +50,9 @@ fn old_and_terse_servers_work_and_a_cut_reply_stays_cut() {
                 "/closing" => "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 7\r\n\r\nclosing",
                 "/hints" => "HTTP/1.1 103 Early\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhints",
                 "/head" => "HTTP/1.1 200 OK\r\nContent-Length: 12345\r\n\r\n",
-                "/folded" => "HTTP/1.1 200 OK\r\nX-A: 1\r\n 2\r\nX-B : 3\r\nContent-Length: 6\r\n\r\nfolded",
+                "/folded" => {
+                    "HTTP/1.1 200 OK\r\nX-A: 1\r\n 2\r\nX-B : 3\r\nBad Name: 4\r\nContent-Length: 6\r\n\r\nfolded"
+                }
                 _ => "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n3\r\ncut\r\n",
             };
             socket.write_all(reply.as_bytes()).unwrap();
@@ -77,5 +81,54 @@ print(head(stream))"#;
         host.run(&format!("--allow-host api.test -- {}", python(&host, script))).prints(" 200 ");
         let [request] = &server.requests()[..] else { panic!("one request") };
         assert_eq!((request.header("content-length"), &request.body[..5]), ("", &b"GET /"[..]));
+    });
+}
+
+#[test]
+fn a_reply_may_end_where_tls_is_cut_off_unless_it_promised_more() {
+    on_mock_network(|host, authority| {
+        let tls = authority.certify(&["api.test"]).unwrap();
+        listen("api.test:443", move |socket| {
+            let mut stream = StreamOwned::new(ServerConnection::new(tls.clone()).unwrap(), socket);
+            let Some(request) = Request::read(&mut BufReader::new(&mut stream)) else { return };
+            let header = if request.target == "/cut" { "Content-Length: 9" } else { "Connection: close" };
+            write!(stream, "HTTP/1.1 200 OK\r\n{header}\r\n\r\nall").and_then(|()| stream.flush()).unwrap();
+        });
+        host.run("--secret TOKEN=api.test -- curl -sS https://api.test/").succeeds().prints_exactly("all");
+        host.run("--secret TOKEN=api.test -- curl -sS https://api.test/cut").fails();
+    });
+}
+
+#[test]
+fn a_server_that_turns_an_upload_down_is_heard() {
+    on_mock_network(|host, _| {
+        listen("api.test:80", |mut socket| {
+            BufReader::new(&socket).lines().map_while(Result::ok).find(String::is_empty);
+            reply(&mut socket, 401, "text/plain", "");
+        });
+        let script = r#"
+import contextlib
+for expect in [b"Expect: 100-continue\r\n"] * 5 + [b""] * 100:
+    stream = proxy()
+    stream.sendall(b"PUT http://api.test/ HTTP/1.1\r\nContent-Length: 20000000\r\n%s\r\n" % expect)
+    with contextlib.suppress(ConnectionError):
+        if not expect: stream.sendall(bytes(20000000))
+    assert " 401 " in (reply := head(stream)), reply"#;
+        host.run(&format!("--allow-host api.test -- {}", python(&host, script))).succeeds();
+    });
+}
+
+#[test]
+fn an_upload_starts_as_soon_as_the_server_asks_for_it() {
+    on_mock_network(|host, _| {
+        listen("api.test:80", |mut socket| {
+            let mut lines = BufReader::new(socket.try_clone().unwrap()).lines().map_while(Result::ok);
+            lines.find(String::is_empty);
+            socket.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+            reply(&mut socket, 200, "text/plain", lines.next().unwrap());
+        });
+        let host = host.file("work/body", "sent\n");
+        host.run("--allow-host api.test -- curl -sS -m 0.95 --retry 3 -H 'Expect: 100-continue' -T body api.test")
+            .prints_exactly("sent");
     });
 }
