@@ -66,7 +66,8 @@ impl Session {
         let may_half_close = self.fixed.as_ref().is_none_or(|fixed| fixed.tls.is_none());
         let service = service_fn(|request| Box::pin(self.reply(request)));
         let connection = builder().half_close(may_half_close).serve_connection(TokioIo::new(client), service);
-        Box::pin(connection.with_upgrades()).await.map_err(io::Error::other)?;
+        let served = Box::pin(connection.with_upgrades()).await;
+        served.inspect_err(|error| self.note_if_unreadable(error)).map_err(io::Error::other)?;
         let Some((client, sequel)) = self.sequel.lock().unwrap().take() else { return Ok(None) };
         let client = client.await.map_err(io::Error::other)?;
         match sequel {
@@ -75,6 +76,15 @@ impl Session {
                 let server = server.await.map_err(io::Error::other)?;
                 pump::streams(TokioIo::new(client), TokioIo::new(server), None).await.map(|()| None)
             }
+        }
+    }
+
+    /// hyper has answered such a request by itself, with no reason.
+    fn note_if_unreadable(&self, error: &hyper::Error) {
+        if error.is_parse() {
+            let why = error.to_string();
+            let advice = if why == "invalid URI" { "; percent-encode characters such as \", < and >" } else { "" };
+            self.gateway.log.unreadable(&format!("{why}{advice}"));
         }
     }
 

@@ -15,6 +15,8 @@ const MAX_SUMMARY_LINES: usize = 10;
 pub struct Log {
     allowed: Mutex<Table>,
     refused: Mutex<Table>,
+    /// What the summary says of the last request that could not be read, and so names no host.
+    unreadable: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
@@ -63,6 +65,12 @@ impl Log {
         self.refused.lock().unwrap().note(target, 1, reason.map(|reason| format!("refused {what}: {reason}")));
     }
 
+    pub fn unreadable(&self, reason: &str) {
+        let line = format!("refused an HTTP request that cannot be read: {reason}");
+        tracing::debug!("{line}");
+        *self.unreadable.lock().unwrap() = Some(line);
+    }
+
     pub fn uses(&self) -> Vec<HostUse> {
         let mut uses = Vec::new();
         for (table, allowed) in [(&self.allowed, true), (&self.refused, false)] {
@@ -83,7 +91,8 @@ impl Log {
             target.port == 0 && refused.hosts.range(target..).nth(1).is_some_and(|(next, _)| next.host == target.host)
         };
         let entries = refused.hosts.iter().filter(|(target, _)| !is_repeat(target)).chain(&allowed.hosts);
-        let mut troubles = entries.filter_map(|(_, entry)| entry.trouble.clone());
+        let mut troubles =
+            entries.filter_map(|(_, entry)| entry.trouble.clone()).chain(self.unreadable.lock().unwrap().clone());
         let mut lines: Vec<_> = troubles.by_ref().take(MAX_SUMMARY_LINES).collect();
         if let more @ 1.. = troubles.count() {
             lines.push(format!("and {more} more; --report FILE lists the hosts"));

@@ -90,6 +90,12 @@ fn with_advice(error: io::Error) -> io::Error {
         Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
             io::Error::other("its certificate has an unknown issuer; to trust one, name its file in SSL_CERT_FILE")
         }
+        // rustls has no variant of its own for it.
+        Some(rustls::Error::InvalidCertificate(why)) if format!("{why:?}").contains("CaUsedAsEndEntity") => {
+            io::Error::other(
+                "its certificate is an authority's; with openssl req, use -addext basicConstraints=CA:FALSE",
+            )
+        }
         _ => error,
     }
 }

@@ -132,3 +132,13 @@ fn an_upload_starts_as_soon_as_the_server_asks_for_it() {
             .prints_exactly("sent");
     });
 }
+
+#[test]
+fn a_request_that_cannot_be_read_is_in_the_summary() {
+    on_mock_network(|host, _| {
+        for (curl, query) in CURLS.iter().flat_map(|curl| ["a>1", "a<1", "\"a\""].map(|query| (curl, query))) {
+            let run = host.run(&format!("--allow-host api.test -- {curl} -i 'api.test/?q={query}'"));
+            run.prints(" 400 ").says("cannot be read: invalid URI; percent-encode");
+        }
+    });
+}

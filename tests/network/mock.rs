@@ -24,10 +24,15 @@ impl Authority {
     }
 
     /// What a server needs to speak for `names`.
-    #[expect(deprecated, reason = "the same provider as the runner's")]
     pub fn certify(&self, names: &[&str]) -> Option<Arc<ServerConfig>> {
+        self.certify_as(IsCa::NoCa, names)
+    }
+
+    #[expect(deprecated, reason = "the same provider as the runner's")]
+    pub fn certify_as(&self, is_ca: IsCa, names: &[&str]) -> Option<Arc<ServerConfig>> {
         let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+        let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+        params.is_ca = is_ca;
         let chain = vec![params.signed_by(&key, &self.0).unwrap().der().clone()];
         let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();

@@ -1,5 +1,7 @@
 //! `--secret`: the command holds a placeholder, and only the secret's hosts get the value.
 
+use rcgen::{BasicConstraints, IsCa};
+
 use super::mock::{Authority, Server, reply};
 use super::{CURLS, https, on_mock_network, python};
 use crate::support::CANARY;
@@ -51,6 +53,7 @@ fn a_server_with_a_bad_certificate_gets_nothing() {
         for (name, tls, words) in [
             ("api.test", Authority::new().certify(&["api.test"]), "name its file in SSL_CERT_FILE"),
             ("other.test", authority.certify(&["api.test"]), "not valid for name"),
+            ("wild.test", authority.certify_as(IsCa::Ca(BasicConstraints::Unconstrained), &["wild.test"]), "CA:FALSE"),
         ] {
             let server = Server::saying(&format!("{name}:443"), tls, "hello");
             for curl in CURLS {
