@@ -18,6 +18,7 @@ use super::dial::{Failure, Io, Link};
 use super::gateway::{Gateway, STEP_TIME};
 use super::server::{Destination, Server, host_and_port};
 use super::tunnel::{self, Tunnel};
+use super::upload::Upload;
 use super::{pump, swap};
 use crate::error::Error;
 use crate::plan::network::Target;
@@ -34,7 +35,7 @@ pub struct Session {
     /// Unset at the proxy's port, where each request names its own.
     fixed: Option<Destination>,
     unused_link: Mutex<Option<Link>>,
-    server: Mutex<Option<Server<Incoming>>>,
+    server: Mutex<Option<Server<Upload>>>,
     sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
 }
 
@@ -65,7 +66,8 @@ impl Session {
         let may_half_close = self.fixed.as_ref().is_none_or(|fixed| fixed.tls.is_none());
         let service = service_fn(|request| Box::pin(self.reply(request)));
         let connection = builder().half_close(may_half_close).serve_connection(TokioIo::new(client), service);
-        Box::pin(connection.with_upgrades()).await.map_err(io::Error::other)?;
+        let served = Box::pin(connection.with_upgrades()).await;
+        served.inspect_err(|error| self.note_if_unreadable(error)).map_err(io::Error::other)?;
         let Some((client, sequel)) = self.sequel.lock().unwrap().take() else { return Ok(None) };
         let client = client.await.map_err(io::Error::other)?;
         match sequel {
@@ -74,6 +76,15 @@ impl Session {
                 let server = server.await.map_err(io::Error::other)?;
                 pump::streams(TokioIo::new(client), TokioIo::new(server), None).await.map(|()| None)
             }
+        }
+    }
+
+    /// hyper has answered such a request by itself, with no reason.
+    fn note_if_unreadable(&self, error: &hyper::Error) {
+        if error.is_parse() {
+            let why = error.to_string();
+            let advice = if why == "invalid URI" { "; percent-encode characters such as \", < and >" } else { "" };
+            self.gateway.log.unreadable(&format!("{why}{advice}"));
         }
     }
 
@@ -114,7 +125,7 @@ impl Session {
         let claimed = self.check_claims(target, &request)?;
         let broker = gateway.broker.as_ref();
         if let Some(broker) = broker.filter(|broker| broker.answers(target, &request)) {
-            let reply = broker.answer(gateway, request).await.map_err(login_failed)?;
+            let reply = broker.answer(gateway, target, request).await.map_err(login_failed)?;
             return Ok(reply.map(|body| Either::Right(body.into())));
         }
         remove_hop_headers(request.headers_mut());
@@ -126,6 +137,7 @@ impl Session {
             None => Vec::new(),
         };
         let swapped = swap::apply(swaps, request.headers_mut());
+        let mut request = Upload::of(request);
         server.address(&mut request).map_err(|error| failed(error.into()))?;
         let asks_upgrade = request.headers().contains_key(UPGRADE).then(|| upgrade::on(&mut request));
         let mut reply = server.sender.send_request(request).await.map_err(|error| match is_reused {
@@ -156,7 +168,7 @@ impl Session {
     }
 
     /// Also says whether the connection has been used before.
-    async fn server_for(&self, destination: &Destination) -> Result<(Server<Incoming>, bool), Failure> {
+    async fn server_for(&self, destination: &Destination) -> Result<(Server<Upload>, bool), Failure> {
         let last = self.server.lock().unwrap().take();
         if let Some(mut server) = last.filter(|server| server.destination == *destination)
             && server.sender.ready().await.is_ok()

@@ -5,12 +5,13 @@ use std::io;
 use hyper::body::Body;
 use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::header::{HOST, HeaderValue};
-use hyper::{Request, Uri};
+use hyper::{Method, Request, Uri};
 use hyper_util::rt::TokioIo;
 
 use super::dial::{Carrying, Failure, Io, Link, in_time};
 use super::gateway::Gateway;
 use super::http::{MAX_HEAD_BYTES, MAX_HEADERS};
+use super::lenient::Lenient;
 use super::upstream::Proxy;
 use crate::plan::network::{Host, Target};
 
@@ -60,7 +61,7 @@ impl<B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'stati
             stream =
                 secured.map_err(with_advice).inspect_err(|error| gateway.log.failed(target, &error.to_string()))?;
         }
-        let (sender, is_private) = (handshake(stream).await?, is_loopback || tls.is_some());
+        let (sender, is_private) = (handshake(Box::new(Lenient::new(stream))).await?, is_loopback || tls.is_some());
         Ok(Self { destination: destination.clone(), sender, is_private, proxy: ends_at })
     }
 
@@ -73,7 +74,10 @@ impl<B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'stati
         let mut uri = format!("{}{query}", request.uri().path());
         if let Some(proxy) = &self.proxy {
             uri = format!("http://{authority}{}", if uri.starts_with('/') { &uri } else { "/" });
-            proxy.authorize(request.headers_mut());
+            // The proxy may answer TRACE itself, with the request that it got.
+            if request.method() != Method::TRACE {
+                proxy.authorize(request.headers_mut());
+            }
         }
         *request.uri_mut() = uri.parse().map_err(io::Error::other)?;
         request.headers_mut().entry(HOST).or_insert(HeaderValue::try_from(authority).map_err(io::Error::other)?);
@@ -85,6 +89,12 @@ fn with_advice(error: io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(rustls::CertificateError::UnknownIssuer)) => {
             io::Error::other("its certificate has an unknown issuer; to trust one, name its file in SSL_CERT_FILE")
+        }
+        // rustls has no variant of its own for it.
+        Some(rustls::Error::InvalidCertificate(why)) if format!("{why:?}").contains("CaUsedAsEndEntity") => {
+            io::Error::other(
+                "its certificate is an authority's; with openssl req, use -addext basicConstraints=CA:FALSE",
+            )
         }
         _ => error,
     }
@@ -99,6 +109,7 @@ where
     builder.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
     // Clients put up with these, and what they get from us is written afresh.
     builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
+    builder.ignore_invalid_headers_in_responses(true);
     let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
     tokio::spawn(connection.with_upgrades());
     Ok(sender)

@@ -1,6 +1,7 @@
 //! Logins that expire, against a provider whose refresh tokens are single-use.
 
-use std::time::Duration;
+use std::io::Write;
+use std::time::{Duration, Instant};
 
 use base64::Engine;
 use nix::sys::signal::Signal;
@@ -240,5 +241,93 @@ fn a_failed_refresh_is_explained_and_loses_nothing() {
 
         host.write(CLAUDE, "{\"claudeAi");
         sh(&host, "--agent claude", "true").succeeds().says("cannot be read as a login");
+    });
+}
+
+#[test]
+fn an_expired_token_that_another_writer_left_is_refreshed() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        let run = spawn_client(&host, "", &format!("{}; ask", pause("run")));
+        host.wait_for("work/run.ready");
+        host.write(CLAUDE, host.read(CLAUDE).replace("real-access-0", "real-access-other"));
+        host.write("work/go", "");
+        run.wait().succeeds();
+    });
+}
+
+#[test]
+fn a_linked_login_counts_until_a_file_takes_the_links_place() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        host.shell(
+            "cd; mkdir vault; mv .claude/.credentials.json vault/login; ln -s ../vault/login .claude/.credentials.json",
+        )
+        .succeeds();
+        spawn_client(&host, "", "ask").wait().succeeds();
+        assert!(host.path(CLAUDE).is_symlink());
+
+        let run = spawn_client(&host, "", &format!("{}; renew; ask", pause("run")));
+        host.wait_for("work/run.ready");
+        host.shell("cp --remove-destination ~/vault/login ~/.claude/.credentials.json").succeeds();
+        host.write("work/go", "");
+        run.wait().succeeds();
+        assert_eq!(claudes_tokens(&host), ["real-access-2", "real-refresh-2"]);
+    });
+}
+
+#[test]
+fn a_run_that_has_ended_starts_no_refresh_and_waits_for_no_lock() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        for lock in ["home/.claude/.oauth_refresh.lock", "home/.claude/.storage-write.lock"] {
+            std::fs::create_dir(host.path(lock)).unwrap();
+            let start = Instant::now();
+            spawn_client(&host, "", "ask & ask & ask & sleep 1").wait().succeeds();
+            assert!(start.elapsed() < Duration::from_secs(30) && refreshes(&provider).is_empty());
+            std::fs::remove_dir(host.path(lock)).unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_provider_that_fails_gets_a_rest() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        provider.files.write("work/outage", "");
+        let run = spawn_client(&host, "", &format!("ask & ask & renew & wait; {}; sleep 5; ask", pause("run")));
+        host.wait_for("work/run.ready");
+        assert_eq!(refreshes(&provider).len(), 1);
+        provider.files.shell("rm outage").succeeds();
+        host.write("work/go", "");
+        run.wait().succeeds().prints("503");
+    });
+}
+
+#[test]
+fn new_tokens_wait_for_a_writer_that_is_halfway_through_the_file() {
+    in_private_network(&[], || {
+        let provider = MockModel::behind_a_login();
+        let host = claude_user(&provider, LONG_AGO);
+        let first = host.read(CLAUDE);
+        for (round, written) in [(0, 0), (1, 9)] {
+            let login = first.replace("-0", &format!("-{round}"));
+            host.write(CLAUDE, &login);
+            provider.files.write("work/stall", "");
+            let run = spawn_client(&host, "", "ask");
+            eventually("a refresh is under way", || refreshes(&provider).len() > round);
+            let mut writer = std::fs::File::create(host.path(CLAUDE)).unwrap();
+            writer.write_all(&login.as_bytes()[..written]).unwrap();
+            provider.files.shell("rm stall").succeeds();
+            provider.files.wait_for(&format!("work/issued-{}", round + 1));
+            std::thread::sleep(Duration::from_millis(500));
+            writer.write_all(&login.as_bytes()[written..]).unwrap();
+            run.wait().succeeds();
+            assert_eq!(claudes_tokens(&host)[1], format!("real-refresh-{}", round + 1));
+        }
     });
 }

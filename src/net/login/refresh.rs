@@ -2,7 +2,9 @@
 
 use std::io::{self, Write};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -10,7 +12,7 @@ use hyper::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use hyper::{Request, StatusCode};
 use serde_json::{Value, json};
 
-use super::locks::Turn;
+use super::locks::{GivesUp, Turn};
 use super::stand_in::claims;
 use crate::error::{Context, Error, Result};
 use crate::net::Client;
@@ -24,26 +26,35 @@ const MARGIN: Duration = Duration::from_secs(60);
 /// A token this new is not renewed: the agent's complaint is about the one before. This also bounds how often a
 /// command can make us refresh.
 const NEW: Duration = Duration::from_secs(30);
+/// A provider that failed is not asked again for this long.
+const REST: Duration = Duration::from_secs(5);
+/// How long, and how often, saving new tokens is tried again.
+const SAVING_TIME: Duration = Duration::from_secs(5);
+const SAVING_PAUSE: Duration = Duration::from_millis(50);
 
 pub struct HostLogin {
     pub login: BrokeredLogin,
     state: Mutex<State>,
+    /// Outside `state`, which a refresh holds while it waits.
+    is_closed: AtomicBool,
 }
 
 struct State {
     access: String,
-    /// When this run first saw `access`, unless it has been there since the launch.
+    /// When this run first saw `access`, unless it has been there since the launch or was about to expire.
     changed: Option<Instant>,
     /// A refresh token that the provider has turned down, and that it will not be shown again.
     rejected: Option<String>,
-    is_closed: bool,
+    /// When the provider last failed, and how.
+    failed: Option<(Instant, String)>,
 }
 
 impl HostLogin {
     pub fn new(login: BrokeredLogin, access: &str) -> Self {
         Self {
             login,
-            state: Mutex::new(State { access: access.into(), changed: None, rejected: None, is_closed: false }),
+            state: Mutex::new(State { access: access.into(), changed: None, rejected: None, failed: None }),
+            is_closed: AtomicBool::new(false),
         }
     }
 
@@ -68,7 +79,8 @@ impl HostLogin {
     }
 
     pub fn close(&self) {
-        self.state().is_closed = true;
+        self.is_closed.store(true, Ordering::Relaxed);
+        drop(self.state());
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -80,19 +92,26 @@ impl HostLogin {
         let access =
             self.login.broker.access.text(&file).ok_or_else(|| self.logged_out("it holds no token any more"))?;
         if access != state.access {
-            (state.access, state.changed) = (access.into(), Some(Instant::now()));
+            let lasts = expiry(&self.login.broker, &file).is_none_or(|expiry| expiry > now() + NEW);
+            (state.access, state.changed) = (access.into(), lasts.then(Instant::now));
         }
         Ok(file)
     }
 
     fn refresh(&self, state: &mut State, client: &Client) -> Result<()> {
-        let is_done = |state: &State| state.is_closed || state.changed.is_some_and(|changed| changed.elapsed() < NEW);
+        let is_closed = || self.is_closed.load(Ordering::Relaxed);
+        let is_done = |state: &State| is_closed() || state.changed.is_some_and(|changed| changed.elapsed() < NEW);
         if is_done(state) {
             return Ok(());
         }
+        if let Some((_, failure)) = state.failed.as_ref().filter(|(when, _)| when.elapsed() < REST) {
+            return Err(Error::new(failure.clone()));
+        }
         let broker = &self.login.broker;
-        let turn = Dir::open(&self.login.directory).and_then(Turn::wait).with_context(|| self.step())?;
-        let locks = turn.take(&broker.refresh_locks).with_context(|| self.step())?;
+        let turn = Dir::open(&self.login.directory)
+            .and_then(|dir| Turn::wait(dir, &is_closed))
+            .with_context(|| self.step())?;
+        let locks = turn.take(&broker.refresh_locks, &is_closed).with_context(|| self.step())?;
         let file = self.load(state)?;
         if is_done(state) {
             return Ok(());
@@ -104,17 +123,14 @@ impl HostLogin {
         }
         locks.during(|| {
             // The token may be good for one use, so first see that its successor can be saved.
-            self.save(&turn, |_| {})?;
-            let Some(reply) = self.ask(&file, client)? else {
+            self.save(&turn, &is_closed, |_| {})?;
+            let reply = self.ask(&file, client);
+            state.failed = reply.as_ref().err().map(|error| (Instant::now(), error.to_string()));
+            let Some(reply) = reply? else {
                 state.rejected = Some(token.into());
                 return Err(turned_down());
             };
-            // The user may have logged in anew meanwhile.
-            self.save(&turn, |file| {
-                if broker.refresh.text(file) == Some(token) {
-                    store(broker, &reply, file);
-                }
-            })
+            self.save_reply(&turn, token, &reply)
         })?;
         self.load(state)?;
         state.changed = Some(Instant::now());
@@ -143,21 +159,45 @@ impl HostLogin {
         }
     }
 
-    fn save(&self, turn: &Turn, edit: impl FnOnce(&mut Value)) -> Result<()> {
-        let replace = |path: &Path| -> io::Result<()> {
-            let _locks = turn.take(&self.login.broker.write_locks)?;
-            let mut file = settings::read(path)?;
+    /// `reply` may hold the only valid tokens, so this outlasts the run's end and a writer that is halfway through.
+    fn save_reply(&self, turn: &Turn, spent: &str, reply: &Value) -> Result<()> {
+        let broker = &self.login.broker;
+        let edit = |file: &mut Value| {
+            // The user may have logged in anew meanwhile.
+            if broker.refresh.text(file) == Some(spent) {
+                store(broker, reply, file);
+            }
+        };
+        let mut first_failure = None;
+        loop {
+            match self.save(turn, &|| false, edit) {
+                Err(_) if first_failure.get_or_insert_with(Instant::now).elapsed() < SAVING_TIME => sleep(SAVING_PAUSE),
+                saved => return saved,
+            }
+        }
+    }
+
+    fn save(&self, turn: &Turn, gives_up: GivesUp, edit: impl FnOnce(&mut Value)) -> Result<()> {
+        let replace = || -> io::Result<()> {
+            let _locks = turn.take(&self.login.broker.write_locks, gives_up)?;
+            let path = current_path(&self.login);
+            let old = settings::bytes(path)?;
+            // It would parse, but most likely someone is rewriting it in place.
+            if old.is_empty() {
+                return Err(io::Error::other("it is empty"));
+            }
+            let mut file = settings::parse(path, &old)?;
             edit(&mut file);
             let (dir, bytes) = (Dir::open(path.parent().unwrap_or(path))?, settings::print(path, &file)?);
             let name = path.file_name().unwrap_or_default();
             dir.replace(name, 0o600, |new| new.write_all(&bytes).and_then(|()| new.sync_all()))?;
             dir.as_file().sync_all()
         };
-        replace(&self.login.file.source).with_context(|| self.step())
+        replace().with_context(|| self.step())
     }
 
     fn step(&self) -> String {
-        format!("cannot refresh the login {}", shown(&self.login.file.source))
+        format!("cannot refresh the login {}", shown(current_path(&self.login)))
     }
 
     fn logged_out(&self, why: &str) -> Error {
@@ -166,7 +206,13 @@ impl HostLogin {
 }
 
 pub fn read(login: &BrokeredLogin) -> Result<Value> {
-    settings::read(&login.file.source).with_context(|| format!("cannot read the login {}", shown(&login.file.source)))
+    let path = current_path(login);
+    settings::read(path).with_context(|| format!("cannot read the login {}", shown(path)))
+}
+
+/// An agent that saves by renaming puts a file in place of a link, whose target is stale from then on.
+fn current_path(login: &BrokeredLogin) -> &Path {
+    if login.named.symlink_metadata().is_ok_and(|found| found.is_file()) { &login.named } else { &login.file.source }
 }
 
 /// Writes what a token endpoint answered into a login file.
