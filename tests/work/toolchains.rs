@@ -276,3 +276,66 @@ fn planted_settings_hide_nothing() {
     let host = host.env("VIRTUAL_ENV", venv).link("work/venv/pip.conf", "../../data/list");
     host.run("--allow-read ../data -- cat ../data/list").succeeds();
 }
+
+#[test]
+fn everyones_data_stays_hidden_where_a_link_or_a_variable_moves_it() {
+    let with_tool = |entry| {
+        with_path(&[entry])
+            .executable("home/dot/local/bin/tool", &tool("../lib/data"))
+            .file("home/dot/local/lib/data", "works")
+            .file("home/dot/local/share/app/token", CANARY)
+    };
+    let moved = with_tool("home/dot/local/bin");
+    let data = moved.path("home/dot/local/share");
+    for host in [with_tool("home/.local/bin").link("home/.local", "dot/local"), moved.env("XDG_DATA_HOME", data)] {
+        assert_runs(&host, "tool");
+        assert_hidden(&host, "home/dot/local/share/app/token");
+    }
+}
+
+#[test]
+fn checkout_is_not_taken_for_go_or_a_gem_directory() {
+    for (usual, mark) in [("pkg/tool", "pkg/include/textflag.h"), ("specifications", "gems/a")] {
+        let host =
+            with_path(&["home/p/bin"]).dir("home/p/bin").dir(&format!("home/p/{usual}")).file("home/p/f", CANARY);
+        assert_hidden(&host, "home/p/f");
+        host.file(format!("home/p/{mark}"), "").run("-- cat ~/p/f").prints(CANARY);
+    }
+}
+
+#[test]
+fn conda_settings_are_hidden_however_the_installation_is_found() {
+    let files = ["condarc", "envs/ml/condarc", "envs/ml/etc/npmrc", "envs/ml/etc/conda/activate.d/env_vars.sh"];
+    for variable in ["PATH", "CONDA_PREFIX", "MAMBA_ROOT_PREFIX"] {
+        let host = with_path(&["home/forge/bin"]).dir("home/forge/bin").file("home/forge/envs/ml/data", "works");
+        let root = host.path("home/forge");
+        let host = if variable == "PATH" { host.dir("home/forge/conda-meta") } else { host.env(variable, root) };
+        files.iter().for_each(|file| host.write(format!("home/forge/{file}"), format!("MY_KEY={CANARY}")));
+        host.run("-- cat ~/forge/envs/ml/data").prints("works");
+        files.iter().for_each(|file| assert_hidden(&host, &format!("home/forge/{file}")));
+    }
+}
+
+fn with_pipx_tool() -> Host {
+    with_path(&["home/.local/bin"])
+        .executable("home/pipx/lint/bin/lint", &tool("../data"))
+        .file("home/pipx/lint/data", "works")
+        .file("home/pipx/lint/pyvenv.cfg", "")
+        .link("home/.local/bin/lint", "../../pipx/lint/bin/lint")
+}
+
+#[test]
+fn pipx_metadata_is_hidden_only_for_a_login_in_a_url() {
+    let (host, metadata) = (with_pipx_tool(), "home/pipx/lint/pipx_metadata.json");
+    host.write(metadata, r#"["tiktoken", "git+https://a.test/lint@main", "git+ssh://git@a.test/lint"]"#);
+    host.run(&format!("-- cat ../{metadata}")).prints("tiktoken");
+    host.write(metadata, format!(r#"["--index-url", "https://ada:{CANARY}@a.test/simple"]"#));
+    assert_hidden(&host, metadata);
+}
+
+#[test]
+fn toolchain_moved_to_a_common_bin_leaves_the_other_tools_there_working() {
+    let host = with_pipx_tool();
+    let bin = host.path("home/.local/bin");
+    assert_runs(&host.env("PNPM_HOME", bin), "lint");
+}

@@ -7,8 +7,12 @@ use serde::Deserialize;
 
 use crate::host::caller::Caller;
 
-const XDG_DIRS: [(&str, &str); 3] =
-    [("XDG_CONFIG_HOME", ".config"), ("XDG_DATA_HOME", ".local/share"), ("XDG_CACHE_HOME", ".cache")];
+const XDG_DIRS: [(&str, &str); 4] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+    ("XDG_CACHE_HOME", ".cache"),
+];
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -19,7 +23,9 @@ pub struct Catalog {
     pub shared: Vec<PathBuf>,
     pub links_followed_in: Vec<PathBuf>,
     pub skipped: Vec<PathBuf>,
+    pub setting_groups: BTreeMap<String, Vec<String>>,
     pub signs: Vec<String>,
+    pub judged_by_urls: Vec<PathBuf>,
 }
 
 #[derive(Default, Deserialize)]
@@ -45,7 +51,7 @@ pub struct Tree {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Prefix {
-    pub mark: PathBuf,
+    pub marks: Vec<PathBuf>,
     pub interpreter: Option<PathBuf>,
     pub settings: Vec<String>,
 }

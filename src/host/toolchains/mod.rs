@@ -7,6 +7,7 @@ mod script;
 pub mod secrets;
 mod setting;
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -37,6 +38,8 @@ pub struct Search<'a> {
     setting: Setting<'a>,
     /// Each tree of the catalog: its toolchain, its place, and whether it is known to hold all that it needs.
     places: Vec<(&'a Toolchain, PathBuf, bool)>,
+    /// Sought only once there is a tree to judge.
+    shared: OnceCell<Vec<PathBuf>>,
     by_command: bool,
     seen: HashSet<PathBuf>,
     /// Most scripts share a few interpreters.
@@ -53,11 +56,16 @@ impl<'a> Search<'a> {
     pub fn new(setting: Setting<'a>) -> Self {
         let trees =
             setting.catalog.toolchains.iter().flat_map(|owner| owner.trees.iter().map(move |tree| (owner, tree)));
-        let places =
-            trees.filter_map(|(owner, tree)| Some((owner, tree.place(setting.caller)?, tree.path.is_some()))).collect();
+        let places = trees.filter_map(|(owner, tree)| {
+            let place = tree.place(setting.caller)?;
+            // A variable may name a directory that other tools are linked into, such as `~/.local/bin`.
+            let is_complete = tree.path.is_some() && !(tree.variable.is_some() && is_bin(&place));
+            Some((owner, place, is_complete))
+        });
         Self {
             setting,
-            places,
+            places: places.collect(),
+            shared: OnceCell::new(),
             by_command: false,
             seen: HashSet::new(),
             run_by_scripts: HashSet::new(),
@@ -209,12 +217,13 @@ impl<'a> Search<'a> {
             self.tree(packages);
             return true;
         }
-        let Some(prefix) = directory.parent().filter(|_| BIN_NAMES.iter().any(|name| directory.ends_with(name))) else {
+        let Some(prefix) = directory.parent().filter(|_| is_bin(directory)) else {
             return false;
         };
         let is_first = self.seen.insert(prefix.join("lib"));
-        let kind = catalog.prefixes.iter().find(|kind| paths.kind(&prefix.join(&kind.mark)).exists());
-        let kind = kind.filter(|_| !self.setting.is_shared(prefix));
+        let has = |mark: &PathBuf| paths.kind(&prefix.join(mark)).exists();
+        let kind = catalog.prefixes.iter().find(|kind| kind.marks.iter().all(has));
+        let kind = kind.filter(|_| !self.holds_shared(prefix));
         match kind {
             _ if !is_first => {}
             Some(kind) => {
@@ -233,10 +242,15 @@ impl<'a> Search<'a> {
     fn tree(&mut self, named: &Path) {
         let resolved = self.setting.paths.resolve(named);
         let is_new =
-            resolved.kind.exists() && !self.trees.contains(&resolved.path) && !self.setting.is_shared(&resolved.path);
+            resolved.kind.exists() && !self.trees.contains(&resolved.path) && !self.holds_shared(&resolved.path);
         if is_new && self.show(named, &resolved) && !within(self.setting.system, &resolved.path) {
             self.trees.push(resolved.path);
         }
+    }
+
+    fn holds_shared(&self, directory: &Path) -> bool {
+        !within(self.setting.system, directory)
+            && self.shared.get_or_init(|| self.setting.shared_places()).iter().any(|place| is_in(place, directory))
     }
 
     fn look_for_secrets(&mut self, tree: &Path, settings: &'a [String]) {
@@ -257,6 +271,10 @@ impl<'a> Search<'a> {
         }
         !within(self.setting.write_roots, &resolved.path)
     }
+}
+
+fn is_bin(directory: &Path) -> bool {
+    BIN_NAMES.iter().any(|name| directory.ends_with(name))
 }
 
 /// The outermost `node_modules` that holds `path`: a package needs its siblings.

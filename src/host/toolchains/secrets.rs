@@ -1,6 +1,7 @@
 //! Finds credentials in the settings that some tools keep inside their own trees.
 
 use std::path::{Path, PathBuf};
+use std::slice;
 
 use super::Catalog;
 use crate::host::git::file;
@@ -18,10 +19,21 @@ pub fn find(tree: &Path, settings: &[String], catalog: &Catalog, paths: &Resolve
     let is_secret = |path: &PathBuf| match file::read(path, MAX_BYTES) {
         Ok(bytes) => {
             let text = String::from_utf8_lossy(&bytes).to_lowercase();
-            catalog.signs.iter().any(|sign| text.contains(sign))
+            match catalog.judged_by_urls.iter().any(|name| path.ends_with(name)) {
+                true => has_login_in_url(&text),
+                false => catalog.signs.iter().any(|sign| text.contains(sign)),
+            }
         }
         Err(_) => true,
     };
-    let files = settings.iter().flat_map(matches).map(|path| paths.resolve(&path));
+    let patterns =
+        settings.iter().flat_map(|name| catalog.setting_groups.get(name).map_or(slice::from_ref(name), Vec::as_slice));
+    let files = patterns.flat_map(matches).map(|path| paths.resolve(&path));
     files.filter(|file| file.kind == Kind::File).map(|file| file.path).filter(is_secret).collect()
+}
+
+/// A token may stand in place of the user's name, so any name counts. That of `ssh://git@` is no secret.
+fn has_login_in_url(text: &str) -> bool {
+    let addresses = ["http://", "https://"].into_iter().flat_map(|scheme| text.split(scheme).skip(1));
+    addresses.filter_map(|rest| rest.split(['/', '"', ' ', '\n']).next()).any(|authority| authority.contains('@'))
 }

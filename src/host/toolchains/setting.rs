@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::Catalog;
+use super::{Catalog, expand};
 use crate::host::caller::Caller;
 use crate::host::paths::{Kind, Resolved, Resolver};
 
@@ -45,13 +45,13 @@ impl Setting<'_> {
         resolved.links.iter().any(|link| within(self.write_roots, &link.path))
     }
 
-    pub(super) fn is_shared(&self, directory: &Path) -> bool {
+    /// The homes and the directories that hold everyone's files, wherever links and variables put them.
+    pub(super) fn shared_places(&self) -> Vec<PathBuf> {
         let Self { catalog, caller, paths, .. } = self;
-        caller.homes().any(|home| {
-            let home = paths.resolve(home).path;
-            let in_home = directory.strip_prefix(&home).map(|rest| Path::new("~").join(rest));
-            is_in(&home, directory) || in_home.is_ok_and(|path| catalog.shared.contains(&path))
-        })
+        let in_homes = catalog.shared.iter().filter_map(|path| path.strip_prefix("~").ok());
+        let usual = in_homes.flat_map(|rest| caller.homes().map(move |home| home.join(rest)));
+        let moved = catalog.shared.iter().filter_map(|path| expand(path, caller));
+        caller.homes().cloned().chain(usual).chain(moved).map(|place| paths.resolve(&place).path).collect()
     }
 }
 
