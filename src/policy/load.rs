@@ -131,18 +131,14 @@ impl Stack<'_> {
 
     /// Puts a sheet on top, with what it extends just below it. A layer that is there already moves up.
     fn push(&mut self, sheet: Rc<Sheet>) -> Result<()> {
-        let added = self.lineage(sheet)?;
+        let mut added = Vec::new();
+        self.visit(sheet, &mut Vec::new(), &mut added)?;
         self.layers.retain(|layer| !holds(&added, layer));
         self.layers.extend(added.into_iter().rev());
         Ok(())
     }
 
-    /// The sheet and all that it extends, from the top down, each at the highest of its places.
-    fn lineage(&mut self, sheet: Rc<Sheet>) -> Result<Vec<Rc<Sheet>>> {
-        let mut found = Vec::new();
-        self.visit(sheet, &mut Vec::new(), &mut found).map(|()| found)
-    }
-
+    /// Finds the sheet and all that it extends, from the top down, each at the highest of its places.
     fn visit(&mut self, sheet: Rc<Sheet>, chain: &mut Vec<Rc<Sheet>>, found: &mut Vec<Rc<Sheet>>) -> Result<()> {
         chain.push(sheet.clone());
         found.push(sheet.clone());
@@ -163,6 +159,7 @@ impl Stack<'_> {
     /// Lays each declaration of the role on top, in the order of the layers that hold them.
     fn select(&mut self, role: Option<&str>) -> Result<()> {
         let (layers, mut seen, mut selected) = (self.layers.clone(), HashSet::new(), Vec::new());
+        let mut others = Vec::new();
         for sheet in &layers {
             for (name, document) in &sheet.document.roles.0 {
                 self.policy.declared_roles.extend(seen.insert(&name.value).then(|| name.value.clone()));
@@ -170,17 +167,28 @@ impl Stack<'_> {
                 if role == Some(name) {
                     selected.push(own());
                 } else if !document.extends.0.is_empty() {
-                    // Its files count as in use, so that no role can rewrite another's. Its faults stop only itself.
-                    let _ = self.lineage(own());
+                    others.push(own());
                 }
             }
         }
+        self.open_bases(others);
         let Some(role) = role else { return Ok(()) };
         check_role(role, &self.policy.declared_roles).map_err(|error| error.origin("--role"))?;
         self.policy.role = Some(role.to_owned());
         selected.into_iter().try_for_each(|sheet| self.push(sheet))?;
         let mut brought_in = self.layers.iter().filter(|sheet| !holds(&layers, sheet));
         brought_in.try_for_each(|sheet| native::refuse_roles(&sheet.document))
+    }
+
+    /// Their files count as in use, so that no role can rewrite another's. A role's faults stop only itself.
+    fn open_bases(&mut self, mut pending: Vec<Rc<Sheet>>) {
+        let (mut tried, mut opened) = (HashSet::new(), HashSet::new());
+        while let Some(sheet) = pending.pop() {
+            let names = sheet.document.extends.0.iter().map(|name| &name.value);
+            for name in names.filter(|name| tried.insert((sheet.dir.clone(), name.as_os_str().to_owned()))) {
+                pending.extend(self.open(name, &sheet.dir).ok().filter(|base| opened.insert(Rc::as_ptr(base))));
+            }
+        }
     }
 
     fn merged(mut self) -> Result<Policy> {

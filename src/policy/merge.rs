@@ -31,8 +31,26 @@ impl<'a> Layer<'a> {
 
     /// Merges every key but `extends` and `roles`, which are layers of their own.
     pub fn merge(self, document: &Document, policy: &mut Policy) -> Result<()> {
-        // Sections are taken apart by name here, so a new key does not compile until it is merged.
-        let Document { workspace, filesystem, credentials, home, env, network, limits, agent, expect, .. } = document;
+        // Everything is taken apart by name here, so a new key does not compile until it is merged.
+        let Document {
+            workspace,
+            filesystem,
+            credentials,
+            home,
+            env,
+            network,
+            limits,
+            agent,
+            expect,
+            engine,
+            nested,
+            uid,
+            audit,
+            schema: _,
+            version: _,
+            extends: _,
+            roles: _,
+        } = document;
         self.workspace(workspace, &mut policy.workspace)?;
         self.filesystem(filesystem, &mut policy.filesystem)?;
         self.credentials(credentials, &mut policy.credentials)?;
@@ -42,13 +60,13 @@ impl<'a> Layer<'a> {
         merge_network(network, &mut policy.network)?;
         merge_limits(limits, &mut policy.limits);
         merge_agent(agent, &mut policy.agent);
-        if let Some(uid) = document.uid.as_ref().filter(|uid| uid.value == u32::MAX) {
+        if let Some(uid) = uid.as_ref().filter(|uid| uid.value == u32::MAX) {
             return Err(uid.place.error(format!("{} is not a valid uid", uid.value)));
         }
-        set(&mut policy.uid, &document.uid);
-        set(&mut policy.engine, &document.engine);
-        set(&mut policy.nested, &document.nested);
-        set(&mut policy.audit, &document.audit);
+        set(&mut policy.uid, uid);
+        set(&mut policy.engine, engine);
+        set(&mut policy.nested, nested);
+        set(&mut policy.audit, audit);
         Ok(())
     }
 

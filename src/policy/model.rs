@@ -1,4 +1,4 @@
-//! A policy after parsing: one layer, or all of them merged.
+//! The layers of a policy, merged.
 //!
 //! `~` and `${VAR}` are expanded. A path that is still relative starts at the workspace.
 

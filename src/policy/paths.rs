@@ -48,6 +48,12 @@ impl Surroundings<'_> {
             ));
         }
         let bytes = self.substitute(written)?;
+        if has_slash_in_choice(&bytes) {
+            let path = joined(&bytes);
+            let error = Error::new(format!("a choice in {{ }} cannot hold a /: {}", shown(written)));
+            let help = "give each path a rule of its own; if that is really the name, write { path, literal: true }";
+            return if self.cwd.join(&path).exists() { Ok((path, None)) } else { Err(error.help(help)) };
+        }
         let mut front = 0;
         for name in bytes.split_inclusive(|byte| byte.value == b'/').take_while(|name| !has_wildcard(name)) {
             front += name.len();
@@ -156,6 +162,25 @@ fn has_wildcard(name: &[Byte]) -> bool {
         marks.iter().all(|&mark| spelled.any(|byte| byte.value == mark))
     };
     holds(b"*") || holds(b"?") || holds(b"[]") || holds(b"{,}")
+}
+
+/// A glob is read one name at a time, so `{a,b/c}` would pass for two plain names.
+fn has_slash_in_choice(bytes: &[Byte]) -> bool {
+    // For each open brace: whether a comma, and whether a slash, has followed it.
+    let (mut open, mut previous) = (Vec::<(bool, bool)>::new(), 0);
+    for &Byte { value, spelled } in bytes {
+        let is_mark = spelled && !matches!(previous, b'\\' | b'[');
+        match (value, open.last_mut()) {
+            (b'{', _) if is_mark => open.push((false, false)),
+            (b',', Some((comma, _))) if is_mark => *comma = true,
+            (b'/', Some((_, slash))) => *slash = true,
+            (b'}', Some((true, true))) if is_mark => return true,
+            (b'}', _) if is_mark => drop(open.pop()),
+            _ => {}
+        }
+        previous = value;
+    }
+    false
 }
 
 fn pattern(bytes: &[Byte]) -> Option<String> {

@@ -130,3 +130,11 @@ fn the_layers_may_have_50_000_rules_in_all() {
     host.run("--policy ../p.json -- true").succeeds();
     host.run("--policy ../p.json --env B -- true").refuses("more than 50,000 rules");
 }
+
+#[test]
+fn a_file_that_many_roles_extend_is_followed_once() {
+    let roles: String = (0..10_000).map(|number| format!("  r{number}: {{ extends: base.yaml }}\n")).collect();
+    let base = format!("extends: [{}]", "dev,".repeat(40_000));
+    let host = Host::new().file("p.yaml", format!("roles:\n{roles}")).file("base.yaml", base);
+    host.shell("timeout 20 \"$SR\" --policy ../p.yaml -- true").succeeds();
+}

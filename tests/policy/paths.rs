@@ -80,3 +80,12 @@ fn a_name_need_not_be_utf8() {
     host.run("--deny-read \"$NAME\" -- cat \"$NAME\"").fails().never_prints(CANARY);
     host.run("--policy ../p.yaml -- cat \"$NAME\"").fails().never_prints(CANARY);
 }
+
+#[test]
+fn a_choice_that_holds_a_slash_is_refused_unless_it_is_a_name() {
+    let host = host_with("work/{a,b/c}");
+    for glob in ["{.env,config/s.yml}", "**/{*.pem,config/s.yml}"] {
+        host.run(&format!("--deny-read '{glob}' -- true")).refuses(&format!("cannot hold a /: {glob}"));
+    }
+    assert_access(&host, "--deny-read '{a,b/c}'", "-:{a,b/c}");
+}
