@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::Translation;
 use super::keys::Treatment::{Closed, Enforced, Irrelevant, Refused};
-use super::keys::{Keys, Table, Unknown};
+use super::keys::{Keys, Table};
 use super::runtime::{self, Rules, Written};
 use crate::error::Result;
 use crate::policy::At;
@@ -65,8 +65,7 @@ enum Unlisted {
 
 pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let tree = to.open(file, Syntax::Json)?;
-    let unknown = |parent: &str| if parent == "credentials" { Unknown::Fails } else { Unknown::Dropped };
-    Keys { tables: &[KEYS, runtime::KEYS], unknown, prefix: "" }.treat(&tree, to)?;
+    Keys { tables: &[KEYS, runtime::KEYS], unknown: runtime::unknown, prefix: "" }.treat(&tree, to)?;
     for key in REQUIRED {
         tree.require::<List<serde::de::IgnoredAny>>(key)
             .map_err(|error| error.help("srt needs this list, even if it is []"))?;
@@ -74,7 +73,7 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let mut rules = Rules::default();
     rules.read_hosts(&tree)?;
     rules.denied_hosts.extend(addresses(&tree)?);
-    rules.credentials.read(&tree, Path::new(""))?;
+    rules.credentials.read(&tree, Path::new(""), &mut rules.files)?;
     read_files(&tree, &mut rules.files)?;
     check_defaults(&tree, to)?;
     check_requests(&tree, &rules, to)?;
@@ -82,12 +81,7 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
 }
 
 fn read_files(tree: &Node, files: &mut runtime::Files) -> Result<()> {
-    for (list, key) in [
-        (&mut files.allow_read, "filesystem.allowRead"),
-        (&mut files.allow_write, "filesystem.allowWrite"),
-        (&mut files.deny_read, "filesystem.denyRead"),
-        (&mut files.deny_write, "filesystem.denyWrite"),
-    ] {
+    for (key, list) in files.lists() {
         for At { value, place } in tree.list::<Either<Literal>>(key)? {
             let (path, literal) = match value {
                 Either::Short(path) => (path, false),

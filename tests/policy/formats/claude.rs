@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::policy::{assert_access, host_with, run};
-use crate::support::Host;
+use crate::support::{CANARY, Host};
 
 const PROJECT: &str = "work/.claude/settings.json";
 const USER: &str = "home/.claude/settings.json";
@@ -85,4 +85,57 @@ fn around_the_agent_itself_its_profile_adds_its_api_and_state() {
     let script = "test ! -e ~/.claude/projects/other && echo mine >~/.claude/own";
     run(&host, &format!("{OPTIONS} --agent claude -- sh -c '{script}'")).succeeds();
     assert!(!host.has("home/.claude/own"));
+}
+
+#[test]
+fn a_read_deny_wins_a_tie() {
+    let host = host_with("work/f work/.env work/secrets/a/k");
+    let edit = |deny, allow| json!({ "permissions": { "deny": [deny], "allow": [allow] } });
+    let read = json!({
+        "permissions": { "deny": ["Read(./.env)"] }, "sandbox": { "filesystem": { "allowRead": ["/mnt/work/**/*"] } },
+    });
+    for (settings, expected) in [
+        (edit("Read(./secrets/**)", "Edit(./secrets/**)"), "rw:f -:secrets/a/k"),
+        (edit("Read(**/secrets/**)", "Edit(./secrets/a/k)"), "rw:f -:secrets/a/k"),
+        (read, "rw:f -:.env"),
+    ] {
+        host.write(PROJECT, settings.to_string());
+        assert_access(&host, OPTIONS, expected);
+    }
+}
+
+#[test]
+fn only_a_managed_file_reopens_what_it_hides() {
+    let host = host_with("work/f home/sec/a/k home/sec/open/f");
+    let managed = json!({ "denyRead": ["~/sec"], "allowRead": ["~/sec/open"], "allowManagedReadPathsOnly": true });
+    host.write(USER, json!({ "sandbox": { "filesystem": managed } }).to_string());
+    for (rule, open) in [("Edit(~/sec/**)", "r"), ("Edit(~/sec/a/**)", "r"), ("Edit(~/sec/open/**)", "rw")] {
+        host.write(PROJECT, json!({ "permissions": { "allow": [rule] } }).to_string());
+        assert_access(&host, BOTH, &format!("rw:f -:../home/sec/a/k {open}:../home/sec/open/f"));
+    }
+}
+
+#[test]
+fn one_files_deny_of_a_variable_beats_anothers_mask() {
+    let settings = |mode| {
+        let credentials = json!({ "envVars": [{ "name": "TOKEN", "mode": mode }] });
+        json!({ "sandbox": { "network": { "allowedDomains": ["a.test"] }, "credentials": credentials } }).to_string()
+    };
+    let host = Host::new().env("TOKEN", CANARY).file(USER, settings("deny")).file(PROJECT, settings("mask"));
+    run(&host, &format!("{OPTIONS} -- printenv TOKEN")).succeeds();
+    run(&host, &format!("{BOTH} -- printenv TOKEN")).exits(1);
+}
+
+#[test]
+fn a_deny_that_would_do_nothing_is_refused_or_noted() {
+    let host = Host::new();
+    let denying = |rule: &str| {
+        host.write(PROJECT, json!({ "permissions": { "deny": [rule] } }).to_string());
+        run(&host, &format!("{OPTIONS} -- true"))
+    };
+    denying("Read(./.env").refuses("end it with )");
+    for rule in ["Edit", "Write(./f)", "WebFetch(a.test)"] {
+        denying(rule).succeeds().says(&format!("`{rule}` has no effect"));
+    }
+    denying("Bash(rm:*)").succeeds().says_nothing();
 }

@@ -38,12 +38,54 @@ fn file_rules_have_srts_precedence_also_once_imported() {
         (json!({ "allowWrite": ["/"] }), "rw:f rw:../home/f r:../data/f"),
         (json!({ "allowWrite": ["/"], "denyRead": ["~"], "denyWrite": ["a"] }), "rw:f r:a/f -:../home/f"),
         (json!({ "denyRead": ["link"] }), "-:../data/f -:link/f"),
+        (json!({ "denyRead": ["**/f"] }), "-:f -:link/f"),
+        (json!({ "denyWrite": ["*/f"], "allowWrite": [".", "../data"] }), "rw:f r:a/f r:link/f"),
+        (json!({ "denyRead": ["/mnt/*"], "allowRead": ["~"], "allowWrite": ["."] }), "rw:f r:../home/f -:../data/f"),
+        (json!({ "denyRead": ["**/[ab]"], "allowRead": ["a"] }), "r:a/f -:a/b/f"),
     ] {
         configure(&host, json!({ "filesystem": rules }));
         assert_access(&host, OPTIONS, expected);
         run(&host, "import --format srt ../srt.json >../native.json").succeeds();
         assert_access(&host, "--policy ../native.json", expected);
     }
+}
+
+#[test]
+fn a_deny_glob_holds_in_what_a_flag_reopens() {
+    let host = host_with("home/o/f home/o/.env");
+    configure(&host, json!({ "filesystem": { "denyRead": ["~", "~/**/.env"] } }));
+    assert_access(&host, &format!("{OPTIONS} --allow-read ~/o"), "r:../home/o/f -:../home/o/.env");
+}
+
+#[test]
+fn a_grant_of_the_same_path_does_not_reopen_a_credential_file() {
+    let host = host_with("home/f home/token");
+    let credentials = json!({ "files": [{ "path": "~/token", "mode": "deny" }] });
+    configure(&host, json!({ "filesystem": { "allowRead": ["~/*"] }, "credentials": credentials }));
+    assert_access(&host, OPTIONS, "r:../home/f -:../home/token");
+}
+
+#[test]
+fn a_lower_layers_workspace_mode_holds() {
+    let host = host_with("work/f");
+    configure(&host, json!({ "filesystem": { "allowWrite": ["."] } }));
+    assert_access(&host, &format!("--policy review {OPTIONS}"), "r:f");
+}
+
+#[test]
+fn an_imported_mask_keeps_its_port_and_says_that_it_must_be_set() {
+    let host = Host::new();
+    let import = |allowed: &str| {
+        let masked = json!({ "envVars": [{ "name": "TOKEN", "mode": "mask", "injectHosts": ["a.test:8443"] }] });
+        configure(
+            &host,
+            json!({ "network": { "allowedDomains": [allowed], "tlsTerminate": {} }, "credentials": masked }),
+        );
+        run(&host, "import --format srt ../srt.json")
+    };
+    let imported = import("a.test").succeeds().says("TOKEN becomes a secret, which must be set").json();
+    assert_eq!(imported["credentials"]["secrets"][0]["hosts"], json!(["a.test:8443"]));
+    import("a.test:443").refuses("not an allowed host");
 }
 
 #[test]

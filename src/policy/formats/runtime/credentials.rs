@@ -1,11 +1,12 @@
 //! The runtime's `credentials`: files and variables that are denied or masked.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::hosts::{check_host, covers, overlap};
+use super::hosts::{check_host, covers, host_of, overlap, port_of};
 use super::{Files, Written};
 use crate::error::Result;
 use crate::policy::At;
@@ -17,7 +18,6 @@ use crate::text::shown;
 
 #[derive(Default)]
 pub struct Credentials {
-    files: List<Written>,
     masked_files: List<PathBuf>,
     variables: List<Variable>,
     /// Hosts whose TLS must not be ended.
@@ -49,9 +49,9 @@ struct Variable {
 
 impl Credentials {
     /// Relative paths start at `start`.
-    pub fn read(&mut self, node: &Node, start: &Path) -> Result<()> {
+    pub fn read(&mut self, node: &Node, start: &Path, files: &mut Files) -> Result<()> {
         for At { value: File { path, mode }, place } in node.list("credentials.files")? {
-            self.files.push(Written::at(&path, mode == Mode::Mask, start)?);
+            files.deny_read.push(Written::firm(Written::at(&path, mode == Mode::Mask, start)?));
             self.masked_files.extend((mode == Mode::Mask).then(|| place.holding(path.value)));
         }
         self.variables.extend(node.list("credentials.envVars")?);
@@ -64,21 +64,26 @@ impl Credentials {
         variable.map(|variable| &variable.place).or(self.masked_files.first().map(|file| &file.place))
     }
 
-    pub(super) fn translate(&self, allowed: &List<String>, files: &mut Files, to: &mut Translation) -> Result<()> {
-        files.deny_read.extend(self.files.iter().cloned());
+    pub(super) fn translate(&self, allowed: &List<String>, to: &mut Translation) -> Result<()> {
         for file in &self.masked_files {
             to.note(&file.place, format!("a file cannot be masked, so {} is hidden", shown(&file.value)));
         }
+        let denied: HashSet<_> = self.variables.iter().filter(|it| it.mode == Mode::Deny).map(|it| &*it.name).collect();
         for variable in &self.variables {
             let name = variable_name(&variable.name)?;
             let hosts = self.hosts_for(variable, allowed)?;
             let in_part = variable.extract.is_some() || variable.decode.is_some();
             let is_set = to.purpose.import || to.around.var(&name.value).is_some();
-            if variable.mode == Mode::Mask && is_set && !in_part && !hosts.is_empty() {
+            let masks = is_set && !denied.contains(&name.value);
+            if masks && !in_part && !hosts.is_empty() {
+                if to.purpose.import {
+                    let text = format!("{} becomes a secret, which must be set for a command to start", name.value);
+                    to.note(&variable.place, text);
+                }
                 to.document.credentials.secrets.push(variable.place.holding(Secret { env: name.value, hosts }));
                 continue;
             }
-            if variable.mode == Mode::Mask && is_set {
+            if masks {
                 let why = if in_part { "only a whole value can be masked" } else { "no host may receive it" };
                 to.note(&variable.place, format!("{} is dropped: {why}", name.value));
             }
@@ -94,8 +99,13 @@ impl Credentials {
             let host = check_host(host.clone(), false)?;
             let before = hosts.len();
             for entry in allowed.iter().filter(|entry| covers(entry, &host)) {
-                let port = &entry[super::host_of(entry).len()..];
-                hosts.push(format!("{}{}", super::host_of(&host), if port.is_empty() { ":*" } else { port }));
+                let port = match (port_of(entry), port_of(&host)) {
+                    ("", "") => ":*",
+                    ("", port) | (port, "") => port,
+                    (open, port) if open == port => port,
+                    _ => continue,
+                };
+                hosts.push(format!("{}{port}", host_of(&host)));
             }
             if hosts.len() == before {
                 let error = host.place.error(format!("{} is not an allowed host", shown(&host.value)));

@@ -4,15 +4,16 @@
 //! win a tie, and its grants follow no links. So each rule is first compared with the others by its real path.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Written;
 use super::guards::{GIT_CONFIG, Guards};
+use super::targets::{Set, Target, denied, lies_in, named, reals};
+use super::{Written, denies};
 use crate::error::Result;
-use crate::policy::document::{List, PathEntry, Paths};
+use crate::policy::document::{List, PathEntry};
 use crate::policy::formats::Translation;
-use crate::policy::formats::translation::{exactly, overlap, rule, tidy, unexpanded};
-use crate::policy::{At, Place, WorkspaceMode};
+use crate::policy::formats::translation::{exactly, overlap, rule, tidy};
+use crate::policy::{Place, WorkspaceMode};
 use crate::text::shown;
 
 #[derive(Default)]
@@ -23,15 +24,6 @@ pub struct Files {
     pub deny_write: List<Written>,
     pub guards: Guards,
 }
-
-/// One path that an entry stands for.
-struct Target<'a> {
-    entry: &'a At<Written>,
-    named: PathBuf,
-    real: PathBuf,
-}
-
-type Set<'a> = HashSet<&'a Path>;
 
 /// The runtime's answers, by real path.
 struct Verdicts<'a> {
@@ -60,11 +52,23 @@ impl Verdicts<'_> {
 }
 
 impl Files {
+    /// Each list, with its key.
+    pub fn lists(&mut self) -> [(&'static str, &mut List<Written>); 4] {
+        [
+            ("filesystem.allowRead", &mut self.allow_read),
+            ("filesystem.allowWrite", &mut self.allow_write),
+            ("filesystem.denyRead", &mut self.deny_read),
+            ("filesystem.denyWrite", &mut self.deny_write),
+        ]
+    }
+
     pub(super) fn translate(&self, place: &Place, to: &mut Translation) -> Result<()> {
         let (hidden, read_only) = (denied(&self.deny_read, to)?, denied(&self.deny_write, to)?);
         let (hides, keeps) = (reals(&hidden), reals(&read_only));
         let mut readable = self.readable(to)?;
-        let (mut writable, overruled) = self.writable(&hides, &keeps, to);
+        let (mut writable, mut overruled) = self.writable(&hides, &keeps, to);
+        let firm = firm(&hidden, &readable);
+        keep_out_of_managed(&hidden, &readable, [&mut writable, &mut overruled], to);
         // A deny of the root spares the kernel's directories.
         let root = hidden.iter().find(|target| target.real.parent().is_none());
         readable.extend(root.map(|root| Target { entry: root.entry, named: "/sys".into(), real: "/sys".into() }));
@@ -76,11 +80,12 @@ impl Files {
         writable.extend(logs.filter(|logs| !lies_in(&hides, &logs.real) && !lies_in(&keeps, &logs.real)));
 
         let (read, written) = (reals(&readable), reals(&writable));
-        let is_lifted = |real: &&Path| read.contains(real) || (written.contains(real) && reopens(real));
+        let is_lifted =
+            |real: &&Path| !firm.contains(real) && (read.contains(real) || (written.contains(real) && reopens(real)));
         let (lifted, hides) = hides.iter().copied().partition(is_lifted);
         let verdicts = Verdicts { read, written, read_only: keeps, hidden: hides, lifted };
         grant(&readable, &writable, &verdicts, place, to);
-        self.deny(&hidden, &read_only, &verdicts, to);
+        self.deny(&hidden, &read_only, &verdicts, to)?;
         let cwd = to.around.cwd;
         if verdicts.written.iter().any(|path| overlap(path, cwd)) {
             self.guards.add(place, verdicts.writes(&cwd.join(GIT_CONFIG)), &mut to.document.filesystem);
@@ -88,23 +93,17 @@ impl Files {
         Ok(())
     }
 
-    /// An import keeps its globs. A run has their matches.
-    fn deny(&self, hidden: &[Target], read_only: &[Target], verdicts: &Verdicts, to: &mut Translation) {
-        let (lifted, hidden): (Vec<_>, Vec<_>) = hidden.iter().partition(|it| verdicts.lifted.contains(&*it.real));
-        let import = to.purpose.import;
-        if import {
-            let (deny_read, deny_write) = (globs(&self.deny_read, &lifted, to), globs(&self.deny_write, &[], to));
-            to.document.filesystem.deny_read.extend(deny_read);
-            to.document.filesystem.deny_write.extend(deny_write);
-        }
-        let exact = |target: &Target| rule(&target.entry.place, exactly(&target.named));
-        let is_kept = |target: &&Target| !import || target.entry.parts.is_empty();
-        let adds = |it: &&Target| it.entry.parts.is_empty() || it.real.parent().is_none_or(|dir| verdicts.shows(dir));
-        let stays_read_only = |target: &&Target| target.real.is_dir() && !verdicts.written.contains(&*target.real);
+    fn deny(&self, hidden: &[Target], read_only: &[Target], verdicts: &Verdicts, to: &mut Translation) -> Result<()> {
+        let granted = &verdicts.read | &verdicts.written;
+        let deny_read = denies::rules(&self.deny_read, hidden, &verdicts.lifted, &granted, to)?;
+        let deny_write = denies::rules(&self.deny_write, read_only, &Set::new(), &granted, to)?;
+        let lifted = hidden.iter().filter(|it| verdicts.lifted.contains(&*it.real));
+        let stays_read_only = lifted.filter(|it| it.real.is_dir() && !verdicts.written.contains(&*it.real));
         let files = &mut to.document.filesystem;
-        files.deny_read.extend(hidden.into_iter().filter(is_kept).filter(adds).map(exact));
-        files.deny_write.extend(lifted.into_iter().filter(stays_read_only).map(exact));
-        files.deny_write.extend(read_only.iter().filter(is_kept).map(exact));
+        files.deny_read.extend(deny_read);
+        files.deny_write.extend(stays_read_only.map(|it| rule(&it.entry.place, exactly(&it.named))));
+        files.deny_write.extend(deny_write);
+        Ok(())
     }
 
     /// A grant names a link, and not where it leads.
@@ -149,64 +148,41 @@ impl Files {
     }
 }
 
+/// The denied paths that no grant of the same path reopens. Beside a managed file, only its own `readable` are left.
+fn firm<'a>(hidden: &'a [Target], readable: &[Target]) -> Set<'a> {
+    let read = reals(readable);
+    reals(hidden.iter().filter(|it| it.entry.firm || (it.entry.managed && !read.contains(&*it.real))))
+}
+
+/// A write grant lets the command read too, so other files get none in what a managed file hides.
+fn keep_out_of_managed(hidden: &[Target], readable: &[Target], writes: [&mut Vec<Target>; 2], to: &mut Translation) {
+    let hides = reals(hidden.iter().filter(|it| it.entry.managed));
+    let grants = writes.iter().flat_map(|targets| targets.iter()).filter(|it| it.entry.managed);
+    let shows: HashSet<_> = grants.map(|it| it.real.clone()).chain(readable.iter().map(|it| it.real.clone())).collect();
+    for targets in writes {
+        targets.retain(|Target { entry, named, real }| {
+            let deciding = real.ancestors().find(|dir| shows.contains(*dir) || hides.contains(dir));
+            let is_kept = deciding.is_none_or(|dir| shows.contains(dir));
+            if !is_kept {
+                to.note(&entry.place, format!("{} is not writable: a managed file hides it", shown(named)));
+            }
+            is_kept
+        });
+    }
+}
+
 /// The current directory is no grant to the runtime, so the workspace gets only what the rules give it.
 fn grant(readable: &[Target], writable: &[Target], verdicts: &Verdicts, place: &Place, to: &mut Translation) {
     let (cwd, workspace) = (to.around.cwd, to.real(to.purpose.workspace));
-    let mode = if verdicts.writes(&workspace) { WorkspaceMode::Write } else { WorkspaceMode::Read };
     to.document.workspace.path = place.setting(".");
-    to.document.workspace.mode = place.setting(mode);
+    // Writing is the default. To say so would undo a lower layer's `read` or `copy`.
+    to.document.workspace.mode = (!verdicts.writes(&workspace)).then(|| place.holding(WorkspaceMode::Read));
     let granted = |it: &Target| rule(&it.entry.place, PathEntry { best_effort: true, ..exactly(&it.named) });
     let files = &mut to.document.filesystem;
     files.allow_read.extend(readable.iter().map(granted));
-    // The workspace's mode stands for its own grant, so that a later layer can change it.
+    // The workspace's mode stands for its own grant, so that another layer can change it.
     files.allow_write.extend(writable.iter().filter(|target| target.real != workspace).map(granted));
     // What the compiler would grant by itself, such as a git directory elsewhere, loses to this.
     files.deny_write.push(rule(place, exactly(Path::new("/"))));
     files.deny_read.extend((!verdicts.shows(cwd)).then(|| rule(place, exactly(Path::new(".")))));
-}
-
-/// The paths that an entry names now.
-fn named(entry: &At<Written>, denies: bool, to: &mut Translation) -> Result<Vec<PathBuf>> {
-    let (literal, front) = (entry.literal(), to.real(&entry.front));
-    let mut paths = Vec::from_iter((entry.parts.is_empty() || to.absolute(&literal).exists()).then(|| literal.clone()));
-    if !entry.parts.is_empty() && front.parent().is_none() {
-        let why = "a glob that starts at the root has no effect on Linux in this format";
-        to.note(&entry.place, format!("{} is skipped: {why}", shown(literal)));
-    } else if !entry.parts.is_empty() {
-        let matches = entry.find(front, denies).map_err(|error| error.origin(&entry.place))?;
-        paths.extend(matches.paths.into_iter().chain(matches.unlistable.into_iter().filter(|_| denies)));
-    }
-    Ok(paths)
-}
-
-fn denied<'a>(entries: &'a List<Written>, to: &mut Translation) -> Result<Vec<Target<'a>>> {
-    let mut targets = Vec::new();
-    for entry in entries {
-        let found = named(entry, true, to)?.into_iter().map(|named| Target { entry, real: to.real(&named), named });
-        // A match that is a link to the root must not hide everything.
-        targets.extend(found.filter(|target| entry.parts.is_empty() || target.real.parent().is_some()));
-    }
-    Ok(targets)
-}
-
-/// The globs among `entries` as native ones, less the matches that a grant has `lifted`.
-fn globs(entries: &List<Written>, lifted: &[&Target], to: &Translation) -> Paths {
-    let globs = entries.iter().filter(|entry| !entry.parts.is_empty() && to.real(&entry.front).parent().is_some());
-    let native = |entry: &At<Written>| {
-        let front = to.real(&entry.front);
-        let own = lifted.iter().filter(|target| std::ptr::eq(target.entry, entry) && !target.real.is_dir());
-        let except = own.filter_map(|target| target.named.strip_prefix(&front).ok()?.to_str());
-        let except = except.map(|path| format!("./{}", globset::escape(path))).collect();
-        let path = unexpanded(&entry.front).join(entry.native_parts().join("/"));
-        rule(&entry.place, PathEntry { path, optional: true, except, ..PathEntry::default() })
-    };
-    globs.map(native).collect()
-}
-
-fn reals<'a>(targets: &'a [Target]) -> Set<'a> {
-    targets.iter().map(|target| &*target.real).collect()
-}
-
-fn lies_in(roots: &Set, path: &Path) -> bool {
-    path.ancestors().any(|dir| roots.contains(dir))
 }

@@ -14,6 +14,11 @@ pub fn host_of(entry: &str) -> &str {
     split.map_or(entry, |(host, _)| host)
 }
 
+/// The port of `entry` with its colon, or nothing.
+pub fn port_of(entry: &str) -> &str {
+    &entry[host_of(entry).len()..]
+}
+
 pub fn check_host(entry: At<String>, denies: bool) -> Result<At<String>> {
     let dotted = |name: &str| name.contains('.') && name.split('.').all(|label| !label.is_empty());
     let host = host_of(&entry);

@@ -1,14 +1,16 @@
 //! The rules of Anthropic's sandbox runtime, which its own settings file and Claude Code's both spell out.
 
 mod credentials;
+mod denies;
 mod files;
 mod guards;
 mod hosts;
 mod pattern;
+mod targets;
 
 use super::Translation;
-use super::keys::Table;
 use super::keys::Treatment::{Closed, Enforced, Irrelevant, Refused};
+use super::keys::{Table, Unknown};
 use crate::error::Result;
 use crate::policy::document::List;
 use crate::policy::tree::Node;
@@ -16,7 +18,7 @@ use crate::policy::values::Value;
 use crate::policy::{Base, NetworkMode, Place};
 use credentials::Credentials;
 pub use files::Files;
-pub use hosts::{check_host, host_of, overlap};
+pub use hosts::{check_host, overlap};
 pub use pattern::Written;
 
 /// The keys that mean the same in both.
@@ -50,6 +52,10 @@ pub const KEYS: Table = &[
     ),
 ];
 
+pub fn unknown(parent: &str) -> Unknown {
+    if parent == "credentials" { Unknown::Fails } else { Unknown::Dropped }
+}
+
 #[derive(Default)]
 pub struct Rules {
     pub files: Files,
@@ -71,9 +77,9 @@ impl Rules {
     }
 
     /// `place` answers for what the runtime does without being asked.
-    pub fn translate(mut self, place: &Place, to: &mut Translation) -> Result<()> {
+    pub fn translate(self, place: &Place, to: &mut Translation) -> Result<()> {
         let place = &place.under("the format's defaults");
-        self.credentials.translate(&self.allowed_hosts, &mut self.files, to)?;
+        self.credentials.translate(&self.allowed_hosts, to)?;
         self.files.translate(place, to)?;
         let document = &mut to.document;
         document.filesystem.base = place.setting(Base::Host);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use globset::{Glob, GlobMatcher};
+use globset::{GlobBuilder, GlobMatcher};
 
 use crate::error::{Error, Result};
 use crate::policy::At;
@@ -12,12 +12,16 @@ use crate::policy::formats::translation::not_empty;
 use crate::text::shown;
 
 /// An entry of one of the file lists.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Written {
     /// The whole path, or the part in front of the first wildcard.
     pub front: PathBuf,
     /// The parts from there on, as written. `**` stands alone.
     pub parts: Vec<String>,
+    /// A read deny that wins a tie.
+    pub firm: bool,
+    /// From a file that alone may reopen what it hides.
+    pub managed: bool,
 }
 
 /// What a glob matches.
@@ -55,11 +59,15 @@ impl Written {
             parts.clear();
         }
         let front = if front.as_os_str().is_empty() { ".".into() } else { front };
-        Ok(path.place.holding(Self { front, parts }))
+        Ok(path.place.holding(Self { front, parts, ..Self::default() }))
     }
 
     pub fn path(path: impl Into<PathBuf>) -> Self {
-        Self { front: path.into(), parts: Vec::new() }
+        Self { front: path.into(), ..Self::default() }
+    }
+
+    pub fn firm(entry: At<Self>) -> At<Self> {
+        At { value: Self { firm: true, ..entry.value }, place: entry.place }
     }
 
     /// The entry as a path: a glob is that too, if something has just that name.
@@ -126,9 +134,9 @@ fn is_wild(name: &str) -> bool {
     name.contains(['*', '?']) || name.split_once('[').is_some_and(|(_, rest)| rest.contains(']'))
 }
 
-fn matcher(part: &str) -> Result<GlobMatcher> {
+pub fn matcher(glob: &str) -> Result<GlobMatcher> {
     let invalid = |error: globset::Error| {
-        Error::new(format!("cannot read the glob {}: {}", shown(part), shown(error.kind().to_string())))
+        Error::new(format!("cannot read the glob {}: {}", shown(glob), shown(error.kind().to_string())))
     };
-    Ok(Glob::new(part).map_err(invalid)?.compile_matcher())
+    Ok(GlobBuilder::new(glob).literal_separator(true).build().map_err(invalid)?.compile_matcher())
 }

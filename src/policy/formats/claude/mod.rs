@@ -1,5 +1,7 @@
 //! Claude Code's settings files: the `sandbox` block, and the permission rules that feed it.
 
+mod permissions;
+
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -17,7 +19,7 @@ use crate::policy::tree::{Node, Syntax};
 pub const KEYS: Table = &[
     ("sandbox", Enforced("see its keys")),
     ("permissions.allow", Enforced("its Edit and WebFetch rules grant")),
-    ("permissions.deny", Enforced("its Read, Edit and WebFetch rules deny")),
+    ("permissions.deny", Enforced("its Read(PATH), Edit(PATH) and WebFetch(domain:HOST) rules deny, and no others")),
     ("permissions.additionalDirectories", Enforced("writable")),
 ];
 
@@ -60,26 +62,30 @@ struct DomainRule {
 
 pub fn translate(files: &[PathBuf], to: &mut Translation) -> Result<()> {
     let (mut rules, mut first) = (Rules::default(), None);
-    let (mut managed_reads, mut managed_hosts) = (None::<Vec<_>>, None::<Vec<_>>);
+    let (mut managed_reads, mut managed_hosts) = (false, None::<Vec<_>>);
     for file in files {
         let tree = open(file, to)?;
-        let (start, reads, hosts) = (start(file, to), rules.files.allow_read.len(), rules.allowed_hosts.len());
-        read_permissions(&tree, &start, &mut rules)?;
+        let (start, hosts) = (start(file, to), rules.allowed_hosts.len());
+        let earlier = rules.files.lists().map(|(_, list)| list.len());
+        permissions::read(&tree, &start, &mut rules, to)?;
         if let Some(block) = tree.get("sandbox") {
             read_block(block, &start, &mut rules, to)?;
         }
         if tree.is_on("sandbox.filesystem.allowManagedReadPathsOnly")?.is_some() {
-            managed_reads.get_or_insert_default().extend_from_slice(&rules.files.allow_read[reads..]);
+            managed_reads = true;
+            let own = rules.files.lists().into_iter().zip(earlier).flat_map(|((_, list), from)| &mut list[from..]);
+            own.for_each(|entry| entry.value.managed = true);
         }
         if tree.is_on("sandbox.network.allowManagedDomainsOnly")?.is_some() {
             managed_hosts.get_or_insert_default().extend_from_slice(&rules.allowed_hosts[hosts..]);
         }
         first.get_or_insert(tree.place);
     }
-    rules.files.allow_read = managed_reads.unwrap_or(rules.files.allow_read);
+    rules.files.allow_read.retain(|entry| entry.managed || !managed_reads);
     rules.allowed_hosts = managed_hosts.unwrap_or(rules.allowed_hosts);
     let Some(place) = first.map(|place| place.under("the format's defaults")) else { return Ok(()) };
-    rules.files.allow_write.push(place.holding(Written::path(".")));
+    // No project's file asks for this grant, so it holds below what a managed file hides.
+    rules.files.allow_write.push(place.holding(Written { managed: true, ..Written::path(".") }));
     rules.files.deny_write.extend(GUARDED.map(|name| place.holding(Written::path(Path::new(DIRECTORY).join(name)))));
     rules.translate(&place, to)
 }
@@ -105,8 +111,7 @@ fn start(file: &Path, to: &Translation) -> PathBuf {
 }
 
 fn read_block(block: &Node, start: &Path, rules: &mut Rules, to: &mut Translation) -> Result<()> {
-    let unknown = |parent: &str| if parent == "credentials" { Unknown::Fails } else { Unknown::Dropped };
-    Keys { tables: &[BLOCK, runtime::KEYS], unknown, prefix: "sandbox." }.treat(block, to)?;
+    Keys { tables: &[BLOCK, runtime::KEYS], unknown: runtime::unknown, prefix: "sandbox." }.treat(block, to)?;
     if let Some(off) = block.setting::<bool>("enabled")?.filter(|enabled| !enabled.value) {
         to.treat("sandbox.enabled", &off.place, Closed("the rules hold even if it is false"))?;
     }
@@ -114,7 +119,7 @@ fn read_block(block: &Node, start: &Path, rules: &mut Rules, to: &mut Translatio
         to.treat("sandbox.credentials.preset", &none.place, Closed("show a store with --allow-credential"))?;
     }
     rules.read_hosts(block)?;
-    rules.credentials.read(block, start)?;
+    rules.credentials.read(block, start, &mut rules.files)?;
     for At { value, place } in block.list::<Either<DomainRule>>("network.deny")? {
         let domains = match value {
             Either::Short(domain) => vec![place.holding(domain)],
@@ -132,12 +137,7 @@ fn read_block(block: &Node, start: &Path, rules: &mut Rules, to: &mut Translatio
 }
 
 fn read_paths(block: &Node, start: &Path, files: &mut runtime::Files) -> Result<()> {
-    for (list, key) in [
-        (&mut files.allow_read, "filesystem.allowRead"),
-        (&mut files.allow_write, "filesystem.allowWrite"),
-        (&mut files.deny_read, "filesystem.denyRead"),
-        (&mut files.deny_write, "filesystem.denyWrite"),
-    ] {
+    for (key, list) in files.lists() {
         for path in block.list(key)? {
             list.push(Written::at(&path, false, start)?);
         }
@@ -163,44 +163,4 @@ fn read_paths(block: &Node, start: &Path, files: &mut runtime::Files) -> Result<
         }
     }
     Ok(())
-}
-
-fn read_permissions(tree: &Node, start: &Path, rules: &mut Rules) -> Result<()> {
-    for (key, denies) in [("permissions.allow", false), ("permissions.deny", true)] {
-        for At { value, place } in tree.list::<String>(key)? {
-            let Some((tool, subject)) = value.trim().strip_suffix(')').and_then(|rule| rule.split_once('(')) else {
-                continue;
-            };
-            let path = || permission_path(&place.holding(subject), denies, start);
-            match (tool, subject.strip_prefix("domain:"), denies) {
-                ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.push(path()?),
-                ("Edit", _, true) if !subject.is_empty() => rules.files.deny_write.push(path()?),
-                ("Read", _, true) if !subject.is_empty() => rules.files.deny_read.push(path()?),
-                ("WebFetch", Some(host), true) => rules.denied_hosts.push(place.holding(host)),
-                // The agent's own tool takes more patterns than the sandbox does. Those grant nothing here.
-                ("WebFetch", Some(host), false) => rules.allowed_hosts.extend(check_host(place.holding(host), false)),
-                _ => {}
-            }
-        }
-    }
-    for directory in tree.list("permissions.additionalDirectories")? {
-        rules.files.allow_write.push(Written::at(&directory, true, Path::new(""))?);
-    }
-    Ok(())
-}
-
-/// `//` is the root, `/` is `start`, and a deny of a bare name holds at any depth, as in gitignore.
-fn permission_path(subject: &At<String>, denies: bool, start: &Path) -> Result<At<Written>> {
-    let (path, start) = match subject.strip_prefix('/') {
-        Some(absolute) if absolute.starts_with('/') => (absolute.to_owned(), start),
-        Some(relative) => (format!("./{relative}"), start),
-        None if denies
-            && !subject.trim_end_matches('/').contains('/')
-            && !matches!(subject.as_str(), "~" | "~/" | "." | "./" | "**") =>
-        {
-            (format!("**/{}", subject.value), Path::new(""))
-        }
-        None => (subject.value.clone(), Path::new("")),
-    };
-    Written::at(&subject.place.holding(path), false, start)
 }
