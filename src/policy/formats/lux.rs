@@ -1,5 +1,6 @@
 //! One driver reference of lux: `{name, config, execution}`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -11,7 +12,7 @@ use super::translation::{Harness, exactly, not_empty, overlap, rule, unexpanded,
 use crate::error::Result;
 use crate::policy::document::{HomeFile, List, Mount, PathEntry};
 use crate::policy::forms::Named;
-use crate::policy::tree::{Node, Syntax};
+use crate::policy::tree::{Node, Syntax, nearest, suggestion};
 use crate::policy::values::Value;
 use crate::policy::{At, Base, NetworkMode, Place};
 use crate::text::shown;
@@ -54,6 +55,8 @@ const STORES: [&str; 9] = [
     ".config/gcloud",
 ];
 const MAX_HOME_FILES: usize = 32;
+const IN_SANDBOX: &str = "proceed-in-sandbox";
+const PERMISSION_MODES: [&str; 2] = ["inherit", IN_SANDBOX];
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -149,7 +152,7 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
 }
 
 fn private_home(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Result<bool> {
-    let mode = tree.setting::<String>("config.permissionMode")?.filter(|mode| mode.value == "proceed-in-sandbox");
+    let mode = permission_mode(tree, harness, to)?.filter(|mode| mode.value == IN_SANDBOX);
     let token = tree.setting::<PathBuf>("config.authTokenFile")?;
     if let Some(mode) = mode.as_ref().filter(|_| !matches!(tree.is_on("config.sandbox"), Ok(Some(_)))) {
         return Err(mode.place.error("proceed-in-sandbox needs \"sandbox\": true"));
@@ -163,6 +166,19 @@ fn private_home(tree: &Node, harness: Option<&Harness>, to: &mut Translation) ->
         (None, _) => {}
     }
     Ok(mode.is_some())
+}
+
+/// The modes are those of the driver that has a token file. Another may use the key for its own approvals.
+fn permission_mode(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Result<Option<At<String>>> {
+    let mode = tree.setting::<String>("config.permissionMode")?;
+    if let Some(mode) = mode.as_ref().filter(|mode| !PERMISSION_MODES.contains(&mode.as_str())) {
+        if harness.is_some_and(|it| it.token_file.is_some()) || nearest(mode, &PERMISSION_MODES).is_some() {
+            let error = mode.place.error(format!("unknown value `{}`", shown(&mode.value)));
+            return Err(error.help(suggestion(mode, "values", &PERMISSION_MODES)));
+        }
+        to.treat("config.permissionMode", &mode.place, Irrelevant("it is about the agent's own approvals"))?;
+    }
+    Ok(mode)
 }
 
 fn isolate(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Result<()> {
@@ -207,20 +223,8 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
             }
         }
     }
+    mounts(&tree.list("execution.mounts")?, to);
     let document = &mut to.document;
-    for At { value: ContainerMount { source, target, read_only }, place } in tree.list("execution.mounts")? {
-        let (target, source) = (unexpanded(target.as_ref().unwrap_or(&source)), unexpanded(&source));
-        let write = read_only == Some(false);
-        match (source == target, write) {
-            (false, _) => document.filesystem.mounts.push(place.holding(Mount { source, target, write })),
-            (true, write) => {
-                let entry = rule(&place, PathEntry { path: source, literal: true, ..Default::default() });
-                let files = &mut document.filesystem;
-                files.deny_write.extend((!write).then(|| entry.clone()));
-                if write { &mut files.allow_write } else { &mut files.allow_read }.push(entry);
-            }
-        }
-    }
     document.env.pass = tree.list("execution.passEnv")?.iter().map(variable_name).collect::<Result<_>>()?;
     if let Some(At { value, place }) = tree.setting::<Network>("execution.network")? {
         document.network.mode =
@@ -230,6 +234,24 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
     document.limits.cpus = tree.setting("execution.cpus")?;
     document.limits.pids = tree.setting("execution.pidsLimit")?;
     home_files(tree.list("execution.homeFiles")?, to)
+}
+
+fn mounts(mounts: &List<ContainerMount>, to: &mut Translation) {
+    let writable = mounts.iter().filter(|mount| mount.read_only == Some(false));
+    let written: HashSet<_> = writable.map(|mount| to.real(&mount.source)).collect();
+    for At { value: mount, place } in mounts {
+        let (source, target) = (unexpanded(&mount.source), unexpanded(mount.target.as_ref().unwrap_or(&mount.source)));
+        let (write, is_written) = (mount.read_only == Some(false), written.contains(&to.real(&mount.source)));
+        let entry = rule(place, PathEntry { path: source.clone(), literal: true, ..Default::default() });
+        let files = &mut to.document.filesystem;
+        // Whatever the target, the workspace may show the source at its own path too.
+        files.deny_write.extend((!write && (source == target || !is_written)).then(|| entry.clone()));
+        match (source == target, write) {
+            (false, _) => files.mounts.push(place.holding(Mount { source, target, write })),
+            (true, true) => files.allow_write.push(entry),
+            (true, false) => files.allow_read.push(entry),
+        }
+    }
 }
 
 fn home_files(files: List<CopiedFile>, to: &mut Translation) -> Result<()> {

@@ -10,7 +10,7 @@ mod srt;
 mod translation;
 
 use std::fmt::{self, Display};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 
@@ -20,6 +20,7 @@ use super::native::check_role;
 use super::tree::Node;
 use super::{Place, Policy, Surroundings};
 use crate::error::{Error, Result};
+use crate::text::shown;
 pub use translation::{Purpose, Translation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -68,14 +69,16 @@ impl Format {
         if let Some(role) = role {
             check_role(role, &document.roles.0.iter().map(|(name, _)| name.value.clone()).collect::<Vec<_>>())?;
         }
-        if self != Self::Fleet || role.is_some() {
+        if self == Self::Fleet && role.is_some() {
             let selected = std::mem::take(&mut document.roles.0).into_iter().find(|(name, _)| role == Some(name));
-            document = selected.filter(|_| self == Self::Fleet).map_or(document, |(_, selected)| selected);
+            document = selected.map_or(document, |(_, selected)| selected);
         }
-        if policy.role_state.is_some() {
+        if let Some(agents) = policy.role_state.as_deref().and_then(Path::parent) {
             notes.push(
                 "a native role keeps its harness runtime dir with sandbox-run's state, and never degrades".into(),
             );
+            notes
+                .push(format!("a native role does not make its state directory: create it in {} first", shown(agents)));
         }
         document.version = Place::Flag("import").setting(1u64);
         // What a run would refuse is refused here, with its place in the file that it came from.

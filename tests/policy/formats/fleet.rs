@@ -72,6 +72,12 @@ fn a_role_gets_its_own_mounts_and_secrets() {
 }
 
 #[test]
+fn add_dirs_are_for_codex_alone() {
+    let host = fleet().file("home/fleet.d/10-writer.yml", DROP_IN.replace("codex", "claude-code"));
+    assert_access(&host, "--format fleet --role _Writer", "r:/mnt/docs/f -:/mnt/out/f");
+}
+
+#[test]
 fn a_role_has_the_callers_environment_the_defaults_and_its_own() {
     let host = fleet().env("OWN", "seen").env("CLAUDE_CODE_SESSION_ID", CANARY);
     as_role(&host, "Builder", "echo $OWN $TEAM $LEVEL $CLAUDE_CODE_SESSION_ID").prints_exactly("seen blue 2\n");
@@ -175,7 +181,9 @@ fn a_run_needs_one_declared_role() {
 fn a_role_imports_as_a_native_policy() {
     let host = fleet();
     as_role(&host, "Builder", "true").succeeds();
-    run(&host, "import --format fleet --role Builder ~/fleet.yaml >../one.json").succeeds();
+    run(&host, "import --format fleet --role Builder ~/fleet.yaml >../one.json")
+        .succeeds()
+        .says("create it in /mnt/home/.ours-fleet/agents");
     run(&host, "import --format fleet ~/fleet.yaml").refuses("`_Writer` is not a valid role name");
     host.write("home/fleet.d/10-writer.yml", "");
     run(&host, "import --format fleet ~/fleet.yaml >../all.json").succeeds();

@@ -82,3 +82,27 @@ fn what_lux_refuses_is_refused() {
         run(&host, "--format lux --policy /mnt/driver.json -- true").refuses(words).says("driver.json:");
     }
 }
+
+#[test]
+fn a_misspelt_permission_mode_is_refused() {
+    let host = Host::new();
+    let with_mode = |name, mode| {
+        configure(&host, json!({ "name": name, "config": { "permissionMode": mode, "sandbox": true } }));
+        run(&host, &format!("{OPTIONS} -- true"))
+    };
+    with_mode("antigravity", "proceed_in_sandbox").refuses("did you mean `proceed-in-sandbox`?");
+    with_mode("antigravity", "strict").refuses("unknown value");
+    with_mode("claude-code", "acceptEdits").succeeds();
+}
+
+#[test]
+fn a_read_only_mount_of_the_workspace_is_read_only_at_both_paths() {
+    let host = host_with("work/f");
+    let mounts = json!([{ "source": ".", "target": "/workspace", "readOnly": true }]);
+    configure(
+        &host,
+        json!({ "name": "codex", "execution": { "kind": "container", "image": "any", "mounts": mounts } }),
+    );
+    assert_access(&host, OPTIONS, "r:f");
+    run(&host, &format!("{OPTIONS} -- sh -c 'cat /workspace/f; touch /workspace/f'")).fails().prints(CANARY);
+}

@@ -74,3 +74,13 @@ fn what_sevro_refuses_is_refused() {
     run(&host.link("link.json", "project/sevro.json"), "--format sevro --policy ../link.json -- true")
         .refuses("not a link");
 }
+
+#[test]
+fn an_import_serves_only_its_own_role() {
+    let host = Host::new();
+    configure(&host, json!({}));
+    run(&host, "import --format sevro ../project/sevro.json >../native.json").succeeds();
+    run(&host, "--policy ../native.json --role candidate -- true").succeeds();
+    run(&host, "--policy ../native.json --role checks -- true").refuses("declares no role `checks`");
+    run(&host, "import --format sevro --role check ../project/sevro.json").refuses("did you mean `checks`?");
+}

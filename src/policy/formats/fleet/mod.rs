@@ -26,7 +26,7 @@ pub const ROLE: Table = &[
     ("cwd", Enforced("the workspace")),
     ("env", Enforced("set, on top of the caller's environment")),
     ("harness", Enforced("the agent's profile")),
-    ("harness_options", Enforced("its add_dirs are writable")),
+    ("harness_options", Enforced("its add_dirs are writable for codex")),
     (
         "session session_options permissions identity coordinator mission persona bio briefing_file model max_tokens
          autocompact_pct oversee monitor model_chain owner_channel worklog auth_proxy",
@@ -35,6 +35,9 @@ pub const ROLE: Table = &[
 ];
 
 const MARKER: &str = ".isolation-degraded";
+
+/// The one harness whose `add_dirs` fleet mounts.
+const TAKES_ADD_DIRS: &str = "codex";
 
 pub fn recognises(tree: &Node) -> bool {
     let has = |node: &Node, keys: &str| keys.split(' ').any(|key| node.get(key).is_some());
@@ -123,7 +126,9 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
     document.workspace.path = cwd.place.setting(unexpanded(&isolation::as_written(&cwd)));
     let harness = harness(holder("harness").setting("harness")?)?;
     for directory in holder("harness_options.add_dirs").list("harness_options.add_dirs")? {
-        document.filesystem.allow_write.push(site.grant_write(&directory, to)?);
+        if harness.name == TAKES_ADD_DIRS {
+            document.filesystem.allow_write.push(site.grant_write(&directory, to)?);
+        }
     }
     for layer in defaults.iter().chain([role]) {
         let Named(variables) = layer.setting::<Named<Value>>("env")?.map(|set| set.value).unwrap_or_default();

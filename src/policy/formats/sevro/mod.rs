@@ -13,6 +13,7 @@ use super::translation::{exactly, overlap, rule, unexpanded};
 use crate::error::{Error, Result};
 use crate::policy::document::{Document, List, Mount, PathEntry, Seed};
 use crate::policy::forms::Either;
+use crate::policy::native::check_role;
 use crate::policy::tree::{Node, Syntax, suggestion};
 use crate::policy::{At, Base, NetworkMode};
 use crate::text::shown;
@@ -79,7 +80,10 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let runs_agent = !matches!(role, "checks" | "hooks");
     to.document.network.mode = place.setting(if runs_agent { NetworkMode::Allowlist } else { NetworkMode::None });
     to.document.agent.name = (!runs_agent).then(|| place.holding("none"));
-    to.document.roles.0 = ROLES.map(|role| (place.holding(role), Document::default())).into();
+    check_role(role, &ROLES.map(String::from)).map_err(|error| error.origin("--role"))?;
+    // An import has the rights of one role, so no other may select it.
+    let declared = ROLES.into_iter().filter(|other| !to.purpose.import || *other == role);
+    to.document.roles.0 = declared.map(|role| (place.holding(role), Document::default())).collect();
     let is_home = to.around.home.is_some_and(|home| to.real(home).starts_with(&paths.project));
     let project = Some(&paths.project).filter(|project| !is_home && **project != to.real(to.purpose.workspace));
     to.document.filesystem.deny_read.extend(project.map(|project| rule(place, exactly(project))));
