@@ -154,18 +154,23 @@ fn dispatch(Line { subcommand, voice, run }: Line) -> Result<u8> {
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG);
         let _ = log.with_timer(tracing_subscriber::fmt::time::uptime()).try_init();
     }
+    subcommand.map_or_else(|| Ok(run::run(&run, voice.quiet)), run_subcommand)
+}
+
+/// Apart from a launch's code and stack.
+#[inline(never)]
+fn run_subcommand(subcommand: Subcommand) -> Result<u8> {
     match subcommand {
-        None => Ok(run::run(&run, voice.quiet)),
-        Some(Subcommand::Explain(arguments)) => explain::run(&arguments),
-        Some(Subcommand::Why(arguments)) => why::run(&arguments),
-        Some(Subcommand::Check(options)) => check::run(&options),
-        Some(Subcommand::Doctor(arguments)) => doctor::run(arguments),
-        Some(Subcommand::Roles(arguments)) => roles::run(arguments),
-        Some(Subcommand::Changes(arguments)) => changes::run(arguments),
-        Some(Subcommand::Import(arguments)) => import::run(arguments),
-        Some(Subcommand::Schema { of }) => reference::schema(of),
-        Some(Subcommand::Completions { shell }) => reference::completions(shell),
-        Some(Subcommand::Man) => reference::manual(),
+        Subcommand::Explain(arguments) => explain::run(&arguments),
+        Subcommand::Why(arguments) => why::run(&arguments),
+        Subcommand::Check(options) => check::run(&options),
+        Subcommand::Doctor(arguments) => doctor::run(arguments),
+        Subcommand::Roles(arguments) => roles::run(arguments),
+        Subcommand::Changes(arguments) => changes::run(arguments),
+        Subcommand::Import(arguments) => import::run(arguments),
+        Subcommand::Schema { of } => reference::schema(of),
+        Subcommand::Completions { shell } => reference::completions(shell),
+        Subcommand::Man => reference::manual(),
     }
 }
 

@@ -63,7 +63,7 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
     Ok(env.into_iter().map(|(name, (value, origin))| Variable { name, value, origin }).collect())
 }
 
-fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {
+pub fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {
     let glob = pattern.value.contains(['*', '?', '[', '{']).then(|| globset::Glob::new(&pattern.value)).transpose();
     let glob = glob.map_err(|error| {
         Error::new(shown(error.to_string())).origin(&pattern.origin).help("write a name, or a glob such as AWS_*")

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::draft::Draft;
 use super::rules::Rules;
 use crate::error::Result;
-use crate::host::paths::{Entry, Resolver};
+use crate::host::paths::{Entry, Resolver, joined};
 use crate::origin::Origin;
 use crate::plan::Probe;
 use crate::plan::access::{Access, Effect, Rule};
@@ -29,7 +29,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
     let absolute = |variable: &str| caller.var(variable).map(Path::new).filter(|path| path.is_absolute());
 
     let mut listed: Vec<PathBuf> =
-        caller.homes().flat_map(|home| stores.home.iter().map(|store| home.join(store))).collect();
+        caller.homes().flat_map(|home| stores.home.iter().map(|store| joined(home, store))).collect();
     listed.extend(stores.home.iter().filter_map(|store| caller.moved_by_xdg(store)));
     listed.extend(stores.moved.iter().filter_map(|(variable, rest)| Some(absolute(variable)?.join(rest))));
     let usual_state = caller.homes().map(|home| home.join(".local/state/sandbox-run"));

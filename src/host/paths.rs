@@ -168,6 +168,13 @@ impl Resolver {
     }
 }
 
+/// `Path::join` with one allocation and not two, for the long lists that every launch goes through.
+pub fn joined(directory: &Path, rest: impl AsRef<Path>) -> PathBuf {
+    let mut path = PathBuf::with_capacity(directory.as_os_str().len() + 1 + rest.as_ref().as_os_str().len());
+    path.extend([directory, rest.as_ref()]);
+    path
+}
+
 /// Each way to cut `path` into a start and a relative rest, the longest start first.
 fn splits(path: &Path) -> impl Iterator<Item = (&OsStr, &Path)> {
     let bytes = path.as_os_str().as_bytes();

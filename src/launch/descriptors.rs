@@ -26,7 +26,7 @@ pub struct Passed {
 }
 
 pub fn all<'a>(kept: &'a [BorrowedFd<'static>]) -> impl Iterator<Item = BorrowedFd<'static>> + 'a {
-    (0..3).filter_map(descriptors::inherited).chain(kept.iter().copied())
+    descriptors::STREAMS.into_iter().chain(kept.iter().copied())
 }
 
 pub fn kind(found: &FileStat) -> u32 {

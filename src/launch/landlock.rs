@@ -41,7 +41,7 @@ impl Rules {
             } else if index == 0 {
                 // The mounts decide which names there are.
                 rules.allow_path(&entry.path, AccessFs::ReadDir.into(), true)?;
-            } else if entry.what.reach() > plan.view.inherited_reach(index) {
+            } else if entry.what.reach() > plan.view.inherited_reach(index) || is_write_root(entry) {
                 rules.allow_path(&entry.path, rights(entry.what.reach()), entry.what.is_directory())?;
             }
         }
@@ -110,6 +110,11 @@ impl Rules {
             (&mut self.ruleset).add_rule(PathBeneath::new(object, rights)).map(drop)
         }
     }
+}
+
+/// It gets a rule even below a private directory's, since each `open` walks up until it has met one.
+fn is_write_root(entry: &Entry) -> bool {
+    matches!(&entry.what, Shown::Host(tree) if tree.write && tree.directory && !tree.devices)
 }
 
 /// Sockets that the sandbox makes need no right, so none is given to reach the host's.

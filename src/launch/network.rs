@@ -4,7 +4,8 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use nix::sched::{CloneFlags, setns, unshare};
+use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity, setns, unshare};
+use nix::unistd::Pid;
 
 use super::channel::Failure;
 use crate::error::Error;
@@ -12,11 +13,15 @@ use crate::net::Inside;
 use crate::sys;
 
 const STACK_BYTES: usize = 256 * 1024;
+const THIS_THREAD: Pid = Pid::from_raw(0);
+/// The first task after init in a new PID namespace.
+const MAKER: Pid = Pid::from_raw(2);
 
 /// Runs `work`, and then moves into a new network namespace that has loopback and the gateway's listeners.
 pub fn enter_after<T>(gateway: &mut Option<Inside>, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
     let (namespace, done) = std::thread::scope(|scope| {
         let maker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || make(gateway));
+        let _ = send_maker_to_another_cpu();
         let done = work();
         (maker.map(|maker| maker.join().unwrap_or_else(|_| Err(Error::new("cannot make the network").into()))), done)
     });
@@ -24,6 +29,14 @@ pub fn enter_after<T>(gateway: &mut Option<Inside>, work: impl FnOnce() -> Resul
     let namespace = namespace.unwrap_or_else(|_| make(gateway))?;
     setns(namespace, CloneFlags::CLONE_NEWNET).map_err(Failure::namespaces)?;
     done
+}
+
+/// A scheduler that packs tasks would queue it behind us. It gets every CPU back, in case that one is busy.
+fn send_maker_to_another_cpu() -> nix::Result<()> {
+    let all = sched_getaffinity(THIS_THREAD)?;
+    let mut others = all;
+    others.unset(sched_getcpu()?)?;
+    sched_setaffinity(MAKER, &others).and_then(|()| sched_setaffinity(MAKER, &all))
 }
 
 /// Moves the calling thread alone.

@@ -10,10 +10,13 @@ use hyper_util::rt::TokioIo;
 
 use super::dial::{Carrying, Failure, Io, Link, in_time};
 use super::gateway::Gateway;
-use super::http::{MAX_HEAD_BYTES, MAX_HEADERS};
+use super::http::MAX_HEADERS;
 use super::lenient::Lenient;
 use super::upstream::Proxy;
 use crate::plan::network::{Host, Target};
+
+/// The buffer grows to this during a fast download. It also bounds a reply's head.
+const MAX_REPLY_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Destination {
@@ -106,7 +109,11 @@ where
     B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
     let mut builder = Builder::new();
-    builder.preserve_header_case(true).title_case_headers(true).max_buf_size(MAX_HEAD_BYTES).max_headers(MAX_HEADERS);
+    builder
+        .preserve_header_case(true)
+        .title_case_headers(true)
+        .max_buf_size(MAX_REPLY_BUFFER_BYTES)
+        .max_headers(MAX_HEADERS);
     // Clients put up with these, and what they get from us is written afresh.
     builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
     builder.ignore_invalid_headers_in_responses(true);

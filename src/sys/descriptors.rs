@@ -10,6 +10,10 @@ use nix::unistd::Pid;
 /// The kernel's limit for one message.
 const MOST_ATTACHED: usize = 253;
 
+// SAFETY: the runner's entry opens any of them that is closed, and nothing closes them.
+pub const STREAMS: [BorrowedFd<'static>; 3] =
+    unsafe { [BorrowedFd::borrow_raw(0), BorrowedFd::borrow_raw(1), BorrowedFd::borrow_raw(2)] };
+
 /// A descriptor that we were started with, if it is open. Ask before anything else is opened.
 pub fn inherited(number: RawFd) -> Option<BorrowedFd<'static>> {
     // SAFETY: the first call only asks. No object of ours owns an inherited descriptor, so none closes it.

@@ -10,7 +10,7 @@ use super::reach::Reach;
 use crate::compile::draft::{Draft, Inputs};
 use crate::host::git::config::{self, Config, Loader};
 use crate::host::git::{file, layout};
-use crate::host::paths::{Kind, Resolved};
+use crate::host::paths::{Kind, Resolved, joined};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
@@ -70,7 +70,7 @@ impl<'a> Guards<'a> {
         // Agents and shells also load these from where they are started.
         let on_the_way = caller.cwd.ancestors().filter(|dir| dir.starts_with(workspace) && dir != workspace);
         for directory in roots.iter().copied().chain(on_the_way) {
-            listed.iter().for_each(|name| self.guard(&directory.join(name), Purpose::Listed, Keep::Mount));
+            listed.iter().for_each(|name| self.guard(&joined(directory, name), Purpose::Listed, Keep::Mount));
             self.worktree(directory, Keep::Mount);
         }
         // Its hooks or includes may lie in a write root, even if it is none itself.

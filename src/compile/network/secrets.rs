@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 
 use super::{AgentNeeds, imply, rule};
 use crate::compile::draft::{Draft, Inputs};
+use crate::compile::env;
 use crate::error::{Error, Result};
 use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Secret, Target};
 use crate::policy::{self, Policy};
@@ -34,11 +35,8 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, d
 
 /// Whether the policy gives the variable another value, or none.
 pub fn is_overridden(policy: &Policy, name: &str) -> bool {
-    let matches = |pattern: &str| match pattern.contains(['*', '?', '[', '{']) {
-        true => globset::Glob::new(pattern).is_ok_and(|glob| glob.compile_matcher().is_match(name)),
-        false => pattern == name,
-    };
-    policy.env.set.iter().any(|set| set.value.0 == name) || policy.env.drop.iter().any(|drop| matches(&drop.value))
+    let matches = |pattern| env::matcher(pattern).is_ok_and(|matches| matches(name.as_ref()));
+    policy.env.set.iter().any(|set| set.value.0 == name) || policy.env.drop.iter().any(matches)
 }
 
 fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft: &mut Draft) -> Result<()> {

@@ -1,18 +1,14 @@
 //! `policies/toolchains.json`, and where its paths are for this caller.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use crate::host::caller::Caller;
-
-const XDG_DIRS: [(&str, &str); 4] = [
-    ("XDG_CONFIG_HOME", ".config"),
-    ("XDG_DATA_HOME", ".local/share"),
-    ("XDG_STATE_HOME", ".local/state"),
-    ("XDG_CACHE_HOME", ".cache"),
-];
+use crate::host::paths::joined;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -72,10 +68,9 @@ impl Tree {
 
 /// Expands `~`, and follows the XDG variables.
 pub fn expand(path: &Path, caller: &Caller) -> Option<PathBuf> {
-    let Ok(in_home) = path.strip_prefix("~") else { return Some(path.into()) };
-    let in_xdg = |(variable, usual)| {
-        let rest = in_home.strip_prefix(usual).ok()?;
-        Some(caller.xdg_dir(variable, usual)?.join(rest))
+    let in_home = match path.as_os_str().as_bytes() {
+        [b'~', b'/', rest @ ..] | [b'~', rest @ ..] => Path::new(OsStr::from_bytes(rest)),
+        _ => return Some(path.into()),
     };
-    XDG_DIRS.into_iter().find_map(in_xdg).or_else(|| Some(caller.homes().next()?.join(in_home)))
+    caller.moved_by_xdg(in_home).or_else(|| Some(joined(caller.homes().next()?, in_home)))
 }

@@ -80,13 +80,17 @@ impl Staging {
     pub fn pin(&self, name: &str, twin: OwnedFd, pins: &[PathBuf]) -> nix::Result<()> {
         self.make_directory(name)?;
         attach(&twin, &self.top, Path::new(name))?;
+        let empty = format!("{name}-pin");
+        self.make_directory(&empty)?;
         for pin in pins.iter().rev() {
             let point = match locate(&twin, pin) {
                 Err(Errno::ENOENT) => continue,
                 point => point?,
             };
-            let mask = self.mask(fstat(&point)?.st_mode & libc::S_IFMT == libc::S_IFDIR)?;
-            attach(self.clone(mask)?, point, Path::new(""))?;
+            let is_directory = fstat(&point)?.st_mode & libc::S_IFMT == libc::S_IFDIR;
+            // Any mount will do, and most launches need no mask.
+            let cover = if is_directory { self.clone(&empty)? } else { self.clone(self.mask(false)?)? };
+            attach(cover, point, Path::new(""))?;
         }
         Ok(())
     }

@@ -41,6 +41,9 @@ pub struct Translation<'a> {
 pub struct Harness {
     pub name: String,
     pub profile: String,
+    /// Whether fleet mounts its `harness_options.add_dirs`.
+    #[serde(default)]
+    pub takes_add_dirs: bool,
     /// Whether lux shows it the whole host.
     #[serde(default)]
     pub sees_host: bool,

@@ -36,9 +36,6 @@ pub const ROLE: Table = &[
 
 const MARKER: &str = ".isolation-degraded";
 
-/// The one harness whose `add_dirs` fleet mounts.
-const TAKES_ADD_DIRS: &str = "codex";
-
 pub fn recognises(tree: &Node) -> bool {
     let has = |node: &Node, keys: &str| keys.split(' ').any(|key| node.get(key).is_some());
     let mut roles = tree.get("roles").into_iter().flat_map(Node::entries);
@@ -126,7 +123,7 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
     document.workspace.path = cwd.place.setting(unexpanded(&isolation::as_written(&cwd)));
     let harness = harness(holder("harness").setting("harness")?)?;
     for directory in holder("harness_options.add_dirs").list("harness_options.add_dirs")? {
-        if harness.name == TAKES_ADD_DIRS {
+        if harness.takes_add_dirs {
             document.filesystem.allow_write.push(site.grant_write(&directory, to)?);
         }
     }
