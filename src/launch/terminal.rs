@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::sys::signal::killpg;
 use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
-use nix::unistd::{Pid, getpgrp, getpid, tcgetpgrp, tcsetpgrp};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
 use crate::host::processes;
 
@@ -15,11 +15,9 @@ pub struct Terminal {
     /// The command's process group.
     job: Option<Pid>,
     /// Whether the command gets the foreground whenever we have it. Else it gets it when it first needs it, so that
-    /// a pager in the same pipeline keeps working, and so does a program that started us and reads on.
+    /// a pager in the same pipeline keeps working.
     pub is_wanted: bool,
-    /// Whether another program in our pipeline may have set the modes for itself.
-    is_in_pipeline: bool,
-    /// From before the command could change them.
+    /// From before the command first had the foreground.
     modes: Option<Termios>,
 }
 
@@ -27,10 +25,8 @@ impl Terminal {
     pub fn controlling() -> Option<Self> {
         let device = File::open("/dev/tty").ok()?;
         let kind = fstat(std::io::stdout()).map(|stdout| SFlag::from_bits_truncate(stdout.st_mode) & SFlag::S_IFMT);
-        let is_in_pipeline =
-            tcgetpgrp(std::io::stdin()).is_err() || matches!(kind, Ok(SFlag::S_IFIFO | SFlag::S_IFSOCK));
-        let is_wanted = !is_in_pipeline && getpgrp() == getpid();
-        Some(Self { device, job: None, is_wanted, is_in_pipeline, modes: None })
+        let is_wanted = tcgetpgrp(std::io::stdin()).is_ok() && !matches!(kind, Ok(SFlag::S_IFIFO | SFlag::S_IFSOCK));
+        Some(Self { device, job: None, is_wanted, modes: None })
     }
 
     pub fn offer_to(&mut self, job: Pid) {
@@ -40,11 +36,9 @@ impl Terminal {
 
     /// Lends the foreground if it is wanted and ours. Tells whether the command's group has it.
     pub fn renew(&mut self) -> bool {
-        if tcgetpgrp(&self.device) == Ok(getpgrp()) && (self.is_wanted || !self.is_in_pipeline) {
+        if let Some(job) = self.job.filter(|_| self.is_wanted && tcgetpgrp(&self.device) == Ok(getpgrp())) {
             self.modes = self.modes.take().or_else(|| tcgetattr(&self.device).ok());
-            if let Some(job) = self.job.filter(|_| self.is_wanted) {
-                let _ = tcsetpgrp(&self.device, job);
-            }
+            let _ = tcsetpgrp(&self.device, job);
         }
         tcgetpgrp(&self.device).is_ok_and(|group| Some(group) == self.job)
     }

@@ -181,12 +181,14 @@ fn the_modes_are_restored_after_a_command_that_left_them_raw() {
 }
 
 #[test]
-fn a_command_in_a_script_gets_the_terminal_when_it_needs_it() {
+fn a_command_in_a_script_has_the_terminal_from_its_start() {
     each_engine(|terminal, runner| {
         let modes = terminal.stty(&["-g"]);
         terminal.press(&format!("bash -c '{runner} python3 counter.py; exit $?'\n")).shows("ready");
         terminal.press("a\n").shows("got a").press("\x1a").shows("Stopped").ends_with(148).press("fg\n");
         terminal.press("b\n").shows("got b").press("\x03").shows("caught").press("end\n").ends_with(1);
+        terminal.host.write("work/front.py", "import os; exit(os.tcgetpgrp(0) != os.getpgrp())");
+        terminal.press(&format!("bash -c '{runner} python3 front.py; exit $?'\n")).ends_with(0);
         terminal.host.write("work/raw", "trap '' TTOU; stty raw; echo raw; head -c1; kill -9 $$");
         terminal.press(&format!("bash -c '{runner} sh raw; exit $?'\n")).shows("raw").press("x").ends_with(137);
         assert_eq!(terminal.stty(&["-g"]), modes);
@@ -194,10 +196,10 @@ fn a_command_in_a_script_gets_the_terminal_when_it_needs_it() {
 }
 
 #[test]
-fn a_program_that_starts_a_run_keeps_the_keyboard() {
+fn a_program_that_gives_a_run_no_input_keeps_the_keyboard() {
     each_engine(|terminal, runner| {
         let script = "import os, subprocess, sys, time
-run = subprocess.Popen(sys.argv[1:] + ['sh', '-c', ': > up; exec sleep 600'])
+run = subprocess.Popen(sys.argv[1:] + ['sh', '-c', ': > up; exec sleep 600'], stdin=subprocess.DEVNULL)
 while not os.path.exists('up'): time.sleep(0.01)
 print('<%s>' % input('asking')); run.terminate(); run.wait()";
         terminal.host.write("work/parent.py", script);
