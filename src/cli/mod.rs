@@ -62,7 +62,7 @@ struct RunLine {
 
 #[derive(Clone, Copy, Default, clap::Args)]
 struct Voice {
-    /// Print no notes
+    /// Print no notes and no closing summary
     #[arg(short, long, global = true)]
     quiet: bool,
     /// Show each step of the launch

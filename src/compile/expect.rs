@@ -36,7 +36,7 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
         for (route, place) in
             routes.flat_map(|route| [&path].into_iter().chain(inner.iter().copied()).map(move |place| (route, place)))
         {
-            let decision = plan.access.decide_with(route, place, Right::Read);
+            let decision = plan.own_proc(place).unwrap_or_else(|| plan.access.decide_with(route, place, Right::Read));
             // One run's slot among its peers does not put the peers in reach.
             if decision.allowed && (*place == path || !place.starts_with(&plan.workspace)) {
                 let message = format!("expected {} to be denied, but {}", shown(&path), decision.reason());

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setpgid};
 
-use super::channel::{Event, Failure, InnerEnd, Order};
+use super::channel::{Audience, Event, Failure, InnerEnd, Order};
 use super::command::Command;
 use super::descriptors::{self, Passed};
 use super::ids::{self, ForeignTree};
@@ -33,6 +33,7 @@ use crate::{net, sys};
 const TICK: Duration = Duration::from_millis(250);
 /// The guards rest this many times as long as they worked.
 const REST_FACTOR: u32 = 50;
+const ENDS_GRACE: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGKILL];
 
 struct Init<'a> {
     brief: &'a Brief<'a>,
@@ -115,6 +116,8 @@ impl Init<'_> {
     fn watch(&mut self, tree: &mut Tree, exits: &SignalFd, quarantine: &mut Watch) -> Result<Option<ExitStatus>> {
         descriptors::let_go_of_pipes(self.brief.options.kept);
         let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
+        // At a timeout a wrapper dies at once, while what it started may need the grace period to clean up.
+        let (mut ended, mut is_in_grace) = (None, false);
         loop {
             settling.advance();
             let sources = [
@@ -132,14 +135,27 @@ impl Init<'_> {
                 self.masks.iter().try_for_each(Masks::restore)?;
                 next_tick = Instant::now() + TICK.max(began.elapsed() * REST_FACTOR);
             }
-            if has_exit && let Some(status) = self.reap(tree, exits) {
-                return Ok(Some(status));
+            if has_exit {
+                let has_children = self.reap(tree, exits, &mut ended);
+                if ended.is_some() && !(is_in_grace && has_children) {
+                    return Ok(ended);
+                }
             }
             if has_order {
                 match self.channel.receive().map(|received| received.message) {
-                    Some(Order::Signal(signal, audience)) => tree.signal(signal, audience),
+                    Some(Order::Signal(signal, _)) if ended.is_some() && ENDS_GRACE.contains(&signal) => {
+                        return Ok(ended);
+                    }
+                    // The command's id may be another process's by now.
+                    Some(Order::Signal(_, Audience::Command | Audience::Job)) if ended.is_some() => {}
+                    Some(Order::Signal(signal, audience)) => {
+                        if let (libc::SIGTERM | libc::SIGKILL, Audience::Everyone) = (signal, audience) {
+                            is_in_grace = signal == libc::SIGTERM;
+                        }
+                        tree.signal(signal, audience);
+                    }
                     Some(Order::Go) => {}
-                    None => return Ok(None),
+                    None => return Ok(ended),
                 }
             }
             if has_request {
@@ -148,17 +164,22 @@ impl Init<'_> {
         }
     }
 
-    fn reap(&self, tree: &mut Tree, exits: &SignalFd) -> Option<ExitStatus> {
+    /// Records the command's end in `ended`, and tells whether any child is left.
+    fn reap(&self, tree: &mut Tree, exits: &SignalFd, ended: &mut Option<ExitStatus>) -> bool {
         let _ = exits.read_signal();
-        while let Ok(Some((child, status))) = sys::process::wait(None, libc::WNOHANG | libc::WUNTRACED) {
+        loop {
+            let (child, status) = match sys::process::wait(None, libc::WNOHANG | libc::WUNTRACED) {
+                Ok(Some(changed)) => changed,
+                unchanged => return unchanged.is_ok(),
+            };
+            let is_command = child == tree.command && ended.is_none();
             match status.stopped_signal() {
-                Some(signal) if child == tree.command => drop(self.channel.send(&Event::Stopped(signal))),
+                Some(signal) if is_command => drop(self.channel.send(&Event::Stopped(signal))),
                 Some(_) => {}
-                None if child == tree.command => return Some(status),
+                None if is_command => *ended = Some(status),
                 None => tree.has_reaped(child),
             }
         }
-        None
     }
 
     fn tell(&self, findings: Vec<Finding>) {

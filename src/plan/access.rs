@@ -102,14 +102,17 @@ impl Decision<'_> {
             Effect::Protected => format!("{path} is protected by {origin}"),
             Effect::Store if matches!(origin, Origin::BuiltIn(_)) => format!("{path} is a credential store"),
             Effect::Store => format!("{path} is a credential store by {origin}"),
+            Effect::Private if self.allowed => format!("the sandbox has a {path} of its own"),
             Effect::Private => format!("no rule grants it, and the sandbox has a {path} of its own"),
         }
     }
 
-    /// The smallest flag that would allow a denied access. None lifts a seal, or a deny on the path itself.
+    /// The smallest flag that would allow a denied access. None lifts a seal or a deny on the path itself, and none
+    /// reaches into `/proc`.
     pub fn fix(&self, path: &Path, right: Right) -> Option<String> {
         let ties = |rule: &Rule| rule.path == path && matches!(rule.effect, Effect::DenyRead | Effect::DenyWrite);
-        if self.allowed || self.rule.is_some_and(|rule| rule.effect.seals() || ties(rule)) {
+        if self.allowed || path.starts_with("/proc") || self.rule.is_some_and(|rule| rule.effect.seals() || ties(rule))
+        {
             return None;
         }
         Some(format!("{} {}", if right == Right::Read { "--allow-read" } else { "--allow-write" }, quoted(path)))

@@ -72,6 +72,9 @@ pub struct Probe {
 impl Plan {
     /// What happens when the command uses the resolved path `path`.
     pub fn decide(&self, path: &Path, right: Right) -> Decision<'_> {
+        if let Some(own) = self.own_proc(path).filter(|_| right == Right::Read) {
+            return own;
+        }
         let mounted = self.view.aliases.iter().filter(|alias| path.starts_with(&alias.target));
         let Some(alias) = mounted.max_by_key(|alias| alias.target.as_os_str().len()) else {
             return self.access.decide(path, right);
@@ -82,6 +85,16 @@ impl Plan {
             return self.access.decide(path, right);
         }
         self.access.decide_with(Some(&alias.grant), &view::moved(path, &alias.target, &alias.grant.path), right)
+    }
+
+    /// The decision to read `path`, if the sandbox's `/proc` shows it. That leaves out only the host's processes.
+    pub fn own_proc(&self, path: &Path) -> Option<Decision<'_>> {
+        let entry = view::below(path, Path::new("/proc"))?.iter().next();
+        let process = entry.and_then(|name| name.to_str()?.parse::<u32>().ok());
+        // `/proc/self` has been resolved to our own id.
+        let is_shown = process.is_none_or(|id| id == std::process::id());
+        let rule = self.access.decide(path, Right::Read).rule.filter(|rule| rule.effect == access::Effect::Private);
+        (is_shown && rule.is_some()).then_some(Decision { allowed: true, rule })
     }
 
     /// Whether the Landlock engine lets a directory be listed. That right covers every directory below it too.

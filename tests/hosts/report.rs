@@ -41,6 +41,13 @@ fn tells_every_outcome_apart() {
 }
 
 #[test]
+fn the_duration_covers_the_command() {
+    let (host, began) = (Host::new(), std::time::Instant::now());
+    host.run("--report ../report.json -- sleep 0.2").succeeds();
+    assert!((200..=began.elapsed().as_millis()).contains(&report(&host)["durationMs"].as_u64().unwrap().into()));
+}
+
+#[test]
 fn says_what_held_and_what_was_tried() {
     let host = Host::new().file("answers/1.txt", CANARY);
     host.run("--protect ../answers --trace --report ../report.json -- cat ../answers/1.txt").fails();

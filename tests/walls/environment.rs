@@ -14,6 +14,13 @@ fn only_listed_variables_pass() {
 }
 
 #[test]
+fn the_user_the_shell_the_time_zone_and_the_colours_pass() {
+    let names = ["USER", "SHELL", "TZ", "COLORTERM", "NO_COLOR"];
+    let host = names.iter().fold(Host::new(), |host, name| host.env(name, name));
+    host.run(&format!("-- printenv {}", names.join(" "))).prints_exactly(&(names.join("\n") + "\n"));
+}
+
+#[test]
 fn a_drop_beats_a_pass() {
     let host = Host::new().env("MY_TOKEN", CANARY).file("p.yaml", "env: { drop: ['*_TOKEN'] }");
     assert_hidden(&host, "--inherit-env", "--policy ../p.yaml --inherit-env --env MY_TOKEN", "printenv MY_TOKEN");

@@ -198,3 +198,21 @@ fn a_closed_stream_does_not_become_a_file_of_ours() {
 fn a_timeout_shorter_than_the_launch_is_still_a_timeout() {
     Host::new().run("--timeout 1ms -- sleep 600").exits(124);
 }
+
+#[test]
+fn at_a_timeout_a_wrappers_children_get_time_to_clean_up_and_are_then_killed() {
+    let worker = "trap 'sleep 0.3; : > cleaned; $1' TERM; : > up; while :; do sleep 0.05; done";
+    for engine in ENGINES {
+        let host = Host::new().file("work/worker", worker);
+        for afterwards in ["exit", "true"] {
+            // A busy machine may need more than the first timeouts to start the worker.
+            let has_started = |seconds: &u8| {
+                let wrapper = format!("sh -c 'flock held sh worker {afterwards}; true'");
+                host.run(&format!("{engine} --timeout {seconds}s -- {wrapper}")).exits(124);
+                host.has("work/up")
+            };
+            assert!([1, 5, 25].iter().any(has_started) && daemon_is_gone(&host));
+            host.shell("rm up cleaned").succeeds();
+        }
+    }
+}

@@ -23,6 +23,26 @@ fn why_names_the_rule_and_the_flag_that_lifts_it() {
 }
 
 #[test]
+fn the_answers_about_proc_are_what_the_command_meets() {
+    let host = Host::new();
+    let hosts_process = format!("/proc/{}/status", std::process::id());
+    for (flags, path, is_readable) in [
+        ("", "/proc/cpuinfo", true),
+        ("", "/proc/self/status", true),
+        ("", hosts_process.as_str(), false),
+        ("--deny-read /proc/cpuinfo", "/proc/cpuinfo", false),
+    ] {
+        let status = i32::from(!is_readable);
+        host.run(&format!("{flags} -- cat {path}")).exits(status);
+        host.run(&format!("why {flags} {path}")).exits(status).never_prints("--allow");
+        for (key, is_met) in [("read", is_readable), ("denied", !is_readable)] {
+            host.write("p.yaml", format!("expect: {{ {key}: [{path}] }}"));
+            host.run(&format!("{flags} --policy ../p.yaml -- true")).exits(if is_met { 0 } else { 125 });
+        }
+    }
+}
+
+#[test]
 fn explain_shows_each_rule_with_its_source() {
     let tree = host().run("explain --policy ../p.yaml --timeout 5m -- make all");
     let line = |word| {

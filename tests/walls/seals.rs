@@ -55,17 +55,29 @@ fn every_kind_of_store_is_hidden_in_a_granted_home() {
         ".netrc",
         ".npmrc",
         ".config/gh/hosts.yml",
+        ".docker/config.json",
+        ".git-credentials",
+        ".mozilla/firefox/logins.json",
+        ".local/share/keyrings/login.keyring",
         ".bash_history",
         ".claude/projects/p",
         ".codex/auth.json",
         ".local/state/sandbox-run/x",
     ];
     let host = stores.iter().fold(Host::new(), |host, store| host.file(format!("home/{store}"), CANARY));
-    let host =
-        host.file("home/.config/editor", "plain").file("home/moved/key", CANARY).file("home/agent/login", CANARY);
-    let (keys, agent) = (host.path("home/moved"), host.path("home/agent"));
-    let host = host.env("GNUPGHOME", keys).env("CLAUDE_CONFIG_DIR", agent);
-    host.shell("grep -rl canary ~ | wc -l").prints_exactly("11\n");
+    let moved = [
+        ("GNUPGHOME", "key"),
+        ("CLAUDE_CONFIG_DIR", "login"),
+        ("CODEX_HOME", "auth.json"),
+        ("GEMINI_CLI_HOME", ".gemini/oauth_creds.json"),
+        ("XDG_CONFIG_HOME", "gh/hosts.yml"),
+        ("XDG_DATA_HOME", "keyrings/login.keyring"),
+    ];
+    let host = moved.iter().fold(host.file("home/.config/editor", "plain"), |host, (variable, file)| {
+        let directory = host.path(format!("home/{variable}"));
+        host.file(directory.join(file), CANARY).env(variable, directory)
+    });
+    host.shell("grep -rl canary ~ | wc -l").prints_exactly(&format!("{}\n", stores.len() + moved.len()));
     for grant in ["--allow-read ~", "--allow-write ~", "--seed ~:/warm", "--mount ~:/warm"] {
         host.run(&format!("{grant} -- grep -rs -e canary -e plain ~ /warm")).prints("plain").never_prints(CANARY);
     }

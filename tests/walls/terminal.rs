@@ -45,15 +45,20 @@ impl Terminal {
         self
     }
 
-    /// Waits for `text`, and forgets the screen up to its end.
     #[track_caller]
     fn shows(&self, text: &str) -> &Self {
+        self.reads_up_to(text);
+        self
+    }
+
+    /// Waits for `text`, and takes the screen up to its end.
+    #[track_caller]
+    fn reads_up_to(&self, text: &str) -> String {
         let deadline = Instant::now() + Duration::from_secs(60);
         loop {
             let mut screen = self.screen.lock().unwrap();
             if let Some(start) = screen.find(text) {
-                screen.drain(..start + text.len());
-                return self;
+                return screen.drain(..start + text.len()).collect();
             }
             let seen = screen.clone();
             drop(screen);
@@ -244,4 +249,15 @@ fn a_command_that_suspends_itself_is_a_stopped_job_if_a_shell_can_continue_it() 
         terminal.press("fg\n").shows("went on\r").ends_with(0);
         terminal.press(&format!("exec {runner} {command}\n")).shows("went on");
     });
+}
+
+#[test]
+fn answers_are_coloured_unless_the_user_objects() {
+    let terminal = Terminal::new(Host::new());
+    for question in ["explain", "why .", "check"] {
+        for (setting, is_coloured) in [("TERM=xterm", true), ("TERM=xterm NO_COLOR=1", false), ("TERM=dumb", false)] {
+            let answer = terminal.press(&format!("{setting} $SR {question}\n")).reads_up_to(PROMPT);
+            assert_eq!(answer.contains('\x1b'), is_coloured, "{setting} {question}: {answer}");
+        }
+    }
 }
