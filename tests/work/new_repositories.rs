@@ -169,3 +169,29 @@ fn an_empty_commondir_does_not_stay_to_break_the_repository() {
     host.run("-- touch .git/commondir").succeeds().says("quarantined");
     host.shell("git status").succeeds();
 }
+
+#[test]
+fn what_takes_a_removed_worktrees_place_is_judged_as_new() {
+    let with_worktree = || {
+        let host = Host::new().repository();
+        host.outside("git worktree add -q first -b topic; git worktree move first try");
+        host
+    };
+    for successor in ["git clone -q . try", "git worktree add -q try topic"] {
+        let host = with_worktree();
+        assert_kept(
+            &host,
+            "",
+            &format!("git worktree remove try; {successor}; git -C try commit -qm new --allow-empty"),
+        );
+        host.outside("git -C try log -1 --format=%s").prints_exactly("new\n");
+    }
+    assert_disarmed(with_worktree, "git worktree remove try; git clone -q . try; git -C try ARM", "try");
+    assert_disarmed(with_worktree, "rm -r try; git init -q --separate-git-dir store try; git -C try ARM", "try");
+}
+
+#[test]
+fn a_submodules_way_to_update_is_kept_unless_it_is_a_command() {
+    assert_kept(&Host::new(), "", "git init -q; git config submodule.lib.update rebase");
+    Host::new().inside("", "git init -q; git config submodule.lib.update '!run-me'").says("quarantined");
+}

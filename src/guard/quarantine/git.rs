@@ -11,7 +11,7 @@ use super::harmless::{adds_only_harmless, harmless_part, in_roots, is_lfs_hook};
 use super::{StandIn, Suspect};
 use crate::host::git::index::Index;
 use crate::host::git::{file, layout};
-use crate::plan::quarantine::{Purpose, Quarantine};
+use crate::plan::quarantine::{Purpose, Quarantine, Watched};
 
 /// How far below a write root changed directories are searched for repositories.
 const MAX_DEPTH: usize = 4;
@@ -74,6 +74,12 @@ impl<'a> Inspection<'a> {
         }
     }
 
+    /// Whether a clone or a worktree took the place of one that was removed. It is then judged as a new one.
+    pub fn is_honest_successor(&mut self, file: &Watched, meta: &Metadata) -> bool {
+        let is_a_roots_own = self.plan.roots.iter().any(|root| file.path.parent() == Some(root));
+        file.purpose == Purpose::DotGit && !is_a_roots_own && self.is_harmless(&file.path, meta, file.purpose, None)
+    }
+
     /// Most of the list lies in a few directories that a project does not have, so one look settles a run of names.
     fn is_in_missing_directory(&mut self, path: &Path) -> bool {
         let Some(parent) = path.parent() else { return false };
@@ -131,8 +137,7 @@ impl<'a> Inspection<'a> {
                     // No hook's name has a dot in it.
                     let is_hook =
                         !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.'));
-                    let has_one_name = || hook.symlink_metadata().is_ok_and(|meta| meta.nlink() == 1);
-                    if is_hook && !(is_lfs_hook(&hook) && has_one_name()) {
+                    if is_hook && !is_lfs_hook(&hook) {
                         self.new_file(&hook, Purpose::Linked, since);
                     }
                 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::host::git::config::{self, Entry};
@@ -14,7 +15,7 @@ const LFS_HOOK_START: &str = "#!/bin/sh\ncommand -v git-lfs >/dev/null 2>&1 || {
 const LFS_HOOK_PRINTS: [&str; 2] = [r#"echo >&2 ""#, r#"printf >&2 "\n%s\n\n" ""#];
 const LFS_HOOK_MAX_BYTES: u64 = 1024;
 
-/// Whether the file at `path` is the hook that Git LFS writes under that name.
+/// Whether the file at `path` is the hook that Git LFS writes under that name, and has no other name to be changed by.
 pub fn is_lfs_hook(path: &Path) -> bool {
     let check = || {
         let text = String::from_utf8(file::read(path, LFS_HOOK_MAX_BYTES).ok()?).ok()?;
@@ -27,7 +28,7 @@ pub fn is_lfs_hook(path: &Path) -> bool {
             message.replace("\\n", "").bytes().all(|byte| byte.is_ascii_alphanumeric() || b" '.,;()/-".contains(&byte)),
         )
     };
-    check().unwrap_or(false)
+    path.symlink_metadata().is_ok_and(|meta| meta.is_file() && meta.nlink() == 1) && check().unwrap_or(false)
 }
 
 /// Whether each setting in the config file at `path` is in `old`, or makes git run nothing.
@@ -48,6 +49,7 @@ fn is_harmless(entry: &Entry, file: &Path, plan: &Quarantine) -> bool {
     plan.harmless_settings.iter().any(|pattern| entry.is(pattern))
         && match entry.key.rsplit('.').next() {
             Some("worktree") => in_roots(&git_dir.join(OsStr::from_bytes(&entry.value)), git_dir, plan).is_some(),
+            Some("update") => !entry.value.starts_with(b"!"),
             // Each of these can be a URL.
             Some("url" | "pushurl" | "remote" | "pushremote" | "pushdefault" | "partialclone") => {
                 !names_helper(&entry.value)

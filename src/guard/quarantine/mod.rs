@@ -109,7 +109,12 @@ impl<'a> Watch<'a> {
                 State::Unheld(snapshot) if at_exit => match disk::find(&file.path, &self.plan.roots) {
                     Found::Nothing => {}
                     Found::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
-                    Found::It(_) => inspection.suspects.extend(snapshot.changes(file, self.plan)),
+                    Found::It(meta) => {
+                        let changes = snapshot.changes(file, self.plan);
+                        if !changes.is_empty() && !inspection.is_honest_successor(file, &meta) {
+                            inspection.suspects.extend(changes);
+                        }
+                    }
                 },
                 _ => {}
             }

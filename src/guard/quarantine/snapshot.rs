@@ -50,8 +50,11 @@ impl Snapshot {
             };
             let old_settings =
                 original.as_ref().and_then(|original| config::parse(&original.bytes)).unwrap_or_default();
-            let is_honest =
-                watched.purpose == Purpose::GitConfig && harmless::adds_only_harmless(&path, &old_settings, plan);
+            let is_honest = match watched.purpose {
+                Purpose::GitConfig => harmless::adds_only_harmless(&path, &old_settings, plan),
+                Purpose::GitHooks => before.is_none() && harmless::is_lfs_hook(&path),
+                _ => false,
+            };
             (!is_honest).then_some(Suspect { path, purpose: watched.purpose, stand_in: original })
         };
         files(&watched.path, MAX_DEPTH).into_iter().filter_map(suspect).collect()
