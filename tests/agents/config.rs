@@ -45,7 +45,7 @@ fn shared_config_can_be_left_out_or_deleted_later() {
 #[test]
 fn settings_lose_their_secrets_and_their_sandbox_and_nothing_else() {
     let permissions = json!({"defaultMode": "plan", "deny": ["Bash(rm *)"]});
-    let env = json!({"EDITOR": "vi", "GITHUB_TOKEN": CANARY, "OTHER_TOKEN": "${OTHER_TOKEN}"});
+    let env = json!({"EDITOR": "vi", "GITHUB_TOKEN": CANARY, "DB_PASSWORD": 123456, "OTHER_TOKEN": "${OTHER_TOKEN}"});
     let settings = json!({"permissions": permissions, "env": env, "sandbox": {"enabled": true}});
     let host = Host::new().file("home/.claude/settings.json", format!("\u{feff}// mine\r\n{settings}\r\n"));
     let run = sh(&host, "--agent claude", "cat ~/.claude/settings.json");
@@ -184,6 +184,18 @@ fn the_workspace_can_lie_in_the_agents_directory() {
 fn linked_config_stays_read_only_when_its_repository_is_the_workspace() {
     let host = Host::new().file("work/settings.json", "{}").file("work/other.json", "{}");
     let host = host.link("home/.claude/settings.json", "../../work/settings.json");
-    sh(&host, "--agent claude", "echo >> other.json").succeeds();
-    sh(&host, "--agent claude", "echo >> settings.json").fails();
+    for agent in ["--agent claude", "--agent codex", "--agent none"] {
+        sh(&host, agent, "echo >> other.json").succeeds();
+        sh(&host, agent, "echo >> settings.json").fails();
+    }
+    sh(&host, "--allow-write settings.json", "echo >> settings.json").succeeds();
+}
+
+#[test]
+fn a_key_in_linked_settings_that_a_grant_shows_gets_a_note() {
+    let settings = json!({"env": {"ANTHROPIC_API_KEY": CANARY}}).to_string();
+    let host = Host::new().file("dotfiles/settings.json", settings);
+    let host = host.link("home/.claude/settings.json", "../../dotfiles/settings.json");
+    sh(&host, "--agent claude", "true").succeeds().says_nothing();
+    sh(&host, "--agent claude --allow-read ../dotfiles", "true").says("is granted").says("ANTHROPIC_API_KEY");
 }

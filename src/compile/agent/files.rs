@@ -15,7 +15,6 @@ use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, SettingsFile
 use crate::plan::view::{Content, GENERATED_DIR, below};
 use crate::policy::agent::{Catalog, Spot};
 use crate::policy::{Engine, Login, or_default};
-use crate::text::shown;
 
 const ROLE: Origin = Origin::BuiltIn("the role");
 const SETTINGS: Origin = Origin::BuiltIn("the agent's settings");
@@ -168,12 +167,7 @@ impl Home<'_> {
             {
                 continue;
             }
-            if let Some(host) = host.filter(|host| !host.left_out.is_empty()) {
-                let keys = host.left_out.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-                self.draft
-                    .notes
-                    .push(format!("left out of {}, since they may be secrets: {keys}", shown(&host.source.path)));
-            }
+            self.draft.notes.extend(host.and_then(|host| host.note_on_secrets(spec, &self.rules.access)));
             let kept = match (self.in_role(&target), &self.plan.role) {
                 (Some(path), _) if spec.lasting => {
                     let kept = Kept::Whole(spec.remembered.clone(), path);

@@ -59,6 +59,9 @@ pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
     let catalog = Catalog::load(user_dir.as_deref())?;
     for known in catalog.all() {
         hide(inputs, &known.footprint, draft);
+        if inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
+            Subject::new(inputs, &known.profile()?).guard_linked_config(draft);
+        }
         let files = known.file().into_iter().flat_map(|file| file.ancestors().take(2));
         draft.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
     }

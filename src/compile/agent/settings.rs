@@ -10,6 +10,7 @@ use super::{Subject, links};
 use crate::compile::draft::Inputs;
 use crate::error::{Context, Result};
 use crate::host::paths::Resolved;
+use crate::plan::access::{Access, Right};
 use crate::plan::network::PLACEHOLDER_SUFFIX;
 use crate::policy::agent::{Edits, Profile, Settings};
 use crate::policy::or_default;
@@ -27,6 +28,21 @@ pub struct HostFile {
     pub left_out: Vec<Key>,
     /// Whether no sandboxed command can have written it, so that it may name hosts.
     pub is_trusted: bool,
+}
+
+impl HostFile {
+    pub fn note_on_secrets(&self, spec: &Settings, access: &Access) -> Option<String> {
+        // A link manager may keep the file in a tree that is granted.
+        let is_shown = access.allows(&self.source.path, Right::Read);
+        let stored = spec.variables.keys().filter(|key| is_shown && key.text(&self.tree).is_some_and(is_literal));
+        let keys: Vec<_> = self.left_out.iter().chain(stored).map(ToString::to_string).collect();
+        let (file, keys) = (shown(&self.source.path), Some(keys.join(", ")).filter(|keys| !keys.is_empty())?);
+        Some(if is_shown {
+            format!("{file} is granted, so the command can read what may be secrets in it: {keys}")
+        } else {
+            format!("left out of {file}, since they may be secrets: {keys}")
+        })
+    }
 }
 
 /// Adds settings to `profile` for each variant that the host has of one of its files.
@@ -69,7 +85,9 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
         key.in_each(&directories).iter().for_each(|key| key.copy(&tree, &mut copied));
     }
     let mut left_out: Vec<_> = spec.secret.iter().flat_map(|key| key.matches(&copied)).collect();
-    left_out.retain(|key| key.get(&copied).is_some_and(|value| value.as_str().is_some_and(is_literal)));
+    left_out.retain(|key| {
+        key.get(&copied).is_some_and(|value| value.is_number() || value.as_str().is_some_and(is_literal))
+    });
     left_out.iter().for_each(|key| key.remove(&mut copied));
     left_out.retain(|key| !spec.variables.contains_key(key));
     let is_trusted = !links::within(&subject.inputs.write_roots, &source.path);
