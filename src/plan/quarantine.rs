@@ -15,6 +15,8 @@ pub struct Quarantine {
     pub git_dirs: Vec<PathBuf>,
     /// Paths with an `allowWrite` of their own.
     pub lifted: Vec<PathBuf>,
+    /// The list in `policies/guarded.json`, relative to a project.
+    pub listed: Vec<String>,
     /// The git settings that make git run nothing, as `section.name`.
     pub harmless_settings: Vec<String>,
     /// For a workspace that is a copy, where nothing is guarded or renamed.

@@ -70,6 +70,18 @@ fn it_writes_no_file_that_the_host_runs_later() {
 }
 
 #[test]
+fn a_destination_that_is_no_write_root_gets_no_such_file_either() {
+    for destination in ["work", "results"] {
+        let host = Host::new().file(format!("{destination}/.envrc"), "mine");
+        let flags = format!("--workspace-mode read --collect out:../{destination}");
+        host.inside(&flags, "cd; mkdir -p out/.claude/hooks; touch out/plain out/.envrc out/.claude/hooks/h")
+            .succeeds()
+            .says("the host would run or trust it");
+        host.outside(&format!("cd ../{destination}; ls -A; cat .envrc")).prints_exactly(".envrc\nplain\nmine");
+    }
+}
+
+#[test]
 fn over_a_limit_nothing_is_written_and_the_run_exits_125() {
     let raised =
         r#"{"home": {"collect": [{"source": "out", "destination": "../out", "maxFiles": 501, "maxBytes": "33M"}]}}"#;

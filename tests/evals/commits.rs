@@ -109,3 +109,27 @@ fn commit_in_a_detached_worktree_comes_back() {
     host.run("changes apply").succeeds().says("-worktree/1");
     host.shell("git log --all --format=%s").prints("apart");
 }
+
+#[test]
+fn commits_in_a_nested_clones_submodule_come_back() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().repository();
+        host.outside(
+            "git init -q ../lib; git -C ../lib commit -q --allow-empty -m library; git init -q app; cd app
+            git -c protocol.file.allow=always submodule -q add $ROOT/lib; git commit -q -m add",
+        );
+        host.inside(flags, &format!("cd app/lib; git switch -q -c side; {COMMIT}; git switch -q -")).succeeds();
+        let name = apply(&host);
+        host.outside(&format!("git -C app/lib log --format=%s {name}-heads/side")).prints_exactly("inside\nlibrary\n");
+    }
+}
+
+#[test]
+fn a_git_directory_under_another_name_moves_no_branch() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().file("work/.gitignore", ".store").repository();
+        host.outside("git init -q --separate-git-dir .store");
+        host.inside(flags, COMMIT).succeeds();
+        host.outside(&format!("git log --format=%s main..{}", apply(&host))).prints_exactly("inside\n");
+    }
+}

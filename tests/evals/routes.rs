@@ -172,3 +172,15 @@ fn proof_stops_a_launch_whose_mask_silently_failed() {
     assert_eq!(report(&host)["outcome"], "not-started");
     assert_eq!(report(&host)["probes"], json!([{ "path": host.path("work/answers"), "hidden": false }]));
 }
+
+#[test]
+fn a_separate_git_directory_that_tracks_the_root_is_refused_or_cut() {
+    for (place, grant) in [("../apart", "--allow-write ../apart"), (".store", "")] {
+        let host = Host::new().file("work/answers/1", CANARY).repository();
+        host.outside(&format!("git init -q --separate-git-dir {place}"));
+        let probe = format!("git --git-dir {place} show main:answers/1");
+        host.inside(grant, &probe).prints(CANARY);
+        host.inside(&format!("{grant} --protect answers"), &probe).refuses("tracks it");
+        host.inside(&format!("{HEAD} --protect answers"), &probe).fails().never_prints(CANARY);
+    }
+}

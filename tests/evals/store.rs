@@ -78,7 +78,9 @@ fn copy_in_another_format_is_refused_and_kept() {
     let original = host.read(&record);
     host.write(&record, original.replace(r#""version":1"#, r#""version":2"#));
     host.run("changes list").succeeds().says("has format 2");
-    host.run(&format!("changes apply {id}")).refuses("has format 2");
+    for action in ["apply", "discard"] {
+        host.run(&format!("changes {action} {id}")).refuses("has format 2");
+    }
     host.inside(COPY, "true").succeeds();
     host.write(&record, original);
     host.run("changes apply").succeeds();

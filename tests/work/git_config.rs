@@ -155,3 +155,21 @@ fn config_that_the_policy_brings_in_counts() {
     }
     host.inside("--base host", "git hello").fails();
 }
+
+#[test]
+fn conditional_include_matches_the_linked_path_that_the_shell_took() {
+    let host = Host::new().repository().file("home/job.inc", "[user]\nemail = job@example.com\n");
+    host.outside("ln -s ../work ~/job; git config --global 'includeIf.gitdir:~/job/.path' job.inc");
+    for runner in ["", "$SR --"] {
+        host.outside(&format!("cd ~/job; export PWD; {runner} git config user.email")).prints("job@example.com");
+    }
+}
+
+#[test]
+fn identity_that_the_repository_includes_from_outside_is_carried() {
+    let included = format!("[user]\nemail = job@example.com\nsigningkey = {CANARY}\n");
+    let host = Host::new().repository().file("home/job.inc", included);
+    host.outside("git config include.path '~/job.inc'");
+    host.inside("", &format!("{AUTHOR}; git config --list")).prints("<job@example.com>").never_prints(CANARY);
+    host.inside("--protect ~/job.inc", AUTHOR).never_prints("job@example.com");
+}

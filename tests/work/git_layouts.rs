@@ -162,3 +162,32 @@ fn damaged_git_files_do_not_stop_the_launch() {
     host.outside("rm .git/config; mkfifo .git/config .gitmodules .git/commondir; echo DIRC >.git/index; ln -s modules .git/modules");
     host.run("--deny-read hidden -- true").succeeds();
 }
+
+#[test]
+fn state_of_the_main_worktree_is_read_only_from_a_linked_one() {
+    let host = with_worktree().file("work/.git/rebase-merge/git-rebase-todo", "");
+    for name in ["HEAD", "index", "rebase-merge/git-rebase-todo"] {
+        let change = format!("cd ../work/.git; cp {name} /tmp/same; mv /tmp/same {name}");
+        host.inside("", &change).fails();
+        host.inside("--allow-write ../work", &change).succeeds();
+    }
+}
+
+#[test]
+fn the_host_works_on_in_the_main_worktree_during_a_run_in_a_linked_one() {
+    let host = with_worktree();
+    let running = host.start_inside("", &format!(": >up; {}; {GIT_WORK}; git gc -q", until("[ -e go ]")));
+    host.wait_for("linked/up");
+    host.outside("cd ../work; git switch -q -c other; git add -A; git commit -q -m outside; : >../linked/go");
+    running.wait().succeeds().prints(GIT_WORK_DONE).says_nothing();
+}
+
+#[test]
+fn borrowed_objects_get_a_note_with_the_flag_that_works() {
+    let host = Host::new().repository().cwd("borrower");
+    host.outside("git clone -q --shared ../work .");
+    let run = host.inside("", "git log");
+    let flag = run.fails().stderr.lines().next().unwrap().split_once("use ").unwrap().1;
+    host.inside(flag, "git log").succeeds().says_nothing();
+    host.inside(&format!("{flag} --workspace-mode copy"), "git log").succeeds().says("cannot come back");
+}

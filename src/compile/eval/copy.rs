@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::{HEAD_ONLY, Holder, hiding, shown_elsewhere};
 use crate::compile::draft::Inputs;
 use crate::error::{Context, Error, Result};
-use crate::host::git::{Repository, config};
+use crate::host::git::{Repository, config, layout};
 use crate::plan::access::{Access, Effect};
 use crate::plan::eval::{COPIES, CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
 use crate::policy::{History, WorkspaceMode, or_default};
@@ -118,6 +118,13 @@ fn plan_repository(
     {
         let error = Error::new(format!("cannot copy {}: it is a linked worktree with a reftable", shown(worktree)));
         return Err(error.help("add --git-history head"));
+    }
+    if !is_part && !head_only && !layout::alternates(common_dir).is_empty() {
+        notes.push(format!(
+            "commits in the copy cannot come back, since the repository borrows objects; \
+             to end that, run `git repack -a -d` and remove {}",
+            shown(layout::alternates_file(common_dir))
+        ));
     }
 
     let top = inputs.workspace.join(at);

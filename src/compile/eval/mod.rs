@@ -65,7 +65,7 @@ fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<Holder<'a>> {
     let mut by_directory: BTreeMap<&Path, Option<Holder>> = BTreeMap::new();
     for &root in roots {
         for above in root.path.ancestors().skip(1) {
-            let find = || Some(Holder { repository: Repository::at(above, inputs.paths)?, roots: Vec::new() });
+            let find = || Some(Holder { repository: Repository::as_claimed(above, inputs.paths)?, roots: Vec::new() });
             if let (Some(holder), Ok(path)) =
                 (by_directory.entry(above).or_insert_with(find), root.path.strip_prefix(above))
             {

@@ -45,7 +45,7 @@ pub fn refuse_exposed(
     let own = inputs.repository.iter().flat_map(|own| own.other_worktrees(inputs.paths));
     for worktree in own.chain(roots.iter().map(|root| root.path.clone())) {
         let Some(root) = access.seal(&worktree).filter(|rule| rule.effect == Effect::Protected) else { continue };
-        let common_dir = Repository::at(&worktree, inputs.paths).and_then(|repository| repository.common_dir);
+        let common_dir = Repository::as_claimed(&worktree, inputs.paths).and_then(|repository| repository.common_dir);
         if let Some(common_dir) = common_dir.as_deref().filter(exposed) {
             return Err(refusal(inputs, root, common_dir, &format!("holds the commits of {}", shown(&worktree))));
         }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
+use super::Configs;
 use super::reach::Reach;
 use crate::compile::draft::{Draft, Inputs};
-use crate::host::git::config::{self, Config, Loader};
+use crate::host::git::config::{self, Loader};
 use crate::host::git::{file, layout};
 use crate::host::paths::{Kind, Resolved, joined};
 use crate::origin::Origin;
@@ -19,6 +20,9 @@ use crate::policy::{Engine, or_default};
 
 const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
 const OTHER_WORKTREE: Origin = Origin::BuiltIn("the state of another worktree");
+
+/// What is the main worktree's alone in a common directory.
+const WORKTREE_STATE: [&str; 5] = ["HEAD", "index", "rebase-apply", "rebase-merge", "sequencer"];
 
 /// How many entries of a write root are looked at for repositories.
 const MAX_CHILDREN: usize = 4096;
@@ -34,8 +38,7 @@ enum Keep {
 pub struct Guards<'a> {
     inputs: &'a Inputs<'a>,
     reach: &'a Reach<'a>,
-    /// The user's and the system's git config.
-    user: &'a Config,
+    configs: &'a Configs,
     roots: Vec<&'a Path>,
     lifted: Vec<PathBuf>,
     seen: HashSet<PathBuf>,
@@ -48,7 +51,7 @@ impl<'a> Guards<'a> {
         inputs: &'a Inputs,
         reach: &'a Reach,
         listed: &[String],
-        user: &'a Config,
+        configs: &'a Configs,
         draft: &'a mut Draft,
     ) -> Quarantine {
         let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
@@ -58,8 +61,16 @@ impl<'a> Guards<'a> {
         lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
         let (roots, mounts) = (reach.roots(), &mut draft.guards);
-        let mut guards =
-            Self { inputs, reach, user, roots, lifted, seen: HashSet::default(), mounts, plan: Quarantine::default() };
+        let mut guards = Self {
+            inputs,
+            reach,
+            configs,
+            roots,
+            lifted,
+            seen: HashSet::default(),
+            mounts,
+            plan: Quarantine::default(),
+        };
         guards.find_all(listed);
         guards.into_plan()
     }
@@ -76,7 +87,7 @@ impl<'a> Guards<'a> {
         // Its hooks or includes may lie in a write root, even if it is none itself.
         repository.iter().for_each(|repository| self.worktree(&repository.worktree, Keep::Mount));
         roots.into_iter().for_each(|root| self.repositories_in(root));
-        self.user.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, Keep::Mount));
+        self.configs.user.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, Keep::Mount));
         self.missing_denies();
     }
 
@@ -132,11 +143,19 @@ impl<'a> Guards<'a> {
         let common_dir = claimed.map_or_else(|| git_dir.into(), |claimed| paths.resolve(&claimed).path);
         self.own_files(git_dir, keep);
         self.own_files(&common_dir, keep);
+        if has_common_dir && let Some(main) = layout::main_worktree(&common_dir) {
+            let state = WORKTREE_STATE.map(|name| common_dir.join(name));
+            state.iter().filter(|path| paths.kind(path).exists()).for_each(|path| self.hold_if_foreign(path, &main));
+        }
 
         let loader = Loader { caller, paths, git_dir: Some(git_dir), common_dir: Some(&common_dir) };
-        let own = loader.load([common_dir.join("config"), git_dir.join("config.worktree")]);
+        let is_known = self.inputs.repository.as_ref().is_some_and(|known| {
+            (known.git_dir.as_deref(), known.common_dir.as_deref()) == (loader.git_dir, loader.common_dir)
+        });
+        let own = if is_known { &self.configs.own } else { &loader.load_own() };
         own.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, keep));
-        let hooks = [&own, self.user].into_iter().find_map(|config| config::last(&config.entries, "core.hookspath"));
+        let hooks =
+            [own, &self.configs.user].into_iter().find_map(|config| config::last(&config.entries, "core.hookspath"));
         if let Some(hooks) = hooks.and_then(|value| config::path(value, worktree, caller)) {
             self.guard(&hooks, Purpose::GitHooks, keep);
         }
@@ -178,12 +197,12 @@ impl<'a> Guards<'a> {
     }
 
     /// The index, HEAD and unfinished rebase of a worktree that the command cannot write are not its to change either.
-    fn hold_if_foreign(&mut self, git_dir: &Path, worktree: &Path) {
+    fn hold_if_foreign(&mut self, state: &Path, worktree: &Path) {
         let pointer = self.inputs.paths.resolve(&worktree.join(".git"));
         let is_foreign =
             pointer.kind.exists() && pointer.path.parent().is_some_and(|dir| self.reach.inside(dir).is_none());
-        if is_foreign && self.can_mount(git_dir) && self.reach.inside(git_dir).is_some() {
-            self.mounts.push((git_dir.into(), OTHER_WORKTREE));
+        if is_foreign && self.can_mount(state) && self.reach.inside(state).is_some() {
+            self.mounts.push((state.into(), OTHER_WORKTREE));
         }
     }
 

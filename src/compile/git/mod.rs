@@ -44,11 +44,19 @@ struct GitData {
     generated_while_config_is_guarded: Vec<(String, String)>,
 }
 
+#[derive(Default)]
+struct Configs {
+    /// The user's and the system's.
+    user: Config,
+    /// Of the workspace's repository.
+    own: Config,
+}
+
 /// What `grant` leaves for `finish`.
 #[derive(Default)]
 pub struct Survey {
     data: GitData,
-    user: Config,
+    configs: Configs,
     quarantine: Quarantine,
 }
 
@@ -63,20 +71,22 @@ pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> 
         common_dir: repository.and_then(|repository| repository.common_dir.as_deref()),
     };
     let user = loader.load([SYSTEM_CONFIG.into()].into_iter().chain(config::user_files(inputs.caller)));
+    let configs = Configs { user, own: loader.load_own() };
     let mut reach = Reach::new(inputs, access);
     if let Some(repository) = repository.filter(|repository| !reach.is_copied(&repository.worktree)) {
         grant_git_dirs(inputs, access, repository, &mut reach, draft);
     }
-    let quarantine = Guards::survey(inputs, &reach, &data.files, &user, draft);
-    draft.git = Survey { data: data.git, user, quarantine };
+    let quarantine = Guards::survey(inputs, &reach, &data.files, &configs, draft);
+    draft.git = Survey { data: data.git, configs, quarantine: Quarantine { listed: data.files, ..quarantine } };
     Ok(())
 }
 
 /// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
 pub fn finish(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<Quarantine> {
-    let Survey { data, user, quarantine } = std::mem::take(&mut draft.git);
+    let Survey { data, configs, quarantine } = std::mem::take(&mut draft.git);
     let ignored = excludes::generate(inputs, access, &mut draft.notes);
-    Settings { inputs, access, user: &user }.place(&data, ignored, draft);
+    draft.notes.extend(borrowed_objects(inputs, access));
+    Settings { inputs, access, configs: &configs }.place(&data, ignored, draft);
     let mut harmless_settings = data.harmless;
     harmless_settings.extend(data.carried);
     Ok(Quarantine { harmless_settings, ..quarantine })
@@ -124,4 +134,15 @@ fn unverified_pointer(inputs: &Inputs, access: &Access, repository: &Repository)
             quoted(&claimed.path),
         )
     })
+}
+
+/// A run can write that list, so it earns a note and no grant.
+fn borrowed_objects(inputs: &Inputs, access: &Access) -> Option<String> {
+    let common_dir = inputs.repository.as_ref()?.common_dir.as_ref().filter(|dir| access.allows(dir, Right::Read))?;
+    let mut lenders = layout::alternates(common_dir).into_iter().map(|lender| inputs.paths.resolve(&lender).path);
+    let lender = lenders.find(|lender| lender.ends_with("objects") && !access.allows(lender, Right::Read))?;
+    Some(format!(
+        "the repository borrows objects that are out of view; if you set that up, use --allow-read {}",
+        quoted(&lender)
+    ))
 }

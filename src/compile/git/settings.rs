@@ -3,9 +3,9 @@
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::GitData;
+use super::{Configs, GitData};
 use crate::compile::draft::{Draft, Inputs, Placed};
-use crate::host::git::config::{self, Config, Entry};
+use crate::host::git::config::{self, Entry};
 use crate::host::git::file;
 use crate::host::paths::Kind;
 use crate::origin::Origin;
@@ -25,8 +25,7 @@ const ATTRIBUTES: (&str, &str) = ("attributes", "core.attributesfile");
 pub struct Settings<'a> {
     pub inputs: &'a Inputs<'a>,
     pub access: &'a Access,
-    /// The user's and the system's git config.
-    pub user: &'a Config,
+    pub configs: &'a Configs,
 }
 
 impl Settings<'_> {
@@ -72,13 +71,20 @@ impl Settings<'_> {
         let generated =
             data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded));
         let is_carried = |entry: &&Entry| data.carried.iter().chain(&data.filters).any(|pattern| entry.is(pattern));
-        let carried = self.user.entries.iter().filter(is_carried).cloned();
+        // What the repository includes may be out of view, where git passes over it without a word.
+        let Configs { user, own } = self.configs;
+        let is_hidden = |file: &PathBuf| {
+            let rule = self.access.decide(&self.inputs.paths.resolve(file).path, Right::Read).rule;
+            rule.is_some_and(|rule| rule.effect.hides())
+        };
+        let included = own.included.iter().filter(|_| !own.files.iter().any(is_hidden));
+        let carried = user.entries.iter().chain(included).filter(is_carried).cloned();
         generated.map(|(key, value)| Entry::new(key, value.as_str())).chain(carried).collect()
     }
 
     /// Its content enters the sandbox, so it is held to the rules of an automatic grant.
     fn users_file(&self, (name, key): (&str, &str)) -> Option<Vec<u8>> {
-        let Self { inputs, access, user } = self;
+        let Self { inputs, access, configs: Configs { user, .. } } = self;
         let path = match config::last(&user.entries, key) {
             Some(value) => config::path(value, &inputs.workspace, inputs.caller)?,
             None => inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git").join(name),

@@ -58,6 +58,24 @@ pub fn configured_worktree(git_dir: &Path) -> Option<PathBuf> {
     named("config.worktree").or_else(|| named("config"))
 }
 
+/// The worktree whose own git directory is `common_dir`.
+pub fn main_worktree(common_dir: &Path) -> Option<PathBuf> {
+    let beside = || common_dir.parent().filter(|_| common_dir.ends_with(".git")).map(PathBuf::from);
+    configured_worktree(common_dir).or_else(beside)
+}
+
+/// The file that lists the object directories which a repository borrows from.
+pub fn alternates_file(common_dir: &Path) -> PathBuf {
+    common_dir.join("objects/info/alternates")
+}
+
+/// The directories that it lists, as after `git clone --shared`.
+pub fn alternates(common_dir: &Path) -> Vec<PathBuf> {
+    let text = file::read(&alternates_file(common_dir), MAX_POINTER_BYTES).unwrap_or_default();
+    let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"#"));
+    lines.filter_map(|line| Some(common_dir.join("objects").join(parse_pointer(line, "")?))).collect()
+}
+
 /// Whether git would take `directory` for a git directory.
 pub fn is_git_dir(directory: &Path) -> bool {
     let has = |name| directory.join(name).symlink_metadata().is_ok();

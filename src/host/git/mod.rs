@@ -47,12 +47,20 @@ impl Repository {
         Some(Self { worktree: worktree.into(), git_dir, common_dir })
     }
 
+    /// As `at`, but any pointer is believed. That is good for a refusal, and never for a grant.
+    pub fn as_claimed(worktree: &Path, paths: &Resolver) -> Option<Self> {
+        let found = Self::at(worktree, paths)?;
+        let claimed = found.git_dir.is_none().then(|| layout::claimed_git_dir(worktree, paths)).flatten();
+        let Some(git_dir) = claimed.map(|claimed| claimed.path) else { return Some(found) };
+        let common_dir = layout::claimed_common_dir(&git_dir).map_or(git_dir.clone(), |dir| paths.resolve(&dir).path);
+        Some(Self { git_dir: Some(git_dir), common_dir: Some(common_dir), ..found })
+    }
+
     /// Where the repository says that its other worktrees are, the main one included. Resolved; they may be gone.
     /// A run can add to this list, so it is no ground for a grant.
     pub fn other_worktrees(&self, paths: &Resolver) -> Vec<PathBuf> {
         let Some(common_dir) = &self.common_dir else { return Vec::new() };
-        let beside = || common_dir.parent().filter(|_| common_dir.ends_with(".git")).map(PathBuf::from);
-        let main = layout::configured_worktree(common_dir).or_else(beside);
+        let main = layout::main_worktree(common_dir);
         let linked = file::children(&common_dir.join("worktrees")).filter_map(|(dir, _)| layout::linked_worktree(&dir));
         let mut worktrees: Vec<_> = main.into_iter().chain(linked).map(|path| paths.resolve(&path).path).collect();
         worktrees.retain(|worktree| *worktree != self.worktree);
@@ -98,6 +106,10 @@ impl Repository {
 
 /// The git directory and the common directory, if `git_dir` names `worktree` as its own.
 fn verified(worktree: &Path, git_dir: PathBuf, paths: &Resolver) -> Option<(PathBuf, PathBuf)> {
+    // A `.git` under another name, such as `.bare`.
+    if git_dir.parent() == Some(worktree) && layout::claimed_common_dir(&git_dir).is_none() {
+        return layout::is_git_dir(&git_dir).then(|| (git_dir.clone(), git_dir));
+    }
     let (back, common_dir) = match layout::linked_worktree(&git_dir) {
         // The place decides which repository this is. A `commondir` file could name any.
         Some(back) => (back, git_dir.parent().filter(|dir| dir.ends_with("worktrees"))?.parent()?.to_owned()),

@@ -100,8 +100,14 @@ fn survey(asked: &Collect, home: &Dir) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
 fn is_guarded(plan: &Plan, target: &Path) -> bool {
     let rule = plan.access.decide(target, Right::Write).rule;
     let is_ours = |rule: &Rule| rule.effect == Effect::DenyWrite && !rule.is_explicit();
+    // The destination need not be a write root, so the plan may have no guard in it.
+    let is_listed = |path: &Path| {
+        plan.quarantine.listed.iter().any(|name| path.ends_with(name))
+            && !plan.quarantine.lifted.iter().any(|lifted| lifted == path)
+    };
     rule.is_some_and(|rule| matches!(rule.effect, Effect::Guard | Effect::Store) || is_ours(rule))
         || target.iter().any(|name| name.eq_ignore_ascii_case(".git"))
+        || target.ancestors().any(is_listed)
         || plan.quarantine.files.iter().any(|watched| target.starts_with(&watched.path))
         || target.strip_prefix(&plan.workspace).is_ok_and(|path| plan.quarantine.held_back.covers(path))
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::commits::Repository;
 use super::copying::{Copying, Ends};
@@ -11,6 +11,7 @@ use super::making::is_lock;
 use super::sight::Sight;
 use crate::error::{Context, Error, Result};
 use crate::host::git::confined::Git;
+use crate::host::git::layout;
 use crate::plan::Plan;
 use crate::plan::eval::{CopiedHistory, CopiedRepository, WorkspaceCopy};
 use crate::sys::files::Dir;
@@ -182,7 +183,7 @@ fn past_tags(host: &Git, head: &str) -> Result<Vec<u8>> {
 }
 
 fn advise(planned: &CopiedRepository, error: Error) -> Error {
-    let alternates: PathBuf = planned.common_dir.join("objects/info/alternates");
+    let alternates = layout::alternates_file(&planned.common_dir);
     if !alternates.exists() {
         return error;
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -12,6 +12,8 @@ use super::history::Giving;
 use super::sight::Sight;
 use super::store::{Record, Slot, VERSION};
 use crate::error::{Context, Result};
+use crate::host::git::Repository;
+use crate::host::paths::Resolver;
 use crate::plan::Plan;
 use crate::plan::access::Right;
 use crate::plan::eval::{CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
@@ -80,12 +82,19 @@ pub fn is_lock(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "lock")
 }
 
-/// The repository at `dot_git`, if it is a clone that lies in the workspace and is no submodule.
+/// The repository at `dot_git`, if it is a clone that lies in the workspace, or a submodule of such a clone.
 fn nested(plan: &Plan, copy: &WorkspaceCopy, workspace: &Dir, dot_git: &Path) -> Option<CopiedRepository> {
     let at =
         dot_git.parent().filter(|at| dot_git.ends_with(".git") && copy.repositories.iter().all(|it| it.at != *at))?;
-    ["HEAD", "objects", "refs"].iter().try_for_each(|name| workspace.find(dot_git.join(name)).ok()?.map(drop))?;
-    let git_dir: PathBuf = plan.workspace.join(dot_git);
+    let found = Repository::at(&plan.workspace.join(at), &Resolver::default())?;
+    // A linked worktree's commits come back with its repository's.
+    let git_dir = found.git_dir.filter(|git_dir| Some(git_dir) == found.common_dir.as_ref())?;
+    let inside = git_dir.strip_prefix(&plan.workspace).ok().filter(|_| plan.access.allows(&git_dir, Right::Read))?;
+    ["HEAD", "objects", "refs"].iter().try_for_each(|name| workspace.find(inside.join(name)).ok()?.map(drop))?;
+    // Any other git directory has been copied as plain files, and comes back as those.
+    if !inside.iter().any(|name| name == ".git") {
+        return None;
+    }
     let history = if copy.head_only { CopiedHistory::Head } else { CopiedHistory::InPlace };
     Some(CopiedRepository { at: at.into(), common_dir: git_dir.clone(), git_dir, history, ..Default::default() })
 }

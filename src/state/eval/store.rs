@@ -159,13 +159,14 @@ impl Slot {
     pub fn record(&self) -> Result<Option<Record>> {
         let Some(bytes) = self.read(RECORD)? else { return Ok(None) };
         let value: serde_json::Value = serde_json::from_slice(&bytes).map_err(|_| self.damaged(RECORD))?;
-        match value["version"].as_u64() {
-            Some(version) if version != u64::from(VERSION) => {
-                let message = format!("copy {} has format {version}, and this sandbox-run reads {VERSION}", self.id);
-                Err(Error::new(message).help("use the sandbox-run that made it"))
-            }
-            _ => serde_json::from_value(value).map_err(|_| self.damaged(RECORD)),
-        }
+        self.refuse_other_format(&value)?;
+        serde_json::from_value(value).map_err(|_| self.damaged(RECORD))
+    }
+
+    fn refuse_other_format(&self, record: &serde_json::Value) -> Result<()> {
+        let Some(version) = record["version"].as_u64().filter(|&it| it != u64::from(VERSION)) else { return Ok(()) };
+        let message = format!("copy {} has format {version}, and this sandbox-run reads {VERSION}", self.id);
+        Err(Error::new(message).help("use the sandbox-run that made it"))
     }
 
     pub fn last_written(&self) -> Option<SystemTime> {
@@ -207,6 +208,9 @@ impl Slot {
     /// Removes the copy, and whatever an interrupted `apply` of it left in the workspace.
     pub fn discard(&self) -> Result<()> {
         self.lock()?;
+        if let Ok(Some(bytes)) = self.read(RECORD) {
+            self.refuse_other_format(&serde_json::from_slice(&bytes).unwrap_or_default())?;
+        }
         if let Ok(Some(record)) = self.record() {
             Journal::recover(self, record.workspace.as_ref())?;
         }

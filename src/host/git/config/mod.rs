@@ -52,6 +52,8 @@ pub struct Config {
     pub entries: Vec<Entry>,
     /// Every file that is named, also if it is missing or its condition does not hold today.
     pub files: Vec<PathBuf>,
+    /// The entries that came from an included file.
+    pub included: Vec<Entry>,
 }
 
 /// What the conditions of `includeIf` are tested against.
@@ -67,6 +69,12 @@ impl Loader<'_> {
         let mut config = Config::default();
         files.into_iter().for_each(|file| self.add(&file, &mut config));
         config
+    }
+
+    /// The repository's own config.
+    pub fn load_own(&self) -> Config {
+        let common = self.common_dir.map(|dir| dir.join("config"));
+        self.load(common.into_iter().chain(self.git_dir.map(|dir| dir.join("config.worktree"))))
     }
 
     fn add(&self, file: &Path, config: &mut Config) {
@@ -86,7 +94,11 @@ impl Loader<'_> {
                 }
             };
             match path(OsStr::from_bytes(&entry.value), directory, self.caller) {
-                Some(included) if applies => self.add(&included, config),
+                Some(included) if applies => {
+                    let (before, included_before) = (config.entries.len(), config.included.len());
+                    self.add(&included, config);
+                    config.included.splice(included_before.., config.entries[before..].iter().cloned());
+                }
                 included => config.files.extend(included),
             }
         }
@@ -97,12 +109,16 @@ impl Loader<'_> {
         if condition.len() > libc::PATH_MAX as usize {
             return false;
         }
-        let git_dir_bytes = git_dir.as_os_str().as_bytes();
+        // Git also tries the path by which the shell got there, links and all.
+        let spelled = self.caller.var("PWD").map(|cwd| Path::new(cwd).join(".git"));
+        let spelled = spelled.filter(|spelled| spelled.is_absolute() && self.paths.resolve(spelled).path == git_dir);
+        let mut spellings = [git_dir].into_iter().chain(spelled.as_deref()).map(|path| path.as_os_str().as_bytes());
         if let Some(pattern) = condition.strip_prefix(b"gitdir:") {
-            wildcard::matches(&self.git_dir_pattern(pattern, file), git_dir_bytes)
+            let pattern = self.git_dir_pattern(pattern, file);
+            spellings.any(|path| wildcard::matches(&pattern, path))
         } else if let Some(pattern) = condition.strip_prefix(b"gitdir/i:") {
             let pattern = self.git_dir_pattern(pattern, file).to_ascii_lowercase();
-            wildcard::matches(&pattern, &git_dir_bytes.to_ascii_lowercase())
+            spellings.any(|path| wildcard::matches(&pattern, &path.to_ascii_lowercase()))
         } else if let Some(pattern) = condition.strip_prefix(b"onbranch:") {
             let head = file::read(&git_dir.join("HEAD"), 4096).unwrap_or_default();
             let branch = head.trim_ascii_end().strip_prefix(b"ref: refs/heads/");
