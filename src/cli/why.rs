@@ -8,9 +8,9 @@ use super::output::{Colour, print};
 use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
-use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::quarantine::AtLaunch;
+use crate::plan::{Engine, Plan};
 use crate::text::{quoted, shown};
 
 #[derive(clap::Args)]
@@ -52,14 +52,19 @@ fn about_path(plan: &Plan, path: &Path, right: Right) -> (bool, String) {
     let decision = plan.decide(path, right);
     let verb = if right == Right::Read { "read" } else { "write" };
     let answer = format!("{verb} {}\n  why: {}", shown(path), decision.reason());
-    match (decision.allowed, caveat(plan, path).filter(|_| right == Right::Write)) {
-        (false, _) => (false, format!("{answer}\n  help: {}", remedy(decision, path, right))),
+    match (decision.allowed, if right == Right::Read { read_caveat(plan, path) } else { write_caveat(plan, path) }) {
+        (false, _) => (false, format!("{answer}\n  help: {}", remedy(plan, decision, path, right))),
         (true, Some(caveat)) => (true, format!("{answer}\n  note: {caveat}")),
         (true, None) => (true, answer),
     }
 }
 
-fn remedy(decision: Decision, path: &Path, right: Right) -> String {
+fn remedy(plan: &Plan, decision: Decision, path: &Path, right: Right) -> String {
+    let alias = plan.view.alias_at(path).filter(|alias| alias.target != alias.grant.path);
+    if let Some(alias) = alias.filter(|alias| decision.rule == Some(&alias.grant)) {
+        return format!("use --mount {}:{}:rw instead", quoted(&alias.grant.path), quoted(&alias.target));
+    }
+    let path = &alias.map_or_else(|| path.into(), |alias| alias.on_host(path));
     match (decision.fix(path, right), decision.rule) {
         (Some(flag), _) => format!("add {flag}"),
         (None, Some(rule)) if rule.effect == Effect::Store && right == Right::Read => {
@@ -70,8 +75,13 @@ fn remedy(decision: Decision, path: &Path, right: Right) -> String {
     }
 }
 
+fn read_caveat(plan: &Plan, path: &Path) -> Option<String> {
+    let is_unlisted = plan.engine == Engine::Landlock && path.is_dir() && !plan.may_list(path);
+    is_unlisted.then(|| "the landlock engine cannot let it be listed, since something below it is hidden".into())
+}
+
 /// Why a write that is allowed may not stay where it was made.
-fn caveat(plan: &Plan, path: &Path) -> Option<String> {
+fn write_caveat(plan: &Plan, path: &Path) -> Option<String> {
     if plan.eval.copy.is_some() && path.starts_with(&plan.workspace) {
         return Some("the write goes to the workspace's private copy".into());
     }

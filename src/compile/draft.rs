@@ -44,6 +44,8 @@ pub struct Draft {
     pub grants: Vec<AutomaticGrant>,
     /// Existing files that the host runs later. They become read-only, and cannot be moved.
     pub guards: Vec<(PathBuf, Origin)>,
+    /// Agents' config that a link leads to, in a write root.
+    pub agent_config: Vec<PathBuf>,
     /// More protected roots.
     pub protected: Vec<(PathBuf, Origin)>,
     /// Agents' directories and logins: credential stores that the workspace may lie strictly inside.

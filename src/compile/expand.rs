@@ -1,15 +1,18 @@
 //! Turns the policy's paths and globs into resolved paths.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::draft::Inputs;
+use super::targets;
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Found, Search};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::policy::{Glob, PathRule};
+use crate::plan::view::process_in_proc;
+use crate::policy::PathRule;
 use crate::text::shown;
 
 /// What a path in the policy asks for.
@@ -54,12 +57,12 @@ impl Named {
         ];
         let mut named = Self(Vec::new());
         let mut patterns = Vec::new();
-        let elsewhere = super::placements::shown_elsewhere(inputs);
+        let elsewhere = targets::shown_elsewhere(inputs);
         let mut rules = Vec::new();
         for (asked, rule) in lists.iter().flat_map(|(asked, rules)| rules.iter().map(|rule| (*asked, rule))) {
             let mounted = elsewhere.iter().filter(|_| !asked.grants());
             let twins: Vec<_> =
-                mounted.filter_map(|(source, target)| at_source(inputs, rule, source, target)).collect();
+                mounted.flat_map(|(source, target)| targets::at_source(inputs, rule, source, target)).collect();
             // The host need not have anything where a mount will be.
             let own = match twins.is_empty() {
                 true => Cow::Borrowed(rule),
@@ -68,15 +71,14 @@ impl Named {
             rules.extend(twins.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
         }
         for (asked, rule) in rules.iter().map(|(asked, rule)| (*asked, &**rule)) {
+            if !asked.grants() && !is_holdable(inputs, rule, notes)? {
+                continue;
+            }
             if rule.glob.is_some() {
                 patterns.push((asked, rule));
                 continue;
             }
             let path = named.push(inputs, asked, rule, &inputs.workspace.join(&rule.path));
-            if path.resolved.path == Path::new("/proc") && !asked.grants() {
-                let error = Error::new("cannot deny /proc: the sandbox has one of its own").origin(&rule.origin);
-                return Err(error.help("drop the rule, or name a file in it"));
-            }
             if path.resolved.kind == Kind::Missing && !rule.optional && !asked.grants() {
                 notes.push(format!("{} matches nothing: {} does not exist", rule.origin, shown(&path.named)));
             }
@@ -124,6 +126,14 @@ impl Named {
         };
         let mut matches = globs::find(&searches).map_err(invalid)?;
         matches.sort_by(|a, b| (a.search, a.path.as_os_str()).cmp(&(b.search, b.path.as_os_str())));
+        for (index, search) in searches.iter().enumerate().filter(|(_, search)| !search.except.is_empty()) {
+            if let (asked, rule) = rules[owners[index].0]
+                && asked.grants()
+            {
+                let granted = matches.iter().filter(|found| found.search == index).map(|found| &*found.path);
+                refuse_granted_exception(search, granted.collect(), &rule.origin)?;
+            }
+        }
         for found in matches {
             let (index, named_base) = &owners[found.search];
             let (asked, rule) = rules[*index];
@@ -153,18 +163,28 @@ impl Named {
     }
 }
 
-/// A restriction that reaches into a mount's or a seed's `target` means the files of `source` that are shown there.
-fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path) -> Option<PathRule> {
-    let named = inputs.workspace.join(&rule.path);
-    let spellings = [inputs.paths.resolve(&named).path, named];
-    if let Some(rest) = spellings.iter().find_map(|path| path.strip_prefix(target).ok()) {
-        return Some(PathRule { path: source.join(rest), ..rule.clone() });
+/// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`.
+fn is_holdable(inputs: &Inputs, rule: &PathRule, notes: &mut Vec<String>) -> Result<bool> {
+    let path = inputs.resolve(&rule.path).path;
+    if path != Path::new("/proc") && process_in_proc(&path).is_none() {
+        return Ok(true);
     }
-    let glob = rule.glob.as_ref()?;
-    let mut way = spellings.iter().find_map(|base| target.strip_prefix(base).ok())?.iter();
-    // The names that lead to the target are taken to match, which can only hide more.
-    let rest: Vec<_> = glob.pattern.split('/').skip_while(|name| *name != "**" && way.next().is_some()).collect();
-    let pattern = Some(rest.join("/")).filter(|pattern| !pattern.is_empty())?;
-    let glob = Some(Glob { literal: pattern.clone().into(), pattern, except: glob.except.clone() });
-    Some(PathRule { path: source.into(), glob, optional: true, ..rule.clone() })
+    let named = shown(rule.glob.as_ref().map_or(rule.path.clone(), |glob| rule.path.join(&glob.literal)));
+    let why = "the sandbox has a /proc of its own, without the host's processes";
+    if !rule.optional {
+        let error = Error::new(format!("cannot deny {named}: {why}")).origin(&rule.origin);
+        return Err(error.help("drop the rule, or name a file there that is no process's, such as /proc/cpuinfo"));
+    }
+    notes.push(format!("{} has no effect on {named}: {why}", rule.origin));
+    Ok(false)
+}
+
+/// A directory is granted whole, so an exception inside one would not hold.
+fn refuse_granted_exception(search: &Search, granted: HashSet<&Path>, origin: &Origin) -> Result<()> {
+    let exceptions = search.except.iter().map(|pattern| Search { base: search.base.clone(), pattern, except: &[] });
+    let excepted = globs::find(&exceptions.collect::<Vec<_>>()).unwrap_or_default();
+    let is_granted = |path: &&PathBuf| path.ancestors().any(|above| granted.contains(above));
+    let Some(path) = excepted.iter().map(|found| &found.path).filter(is_granted).min() else { return Ok(()) };
+    let error = Error::new(format!("cannot except {}: the rule grants a directory above it", shown(path)));
+    Err(error.origin(origin).help("use a denyRead or a denyWrite for it instead"))
 }

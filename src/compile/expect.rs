@@ -1,9 +1,11 @@
 //! `expect`: what the work needs, and what must be out of its reach.
 
+use std::path::Path;
+
 use super::draft::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
-use crate::plan::access::Right;
+use crate::plan::access::{Decision, Right};
 use crate::text::shown;
 
 pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
@@ -29,21 +31,13 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
     }
     for expected in &expect.denied {
         let path = inputs.resolve(&expected.value).path;
-        let routes = plan.view.aliases.iter().map(|alias| Some(&alias.grant)).chain([None]);
-        let inner = plan.access.rules().chain(plan.view.aliases.iter().map(|alias| &alias.grant));
-        let inner: Vec<_> =
-            inner.filter(|rule| rule.effect.grants() && rule.path.starts_with(&path)).map(|rule| &rule.path).collect();
-        for (route, place) in
-            routes.flat_map(|route| [&path].into_iter().chain(inner.iter().copied()).map(move |place| (route, place)))
-        {
-            let decision = plan.own_proc(place).unwrap_or_else(|| plan.access.decide_with(route, place, Right::Read));
-            // One run's slot among its peers does not put the peers in reach.
-            if decision.allowed && (*place == path || !place.starts_with(&plan.workspace)) {
-                let message = format!("expected {} to be denied, but {}", shown(&path), decision.reason());
-                return Err(Error::new(message)
-                    .origin(&expected.origin)
-                    .help("deny it with --deny-read, or narrow that grant"));
-            }
+        if !inputs.paths.kind(&path).exists() && expected.value.to_string_lossy().contains(['*', '?', '{']) {
+            let error = Error::new(format!("cannot check {}: an expectation takes no glob", shown(&path)));
+            return Err(error.origin(&expected.origin).help("name a file or a directory"));
+        }
+        if let Some(decision) = way_in(plan, &path) {
+            let error = Error::new(format!("expected {} to be denied, but {}", shown(&path), decision.reason()));
+            return Err(error.origin(&expected.origin).help("deny it with --deny-read, or narrow that grant"));
         }
     }
     for host in &expect.hosts {
@@ -53,4 +47,17 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// How the command could read `path` or something in it, at its own place or through a mount.
+fn way_in<'a>(plan: &'a Plan, path: &Path) -> Option<Decision<'a>> {
+    let mounted = || plan.view.aliases.iter().map(|alias| &alias.grant);
+    let inner = plan.access.rules().chain(mounted()).filter(|rule| rule.effect.grants()).map(|rule| &*rule.path);
+    // One run's slot among its peers does not put the peers in reach.
+    let inner = inner.filter(|place| place.starts_with(path) && !place.starts_with(&plan.workspace));
+    let decisions = [path].into_iter().chain(inner).flat_map(|place| {
+        let routes = mounted().map(Some).chain([None]);
+        routes.map(move |route| plan.access.decide_with(route, place, Right::Read))
+    });
+    decisions.chain([plan.decide(path, Right::Read)]).find(|decision| decision.allowed)
 }

@@ -18,6 +18,7 @@ mod restrictions;
 mod rules;
 mod stores;
 mod system;
+mod targets;
 mod toolchains;
 mod view;
 pub mod workspace;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::draft::{Draft, Inputs, Placed, Placement};
+use super::draft::{Draft, Placed, Placement};
 use super::engine::Choice;
 use super::expand::Asked;
 use super::rules::Rules;
@@ -25,15 +25,6 @@ pub struct Resolution {
     pub seeds: Vec<PathBuf>,
     /// What is not the host's. Of two at one path, the later wins.
     pub entries: Vec<Entry>,
-}
-
-/// The source and the target of each mount and seed that has two paths.
-pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
-    let Inputs { policy, workspace, home, .. } = inputs;
-    let mounts = policy.filesystem.mounts.iter().map(|mount| (&mount.source, workspace.join(&mount.target)));
-    let seeds = policy.home.seed.iter().filter_map(|seed| Some((&seed.source, home.join(seed.target.as_ref()?))));
-    let pairs = mounts.chain(seeds).map(|(source, target)| (workspace.join(source), target));
-    pairs.filter(|(source, target)| source != target).collect()
 }
 
 pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<Resolution> {
@@ -160,7 +151,7 @@ fn granted_source(rules: &Rules, named: &Path, effect: Effect, right: Right, ori
     let named = rules.inputs.workspace.join(named);
     let source = rules.inputs.paths.resolve(&named);
     if !source.kind.exists() {
-        return Err(grants::missing(&named, &source, origin));
+        return Err(grants::missing(&named, &source, origin).help("correct the path, or create it"));
     }
     grants::refuse_kernel_tree(&source.path, origin)?;
     rules.refuse_sealed(&named, &source.path, Asked::Rule(effect), origin)?;

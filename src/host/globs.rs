@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 
-use globset::{Candidate, GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{Candidate, Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::paths::Kind;
 
-/// The kernel's own file systems are endless or slow to walk, and hold nobody's files.
-const NEVER_WALKED: [&str; 2] = ["/proc", "/sys"];
+/// The kernel's own file systems are endless or slow to walk, and hold nobody's files. Only a search that
+/// starts in one enters it.
+const AVOIDED: [&str; 2] = ["/proc", "/sys"];
 
 pub struct Search<'a> {
     /// A resolved directory.
@@ -100,7 +101,8 @@ fn visit(groups: &[Group], entry: &DirEntry, matches: &mpsc::Sender<Match>) -> W
         }
     }
     let wanted = || {
-        !NEVER_WALKED.iter().any(|never| path.as_os_str() == *never) && groups.iter().any(|group| group.enters(path))
+        let is_avoided = AVOIDED.iter().any(|avoided| path.as_os_str() == *avoided);
+        groups.iter().any(|group| if is_avoided { group.base.starts_with(path) } else { group.enters(path) })
     };
     if file_type.is_dir() && !wanted() { WalkState::Skip } else { WalkState::Continue }
 }
@@ -159,9 +161,52 @@ fn compile<'a>(
 ) -> Result<GlobSet, (usize, globset::Error)> {
     let mut set = GlobSetBuilder::new();
     for (search, pattern) in patterns {
-        let glob =
-            GlobBuilder::new(pattern.trim_end_matches('/')).literal_separator(true).allow_unclosed_class(true).build();
-        set.add(glob.map_err(|error| (search, error))?);
+        set.add(parse(pattern).map_err(|error| (search, error))?);
     }
     set.build().map_err(|error| (first, error))
+}
+
+fn parse(pattern: &str) -> Result<Glob, globset::Error> {
+    let mut builder = GlobBuilder::new(pattern.trim_end_matches('/'));
+    builder.literal_separator(true).allow_unclosed_class(true).empty_alternates(true).build()
+}
+
+/// What is left of `pattern` below the relative path `way`. An empty one means that `way` itself matches.
+pub fn remainders(pattern: &str, way: &Path) -> Vec<String> {
+    let names: Vec<_> = pattern.split_inclusive('/').collect();
+    let is_any_depth = |at: usize| names.get(at).is_some_and(|name| name.trim_end_matches('/') == "**");
+    let mut reached = vec![0];
+    for step in way {
+        let matches = |name: &&str| {
+            step == name.trim_end_matches('/') || parse(name).is_ok_and(|glob| glob.compile_matcher().is_match(step))
+        };
+        let onward = |from: usize| {
+            let at = (from..).find(|&at| !is_any_depth(at))?;
+            (names.get(at).is_some_and(matches) || at > from && at == names.len()).then(|| names.len().min(at + 1))
+        };
+        reached = reached.iter().flat_map(|&at| is_any_depth(at).then_some(at).into_iter().chain(onward(at))).collect();
+        reached.sort_unstable();
+        reached.dedup();
+    }
+    reached.into_iter().map(|at| names[at..].concat()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_goes_on_below_a_path_in_every_way_that_it_can() {
+        for (pattern, way, left) in [
+            ("**/.env", "m", &["**/.env"][..]),
+            ("**/m", "a/m", &["**/m", ""]),
+            ("**/m/*.pem", "m", &["**/m/*.pem", "*.pem"]),
+            ("*/key/", "m", &["key/"]),
+            ("x*/key", "m", &[]),
+            ("m*", "m/deeper", &[]),
+            ("*/**", "a/m", &["**", ""]),
+        ] {
+            assert_eq!(remainders(pattern, Path::new(way)), left, "{pattern}");
+        }
+    }
 }

@@ -75,8 +75,7 @@ impl Plan {
         if let Some(own) = self.own_proc(path).filter(|_| right == Right::Read) {
             return own;
         }
-        let mounted = self.view.aliases.iter().filter(|alias| path.starts_with(&alias.target));
-        let Some(alias) = mounted.max_by_key(|alias| alias.target.as_os_str().len()) else {
+        let Some(alias) = self.view.alias_at(path) else {
             return self.access.decide(path, right);
         };
         let deeper_grant =
@@ -84,15 +83,17 @@ impl Plan {
         if self.access.covering(None, path).iter().any(deeper_grant) {
             return self.access.decide(path, right);
         }
-        self.access.decide_with(Some(&alias.grant), &view::moved(path, &alias.target, &alias.grant.path), right)
+        let decision = self.access.decide_with(Some(&alias.grant), &alias.on_host(path), right);
+        // A write grant on the source does not reach into a read-only alias.
+        let is_read_only = right == Right::Write && alias.grant.effect != access::Effect::AllowWrite;
+        if decision.allowed && is_read_only { Decision { allowed: false, rule: Some(&alias.grant) } } else { decision }
     }
 
     /// The decision to read `path`, if the sandbox's `/proc` shows it. That leaves out only the host's processes.
-    pub fn own_proc(&self, path: &Path) -> Option<Decision<'_>> {
-        let entry = view::below(path, Path::new("/proc"))?.iter().next();
-        let process = entry.and_then(|name| name.to_str()?.parse::<u32>().ok());
+    fn own_proc(&self, path: &Path) -> Option<Decision<'_>> {
+        view::below(path, Path::new("/proc"))?;
         // `/proc/self` has been resolved to our own id.
-        let is_shown = process.is_none_or(|id| id == std::process::id());
+        let is_shown = view::process_in_proc(path).is_none_or(|id| id == std::process::id());
         let rule = self.access.decide(path, Right::Read).rule.filter(|rule| rule.effect == access::Effect::Private);
         (is_shown && rule.is_some()).then_some(Decision { allowed: true, rule })
     }

@@ -134,7 +134,20 @@ impl Shown {
     }
 }
 
+impl Alias {
+    /// Where `path`, which lies at or below the target, is on the host.
+    pub fn on_host(&self, path: &Path) -> PathBuf {
+        moved(path, &self.target, &self.grant.path)
+    }
+}
+
 impl View {
+    /// The deepest alias that holds `path`.
+    pub fn alias_at(&self, path: &Path) -> Option<&Alias> {
+        let holding = self.aliases.iter().filter(|alias| path.starts_with(&alias.target));
+        holding.max_by_key(|alias| alias.target.as_os_str().len())
+    }
+
     /// The entries above the one at `index`, nearest first.
     pub fn above(&self, index: usize) -> impl Iterator<Item = &Entry> {
         let up = |&index: &usize| (index != 0).then(|| self.entries[index].parent);
@@ -161,6 +174,11 @@ pub fn holder_among<'a>(entries: &'a [Entry], path: &Path) -> Option<&'a Entry> 
 /// Whether `path` is in `/dev`, less the ordinary files of `/dev/shm`.
 pub fn is_among_devices(path: &Path) -> bool {
     below(path, Path::new("/dev")).is_some_and(|rest| !rest.starts_with("shm"))
+}
+
+/// The process whose directory in `/proc` is, or holds, `path`.
+pub fn process_in_proc(path: &Path) -> Option<u32> {
+    below(path, Path::new("/proc"))?.iter().next()?.to_str()?.parse().ok()
 }
 
 /// Sorts normal paths so that each is followed at once by those below it. Faster than `Path::cmp`.

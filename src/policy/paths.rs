@@ -71,8 +71,19 @@ impl Surroundings<'_> {
                 .help("put * in place of the other bytes")
         })?;
         let pattern = anchored(&pattern, !front.is_empty())?;
+        let base = joined(front);
+        let repeats_base =
+            |glob: &Path| !front.is_empty() && glob != base && glob.starts_with(&base) && base.file_name().is_some();
+        let is_whole_path =
+            |glob: &&String| glob.starts_with("~/") || glob.contains("${") || repeats_base(glob.as_ref());
+        if let Some(glob) = except.iter().find(is_whole_path) {
+            let error = Error::new(format!("cannot read the exception {}", shown(glob)));
+            return Err(error.help(
+                "write only what follows the part in front of the first wildcard, after ./ and without ~ or ${NAME}",
+            ));
+        }
         let except = except.iter().map(|glob| anchored(glob, false)).collect::<Result<_>>()?;
-        Ok((joined(front), Some(Glob { pattern, literal, except })))
+        Ok((base, Some(Glob { pattern, literal, except })))
     }
 
     /// A place in the private home, relative to it. `~/x`, and what a shell makes of that, mean `x`.

@@ -11,6 +11,7 @@ fn an_unmet_expectation_stops_the_launch_and_names_the_fix() {
         ("write: [../data/output]", "--allow-read ../data", "--allow-write", "--allow-write ../data"),
         ("hosts: [api.example.com]", "", "api.example.com", "--allow-host api.example.com"),
         ("denied: [../data]", "--allow-read ../data/input", "to be denied", ""),
+        ("denied: [/mnt/data/input]", "--mount ../data:/mnt/data", "to be denied", ""),
         ("denied: [../data]", "--mount ../data:/mnt/data", "to be denied", ""),
     ] {
         host.write("p.yaml", format!("expect:\n  {expect}\n"));
@@ -20,6 +21,8 @@ fn an_unmet_expectation_stops_the_launch_and_names_the_fix() {
     }
     host.write("p.yaml", "expect: {read: [missing]}");
     host.run("--policy ../p.yaml -- true").refuses("does not exist");
+    host.write("p.yaml", "expect: {denied: ['../data/*']}");
+    host.run("--policy ../p.yaml -- true").refuses("takes no glob");
 }
 
 const TEAM: &str = "\

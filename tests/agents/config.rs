@@ -188,6 +188,10 @@ fn linked_config_stays_read_only_when_its_repository_is_the_workspace() {
         sh(&host, agent, "echo >> other.json").succeeds();
         sh(&host, agent, "echo >> settings.json").fails();
     }
+    sh(&host, "--engine landlock", "echo >> settings.json").says("restored it");
+    sh(&host, "--workspace-mode copy", "echo >> settings.json").succeeds();
+    host.run("changes apply").says("settings.json");
+    assert_eq!(host.read("work/settings.json"), "{}");
     sh(&host, "--allow-write settings.json", "echo >> settings.json").succeeds();
 }
 

@@ -60,3 +60,10 @@ fn a_seed_is_carved_like_any_grant() {
     host.run("--seed ~/.ssh -- true").refuses("credential store");
     host.run("--seed ~/missing -- true").refuses("missing");
 }
+
+#[test]
+fn a_throwaway_home_that_is_the_real_one_gets_a_note() {
+    let host = Host::new();
+    host.run("--ephemeral -- touch ~/x").succeeds().says_nothing();
+    host.run("--ephemeral --allow-write ~ -- touch ~/x").succeeds().says("no throwaway");
+}

@@ -159,3 +159,11 @@ fn policy_digest_tells_the_histories_apart_but_not_the_copies() {
     });
     assert!(all != head && head == again);
 }
+
+#[test]
+fn the_top_of_a_bare_repository_with_worktrees_is_refused() {
+    let host = Host::new().file("work/a", "").repository().cwd("top");
+    host.outside("git clone -q --bare ../work .bare; echo gitdir: ./.bare >.git; git worktree add -q main");
+    host.inside(HEAD, "ls").refuses("one of its worktrees");
+    host.inside(&format!("{HEAD} --workspace main"), "ls").prints_exactly("a\n");
+}

@@ -213,3 +213,36 @@ fn an_exception_with_a_trailing_slash_spares_only_directories() {
         Host::new().file("work/keys", CANARY).file("any.yaml", policy("keys")).file("dirs.yaml", policy("keys/"));
     assert_hidden(&host, "--policy ../any.yaml", "--policy ../dirs.yaml", "cat keys");
 }
+
+#[test]
+fn a_choice_may_be_empty() {
+    let host = Host::new().file("work/.env", CANARY).file("work/.env.local", CANARY);
+    for name in [".env", ".env.local"] {
+        assert_hidden(&host, "", "--deny-read '.env{,.local}'", &format!("cat {name}"));
+    }
+}
+
+#[test]
+fn a_glob_that_starts_in_sys_is_followed_there() {
+    super::assert_stopped(
+        &Host::new(),
+        "",
+        "--deny-read '/sys/*/system/cpu/online'",
+        "cat /sys/devices/system/cpu/online",
+    );
+}
+
+#[test]
+fn an_exception_to_a_grant_holds_or_is_refused() {
+    let host = Host::new().file("data/open/k.pem", "open").file("data/private/k", CANARY);
+    let run = |path: &str, except: &str| {
+        host.write("p.yaml", format!("filesystem: {{ allowRead: [{{ path: '{path}', except: ['{except}'] }}] }}"));
+        host.run("--policy ../p.yaml -- sh -c 'cat ../data/*/*'")
+    };
+    run("../data/*", "other").prints(CANARY);
+    run("../data/*", "./private").prints_exactly("open");
+    run("../data/**", "*.pem").refuses("grants a directory above it");
+    for except in ["../data/private", "~/../data/private", "${NAME}"] {
+        run("../data/*", except).refuses("cannot read the exception");
+    }
+}

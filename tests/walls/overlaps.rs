@@ -30,11 +30,30 @@ fn a_rule_on_a_target_holds_for_what_is_shown_there() {
         ("--mount ../data:m", "--policy strict", "m"),
         ("--mount ../data:m", "--deny-read '*/.env'", "m"),
         ("--mount ../data:/m", "--deny-read '/m/.e*'", "/m"),
+        ("--mount ../data:m", "--deny-read '**/m'", "m"),
+        ("--mount ../data:m", "--protect '**/m/.e*'", "m"),
+        ("--mount ../data:m", "--deny-read './m*'", "m"),
+        ("--mount ../data:../shown", "--deny-read $ROOT/shown/.env", "../shown"),
     ] {
         assert_hidden(&host, shown, &format!("{shown} {deny}"), &format!("cat {path}/.env"));
     }
     host.run("--mount ../data:/m --deny-read /m/.env -- true").succeeds().says_nothing();
     host.run("--mount ../data:/m:rw --protect /m/absent -- true").refuses("could create it");
+}
+
+#[test]
+fn an_exception_in_a_mount_is_named_by_the_target() {
+    let host = Host::new().file("data/a/k.pem", CANARY).dir("work/m");
+    for (name, except) in [("open", "m/a/"), ("whole", "m/"), ("other", "./a/")] {
+        host.write(
+            format!("{name}.yaml"),
+            format!("filesystem: {{denyRead: [{{path: '*.pem', except: [{except}]}}]}}"),
+        );
+    }
+    for open in ["open", "whole"] {
+        let flags = |policy| format!("--mount ../data:m --policy ../{policy}.yaml");
+        assert_hidden(&host, &flags(open), &flags("other"), "cat m/a/k.pem");
+    }
 }
 
 #[test]
@@ -44,7 +63,9 @@ fn rules_that_cannot_both_hold_are_refused() {
     host.run("--seed ../data --allow-write ../data -- true").refuses("would lose the writes");
     host.run("--mount ../data:/m --mount ../data:/m:rw -- true").refuses("another target");
     host.run("--mount ../data:/dev/pts -- true").refuses("its own");
-    host.run("--deny-read /proc -- true").refuses("its own");
+    for path in ["/proc", "/proc/mounts", "/proc/self/environ", "'/proc/*/environ'"] {
+        host.run(&format!("--deny-read {path} -- true")).refuses("a /proc of its own");
+    }
 }
 
 #[test]

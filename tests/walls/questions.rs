@@ -23,6 +23,24 @@ fn why_names_the_rule_and_the_flag_that_lifts_it() {
 }
 
 #[test]
+fn why_gives_a_flag_that_works_in_a_mount() {
+    let host = host().dir("data/out");
+    let flags = "--mount ../data:/m --allow-write ../data/out";
+    host.run(&format!("{flags} -- touch /m/out/x")).fails();
+    let denied = host.run(&format!("why {flags} --write /m/out"));
+    let fix = denied.exits(1).stdout.split_once("help: use ").unwrap().1.trim_end_matches(" instead\n");
+    host.run(&format!("{fix} -- touch /m/out/x")).succeeds();
+}
+
+#[test]
+fn why_tells_of_a_directory_that_landlock_cannot_list() {
+    let (host, flags) = (host().dir("data/secret"), "--engine landlock --allow-read ../data");
+    host.run(&format!("why {flags} ../data")).succeeds().never_prints("listed");
+    host.run(&format!("{flags} --deny-read ../data/secret -- ls ../data")).fails();
+    host.run(&format!("why {flags} --deny-read ../data/secret ../data")).prints("cannot let it be listed");
+}
+
+#[test]
 fn the_answers_about_proc_are_what_the_command_meets() {
     let host = Host::new();
     let hosts_process = format!("/proc/{}/status", std::process::id());

@@ -166,11 +166,13 @@ fn damaged_git_files_do_not_stop_the_launch() {
 #[test]
 fn state_of_the_main_worktree_is_read_only_from_a_linked_one() {
     let host = with_worktree().file("work/.git/rebase-merge/git-rebase-todo", "");
-    for name in ["HEAD", "index", "rebase-merge/git-rebase-todo"] {
+    for name in ["index", "rebase-merge/git-rebase-todo"] {
         let change = format!("cd ../work/.git; cp {name} /tmp/same; mv /tmp/same {name}");
         host.inside("", &change).fails();
         host.inside("--allow-write ../work", &change).succeeds();
     }
+    host.inside("--allow-write ../work/.git/config", "git branch -m main trunk").succeeds();
+    host.outside("git -C ../work branch --show-current").prints_exactly("trunk\n");
 }
 
 #[test]
@@ -189,5 +191,5 @@ fn borrowed_objects_get_a_note_with_the_flag_that_works() {
     let run = host.inside("", "git log");
     let flag = run.fails().stderr.lines().next().unwrap().split_once("use ").unwrap().1;
     host.inside(flag, "git log").succeeds().says_nothing();
-    host.inside(&format!("{flag} --workspace-mode copy"), "git log").succeeds().says("cannot come back");
+    host.inside(&format!("{flag} --workspace-mode copy"), "git log").succeeds().says("may not come back");
 }

@@ -186,6 +186,11 @@ fn what_takes_a_removed_worktrees_place_is_judged_as_new() {
         );
         host.outside("git -C try log -1 --format=%s").prints_exactly("new\n");
     }
+    for damage in [": >try/.git", "echo gitdir: ../nowhere >try/.git"] {
+        let host = with_worktree();
+        host.inside("", damage).says("restored it");
+        host.outside("git -C try branch --show-current").prints_exactly("topic\n");
+    }
     assert_disarmed(with_worktree, "git worktree remove try; git clone -q . try; git -C try ARM", "try");
     assert_disarmed(with_worktree, "rm -r try; git init -q --separate-git-dir store try; git -C try ARM", "try");
 }

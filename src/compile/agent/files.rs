@@ -41,6 +41,9 @@ pub fn furnish(rules: &Rules, Selection { catalog, role, agent }: Selection, dra
     let plan = AgentPlan { role, ..AgentPlan::default() };
     let mut home = Home { rules, draft, plan, has_mounts, persistent: Vec::new() };
     let shows_real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
+    if or_default(&inputs.policy.home.ephemeral) && has_mounts && rules.access.allows(&inputs.home, Right::Write) {
+        home.draft.notes.push("the home is no throwaway: your real one is granted for writing".into());
+    }
     if !shows_real_home && (has_mounts || agent.is_none()) {
         home.persist(inputs.home.clone(), None, "home".into());
         if has_mounts {

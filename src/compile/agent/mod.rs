@@ -183,7 +183,7 @@ impl<'a> Subject<'a> {
         for spot in shared.iter().chain(seeded).chain(settings.iter().map(|spec| &spec.path)) {
             let source = self.inputs.paths.resolve(&self.host.locate(spot));
             if source.kind.exists() && links::within(&self.inputs.write_roots, &source.path) {
-                draft.guards.push((source.path, Origin::BuiltIn("the agent's config on the host")));
+                draft.agent_config.push(source.path);
             }
         }
     }

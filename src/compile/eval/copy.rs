@@ -43,6 +43,13 @@ pub fn other_history(inputs: &Inputs) -> Result<Vec<PathBuf>> {
         return Err(error.help("add --workspace-mode copy, or --git-history all"));
     }
     let Some(own) = &inputs.repository else { return Ok(Vec::new()) };
+    if let Some(git_dir) = own.git_dir.as_ref().filter(|_| own.git_dir == own.common_dir) {
+        let entries = config::read(&git_dir.join("config")).unwrap_or_default();
+        if config::last(&entries, "core.bare").is_some_and(|bare| bare == "true") {
+            let error = Error::new(format!("cannot cut the history down to HEAD: {} is bare", shown(git_dir)));
+            return Err(error.origin(&history.origin).help("start in one of its worktrees"));
+        }
+    }
     let mut places = own.other_worktrees(inputs.paths);
     places.retain(|worktree| worktree.starts_with(&inputs.workspace) && inputs.paths.kind(worktree).exists());
     places.extend(own.common_dir.clone());
@@ -121,7 +128,7 @@ fn plan_repository(
     }
     if !is_part && !head_only && !layout::alternates(common_dir).is_empty() {
         notes.push(format!(
-            "commits in the copy cannot come back, since the repository borrows objects; \
+            "commits in the copy may not come back, since the repository borrows objects; \
              to end that, run `git repack -a -d` and remove {}",
             shown(layout::alternates_file(common_dir))
         ));

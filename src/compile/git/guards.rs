@@ -21,8 +21,8 @@ use crate::policy::{Engine, or_default};
 const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
 const OTHER_WORKTREE: Origin = Origin::BuiltIn("the state of another worktree");
 
-/// What is the main worktree's alone in a common directory.
-const WORKTREE_STATE: [&str; 5] = ["HEAD", "index", "rebase-apply", "rebase-merge", "sequencer"];
+/// What is the main worktree's alone in a common directory. Its `HEAD` has to follow a branch that is renamed.
+const WORKTREE_STATE: [&str; 4] = ["index", "rebase-apply", "rebase-merge", "sequencer"];
 
 /// How many entries of a write root are looked at for repositories.
 const MAX_CHILDREN: usize = 4096;
@@ -60,7 +60,7 @@ impl<'a> Guards<'a> {
         let mut lifted: Vec<_> = granted.map(|rule| rule.path.clone()).chain(missing).collect();
         lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
-        let (roots, mounts) = (reach.roots(), &mut draft.guards);
+        let (roots, mounts, agent_config) = (reach.roots(), &mut draft.guards, &draft.agent_config);
         let mut guards = Self {
             inputs,
             reach,
@@ -72,6 +72,7 @@ impl<'a> Guards<'a> {
             plan: Quarantine::default(),
         };
         guards.find_all(listed);
+        agent_config.iter().for_each(|path| guards.guard(path, Purpose::Listed, Keep::Mount));
         guards.into_plan()
     }
 

@@ -77,7 +77,11 @@ impl<'a> Inspection<'a> {
     /// Whether a clone or a worktree took the place of one that was removed. It is then judged as a new one.
     pub fn is_honest_successor(&mut self, file: &Watched, meta: &Metadata) -> bool {
         let is_a_roots_own = self.plan.roots.iter().any(|root| file.path.parent() == Some(root));
-        file.purpose == Purpose::DotGit && !is_a_roots_own && self.is_harmless(&file.path, meta, file.purpose, None)
+        let git_dir = || layout::pointer_target(&file.path).unwrap_or_else(|| file.path.clone());
+        file.purpose == Purpose::DotGit
+            && !is_a_roots_own
+            && layout::is_git_dir(&git_dir())
+            && self.is_harmless(&file.path, meta, file.purpose, None)
     }
 
     /// Most of the list lies in a few directories that a project does not have, so one look settles a run of names.

@@ -11,7 +11,7 @@ use super::calls::{Attempt, Intent};
 use super::learn::{Grant, Kind};
 use super::lookup::{Found, Inside};
 use crate::plan::access::{Decision, Effect, Right};
-use crate::plan::view::{Reach, Shown, is_among_devices, moved};
+use crate::plan::view::{Reach, Shown, is_among_devices};
 use crate::plan::{Plan, SOCKETS_ABI};
 
 const NO_RULE: &str = "no rule grants it";
@@ -74,9 +74,8 @@ fn denial(plan: &Plan, asked: &Path, &Attempt { intent, follows, .. }: &Attempt)
     if allowed(asked) && (!renames || asked.parent().is_none_or(allowed)) && intent != Intent::Connect {
         return None;
     }
-    let aliases = plan.view.aliases.iter().filter(|alias| asked.starts_with(&alias.target));
-    let alias = aliases.max_by_key(|alias| alias.target.as_os_str().len());
-    let on_host = alias.map_or_else(|| asked.into(), |alias| moved(asked, &alias.target, &alias.grant.path));
+    let alias = plan.view.alias_at(asked);
+    let on_host = alias.map_or_else(|| asked.into(), |alias| alias.on_host(asked));
     let (resolved, file_type) = resolve(&on_host, follows).unzip();
     let file_type = file_type.flatten();
     let works_on_host = match intent {

@@ -1,0 +1,54 @@
+//! A restriction that reaches into a mount's or a seed's target means the files of the source that are shown there.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::draft::Inputs;
+use crate::host::globs::remainders;
+use crate::policy::{Glob, PathRule};
+
+/// The source and the target of each mount and seed that has two paths, once for each way to spell the target.
+pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
+    let Inputs { policy, workspace, home, paths, .. } = inputs;
+    let mounts = policy.filesystem.mounts.iter().map(|mount| (&mount.source, workspace.join(&mount.target)));
+    let seeds = policy.home.seed.iter().filter_map(|seed| Some((&seed.source, home.join(seed.target.as_ref()?))));
+    let mut pairs = Vec::new();
+    for (source, target) in mounts.chain(seeds) {
+        let source = workspace.join(source);
+        let spellings = [without_parents(&target), paths.resolve(&target).path];
+        let own = [without_parents(&source), paths.resolve(&source).path];
+        pairs.extend(spellings.into_iter().filter(|it| !own.contains(it)).map(|target| (source.clone(), target)));
+    }
+    pairs.dedup();
+    pairs
+}
+
+/// The rules that say of `source` what `rule` says of `target`.
+pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path) -> Vec<PathRule> {
+    let named = inputs.workspace.join(&rule.path);
+    let spellings = [inputs.paths.resolve(&named).path, without_parents(&named)];
+    if let Some(rest) = spellings.iter().find_map(|path| path.strip_prefix(target).ok()) {
+        return vec![PathRule { path: source.join(rest), ..rule.clone() }];
+    }
+    let way = spellings.iter().find_map(|base| target.strip_prefix(base).ok());
+    let Some((glob, way)) = rule.glob.as_ref().zip(way) else { return Vec::new() };
+    let exceptions = |way| glob.except.iter().flat_map(move |pattern| remainders(pattern, way));
+    if way.ancestors().flat_map(exceptions).any(|left| left.is_empty()) {
+        return Vec::new();
+    }
+    let twin = |pattern: String| {
+        let glob = Some(Glob { literal: pattern.clone().into(), pattern, except: exceptions(way).collect() });
+        PathRule { path: source.into(), glob: glob.filter(|it| !it.pattern.is_empty()), optional: true, ..rule.clone() }
+    };
+    remainders(&glob.pattern, way).into_iter().map(twin).collect()
+}
+
+/// With each `..` taken off the name in front of it.
+fn without_parents(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut plain, component| {
+        match component {
+            Component::ParentDir => drop(plain.pop()),
+            _ => plain.push(component),
+        }
+        plain
+    })
+}
