@@ -17,6 +17,7 @@ use crate::plan::network::{Mode, Network};
 use crate::plan::{Engine, SCOPES_ABI, SOCKETS_ABI, TRUNCATION_ABI};
 use crate::policy::{self, Policy, WorkspaceMode, or_default};
 use crate::sys;
+use crate::sys::random;
 use crate::text::shown;
 
 /// The first ABI that lets files move between directories.
@@ -192,6 +193,6 @@ fn weaker(abi: u32) -> String {
 }
 
 fn scratch_path() -> Result<PathBuf> {
-    let name = format!("sandbox-run-{:016x}", getrandom::u64().context("cannot get random bytes")?);
+    let name = format!("sandbox-run-{:016x}", random::number().context("cannot get random bytes")?);
     Ok(Path::new("/tmp").canonicalize().context("cannot find /tmp")?.join(name))
 }

@@ -8,6 +8,7 @@ use hyper::{HeaderMap, Response};
 
 use crate::error::{Context, Result};
 use crate::plan::network::{MIN_TRACEABLE_BYTES, PLACEHOLDER_SUFFIX, Pattern};
+use crate::sys::random;
 
 /// Has no `Debug`, so that no log can show it.
 #[derive(Clone)]
@@ -35,7 +36,7 @@ impl Secrets {
 
 pub fn placeholder() -> Result<String> {
     let mut random = [0; 16];
-    getrandom::fill(&mut random).context("cannot make a placeholder")?;
+    random::fill(&mut random).context("cannot make a placeholder")?;
     Ok(format!("{:032x}{PLACEHOLDER_SUFFIX}", u128::from_ne_bytes(random)))
 }
 

@@ -16,6 +16,7 @@ use tokio_rustls::TlsAcceptor;
 use super::dial::Io;
 use crate::error::{Context, Result};
 use crate::plan::network::Host;
+use crate::sys::random;
 
 pub const HTTP1: &[u8] = b"http/1.1";
 
@@ -31,7 +32,7 @@ impl Authority {
     pub fn new() -> Result<Self> {
         let mut params = CertificateParams::default();
         // The name differs from that of an enclosing sandbox's authority, which is trusted too.
-        let name = format!("sandbox-run {:08x}", getrandom::u32().context("cannot name the run's authority")?);
+        let name = format!("sandbox-run {:016x}", random::number().context("cannot name the run's authority")?);
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];

@@ -9,5 +9,6 @@ pub mod mount;
 pub mod net;
 pub mod notify;
 pub mod process;
+pub mod random;
 
 pub use entry::own_command;

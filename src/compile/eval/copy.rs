@@ -11,6 +11,7 @@ use crate::host::git::{Repository, config, layout};
 use crate::plan::access::{Access, Effect};
 use crate::plan::eval::{COPIES, CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
 use crate::policy::{History, WorkspaceMode, or_default};
+use crate::sys::random;
 use crate::text::{listed, shown};
 
 /// What a new git directory keeps of the repository's own config: who commits, and how files are compared.
@@ -81,7 +82,7 @@ pub fn plan(
     let protected = holders.iter().filter_map(|holder| Some((holder.repository.common_dir.as_ref()?, &holder.roots)));
     let protected =
         protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
-    let id = format!("{:012x}", getrandom::u64().context("cannot get random bytes")? >> 16);
+    let id = format!("{:012x}", random::number().context("cannot get random bytes")? >> 16);
     let tree = state_dir.join(COPIES).join(&id).join(TREE);
     let state_is_moved =
         inputs.caller.state_dir(None).is_none_or(|usual| inputs.paths.resolve(&usual).path != state_dir);

@@ -13,6 +13,7 @@ use super::hierarchy::{self, Site};
 use super::{Observed, bus, field};
 use crate::error::{Context, Result};
 use crate::plan::limits::{Limits, Resource};
+use crate::sys::random;
 use crate::text::shown;
 
 const PREFIX: &str = "sandbox-run-";
@@ -36,7 +37,7 @@ impl Cgroup {
     pub fn create(limits: &Limits) -> Result<Self, String> {
         let wanted = limits.resources();
         let own = hierarchy::own()?;
-        let name = format!("{PREFIX}{}-{:08x}", std::process::id(), getrandom::u32().unwrap_or_default());
+        let name = format!("{PREFIX}{}-{:08x}", std::process::id(), random::number().unwrap_or_default() as u32);
         let site = hierarchy::site(&own, &wanted)?;
         let mut limits = limits.clone();
         // The command leaves these cgroups, and must not get more than they allowed it.

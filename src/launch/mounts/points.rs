@@ -11,6 +11,7 @@ use nix::unistd::{UnlinkatFlags, symlinkat, unlinkat};
 
 use crate::plan::view::below;
 use crate::sys::mount::{attach, clone_tree, locate};
+use crate::sys::random;
 
 /// How often a step is tried while someone else keeps changing the same name.
 const ATTEMPTS: usize = 8;
@@ -146,7 +147,7 @@ fn displace(parent: BorrowedFd, name: &Path) -> nix::Result<()> {
         unlinkat(parent, name, UnlinkatFlags::NoRemoveDir)
     } else {
         let mut aside = name.as_os_str().to_owned();
-        aside.push(format!(".displaced-{:08x}", getrandom::u32().map_err(|_| Errno::EIO)?));
+        aside.push(format!(".displaced-{:08x}", random::number().map_err(|_| Errno::EIO)? as u32));
         renameat(parent, name, parent, aside.as_os_str())
     };
     // Another run of the role may have been faster.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Context, Error, Result};
 use crate::plan::agent::Role;
 use crate::sys::files::{Dir, Type};
+use crate::sys::random;
 use crate::text::shown;
 
 const VERSION: u32 = 1;
@@ -128,7 +129,7 @@ pub fn remove(roles: &Path, name: &str) -> Result<()> {
         }
         locked => locked.with_context(step)?,
     }
-    let doomed = format!(".removed-{:016x}", getrandom::u64().with_context(step)?);
+    let doomed = format!(".removed-{:016x}", random::number().with_context(step)?);
     parent.rename(name.as_ref(), &parent, doomed.as_ref()).with_context(step)?;
     parent.remove_tree(doomed.as_ref()).with_context(step)?;
     // What a removal that was cut off left behind.

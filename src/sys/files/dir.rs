@@ -15,6 +15,7 @@ use nix::sys::time::TimeSpec;
 use nix::unistd::{UnlinkatFlags, fchownat, symlinkat, unlinkat};
 
 use super::{Stat, Type};
+use crate::sys::random;
 
 static IS_ROOT: LazyLock<bool> = LazyLock::new(|| nix::unistd::geteuid().is_root());
 
@@ -135,7 +136,7 @@ impl Dir {
 
     /// Puts a file at `name` in one step, once `fill` has written all of it.
     pub fn replace(&self, name: &OsStr, permissions: u32, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-        let temporary = OsString::from(format!(".sandbox-run-{:016x}", getrandom::u64().map_err(Error::other)?));
+        let temporary = OsString::from(format!(".sandbox-run-{:016x}", random::number()?));
         let mut file = self.create(&temporary, permissions)?;
         let written = fill(&mut file).and_then(|()| self.adopt(&temporary));
         written.and_then(|()| self.rename(&temporary, self, name)).inspect_err(|_| drop(self.unlink(&temporary)))

@@ -1,10 +1,11 @@
 //! Removes a tree that an untrusted command filled: any depth, any permissions.
 
 use std::ffi::OsStr;
-use std::io::{Error, Result};
+use std::io::Result;
 use std::path::PathBuf;
 
 use super::{Dir, Type, in_parallel};
+use crate::sys::random;
 
 /// A directory with a longer path is moved to the top first, so that every path fits in one system call.
 const LONG_PATH: usize = 2048;
@@ -25,7 +26,7 @@ impl Dir {
                 if path.as_os_str().len() < LONG_PATH {
                     more.push(path.join(name));
                 } else {
-                    let moved = PathBuf::from(getrandom::u64().map_err(Error::other)?.to_string());
+                    let moved = PathBuf::from(random::number()?.to_string());
                     dir.rename(&name, &top, moved.as_os_str())?;
                     more.push(moved);
                 }
