@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a policy was refused, or a sandbox could not be built.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(pub(crate) Parts);
+
+/// An error on its way between our processes. Apart, so that its form is no promise to the library's users.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Error {
+pub(crate) struct Parts {
     message: String,
     from: Option<String>,
     help: Option<String>,
@@ -16,28 +20,28 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), from: None, help: None }
+        Self(Parts { message: message.into(), from: None, help: None })
     }
 
     /// Names the rule behind the error, unless a more exact one is named already.
     pub(crate) fn origin(mut self, origin: impl Display) -> Self {
-        self.from.get_or_insert_with(|| origin.to_string());
+        self.0.from.get_or_insert_with(|| origin.to_string());
         self
     }
 
     pub(crate) fn help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
+        self.0.help = Some(help.into());
         self
     }
 }
 
 impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)?;
-        if let Some(from) = &self.from {
+        f.write_str(&self.0.message)?;
+        if let Some(from) = &self.0.from {
             write!(f, "\n  from: {from}")?;
         }
-        if let Some(help) = &self.help {
+        if let Some(help) = &self.0.help {
             write!(f, "\n  help: {help}")?;
         }
         Ok(())

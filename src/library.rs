@@ -16,7 +16,7 @@ use crate::{plan, sys};
 ///
 /// Each run starts this program's own executable again, and that process becomes the runner before its `main`. So any
 /// thread may start runs, and no `sandbox-run` binary is needed. It works in executables that are linked against
-/// glibc, and not in a shared library that another program loads.
+/// glibc and are not set-id; in others a run fails to start. Do not use it in a shared library.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Sandbox {
@@ -52,6 +52,8 @@ impl Sandbox {
     }
 
     /// Compiles the policy for this machine. Nothing is created or started.
+    ///
+    /// A flag that is only for runs, such as `--trace` or `--keep-fd`, is an error here.
     pub fn plan(&self) -> Result<Plan> {
         let caller = Caller::current()?;
         let plan = PolicyOptions::parse(&self.flags)?.plan(&caller, &[])?;
@@ -81,7 +83,7 @@ impl Sandbox {
     }
 
     fn runner(&self) -> Command {
-        let mut runner = sys::own_command();
+        let mut runner = sys::entry::runner_command();
         runner.args(&self.flags).arg("--");
         runner
     }

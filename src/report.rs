@@ -129,6 +129,6 @@ pub struct Denial {
     pub access: String,
     /// The deciding rule.
     pub rule: String,
-    /// The smallest flag that would allow it. Unset for a protected root or a credential store.
+    /// The smallest flag that would allow it. Unset if there is none, as for a protected root.
     pub fix: Option<String>,
 }

@@ -1,6 +1,8 @@
 //! What other programs read to know us: schemas, completions and the manual page.
 
 use clap::CommandFactory;
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, bold, roman};
 
 use super::output::print;
 use super::{Line, NAME};
@@ -32,6 +34,25 @@ pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
 pub fn manual() -> Result<u8> {
     let mut page = Vec::new();
     let command = Line::command().about(env!("CARGO_PKG_DESCRIPTION")).long_about(super::ABOUT);
-    clap_mangen::Man::new(command).render(&mut page).context("cannot write the manual page")?;
+    // The generator's own list would refer to a page for each subcommand.
+    let mut ending = Roff::new();
+    ending
+        .control("SH", ["SUBCOMMANDS"])
+        .text([bold("sandbox-run help SUBCOMMAND"), roman(" gives the options of each.")]);
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        let about = subcommand.get_about().map(ToString::to_string).unwrap_or_default();
+        ending.control("TP", []).text([bold(subcommand.get_name())]).text([roman(about)]);
+    }
+    ending.control("SH", ["EXIT STATUS"]).text([roman(super::STATUSES)]);
+    let sections = [
+        Man::render_title,
+        Man::render_name_section,
+        Man::render_synopsis_section,
+        Man::render_description_section,
+        Man::render_options_section,
+    ];
+    let man = Man::new(command);
+    let written = sections.iter().try_for_each(|render| render(&man, &mut page));
+    written.and_then(|()| ending.to_writer(&mut page)).context("cannot write the manual page")?;
     print(page).map(|()| 0)
 }

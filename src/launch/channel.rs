@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Parts, Result};
 use crate::guard::quarantine::Finding;
 use crate::report::Usage;
 use crate::sys::descriptors;
@@ -50,7 +50,7 @@ pub enum Event {
     Ended {
         status: i32,
         usage: Usage,
-        error: Option<Error>,
+        error: Option<Parts>,
     },
 }
 
@@ -64,14 +64,14 @@ pub enum Failure {
     Exposed(usize),
     Exec {
         status: u8,
-        error: Error,
+        error: Parts,
     },
-    Other(Error),
+    Other(Parts),
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Other(error)
+        Self::Other(error.0)
     }
 }
 

@@ -159,7 +159,7 @@ impl<'a> Command<'a> {
                 format!("check the mode of {}, and that no rule hides it", shown(file)),
             ),
         };
-        Failure::Exec { status, error: Error::new(format!("cannot run {}: {why}", quoted(name))).help(help) }
+        Failure::Exec { status, error: Error::new(format!("cannot run {}: {why}", quoted(name))).help(help).0 }
     }
 }
 

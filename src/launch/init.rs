@@ -97,7 +97,7 @@ impl Init<'_> {
         self.tell(quarantine.sweep());
         let killed = ExitStatus::from_raw(libc::SIGKILL);
         let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
-        self.channel.send(&Event::Ended { status, usage, error: watched.err() });
+        self.channel.send(&Event::Ended { status, usage, error: watched.err().map(|error| error.0) });
         Ok(())
     }
 

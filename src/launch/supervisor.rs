@@ -171,7 +171,7 @@ impl<'a> Supervisor<'a> {
             Event::Ended { status, usage, error } => {
                 report.usage = usage;
                 self.record_end(ExitStatus::from_raw(status), report, ending);
-                return error.map_or(Ok(true), Err);
+                return error.map(Error).map_or(Ok(true), Err);
             }
         }
         Ok(false)
@@ -223,9 +223,9 @@ impl<'a> Supervisor<'a> {
             }
             Failure::Exec { status, error } => {
                 report.exit_code = status;
-                error
+                Error(error)
             }
-            Failure::Other(error) => error,
+            Failure::Other(error) => Error(error),
         }
     }
 

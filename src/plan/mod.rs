@@ -119,15 +119,31 @@ impl Plan {
 
     /// A hash of what the run may do. Where the rules were written, and in what order, is no part of it.
     pub fn digest(&self) -> String {
-        let rules: BTreeSet<_> = self.access.rules().map(|rule| (&rule.path, rule.effect, rule.opens)).collect();
+        // Such as the one on a policy file that is out of reach anyway.
+        let is_idle = |rule: &Rule| {
+            rule.effect == access::Effect::DenyWrite
+                && !rule.is_explicit()
+                && !rule.path.parent().is_some_and(|parent| self.access.allows(parent, Right::Write))
+        };
+        let rules = self.access.rules().filter(|rule| !is_idle(rule));
+        let rules: BTreeSet<_> = rules.map(|rule| (&rule.path, rule.effect, rule.opens)).collect();
+        let copied = self.view.entries.iter().filter_map(|entry| match &entry.what {
+            view::Shown::File { content: view::Content::HostFile(source), .. } => Some(source),
+            _ => None,
+        });
+        let real_keys = self.agent.stored_keys.iter().filter(|key| key.brokered_for.is_none()).map(|key| &key.file);
+        let logins = self.agent.login_copies.iter().map(|login| &login.source).chain(real_keys);
+        let collected = self.eval.collect.iter().map(|it| (&it.source, &it.destination));
+        let files: (BTreeSet<_>, BTreeSet<_>) = (copied.chain(logins).collect(), collected.collect());
+        let agent = (&self.agent.name, self.agent.brokered_login.is_some(), self.agent.role.is_some());
         let aliases: BTreeSet<_> =
             self.view.aliases.iter().map(|alias| (&alias.target, &alias.grant.path, alias.grant.effect)).collect();
         let explicit = self.env.iter().filter(|variable| !matches!(variable.origin, Origin::BuiltIn(_)));
         let env: Vec<_> = explicit.map(|variable| (&variable.name, &variable.value)).collect();
         let network: BTreeSet<_> = self.network.describe().into_iter().map(|(what, _)| what).collect();
         let copy = self.eval.copy.as_ref().map(|copy| copy.head_only);
-        let process = (self.engine, self.nested, self.uid, &self.limits, &self.agent.name, copy);
-        let hash = Sha256::digest(format!("{:?}", (rules, aliases, env, self.network.mode, network, process)));
+        let process = (self.engine, self.nested, self.uid, &self.limits, agent, copy);
+        let hash = Sha256::digest(format!("{:?}", (rules, aliases, files, env, self.network.mode, network, process)));
         format!("sha256:{}", hexadecimal(&hash))
     }
 }

@@ -30,12 +30,27 @@ pub fn own_command() -> Command {
     command
 }
 
+/// As `own_command`, for another program. Where the hook would not act and its `main` would run, it cannot be started.
+pub fn runner_command() -> Command {
+    let mut command = own_command();
+    if !cfg!(target_env = "gnu") || is_set_id() {
+        // SAFETY: the closure only builds an error from a number.
+        unsafe { command.pre_exec(|| Err(std::io::Error::from_raw_os_error(libc::ENOTSUP))) };
+    }
+    command
+}
+
+fn is_set_id() -> bool {
+    // SAFETY: it only reads the auxiliary vector.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
+
 #[cfg(target_env = "gnu")]
 unsafe extern "C" fn become_runner(count: c_int, arguments: *const *const c_char) {
     // SAFETY: glibc passes `count` pointers to strings that last as long as the process.
     let mut arguments = (0..count as usize).map(|index| unsafe { CStr::from_ptr(*arguments.add(index)) }).peekable();
-    // SAFETY: it only reads the auxiliary vector. A set-id program must not run commands for whoever names it so.
-    if arguments.peek() != Some(&RUNNER_NAME) || unsafe { libc::getauxval(libc::AT_SECURE) } != 0 {
+    // A set-id program must not run commands for whoever names it so.
+    if arguments.peek() != Some(&RUNNER_NAME) || is_set_id() {
         return;
     }
     super::process::exit(main(arguments.map(|argument| OsStr::from_bytes(argument.to_bytes()).into()).collect()))

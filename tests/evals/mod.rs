@@ -91,7 +91,7 @@ impl Evals for Host {
     }
 
     fn copies(&self) -> Vec<Value> {
-        self.run("changes list --json").succeeds().json().as_array().unwrap().clone()
+        self.run("changes list --json").succeeds().json()["copies"].as_array().unwrap().clone()
     }
 }
 

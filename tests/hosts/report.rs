@@ -74,6 +74,11 @@ fn the_digest_follows_the_rules_and_not_their_order() {
     assert!(first.starts_with("sha256:"));
     assert_eq!(first, digest("--allow-read ../b --allow-read ../a"));
     assert_ne!(first, digest("--allow-read ../a --allow-write ../b"));
+    host.write("p.yaml", "filesystem: { allowRead: [../b, ../a] }");
+    assert_eq!(first, digest("--policy ../p.yaml"));
+    for more in ["--home-file ../p.yaml:copy", "--role r", "--collect out:../a"] {
+        assert_ne!(first, digest(&format!("--policy ../p.yaml {more}")), "{more}");
+    }
 }
 
 /// Each way in prints its name if it works.

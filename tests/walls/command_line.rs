@@ -82,6 +82,6 @@ fn completions_and_the_manual_know_the_flags() {
         host.run(subcommand).succeeds().prints("allow-read").prints("doctor");
     }
     host.shell("$SR completions bash | bash -n").succeeds();
-    host.run("man").succeeds().prints(".TH sandbox-run").prints(r"allow\-read");
+    host.run("man").succeeds().prints(".TH sandbox-run").prints(r"allow\-read").prints("doctor").never_prints("(1)");
     host.run("--version").prints_exactly(concat!("sandbox-run ", env!("CARGO_PKG_VERSION"), "\n"));
 }

@@ -5,9 +5,11 @@ use std::time::{Duration, SystemTime};
 use serde::Serialize;
 
 use crate::cli::output::{self, Colour};
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::state::eval::store::Store;
 use crate::text::{counted, shown};
+
+const COMMAND_WIDTH: usize = 60;
 
 #[derive(Serialize)]
 struct Row {
@@ -46,7 +48,7 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.created_ms));
     if json {
-        return output::print(serde_json::to_string_pretty(&rows).context("cannot write JSON")? + "\n");
+        return output::print(format!("{:#}\n", serde_json::json!({ "version": 1, "copies": rows })));
     } else if rows.is_empty() {
         output::say("there are no copies; --workspace-mode copy makes one");
         return Ok(());
@@ -58,7 +60,8 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
     let mut table = Colour::Bold.paint(line(["ID", "CREATED", "CHANGED", "WORKSPACE", "COMMAND"])) + "\n";
     for row in &rows {
         let changed = row.changed.map_or_else(|| row.state.into(), |count| counted(count, "path"));
-        table += &(line([&row.id, &row.created, &changed, &row.workspace, &row.command]) + "\n");
+        let command: String = row.command.chars().take(COMMAND_WIDTH).collect();
+        table += &(line([&row.id, &row.created, &changed, &row.workspace, &command]) + "\n");
     }
     output::print(table)
 }

@@ -21,8 +21,6 @@ use crate::plan::quarantine::HeldBack;
 use crate::sys::files::Dir;
 use crate::text::{quoted, shown};
 
-const COMMAND_WIDTH: usize = 60;
-
 pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &Slot, copying: &Copying) -> Result<Record> {
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let workspace = Dir::open(&plan.workspace).with_context(|| format!("cannot open {}", shown(&plan.workspace)))?;
@@ -68,7 +66,7 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &Slot, copying: &Copying) -
         version: VERSION,
         workspace: plan.workspace.clone().into(),
         created_ms: created.as_millis() as u64,
-        command: command.chars().take(COMMAND_WIDTH).collect(),
+        command,
         engine: plan.engine.name().into(),
         held_back: held_back(plan),
         apart: apart.into_iter().map(OsString::from).collect(),
