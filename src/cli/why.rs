@@ -10,6 +10,7 @@ use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::quarantine::AtLaunch;
+use crate::plan::view::Shown;
 use crate::plan::{Engine, Plan};
 use crate::text::{quoted, shown};
 
@@ -60,9 +61,12 @@ fn about_path(plan: &Plan, path: &Path, right: Right) -> (bool, String) {
 }
 
 fn remedy(plan: &Plan, decision: Decision, path: &Path, right: Right) -> String {
-    let alias = plan.view.alias_at(path).filter(|alias| alias.target != alias.grant.path);
-    if let Some(alias) = alias.filter(|alias| decision.rule == Some(&alias.grant)) {
-        return format!("use --mount {}:{}:rw instead", quoted(&alias.grant.path), quoted(&alias.target));
+    let alias = plan.view.alias_at(path);
+    if let Some(alias) = alias.filter(|alias| alias.grant.is_explicit() && decision.rule == Some(&alias.grant)) {
+        return match plan.view.holder(path).map(|entry| &entry.what) {
+            Some(Shown::Seed { .. }) => "the command can write there, but only to the seed's private layer".into(),
+            _ => format!("use --mount {}:{}:rw instead", quoted(&alias.grant.path), quoted(&alias.target)),
+        };
     }
     let path = &alias.map_or_else(|| path.into(), |alias| alias.on_host(path));
     match (decision.fix(path, right), decision.rule) {

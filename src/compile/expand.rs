@@ -1,17 +1,15 @@
 //! Turns the policy's paths and globs into resolved paths.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::draft::Inputs;
-use super::targets;
+use super::{targets, unheld};
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Found, Search};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::plan::view::process_in_proc;
 use crate::policy::PathRule;
 use crate::text::shown;
 
@@ -71,7 +69,7 @@ impl Named {
             rules.extend(twins.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
         }
         for (asked, rule) in rules.iter().map(|(asked, rule)| (*asked, &**rule)) {
-            if !asked.grants() && !is_holdable(inputs, rule, notes)? {
+            if !asked.grants() && !unheld::can_deny(inputs, rule, notes)? {
                 continue;
             }
             if rule.glob.is_some() {
@@ -130,8 +128,8 @@ impl Named {
             if let (asked, rule) = rules[owners[index].0]
                 && asked.grants()
             {
-                let granted = matches.iter().filter(|found| found.search == index).map(|found| &*found.path);
-                refuse_granted_exception(search, granted.collect(), &rule.origin)?;
+                let granted = matches.iter().filter(|found| found.search == index);
+                unheld::refuse_granted_exception(inputs, search, granted, &rule.origin)?;
             }
         }
         for found in matches {
@@ -161,30 +159,4 @@ impl Named {
         }
         Ok(())
     }
-}
-
-/// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`.
-fn is_holdable(inputs: &Inputs, rule: &PathRule, notes: &mut Vec<String>) -> Result<bool> {
-    let path = inputs.resolve(&rule.path).path;
-    if path != Path::new("/proc") && process_in_proc(&path).is_none() {
-        return Ok(true);
-    }
-    let named = shown(rule.glob.as_ref().map_or(rule.path.clone(), |glob| rule.path.join(&glob.literal)));
-    let why = "the sandbox has a /proc of its own, without the host's processes";
-    if !rule.optional {
-        let error = Error::new(format!("cannot deny {named}: {why}")).origin(&rule.origin);
-        return Err(error.help("drop the rule, or name a file there that is no process's, such as /proc/cpuinfo"));
-    }
-    notes.push(format!("{} has no effect on {named}: {why}", rule.origin));
-    Ok(false)
-}
-
-/// A directory is granted whole, so an exception inside one would not hold.
-fn refuse_granted_exception(search: &Search, granted: HashSet<&Path>, origin: &Origin) -> Result<()> {
-    let exceptions = search.except.iter().map(|pattern| Search { base: search.base.clone(), pattern, except: &[] });
-    let excepted = globs::find(&exceptions.collect::<Vec<_>>()).unwrap_or_default();
-    let is_granted = |path: &&PathBuf| path.ancestors().any(|above| granted.contains(above));
-    let Some(path) = excepted.iter().map(|found| &found.path).filter(is_granted).min() else { return Ok(()) };
-    let error = Error::new(format!("cannot except {}: the rule grants a directory above it", shown(path)));
-    Err(error.origin(origin).help("use a denyRead or a denyWrite for it instead"))
 }

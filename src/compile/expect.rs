@@ -31,11 +31,14 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
     }
     for expected in &expect.denied {
         let path = inputs.resolve(&expected.value).path;
-        if !inputs.paths.kind(&path).exists() && expected.value.to_string_lossy().contains(['*', '?', '{']) {
+        let is_on_host = inputs.paths.kind(&path).exists();
+        if !is_on_host && expected.value.to_string_lossy().contains(['*', '?', '{']) {
             let error = Error::new(format!("cannot check {}: an expectation takes no glob", shown(&path)));
             return Err(error.origin(&expected.origin).help("name a file or a directory"));
         }
-        if let Some(decision) = way_in(plan, &path) {
+        // A path that the host lacks can only mean what is shown there.
+        let means_view = !is_on_host || path.starts_with("/proc");
+        if let Some(decision) = way_in(plan, &path).or_else(|| shown_at(plan, &path).filter(|_| means_view)) {
             let error = Error::new(format!("expected {} to be denied, but {}", shown(&path), decision.reason()));
             return Err(error.origin(&expected.origin).help("deny it with --deny-read, or narrow that grant"));
         }
@@ -55,9 +58,14 @@ fn way_in<'a>(plan: &'a Plan, path: &Path) -> Option<Decision<'a>> {
     let inner = plan.access.rules().chain(mounted()).filter(|rule| rule.effect.grants()).map(|rule| &*rule.path);
     // One run's slot among its peers does not put the peers in reach.
     let inner = inner.filter(|place| place.starts_with(path) && !place.starts_with(&plan.workspace));
-    let decisions = [path].into_iter().chain(inner).flat_map(|place| {
+    let mut decisions = [path].into_iter().chain(inner).flat_map(|place| {
         let routes = mounted().map(Some).chain([None]);
         routes.map(move |route| plan.access.decide_with(route, place, Right::Read))
     });
-    decisions.chain([plan.decide(path, Right::Read)]).find(|decision| decision.allowed)
+    decisions.find(|decision| decision.allowed)
+}
+
+fn shown_at<'a>(plan: &'a Plan, path: &Path) -> Option<Decision<'a>> {
+    let targets = plan.view.aliases.iter().map(|alias| &*alias.target).filter(|target| target.starts_with(path));
+    targets.chain([path]).map(|place| plan.decide(place, Right::Read)).find(|decision| decision.allowed)
 }

@@ -20,6 +20,7 @@ mod stores;
 mod system;
 mod targets;
 mod toolchains;
+mod unheld;
 mod view;
 pub mod workspace;
 

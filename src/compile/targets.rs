@@ -4,6 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::draft::Inputs;
 use crate::host::globs::remainders;
+use crate::host::paths::{Kind, Link};
 use crate::policy::{Glob, PathRule};
 
 /// The source and the target of each mount and seed that has two paths, once for each way to spell the target.
@@ -14,9 +15,14 @@ pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
     let mut pairs = Vec::new();
     for (source, target) in mounts.chain(seeds) {
         let source = workspace.join(source);
-        let spellings = [without_parents(&target), paths.resolve(&target).path];
+        let (plain, resolved) = (without_parents(&target), paths.resolve(&target));
+        // The host's links in the home are not in the private one.
+        let is_private = |link: &Link| link.path.starts_with(home) && !link.path.starts_with(workspace);
+        let spellings = [Some(plain), (!resolved.links.iter().any(is_private)).then_some(resolved.path)];
         let own = [without_parents(&source), paths.resolve(&source).path];
-        pairs.extend(spellings.into_iter().filter(|it| !own.contains(it)).map(|target| (source.clone(), target)));
+        pairs.extend(
+            spellings.into_iter().flatten().filter(|it| !own.contains(it)).map(|target| (source.clone(), target)),
+        );
     }
     pairs.dedup();
     pairs
@@ -31,7 +37,12 @@ pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path)
     }
     let way = spellings.iter().find_map(|base| target.strip_prefix(base).ok());
     let Some((glob, way)) = rule.glob.as_ref().zip(way) else { return Vec::new() };
-    let exceptions = |way| glob.except.iter().flat_map(move |pattern| remainders(pattern, way));
+    let is_file = inputs.paths.resolve(source).kind != Kind::Directory;
+    let left_of = |pattern: &str, below: &Path| match pattern.ends_with('/') && is_file && below == way {
+        true => Vec::new(),
+        false => remainders(pattern, below),
+    };
+    let exceptions = |below| glob.except.iter().flat_map(move |pattern| left_of(pattern, below));
     if way.ancestors().flat_map(exceptions).any(|left| left.is_empty()) {
         return Vec::new();
     }
@@ -39,7 +50,7 @@ pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path)
         let glob = Some(Glob { literal: pattern.clone().into(), pattern, except: exceptions(way).collect() });
         PathRule { path: source.into(), glob: glob.filter(|it| !it.pattern.is_empty()), optional: true, ..rule.clone() }
     };
-    remainders(&glob.pattern, way).into_iter().map(twin).collect()
+    left_of(&glob.pattern, way).into_iter().map(twin).collect()
 }
 
 /// With each `..` taken off the name in front of it.

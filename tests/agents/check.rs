@@ -12,7 +12,8 @@ fn an_unmet_expectation_stops_the_launch_and_names_the_fix() {
         ("hosts: [api.example.com]", "", "api.example.com", "--allow-host api.example.com"),
         ("denied: [../data]", "--allow-read ../data/input", "to be denied", ""),
         ("denied: [/mnt/data/input]", "--mount ../data:/mnt/data", "to be denied", ""),
-        ("denied: [../data]", "--mount ../data:/mnt/data", "to be denied", ""),
+        ("denied: [/shown]", "--mount ../data:/shown/data", "to be denied", ""),
+        ("denied: [../data]", "--mount ../data:/mnt/data", "to be denied", "--mount /usr/share:../data"),
     ] {
         host.write("p.yaml", format!("expect:\n  {expect}\n"));
         host.run(&format!("--policy ../p.yaml {unmet} -- touch ran")).refuses("p.yaml:2").says(says);

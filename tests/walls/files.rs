@@ -242,6 +242,11 @@ fn an_exception_to_a_grant_holds_or_is_refused() {
     run("../data/*", "other").prints(CANARY);
     run("../data/*", "./private").prints_exactly("open");
     run("../data/**", "*.pem").refuses("grants a directory above it");
+    host.shell("mkdir ../far ../data/locked; : >../far/k.key; ln -s ../far ../data/link; chmod 0 ../data/locked")
+        .succeeds();
+    run("../data/*", "*.key").refuses("far/k.key");
+    run("../data/*", "private").prints_exactly("open");
+    host.shell("rmdir ../data/locked").succeeds();
     for except in ["../data/private", "~/../data/private", "${NAME}"] {
         run("../data/*", except).refuses("cannot read the exception");
     }

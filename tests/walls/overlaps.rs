@@ -57,6 +57,20 @@ fn an_exception_in_a_mount_is_named_by_the_target() {
 }
 
 #[test]
+fn a_rule_that_is_not_about_a_target_leaves_it_alone() {
+    let host = Host::new().file("data/k", "shown").dir("big").link("home/cache", "../big");
+    host.run("--seed ../data:cache --protect ../big -- cat ~/cache/k").prints_exactly("shown");
+    host.run("--mount ../data/k:/m/k --deny-read '/m/*/' -- cat /m/k").prints_exactly("shown");
+}
+
+#[test]
+fn the_landlock_engine_hides_a_process_of_the_hosts() {
+    let entry = format!("/proc/{}", std::process::id());
+    let (open, probe) = ("--engine landlock", format!("cat {entry}/cmdline"));
+    assert_stopped(&Host::new(), open, &format!("{open} --deny-read {entry}"), &probe);
+}
+
+#[test]
 fn rules_that_cannot_both_hold_are_refused() {
     let host = Host::new().dir("data").link("work/out", "/usr/share");
     host.run("--mount ../data:out -- true").refuses("where a sandboxed command can write");
@@ -64,7 +78,7 @@ fn rules_that_cannot_both_hold_are_refused() {
     host.run("--mount ../data:/m --mount ../data:/m:rw -- true").refuses("another target");
     host.run("--mount ../data:/dev/pts -- true").refuses("its own");
     for path in ["/proc", "/proc/mounts", "/proc/self/environ", "'/proc/*/environ'"] {
-        host.run(&format!("--deny-read {path} -- true")).refuses("a /proc of its own");
+        host.run(&format!("--deny-read {path} -- true")).refuses("own processes in /proc");
     }
 }
 

@@ -30,6 +30,7 @@ fn why_gives_a_flag_that_works_in_a_mount() {
     let denied = host.run(&format!("why {flags} --write /m/out"));
     let fix = denied.exits(1).stdout.split_once("help: use ").unwrap().1.trim_end_matches(" instead\n");
     host.run(&format!("{fix} -- touch /m/out/x")).succeeds();
+    host.run("why --seed ../data:cache --write ~/cache/x").exits(1).prints("private layer");
 }
 
 #[test]

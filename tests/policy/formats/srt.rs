@@ -193,3 +193,15 @@ fn what_cannot_be_enforced_or_srt_rejects_is_refused() {
     host.write("srt.json", r#"{"network": {"allowedDomains": []}}"#);
     run(&host, &format!("{OPTIONS} -- true")).refuses("`network.deniedDomains` is missing");
 }
+
+#[test]
+fn a_glob_in_the_kernels_trees_holds_or_gets_a_note() {
+    let run = |deny: &str| {
+        let files = format!(r#""filesystem": {{"denyRead": ["{deny}"], "allowWrite": [], "denyWrite": []}}"#);
+        let host = Host::new()
+            .file("s.json", format!(r#"{{"network": {{"allowedDomains": [], "deniedDomains": []}}, {files}}}"#));
+        host.run("--format srt --policy ../s.json -- cat /sys/devices/system/cpu/online")
+    };
+    run("/proc/*/environ").succeeds().says("has no effect");
+    run("/sys/*/system/cpu/online").fails();
+}

@@ -28,7 +28,9 @@ pub fn rules(
         // A glob such as `**/node_modules/**` matches whole trees, which would pass the limit on rules.
         let matched: Set = held.iter().map(|target| &*target.real).collect();
         held.retain(|it| granted.contains(&*it.real) || it.real.parent().is_none_or(|dir| !matched.contains(dir)));
-        if to.purpose.import && !entry.parts.is_empty() && to.real(&entry.front).parent().is_some() {
+        // These are not walked for matches.
+        let is_kernels = || ["/proc", "/sys"].iter().any(|tree| to.real(&entry.front).starts_with(tree));
+        if !entry.parts.is_empty() && (to.purpose.import && to.real(&entry.front).parent().is_some() || is_kernels()) {
             rules.push(rule(&entry.place, glob(entry, &spared, &mut held, to)?));
         }
         rules.extend(held.iter().map(|target| rule(&entry.place, exactly(&target.named))));
