@@ -40,6 +40,19 @@ impl Asked {
     }
 }
 
+impl NamedPath {
+    fn new(inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) -> Self {
+        Self {
+            asked,
+            resolved: inputs.paths.resolve(path),
+            named: path.components().collect(),
+            optional: rule.optional || rule.glob.is_some(),
+            best_effort: rule.best_effort,
+            origin: rule.origin.clone(),
+        }
+    }
+}
+
 impl Named {
     pub fn expand(inputs: &Inputs, notes: &mut Vec<String>) -> Result<Self> {
         let (files, credentials) = (&inputs.policy.filesystem, &inputs.policy.credentials);
@@ -69,34 +82,25 @@ impl Named {
             rules.extend(twins.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
         }
         for (asked, rule) in rules.iter().map(|(asked, rule)| (*asked, &**rule)) {
-            if !asked.grants() && !unheld::can_deny(inputs, rule, notes)? {
+            let path = NamedPath::new(inputs, asked, rule, &inputs.workspace.join(&rule.path));
+            if !asked.grants() && !unheld::can_deny(inputs, rule, &path.resolved.path, notes)? {
                 continue;
             }
             if rule.glob.is_some() {
                 patterns.push((asked, rule));
                 continue;
             }
-            let path = named.push(inputs, asked, rule, &inputs.workspace.join(&rule.path));
             if path.resolved.kind == Kind::Missing && !rule.optional && !asked.grants() {
                 notes.push(format!("{} matches nothing: {} does not exist", rule.origin, shown(&path.named)));
             }
+            named.0.push(path);
         }
         named.expand_globs(inputs, &patterns, notes)?;
         Ok(named)
     }
 
-    fn push(&mut self, inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) -> &NamedPath {
-        let named = path.components().collect();
-        let optional = rule.optional || rule.glob.is_some();
-        self.0.push(NamedPath {
-            asked,
-            resolved: inputs.paths.resolve(path),
-            named,
-            optional,
-            best_effort: rule.best_effort,
-            origin: rule.origin.clone(),
-        });
-        &self.0[self.0.len() - 1]
+    fn push(&mut self, inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) {
+        self.0.push(NamedPath::new(inputs, asked, rule, path));
     }
 
     fn expand_globs(&mut self, inputs: &Inputs, rules: &[(Asked, &PathRule)], notes: &mut Vec<String>) -> Result<()> {

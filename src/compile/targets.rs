@@ -1,11 +1,11 @@
 //! A restriction that reaches into a mount's or a seed's target means the files of the source that are shown there.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::draft::Inputs;
 use crate::host::globs::remainders;
 use crate::host::paths::{Kind, Link};
-use crate::policy::{Glob, PathRule};
+use crate::policy::{Glob, PathRule, tidy};
 
 /// The source and the target of each mount and seed that has two paths, once for each way to spell the target.
 pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
@@ -15,11 +15,11 @@ pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
     let mut pairs = Vec::new();
     for (source, target) in mounts.chain(seeds) {
         let source = workspace.join(source);
-        let (plain, resolved) = (without_parents(&target), paths.resolve(&target));
+        let (plain, resolved) = (tidy(&target), paths.resolve(&target));
         // The host's links in the home are not in the private one.
         let is_private = |link: &Link| link.path.starts_with(home) && !link.path.starts_with(workspace);
         let spellings = [Some(plain), (!resolved.links.iter().any(is_private)).then_some(resolved.path)];
-        let own = [without_parents(&source), paths.resolve(&source).path];
+        let own = [tidy(&source), paths.resolve(&source).path];
         pairs.extend(
             spellings.into_iter().flatten().filter(|it| !own.contains(it)).map(|target| (source.clone(), target)),
         );
@@ -31,7 +31,7 @@ pub fn shown_elsewhere(inputs: &Inputs) -> Vec<(PathBuf, PathBuf)> {
 /// The rules that say of `source` what `rule` says of `target`.
 pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path) -> Vec<PathRule> {
     let named = inputs.workspace.join(&rule.path);
-    let spellings = [inputs.paths.resolve(&named).path, without_parents(&named)];
+    let spellings = [inputs.paths.resolve(&named).path, tidy(&named)];
     if let Some(rest) = spellings.iter().find_map(|path| path.strip_prefix(target).ok()) {
         return vec![PathRule { path: source.join(rest), ..rule.clone() }];
     }
@@ -51,15 +51,4 @@ pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path)
         PathRule { path: source.into(), glob: glob.filter(|it| !it.pattern.is_empty()), optional: true, ..rule.clone() }
     };
     left_of(&glob.pattern, way).into_iter().map(twin).collect()
-}
-
-/// With each `..` taken off the name in front of it.
-fn without_parents(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut plain, component| {
-        match component {
-            Component::ParentDir => drop(plain.pop()),
-            _ => plain.push(component),
-        }
-        plain
-    })
 }

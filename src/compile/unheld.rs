@@ -11,11 +11,11 @@ use crate::plan::view::{below, process_in_proc};
 use crate::policy::{Engine, PathRule, or_default};
 use crate::text::shown;
 
-/// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`.
-pub fn can_deny(inputs: &Inputs, rule: &PathRule, notes: &mut Vec<String>) -> Result<bool> {
-    let path = inputs.resolve(&rule.path).path;
+/// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`. `path` is the
+/// rule's, resolved.
+pub fn can_deny(inputs: &Inputs, rule: &PathRule, path: &Path, notes: &mut Vec<String>) -> Result<bool> {
     let is_hosts = |id| or_default(&inputs.policy.engine) == Engine::Landlock && id != std::process::id();
-    if path != Path::new("/proc") && process_in_proc(&path).is_none_or(is_hosts) {
+    if path != Path::new("/proc") && process_in_proc(path).is_none_or(is_hosts) {
         return Ok(true);
     }
     let named = shown(rule.glob.as_ref().map_or(rule.path.clone(), |glob| rule.path.join(&glob.literal)));

@@ -184,6 +184,11 @@ impl Access {
         }
     }
 
+    /// The rule that hides `path`. A path that nothing grants is out of view, but not hidden.
+    pub fn hiding(&self, path: &Path) -> Option<&Rule> {
+        self.decide(path, Right::Read).rule.filter(|rule| rule.effect.hides())
+    }
+
     /// The protected root or credential store that hides `path`.
     pub fn seal(&self, path: &Path) -> Option<&Rule> {
         unopened_seal(&self.covering(None, path))

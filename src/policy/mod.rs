@@ -26,4 +26,5 @@ pub use load::Request;
 pub use located::{At, Place};
 pub use model::*;
 pub use paths::Surroundings;
+pub use paths::tidy;
 pub use tree::Pipes;

@@ -72,8 +72,7 @@ impl Surroundings<'_> {
         })?;
         let pattern = anchored(&pattern, !front.is_empty())?;
         let base = joined(front);
-        let repeats_base =
-            |glob: &Path| !front.is_empty() && glob != base && glob.starts_with(&base) && base.file_name().is_some();
+        let repeats_base = |glob: &Path| base.file_name().is_some() && glob != base && glob.starts_with(&base);
         let is_whole_path =
             |glob: &&String| glob.starts_with("~/") || glob.contains("${") || repeats_base(glob.as_ref());
         if let Some(glob) = except.iter().find(is_whole_path) {
@@ -159,6 +158,18 @@ pub fn shell_expansion(path: &[u8]) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// An absolute path less its `.` and `..`, by name alone.
+pub fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(tidy.pop()),
+            part => tidy.push(part),
+        }
+    }
+    tidy
 }
 
 /// The path without `.` parts and without doubled or trailing slashes.

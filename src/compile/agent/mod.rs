@@ -57,21 +57,23 @@ struct Subject<'a> {
 pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
     let user_dir = inputs.caller.config_dir().map(|dir| dir.join("agents"));
     let catalog = Catalog::load(user_dir.as_deref())?;
+    let chosen = match &inputs.policy.agent.name {
+        Some(name) if name.value == "none" => None,
+        Some(name) => Some(catalog.named(&name.value).map_err(|error| error.origin(&name.origin))?),
+        None => inputs.command.first().and_then(|command| catalog.for_command(command.as_ref())),
+    };
     for known in catalog.all() {
         hide(inputs, &known.footprint, draft);
-        if inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
+        // The chosen agent's config is guarded when its profile is read.
+        let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, known));
+        if !is_chosen && inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
             Subject::new(inputs, &known.profile()?).guard_linked_config(draft);
         }
         let files = known.file().into_iter().flat_map(|file| file.ancestors().take(2));
         draft.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
     }
-    let known = match &inputs.policy.agent.name {
-        Some(name) if name.value == "none" => None,
-        Some(name) => Some(catalog.named(&name.value).map_err(|error| error.origin(&name.origin))?),
-        None => inputs.command.first().and_then(|command| catalog.for_command(command.as_ref())),
-    };
-    let role = role::choose(inputs, known.map(|known| known.name.as_str()), &mut draft.notes)?;
-    let agent = known.map(|known| Agent::read(inputs, known, draft)).transpose()?;
+    let role = role::choose(inputs, chosen.map(|known| known.name.as_str()), &mut draft.notes)?;
+    let agent = chosen.map(|known| Agent::read(inputs, known, draft)).transpose()?;
     Ok(Selection { catalog, role, agent })
 }
 

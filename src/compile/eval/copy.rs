@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{HEAD_ONLY, Holder, hiding, shown_elsewhere};
+use super::{HEAD_ONLY, Holder, shown_elsewhere};
 use crate::compile::draft::Inputs;
 use crate::error::{Context, Error, Result};
 use crate::host::git::{Repository, config, layout};
@@ -74,7 +74,7 @@ pub fn plan(
     let mut repositories = Vec::new();
     if let Some(own) = &inputs.repository {
         let mut submodules = own.submodules(inputs.paths)?;
-        submodules.retain(|it| it.worktree.starts_with(&inputs.workspace) && hiding(access, &it.worktree).is_none());
+        submodules.retain(|it| it.worktree.starts_with(&inputs.workspace) && access.hiding(&it.worktree).is_none());
         for repository in [own].into_iter().chain(&submodules) {
             repositories.extend(plan_repository(inputs, access, repository, head_only, notes)?);
         }
@@ -109,7 +109,7 @@ fn plan_repository(
         _ => CopiedHistory::Absorbed,
     };
     // A slot's own `HEAD` is its to see, even where the repository lies among what is hidden from it.
-    let is_withheld = |dir: &Path| hiding(access, dir).is_some_and(|rule| rule.origin != HEAD_ONLY);
+    let is_withheld = |dir: &Path| access.hiding(dir).is_some_and(|rule| rule.origin != HEAD_ONLY);
     let index = repository.index()?;
     if is_withheld(common_dir) && (is_inside || history == CopiedHistory::Absorbed) || is_part && !index.tracks(prefix)
     {
@@ -141,7 +141,7 @@ fn plan_repository(
     let (mut absent, mut readable) = (HashSet::new(), Vec::new());
     for path in index.paths().filter(|_| hides_any || is_sparse).filter_map(|path| path.strip_prefix(prefix).ok()) {
         let on_host = top.join(path);
-        let rule = hiding(access, &on_host);
+        let rule = access.hiding(&on_host);
         if rule.is_some() || is_sparse && on_host.symlink_metadata().is_err() {
             absent.insert(path.to_owned());
         }

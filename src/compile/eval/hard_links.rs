@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::hiding;
 use crate::compile::draft::Inputs;
 use crate::compile::links;
 use crate::error::{Error, Result};
@@ -45,7 +44,7 @@ pub fn refuse(
     // A local `git clone` shares its objects by hard link, but these never reach a copy that has `HEAD` alone.
     let head_only = copy.is_some_and(|copy| copy.head_only);
     let is_cut = |path: &Path| head_only && path.ends_with(".git") && path.starts_with(workspace);
-    let is_shown = |path: &Path| !is_cut(path) && (access.at(path).is_empty() || hiding(access, path).is_none());
+    let is_shown = |path: &Path| !is_cut(path) && (access.at(path).is_empty() || access.hiding(path).is_none());
     let exposed = search(write_roots, is_shown).into_iter().filter_map(|found| match found {
         Found::Linked(file, path) => Some((path, protected.get(&file)?)),
         Found::Unlisted(_) => None,

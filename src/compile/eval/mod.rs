@@ -76,11 +76,6 @@ fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<Holder<'a>> {
     by_directory.into_values().flatten().collect()
 }
 
-/// The rule that hides `path`. A path that nothing grants is out of view, but not hidden.
-fn hiding<'a>(access: &'a Access, path: &Path) -> Option<&'a Rule> {
-    access.decide(path, Right::Read).rule.filter(|rule| rule.effect.hides())
-}
-
 /// The origin of a mount or seed that shows the host's `path` at another place.
 fn shown_elsewhere<'a>(inputs: &Inputs<'a>, access: &Access, path: &Path) -> Option<&'a Origin> {
     let mounts = inputs.policy.filesystem.mounts.iter().map(|mount| (&mount.source, &mount.origin));

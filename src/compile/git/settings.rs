@@ -73,11 +73,8 @@ impl Settings<'_> {
         let is_carried = |entry: &&Entry| data.carried.iter().chain(&data.filters).any(|pattern| entry.is(pattern));
         // What the repository includes may be out of view, where git passes over it without a word.
         let Configs { user, own } = self.configs;
-        let is_hidden = |file: &PathBuf| {
-            let rule = self.access.decide(&self.inputs.paths.resolve(file).path, Right::Read).rule;
-            rule.is_some_and(|rule| rule.effect.hides())
-        };
-        let included = own.included.iter().filter(|_| !own.files.iter().any(is_hidden));
+        let is_hidden = |file: &PathBuf| self.access.hiding(&self.inputs.paths.resolve(file).path).is_some();
+        let included = if own.included.is_empty() || own.files.iter().any(is_hidden) { &[][..] } else { &own.included };
         let carried = user.entries.iter().chain(included).filter(is_carried).cloned();
         generated.map(|(key, value)| Entry::new(key, value.as_str())).chain(carried).collect()
     }

@@ -156,9 +156,12 @@ fn on_port(rules: &[Rule], port: u16) -> impl Iterator<Item = &Rule> {
 impl RefusedPaths {
     /// Goes by the last name alone, wherever it stands, because servers differ in how they tidy a path.
     pub fn cover(&self, target: &Target, path: &str) -> bool {
+        if !self.hosts.iter().any(|host| host.covers(target)) {
+            return false;
+        }
         let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
         let mut names = self.paths.iter().filter_map(|refused| refused.rsplit('/').find(|name| !name.is_empty()));
-        self.hosts.iter().any(|host| host.covers(target)) && names.any(|name| path.contains(&name.to_lowercase()))
+        names.any(|name| path.contains(&name.to_lowercase()))
     }
 }
 

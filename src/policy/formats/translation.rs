@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::policy::document::{Document, PathEntry};
 use crate::policy::forms::Either;
 use crate::policy::paths::shell_expansion;
+use crate::policy::tidy;
 use crate::policy::tree::{Node, Syntax};
 use crate::policy::{At, Place, Policy, Surroundings};
 use crate::text::shown;
@@ -123,18 +124,6 @@ impl<'a> Translation<'a> {
             path.ancestors().find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
         existing.map_or_else(|| tidy(&path), |(real, rest)| tidy(&real.join(rest)))
     }
-}
-
-/// An absolute path less its `.` and `..`, by name alone.
-pub fn tidy(path: &Path) -> PathBuf {
-    let mut tidy = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir => drop(tidy.pop()),
-            part => tidy.push(part),
-        }
-    }
-    tidy
 }
 
 pub fn overlap(one: &Path, other: &Path) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use crate::plan::access::{Access, Right};
+use crate::plan::access::Access;
 
 /// Paths are relative to the directory.
 #[derive(Default)]
@@ -19,7 +19,7 @@ impl Sight {
         let mut sight = Self::default();
         for rule in access.rules().filter(|rule| rule.path != directory) {
             let Ok(path) = rule.path.strip_prefix(directory) else { continue };
-            let is_shown = !access.decide(&rule.path, Right::Read).rule.is_some_and(|rule| rule.effect.hides());
+            let is_shown = access.hiding(&rule.path).is_none();
             sight.marks.insert(path.into(), is_shown);
             sight.ways.extend(path.ancestors().filter(|_| is_shown).map(PathBuf::from));
         }

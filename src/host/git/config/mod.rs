@@ -67,7 +67,7 @@ pub struct Loader<'a> {
 impl Loader<'_> {
     pub fn load(&self, files: impl IntoIterator<Item = PathBuf>) -> Config {
         let mut config = Config::default();
-        files.into_iter().for_each(|file| self.add(&file, &mut config));
+        files.into_iter().for_each(|file| self.add(&file, false, &mut config));
         config
     }
 
@@ -77,7 +77,7 @@ impl Loader<'_> {
         self.load(common.into_iter().chain(self.git_dir.map(|dir| dir.join("config.worktree"))))
     }
 
-    fn add(&self, file: &Path, config: &mut Config) {
+    fn add(&self, file: &Path, is_included: bool, config: &mut Config) {
         config.files.push(file.into());
         let resolved = self.paths.resolve(file);
         if resolved.kind != Kind::File || config.files.len() > MAX_FILES {
@@ -89,16 +89,13 @@ impl Loader<'_> {
                 ("include.path", None) => true,
                 ("includeif.path", Some(condition)) => self.holds(condition, &resolved.path),
                 _ => {
+                    config.included.extend(is_included.then(|| entry.clone()));
                     config.entries.push(entry);
                     continue;
                 }
             };
             match path(OsStr::from_bytes(&entry.value), directory, self.caller) {
-                Some(included) if applies => {
-                    let (before, included_before) = (config.entries.len(), config.included.len());
-                    self.add(&included, config);
-                    config.included.splice(included_before.., config.entries[before..].iter().cloned());
-                }
+                Some(included) if applies => self.add(&included, true, config),
                 included => config.files.extend(included),
             }
         }

@@ -1,9 +1,10 @@
 //! The runtime's denies as native rules. An import keeps its globs, and a run has their matches.
 
+use std::path::Path;
 use std::ptr;
 
 use super::Written;
-use super::pattern::matcher;
+use super::pattern::{is_kernels, matcher};
 use super::targets::{Set, Target, lies_in};
 use crate::error::Result;
 use crate::policy::At;
@@ -28,9 +29,8 @@ pub fn rules(
         // A glob such as `**/node_modules/**` matches whole trees, which would pass the limit on rules.
         let matched: Set = held.iter().map(|target| &*target.real).collect();
         held.retain(|it| granted.contains(&*it.real) || it.real.parent().is_none_or(|dir| !matched.contains(dir)));
-        // These are not walked for matches.
-        let is_kernels = || ["/proc", "/sys"].iter().any(|tree| to.real(&entry.front).starts_with(tree));
-        if !entry.parts.is_empty() && (to.purpose.import && to.real(&entry.front).parent().is_some() || is_kernels()) {
+        let stays_a_glob = |front: &Path| to.purpose.import && front.parent().is_some() || is_kernels(front);
+        if !entry.parts.is_empty() && stays_a_glob(&to.real(&entry.front)) {
             rules.push(rule(&entry.place, glob(entry, &spared, &mut held, to)?));
         }
         rules.extend(held.iter().map(|target| rule(&entry.place, exactly(&target.named))));

@@ -12,7 +12,8 @@ use super::{Written, denies};
 use crate::error::Result;
 use crate::policy::document::{List, PathEntry};
 use crate::policy::formats::Translation;
-use crate::policy::formats::translation::{exactly, overlap, rule, tidy};
+use crate::policy::formats::translation::{exactly, overlap, rule};
+use crate::policy::tidy;
 use crate::policy::{Place, WorkspaceMode};
 use crate::text::shown;
 

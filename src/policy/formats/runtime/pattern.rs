@@ -90,10 +90,7 @@ impl Written {
         let parts = self.native_parts().iter().map(compiled).collect::<Result<Vec<_>>>()?;
         let (mut matches, mut seen, mut pending) = (Matches::default(), HashSet::new(), vec![(front, 0)]);
         while let Some((directory, first)) = pending.pop() {
-            if directory.starts_with("/proc")
-                || directory.starts_with("/sys")
-                || !seen.insert((directory.clone(), first))
-            {
+            if is_kernels(&directory) || !seen.insert((directory.clone(), first)) {
                 continue;
             }
             let entries = match directory.read_dir() {
@@ -128,6 +125,11 @@ impl Written {
         matches.paths.dedup();
         Ok(matches)
     }
+}
+
+/// The kernel's trees are not walked for matches.
+pub fn is_kernels(path: &Path) -> bool {
+    path.starts_with("/proc") || path.starts_with("/sys")
 }
 
 fn is_wild(name: &str) -> bool {
