@@ -109,11 +109,17 @@ fn a_signal_to_the_runner_reaches_the_command_once() {
 
 #[test]
 fn the_callers_ignored_signals_and_umask_are_kept() {
-    // Without the signals from 29 up, two of which the C library keeps for its threads.
-    let probe = r#"sh -c 'umask; sed -nE "s/^Sig(Ign|Blk):.{10}//p" /proc/self/status'"#;
-    let host = Host::new();
-    let outside = host.shell(&format!("trap '' HUP; umask 027; {probe}")).stdout;
-    host.shell(&format!("trap '' HUP; umask 027; $SR -- {probe}")).prints_exactly(&outside);
+    // The C library keeps signals 32 and 33 for its threads.
+    const RESERVED: u64 = 0b11 << 31;
+    let probe = r#"sh -c 'umask; sed -nE "s/^Sig(Ign|Blk):.//p" /proc/self/status'"#;
+    let [outside, inside] = ["", "$SR --"].map(|runner| {
+        let run = Host::new().shell(&format!("trap '' HUP 30 40; umask 027; {runner} {probe}"));
+        let (umask, masks) = run.succeeds().stdout.split_once('\n').unwrap();
+        let masks: Vec<_> = masks.lines().map(|mask| u64::from_str_radix(mask, 16).unwrap() & !RESERVED).collect();
+        (umask.to_owned(), masks)
+    });
+    assert_eq!(inside, outside);
+    assert_eq!(inside.1.len(), 2);
 }
 
 #[test]
@@ -215,4 +221,18 @@ fn at_a_timeout_a_wrappers_children_get_time_to_clean_up_and_are_then_killed() {
             host.shell("rm up cleaned").succeeds();
         }
     }
+}
+
+#[test]
+fn a_run_starts_no_helper_and_walks_the_workspace_only_for_a_glob() {
+    let host = Host::new().file("work/top/deep/file", "").repository();
+    let calls = |flags: &str| {
+        host.shell(&format!("strace -fy -o ../calls -e trace=execve,getdents64 $SR -q {flags} -- /bin/true"))
+            .succeeds();
+        host.read("calls")
+    };
+    assert!(calls("--deny-read '**/.env'").contains("top/deep>"));
+    let plain = calls("--deny-read top/deep/file");
+    assert!(!plain.contains("top/deep>"), "{plain}");
+    assert_eq!(plain.matches("execve(").count(), 2, "{plain}");
 }
