@@ -24,17 +24,18 @@ mod error;
 pub mod fuzz;
 mod guard;
 mod host;
-mod launch;
 mod library;
 mod net;
 mod origin;
 mod plan;
 mod policy;
 pub mod report;
+mod session;
 mod settings;
 mod state;
 mod sys;
 mod text;
+mod walls;
 
 #[doc(hidden)]
 pub use sys::entry::main;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{Arguments, learned};
+use super::learned;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::{Resolved, Resolver};
@@ -40,11 +40,11 @@ enum Target {
 
 impl Outputs {
     /// Finds both files, so that a run whose result could not be kept never starts.
-    pub fn locate(&mut self, arguments: &Arguments, caller: &Caller) -> Result<()> {
+    pub fn locate(&mut self, report: &Option<PathBuf>, learn: &Option<PathBuf>, caller: &Caller) -> Result<()> {
         let locate =
             |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
-        self.report = locate(&arguments.report, "--report").transpose()?;
-        self.learned = locate(&arguments.learn, "--learn").transpose()?;
+        self.report = locate(report, "--report").transpose()?;
+        self.learned = locate(learn, "--learn").transpose()?;
         Ok(())
     }
 

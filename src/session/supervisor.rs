@@ -11,10 +11,9 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::Pid;
 
-use super::channel::{Audience, Event, Failure, Order, OuterEnd, Received};
+use super::Ending;
 use super::relay::Relay;
 use super::terminal::Terminal;
-use super::{Ending, ids, wait_for};
 use crate::error::{Error, Result};
 use crate::guard::limits::{Limiter, Window};
 use crate::guard::trace::Tracer;
@@ -23,6 +22,8 @@ use crate::plan::{Engine, Plan, landlock_lacks};
 use crate::report::{Outcome, Probe, Report};
 use crate::sys::memory::Settling;
 use crate::text::shown;
+use crate::walls::channel::{Audience, Event, Failure, Order, OuterEnd, Received};
+use crate::walls::{ids, wait_for};
 use crate::{net, sys};
 
 /// Between TERM and KILL at a timeout. A launch gets at least as long to finish starting.
@@ -158,7 +159,7 @@ impl<'a> Supervisor<'a> {
                 self.deadline = self.plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
                 self.record_walls(report);
                 self.relay.pass_on_held(&self.channel);
-                super::descriptors::let_go_of_pipes(self.kept);
+                crate::walls::descriptors::let_go_of_pipes(self.kept);
             }
             Event::Failed(failure) => return Err(self.explain(failure, report, ending)),
             Event::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}

@@ -13,8 +13,8 @@ use nix::sys::stat::{Mode, SFlag, fstat, mknodat};
 use nix::unistd::{chroot, fchdir, pivot_root};
 
 use super::points::{make, write_new};
-use crate::launch::channel::Failure;
 use crate::sys::mount::{attach, clone_tree, freeze, locate};
+use crate::walls::channel::Failure;
 
 pub const ROOT: &str = "root";
 const MASKS: [&str; 2] = ["masks/file", "masks/directory"];

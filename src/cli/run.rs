@@ -1,9 +1,5 @@
 //! `sandbox-run -- COMMAND`.
 
-mod fallback;
-mod learned;
-mod outputs;
-
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -17,11 +13,11 @@ use super::output::{note, say};
 use crate::compile::{Request, compile};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
-use crate::launch::{self, Ending};
 use crate::policy::Policy;
 use crate::report::{EXIT_REFUSED, Outcome, Report};
-use crate::sys;
-use outputs::Outputs;
+use crate::session::outputs::Outputs;
+use crate::session::{self, Ending, fallback};
+use crate::{sys, walls};
 
 const RECORD: &str = "Knowing what happened";
 
@@ -79,7 +75,7 @@ pub fn refuse_usage(words: &[OsString], error: Error) -> u8 {
     let is_run = flags.first().is_some_and(|first| first.as_bytes().starts_with(b"-"));
     let arguments = Arguments { report: report.filter(|_| is_run), ..Arguments::default() };
     let mut run = Run::new(&arguments, false);
-    let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments, &caller));
+    let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments.report, &None, &caller));
     run.finish(Err(error))
 }
 
@@ -95,7 +91,7 @@ impl<'a> Run<'a> {
         let kept = self.arguments.keep_fd.iter().filter(|number| !(0..=2).contains(*number)).copied().map(inherited);
         let kept: Result<Vec<_>> = kept.collect();
         let caller = Caller::current()?;
-        self.outputs.locate(self.arguments, &caller)?;
+        self.outputs.locate(&self.arguments.report, &self.arguments.learn, &caller)?;
         self.kept = kept?;
         let policy = self.arguments.options.load(&caller)?;
         self.outputs.recall(&policy.files)?;
@@ -119,10 +115,10 @@ impl<'a> Run<'a> {
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;
         let (trace, quiet) = (*trace || learn.is_some(), self.quiet);
-        let options = launch::Options { kept: &self.kept, trace, quiet, note: &|text| note(text) };
+        let options = walls::Options { kept: &self.kept, trace, quiet, note: &|text| note(text) };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);
-        launch::run(&plan, &options, &mut self.report, &mut self.ending)
+        session::run(&plan, &options, &mut self.report, &mut self.ending)
     }
 
     fn finish(mut self, result: Result<()>) -> u8 {

@@ -7,8 +7,8 @@ use nix::mount::{MsFlags, mount};
 use super::points::Holder;
 use super::staging::{ROOT, Staging};
 use crate::error::{Context, Result};
-use crate::launch::channel::Failure;
 use crate::sys::mount::{attach, freeze};
+use crate::walls::channel::Failure;
 
 pub fn mount_fresh(root: &Holder, staging: &Staging, for_root: bool) -> Result<(), Failure> {
     let place = format!("{ROOT}/proc");

@@ -23,10 +23,10 @@ use super::scratch::Scratch;
 use super::tree::{self, Tree};
 use super::{Brief, mounts, network, wait_for};
 use crate::error::{Context, Result};
-use crate::guard::masks::Masks;
 use crate::guard::quarantine::{Finding, Watch};
 use crate::plan::Engine;
 use crate::plan::network::Mode;
+use crate::walls::masks::Masks;
 use crate::{net, sys};
 
 /// How often the guards look at the disk, unless looking takes long.

@@ -1,53 +1,33 @@
-//! Carries a plan out, and decides nothing.
+//! One run, from outside.
 //!
 //! The supervisor is the process that the caller started, and stays outside. It clones init, which builds the view,
 //! starts the command and outlives every process inside.
 
-mod channel;
-mod command;
-mod descriptors;
-mod ids;
-mod init;
-mod landlock;
-mod mounts;
-mod network;
+pub mod fallback;
+mod learned;
+pub mod outputs;
 mod relay;
-mod scratch;
-mod seccomp;
 mod supervisor;
 mod terminal;
-mod tree;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::Path;
-use std::time::Duration;
 
-use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::error::{Context, Result};
 use crate::guard::limits::Limiter;
 use crate::host::diagnose;
-use crate::plan::view::{Content, below};
+use crate::plan::view::below;
 use crate::plan::{Engine, Plan, Staged};
 use crate::report::Report;
 use crate::sys::files::Dir;
 use crate::text::shown;
+use crate::walls::{Brief, Options, channel, descriptors, ids, init};
 use crate::{net, state, sys};
 use supervisor::Supervisor;
 use terminal::Terminal;
-
-/// What a run is asked to do, besides its plan.
-pub struct Options<'a> {
-    /// Passed to the command besides 0, 1 and 2.
-    pub kept: &'a [BorrowedFd<'static>],
-    pub trace: bool,
-    pub quiet: bool,
-    /// Tells the user something before the command starts.
-    pub note: &'a dyn Fn(&str),
-}
 
 /// What there is to say after a run, besides its report.
 #[derive(Default)]
@@ -59,18 +39,6 @@ pub struct Ending {
     pub interrupted: bool,
     /// The host does not let us build namespaces.
     pub refused_by_host: bool,
-}
-
-/// What the processes inside start from.
-struct Brief<'a> {
-    plan: &'a Plan,
-    staged: &'a Staged,
-    options: &'a Options<'a>,
-    /// The signal mask that the caller gave us.
-    signal_mask: SigSet,
-    has_terminal: bool,
-    /// Whether the supervisor has work to do just before the command starts, and just after it ends.
-    pauses: bool,
 }
 
 /// Runs the plan and fills in `report`. The process must have one thread, and is left with its signals blocked.
@@ -122,35 +90,4 @@ fn namespaces(plan: &Plan) -> CloneFlags {
         | CloneFlags::CLONE_NEWPID
         | CloneFlags::CLONE_NEWIPC
         | CloneFlags::CLONE_NEWUTS
-}
-
-/// Waits until a source is ready or `patience` has passed, and tells which are ready.
-fn wait_for<const N: usize>(
-    sources: [Option<(BorrowedFd, PollFlags)>; N],
-    patience: Option<Duration>,
-) -> Result<[bool; N]> {
-    let mut polled: Vec<_> = sources.iter().flatten().map(|&(source, events)| PollFd::new(source, events)).collect();
-    let milliseconds = patience.map(|patience| patience.as_micros().div_ceil(1000));
-    match poll(
-        &mut polled,
-        milliseconds.map_or(PollTimeout::NONE, |count| count.try_into().unwrap_or(PollTimeout::MAX)),
-    ) {
-        Ok(_) | Err(Errno::EINTR) => {}
-        Err(errno) => return Err(errno).context("cannot wait for the sandbox"),
-    }
-    let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
-    Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
-}
-
-/// The bytes of a file in memory. Nothing if the supervisor staged none for it.
-fn content(staged: &Staged, path: &Path, content: &Content) -> Result<Option<Vec<u8>>> {
-    match content {
-        Content::Bytes(bytes) => Ok(Some(bytes.clone())),
-        Content::Staged => Ok(staged.files.iter().rfind(|(staged, _)| staged == path).map(|(_, bytes)| bytes.clone())),
-        Content::HostFile(source) => {
-            let bytes = Dir::open(Path::new("/")).and_then(|root| root.read(source));
-            let bytes = bytes.and_then(|bytes| bytes.ok_or(std::io::ErrorKind::NotFound.into()));
-            bytes.map(Some).with_context(|| format!("cannot copy {}", shown(source)))
-        }
-    }
 }

@@ -7,11 +7,11 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{Pid, getpid};
 
-use super::channel::{Audience, Order, OuterEnd};
 use super::terminal::Terminal;
 use crate::error::{Context, Result};
 use crate::plan::limits::Limits;
 use crate::sys::process::send_signal;
+use crate::walls::channel::{Audience, Order, OuterEnd};
 
 const OWN_GROUP: Pid = Pid::from_raw(0);
 const ASKS_FOR_TERMINAL: [i32; 2] = [SIGTTIN, SIGTTOU];

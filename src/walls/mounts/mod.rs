@@ -15,11 +15,11 @@ use nix::sys::stat::{Mode, umask};
 use super::channel::Failure;
 use super::ids::ForeignTree;
 use crate::error::{Context, Error, Result};
-use crate::guard::masks::{Cover, Masks};
 use crate::plan::view::{Content, Entry, HostTree, Shown, below};
 use crate::plan::{Plan, Staged};
 use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
 use crate::text::shown;
+use crate::walls::masks::{Cover, Masks};
 use points::{Ground, Holder};
 use staging::Staging;
 

@@ -1,0 +1,82 @@
+//! What holds the command in. It carries a plan out, and decides nothing.
+
+pub mod channel;
+mod command;
+pub mod descriptors;
+pub mod ids;
+pub mod init;
+mod landlock;
+mod masks;
+mod mounts;
+mod network;
+mod probes;
+mod scratch;
+mod seccomp;
+mod tree;
+
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::time::Duration;
+
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::signal::SigSet;
+
+use crate::error::{Context, Result};
+use crate::plan::view::Content;
+use crate::plan::{Plan, Staged};
+use crate::sys::files::Dir;
+use crate::text::shown;
+
+/// What a run is asked to do, besides its plan.
+pub struct Options<'a> {
+    /// Passed to the command besides 0, 1 and 2.
+    pub kept: &'a [BorrowedFd<'static>],
+    pub trace: bool,
+    pub quiet: bool,
+    /// Tells the user something before the command starts.
+    pub note: &'a dyn Fn(&str),
+}
+
+/// What the processes inside start from.
+pub struct Brief<'a> {
+    pub plan: &'a Plan,
+    pub staged: &'a Staged,
+    pub options: &'a Options<'a>,
+    /// The signal mask that the caller gave us.
+    pub signal_mask: SigSet,
+    pub has_terminal: bool,
+    /// Whether the supervisor has work to do just before the command starts, and just after it ends.
+    pub pauses: bool,
+}
+
+/// Waits until a source is ready or `patience` has passed, and tells which are ready.
+pub fn wait_for<const N: usize>(
+    sources: [Option<(BorrowedFd, PollFlags)>; N],
+    patience: Option<Duration>,
+) -> Result<[bool; N]> {
+    let mut polled: Vec<_> = sources.iter().flatten().map(|&(source, events)| PollFd::new(source, events)).collect();
+    let milliseconds = patience.map(|patience| patience.as_micros().div_ceil(1000));
+    match poll(
+        &mut polled,
+        milliseconds.map_or(PollTimeout::NONE, |count| count.try_into().unwrap_or(PollTimeout::MAX)),
+    ) {
+        Ok(_) | Err(Errno::EINTR) => {}
+        Err(errno) => return Err(errno).context("cannot wait for the sandbox"),
+    }
+    let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
+    Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
+}
+
+/// The bytes of a file in memory. Nothing if the supervisor staged none for it.
+fn content(staged: &Staged, path: &Path, content: &Content) -> Result<Option<Vec<u8>>> {
+    match content {
+        Content::Bytes(bytes) => Ok(Some(bytes.clone())),
+        Content::Staged => Ok(staged.files.iter().rfind(|(staged, _)| staged == path).map(|(_, bytes)| bytes.clone())),
+        Content::HostFile(source) => {
+            let bytes = Dir::open(Path::new("/")).and_then(|root| root.read(source));
+            let bytes = bytes.and_then(|bytes| bytes.ok_or(std::io::ErrorKind::NotFound.into()));
+            bytes.map(Some).with_context(|| format!("cannot copy {}", shown(source)))
+        }
+    }
+}
