@@ -130,8 +130,9 @@ impl Choice {
                 roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == Kind::Directory);
             let names = relative.iter().filter_map(|name| name.file_name()?.to_str());
             let patterns: Vec<_> = names.map(|name| format!("**/{}", globset::escape(name))).collect();
-            let searches = roots
-                .flat_map(|root| patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[] }));
+            let searches = roots.flat_map(|root| {
+                patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[], grants: false })
+            });
             let matches = globs::find(&searches.collect::<Vec<_>>()).unwrap_or_default();
             let matches = matches.iter().filter(|found| found.found == Found::Plain(Kind::Socket));
             found.extend(matches.map(|found| rules.inputs.paths.resolve(&found.path)));

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::draft::Inputs;
-use super::{targets, unheld};
+use super::{readings, targets, unheld};
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Found, Search};
 use crate::host::paths::{Kind, Resolved};
@@ -70,14 +70,18 @@ impl Named {
         let mut patterns = Vec::new();
         let elsewhere = targets::shown_elsewhere(inputs);
         let mut rules = Vec::new();
-        for (asked, rule) in lists.iter().flat_map(|(asked, rules)| rules.iter().map(|rule| (*asked, rule))) {
+        let written = lists.iter().flat_map(|(asked, rules)| rules.iter().map(|rule| (*asked, rule)));
+        let readings = |(asked, rule): (Asked, _)| {
+            readings::of(inputs, rule, asked.grants()).into_iter().map(move |rule| (asked, rule))
+        };
+        for (asked, rule) in written.flat_map(readings) {
             let mounted = elsewhere.iter().filter(|_| !asked.grants());
             let twins: Vec<_> =
-                mounted.flat_map(|(source, target)| targets::at_source(inputs, rule, source, target)).collect();
+                mounted.flat_map(|(source, target)| targets::at_source(inputs, &rule, source, target)).collect();
             // The host need not have anything where a mount will be.
             let own = match twins.is_empty() {
-                true => Cow::Borrowed(rule),
-                false => Cow::Owned(PathRule { optional: true, ..rule.clone() }),
+                true => rule,
+                false => Cow::Owned(PathRule { optional: true, ..rule.into_owned() }),
             };
             rules.extend(twins.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
         }
@@ -116,7 +120,12 @@ impl Named {
             }
             let base = inputs.paths.resolve(&named_base);
             if base.kind == Kind::Directory {
-                searches.push(Search { base: base.path, pattern: &glob.pattern, except: &glob.except });
+                searches.push(Search {
+                    base: base.path,
+                    pattern: &glob.pattern,
+                    except: &glob.except,
+                    grants: asked.grants(),
+                });
                 owners.push((index, named_base));
             } else if base.kind == Kind::Unreachable && !asked.grants() {
                 self.push(inputs, asked, rule, &named_base);
@@ -128,6 +137,17 @@ impl Named {
         };
         let mut matches = globs::find(&searches).map_err(invalid)?;
         matches.sort_by(|a, b| (a.search, a.path.as_os_str()).cmp(&(b.search, b.path.as_os_str())));
+        let mut noted = None;
+        matches.retain(|found| {
+            let Search { base, pattern, grants, .. } = &searches[found.search];
+            let relative = found.path.strip_prefix(base).ok().filter(|_| *grants);
+            let Some(name) = relative.and_then(|path| globs::namesake(pattern, base, path)) else { return true };
+            if found.found != Found::Unlistable && noted.replace(found.search) != Some(found.search) {
+                let origin = &rules[owners[found.search].0].1.origin;
+                notes.push(format!("{origin} does not grant {}, since {} exists", shown(&found.path), shown(name)));
+            }
+            false
+        });
         for (index, search) in searches.iter().enumerate().filter(|(_, search)| !search.except.is_empty()) {
             if let (asked, rule) = rules[owners[index].0]
                 && asked.grants()

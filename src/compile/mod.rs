@@ -14,6 +14,7 @@ mod links;
 mod network;
 mod placements;
 mod projection;
+mod readings;
 mod restrictions;
 mod rules;
 mod stores;

@@ -46,8 +46,10 @@ pub fn refuse_granted_exception<'a>(
     // The walk looks at each path once for each search, so one that another covers is left out.
     inside.sort_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
     inside.dedup_by(|inner, outer| inner.1 == outer.1 && outer.1.starts_with("**/") && inner.0.starts_with(&outer.0));
-    let searches: Vec<_> =
-        inside.iter().map(|(base, pattern)| Search { base: base.clone(), pattern, except: &[] }).collect();
+    let searches: Vec<_> = inside
+        .iter()
+        .map(|(base, pattern)| Search { base: base.clone(), pattern, except: &[], grants: false })
+        .collect();
     let excepted = globs::find(&searches).unwrap_or_default();
     let excepted = excepted.iter().filter(|found| found.found != Found::Unlistable).map(|found| &found.path);
     let Some(path) = excepted.min() else { return Ok(()) };

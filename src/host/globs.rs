@@ -1,4 +1,6 @@
 //! Finds what globs match, in one parallel walk that follows no links.
+//!
+//! Files have names such as `[id]`, so each name in a pattern also matches what is really called that.
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
@@ -17,6 +19,8 @@ pub struct Search<'a> {
     pub base: PathBuf,
     pub pattern: &'a str,
     pub except: &'a [String],
+    /// Whether the matches are granted. An exception then takes access away, and so holds in both its readings.
+    pub grants: bool,
 }
 
 pub struct Match {
@@ -38,9 +42,11 @@ pub enum Found {
 struct Group<'a> {
     base: &'a Path,
     patterns: GlobSet,
+    /// The first name of each pattern, unless one could match nearly anything.
+    first_names: Option<GlobSet>,
     except: GlobSet,
-    /// The exceptions that have no trailing `/`.
-    except_files: GlobSet,
+    except_written: &'a [String],
+    grants: bool,
     /// For each pattern: its search, and whether it matches directories only.
     members: Vec<(usize, bool)>,
     depth: usize,
@@ -49,7 +55,7 @@ struct Group<'a> {
 /// The matches in no order, or the index of a search whose pattern is invalid.
 pub fn find(searches: &[Search]) -> Result<Vec<Match>, (usize, globset::Error)> {
     let mut order: Vec<usize> = (0..searches.len()).collect();
-    let key = |&index: &usize| (&searches[index].base, searches[index].except);
+    let key = |&index: &usize| (&searches[index].base, searches[index].except, searches[index].grants);
     order.sort_by_key(key);
     let groups = order.chunk_by(|a, b| key(a) == key(b)).map(|members| Group::new(searches, members));
     let groups = groups.collect::<Result<Vec<_>, _>>()?;
@@ -122,11 +128,15 @@ impl<'a> Group<'a> {
         let exceptions = || first.except.iter().map(|pattern| (members[0], pattern.as_str()));
         let depth =
             |pattern: &str| if pattern.contains("**") { usize::MAX } else { pattern.split_terminator('/').count() };
+        let first_names = patterns().map(|(index, pattern)| (index, pattern.split('/').next().unwrap_or(pattern)));
+        let is_selective = !patterns().any(|(_, pattern)| pattern.starts_with('*'));
         Ok(Self {
             base: &first.base,
+            first_names: is_selective.then(|| compile(first_names, members[0])).transpose()?,
             patterns: compile(patterns(), members[0])?,
             except: compile(exceptions(), members[0])?,
-            except_files: compile(exceptions().filter(|(_, pattern)| !pattern.ends_with('/')), members[0])?,
+            except_written: first.except,
+            grants: first.grants,
             members: patterns().map(|(index, pattern)| (index, pattern.ends_with('/'))).collect(),
             depth: patterns().map(|(_, pattern)| depth(pattern)).max().unwrap_or(0),
         })
@@ -141,15 +151,23 @@ impl<'a> Group<'a> {
     }
 
     fn excepts(&self, relative: &Path, is_directory: bool) -> bool {
-        let mut directories = relative.ancestors().skip(usize::from(!is_directory));
-        !self.except.is_empty()
-            && (directories.any(|path| !path.as_os_str().is_empty() && self.except.is_match(path))
-                || (!is_directory && self.except_files.is_match(relative)))
+        let is_excepted = |path: &Path| {
+            let hits = self.except.matches(path).into_iter().map(|hit| &self.except_written[hit]);
+            hits.filter(|pattern| is_directory || path != relative || !pattern.ends_with('/'))
+                .any(|pattern| self.grants || namesake(pattern, self.base, path).is_none())
+        };
+        let mut paths = relative.ancestors().filter(|path| !path.as_os_str().is_empty());
+        !self.except.is_empty() && paths.any(|path| self.except.is_match(path) && is_excepted(path))
     }
 
     fn enters(&self, directory: &Path) -> bool {
         match self.relative(directory) {
-            Some(relative) => relative.components().count() < self.depth && !self.excepts(relative, true),
+            Some(relative) => {
+                let first = self.first_names.as_ref().zip(relative.iter().next());
+                relative.components().count() < self.depth
+                    && first.is_none_or(|(names, name)| names.is_match(name))
+                    && !self.excepts(relative, true)
+            }
             None => self.base.starts_with(directory),
         }
     }
@@ -167,8 +185,54 @@ fn compile<'a>(
 }
 
 fn parse(pattern: &str) -> Result<Glob, globset::Error> {
-    let mut builder = GlobBuilder::new(pattern.trim_end_matches('/'));
-    builder.literal_separator(true).allow_unclosed_class(true).empty_alternates(true).build()
+    let names: Vec<_> = pattern.trim_end_matches('/').split('/').map(both_readings).collect();
+    one_reading(&names.join("/"))
+}
+
+fn one_reading(pattern: &str) -> Result<Glob, globset::Error> {
+    GlobBuilder::new(pattern).literal_separator(true).allow_unclosed_class(true).empty_alternates(true).build()
+}
+
+/// A choice between `name` as a pattern, and with plain brackets and braces. `*` and `?` match themselves anyway.
+fn both_readings(name: &str) -> String {
+    if !name.contains(['[', '{', '\\']) || one_reading(name).is_err() {
+        return name.into();
+    }
+    let marks = if name.contains('\\') { r"[]{},\*?" } else { "[]{}," };
+    let plain: String = name.chars().flat_map(|c| marks.contains(c).then_some('\\').into_iter().chain([c])).collect();
+    // A comma that is plain in `name` would end the first choice.
+    let (mut pattern, mut depth, mut rest) = (String::new(), 0, name);
+    while let Some(first) = rest.chars().next() {
+        let length = match first {
+            '\\' => rest.chars().take(2).map(char::len_utf8).sum(),
+            '[' => class_length(rest).unwrap_or(1),
+            _ => first.len_utf8(),
+        };
+        depth += i32::from(first == '{') - i32::from(first == '}');
+        pattern.extend([if first == ',' && depth == 0 { "\\" } else { "" }, &rest[..length]]);
+        rest = &rest[length..];
+    }
+    format!("{{{pattern},{plain}}}")
+}
+
+/// Of the class that starts `text`. A `]` that comes first in it is a member.
+fn class_length(text: &str) -> Option<usize> {
+    let first_member = if text[1..].starts_with(['!', '^']) { 2 } else { 1 };
+    text.match_indices(']').find(|&(at, _)| at > first_member).map(|(at, _)| at + 1)
+}
+
+/// What is really called `[id]`, if `pattern` has that name and `relative` leads through an `i` beside it. A name with
+/// a `*` is always meant as a pattern.
+pub fn namesake(pattern: &str, base: &Path, relative: &Path) -> Option<PathBuf> {
+    let mut names = pattern.split('/').filter(|name| name.contains(['?', '[', '{', '\\']) && !name.contains('*'));
+    names.find_map(|name| {
+        relative.ancestors().find_map(|path| {
+            let own = path.file_name().filter(|own| *own != name)?;
+            let beside = base.join(path).with_file_name(name);
+            (beside.symlink_metadata().is_ok() && one_reading(name).ok()?.compile_matcher().is_match(own))
+                .then_some(beside)
+        })
+    })
 }
 
 /// What is left of `pattern` below the relative path `way`. An empty one means that `way` itself matches.
@@ -177,9 +241,7 @@ pub fn remainders(pattern: &str, way: &Path) -> Vec<String> {
     let is_any_depth = |at: usize| names.get(at).is_some_and(|name| name.trim_end_matches('/') == "**");
     let mut reached = vec![0];
     for step in way {
-        let matches = |name: &&str| {
-            step == name.trim_end_matches('/') || parse(name).is_ok_and(|glob| glob.compile_matcher().is_match(step))
-        };
+        let matches = |name: &&str| parse(name).is_ok_and(|glob| glob.compile_matcher().is_match(step));
         let onward = |from: usize| {
             let at = (from..).find(|&at| !is_any_depth(at))?;
             (names.get(at).is_some_and(matches) || at > from && at == names.len()).then(|| names.len().min(at + 1))
@@ -194,6 +256,26 @@ pub fn remainders(pattern: &str, way: &Path) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_name_matches_as_a_pattern_and_as_itself() {
+        for (name, matched, other) in [
+            ("[id]", "i", "id"),
+            ("[a,]x,y", ",x,y", "y"),
+            ("[],]", "]", "\\"),
+            ("{a,{b,}}c", "c", "a"),
+            (r"a\*", "a*", r"a\b"),
+            ("[id].*", "[id].js", "id.js"),
+            ("[é*", "[éa", "é"),
+        ] {
+            let glob = parse(&format!("**/{name}/k")).unwrap().compile_matcher();
+            assert_eq!(
+                [name, matched, other].map(|it| glob.is_match(format!("x/{it}/k"))),
+                [true, true, false],
+                "{name}"
+            );
+        }
+    }
 
     #[test]
     fn a_pattern_goes_on_below_a_path_in_every_way_that_it_can() {

@@ -25,6 +25,5 @@ pub use formats::Format;
 pub use load::Request;
 pub use located::{At, Place};
 pub use model::*;
-pub use paths::Surroundings;
-pub use paths::tidy;
+pub use paths::{Surroundings, escaped, tidy};
 pub use tree::Pipes;

@@ -5,9 +5,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use super::{Glob, Pipes};
+use super::{Glob, PathRule, Pipes};
 use crate::error::{Error, Result};
 use crate::text::{quoted, shown};
+
+/// What a glob does not take as itself.
+const MARKS: &str = r"*?[]{},\";
 
 /// What a policy's paths are read against.
 #[derive(Clone, Copy)]
@@ -54,11 +57,15 @@ impl Surroundings<'_> {
             let help = "give each path a rule of its own; if that is really the name, write { path, literal: true }";
             return if self.cwd.join(&path).exists() { Ok((path, None)) } else { Err(error.help(help)) };
         }
-        let mut front = 0;
-        for name in bytes.split_inclusive(|byte| byte.value == b'/').take_while(|name| !has_wildcard(name)) {
-            front += name.len();
-        }
-        let (front, rest) = bytes.split_at(front);
+        let names: Vec<_> = bytes.split_inclusive(|byte| byte.value == b'/').collect();
+        // No glob can go on with `..`, so what stands in front of one is a name, such as `[old]`.
+        let last_parent = names.iter().rposition(|name| joined(name) == Path::new("..")).unwrap_or(0);
+        let is_plain = |(index, name): &(usize, &&[Byte])| match *index < last_parent {
+            true => !name.iter().any(|byte| byte.spelled && byte.value == b'*'),
+            false => !has_wildcard(name),
+        };
+        let (front, rest) =
+            bytes.split_at(names.iter().enumerate().take_while(is_plain).map(|(_, name)| name.len()).sum());
         if rest.is_empty() {
             return Ok((joined(front), None));
         }
@@ -145,6 +152,30 @@ impl Surroundings<'_> {
     }
 }
 
+impl PathRule {
+    /// This rule with its first wildcard name taken as a plain one.
+    pub fn past_first_wildcard(&self) -> Option<Self> {
+        let glob = self.glob.as_ref()?;
+        let names: Vec<_> = glob.literal.iter().collect();
+        let patterns: Vec<_> = glob.pattern.split_inclusive('/').collect();
+        // Less the `**/` of a name that stands alone.
+        let patterns = patterns.get(patterns.len().checked_sub(names.len())?..)?;
+        let is_plain = |&at: &usize| patterns[at].trim_end_matches('/') == escaped(&names[at].to_string_lossy());
+        let (front, rest) = names.split_at_checked(1 + (1..names.len()).take_while(is_plain).count())?;
+        let glob = (!rest.is_empty()).then(|| Glob {
+            pattern: patterns[front.len()..].concat(),
+            literal: rest.iter().collect(),
+            except: glob.except.clone(),
+        });
+        Some(Self { path: self.path.join(front.iter().collect::<PathBuf>()), glob, ..self.clone() })
+    }
+}
+
+/// The glob that matches just `text`.
+pub fn escaped(text: &str) -> String {
+    text.chars().flat_map(|c| MARKS.contains(c).then_some('\\').into_iter().chain([c])).collect()
+}
+
 /// What to write for a path that starts with `$NAME` or `~user/`. Taken as a name, a deny of it would hide nothing.
 pub fn shell_expansion(path: &[u8]) -> Option<String> {
     let first = str::from_utf8(path.split(|&byte| byte == b'/').next()?).ok()?;
@@ -210,7 +241,7 @@ fn pattern(bytes: &[Byte]) -> Option<String> {
     for name in bytes.split(|byte| byte.value == b'/').filter(|name| !matches!(name, [] | [Byte { value: b'.', .. }])) {
         let wild = has_wildcard(name);
         for byte in name {
-            if !(wild && byte.spelled) && br"*?[]{},\".contains(&byte.value) {
+            if !(wild && byte.spelled) && MARKS.as_bytes().contains(&byte.value) {
                 pattern.push(b'\\');
             }
             pattern.push(byte.value);
@@ -230,6 +261,13 @@ fn anchored(glob: &str, has_front: bool) -> Result<String> {
     } else {
         format!("**/{glob}")
     };
+    // `[user-id]` is no class, since its range runs backwards. It can only be a name.
+    let is_valid = |glob: &str| globset::Glob::new(glob).is_ok();
+    if is_valid(&pattern) {
+        return Ok(pattern);
+    }
+    let repaired = |name: &str| if name.contains('*') || is_valid(name) { name.into() } else { escaped(name) };
+    let pattern = pattern.split('/').map(repaired).collect::<Vec<_>>().join("/");
     match globset::Glob::new(&pattern) {
         Ok(_) => Ok(pattern),
         Err(error) => {

@@ -5,6 +5,7 @@ mod errors;
 mod flags;
 mod formats;
 mod layers;
+mod odd_names;
 mod paths;
 mod saved;
 mod schema;

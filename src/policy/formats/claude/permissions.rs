@@ -24,11 +24,18 @@ pub fn read(tree: &Node, start: &Path, rules: &mut Rules, to: &mut Translation) 
                 }
                 None => continue,
             };
-            let path = || permission_path(&place.holding(subject), denies, start);
+            // Claude Code writes `\(` and `\[` for the plain character, and a name may hold a backslash as well.
+            let mut spellings = vec![unescaped(subject)];
+            spellings.extend((denies && spellings[0] != subject).then(|| subject.to_owned()));
+            let paths = || -> Result<Vec<_>> {
+                spellings.iter().map(|path| permission_path(&place.holding(path), denies, start)).collect()
+            };
             match (tool, subject.strip_prefix("domain:"), denies) {
-                ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.push(path()?),
-                ("Edit", _, true) if !subject.is_empty() => rules.files.deny_write.push(path()?),
-                ("Read", _, true) if !subject.is_empty() => rules.files.deny_read.push(Written::firm(path()?)),
+                ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.extend(paths()?),
+                ("Edit", _, true) if !subject.is_empty() => rules.files.deny_write.extend(paths()?),
+                ("Read", _, true) if !subject.is_empty() => {
+                    rules.files.deny_read.extend(paths()?.into_iter().map(Written::firm))
+                }
                 ("WebFetch", Some(host), true) => rules.denied_hosts.push(place.holding(host)),
                 // The agent's own tool takes more patterns than the sandbox does. Those grant nothing here.
                 ("WebFetch", Some(host), false) => rules.allowed_hosts.extend(check_host(place.holding(host), false)),
@@ -46,6 +53,19 @@ pub fn read(tree: &Node, start: &Path, rules: &mut Rules, to: &mut Translation) 
         rules.files.allow_write.push(Written::at(&directory, true, Path::new(""))?);
     }
     Ok(())
+}
+
+/// `subject` less its escapes. A wildcard that was escaped becomes a class of one.
+fn unescaped(subject: &str) -> String {
+    let subject = subject.replace(r"\(", "(").replace(r"\)", ")").replace(r"\\", r"\");
+    let (mut plain, mut characters) = (String::new(), subject.chars());
+    while let Some(character) = characters.next() {
+        match (character == '\\').then(|| characters.next()).flatten() {
+            Some(mark @ ('*' | '?' | '[')) => plain.extend(['[', mark, ']']),
+            escaped => plain.push(escaped.unwrap_or(character)),
+        }
+    }
+    plain
 }
 
 /// `//` is the root, `/` is `start`, and a deny of a bare name holds at any depth, as in gitignore.

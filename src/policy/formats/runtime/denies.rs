@@ -7,10 +7,10 @@ use super::Written;
 use super::pattern::{is_kernels, matcher};
 use super::targets::{Set, Target, lies_in};
 use crate::error::Result;
-use crate::policy::At;
 use crate::policy::document::{List, PathEntry, Paths};
 use crate::policy::formats::Translation;
 use crate::policy::formats::translation::{exactly, rule, unexpanded};
+use crate::policy::{At, escaped};
 
 /// The rules for the `targets` of `entries`, less those that a grant has `lifted`.
 pub fn rules(
@@ -46,6 +46,6 @@ fn glob(entry: &At<Written>, spared: &[&Target], held: &mut Vec<&Target>, to: &T
     held.retain(|it| {
         !it.named.strip_prefix(&front).is_ok_and(|path| matcher.is_match(path) && !lies_in(&skipped, path))
     });
-    let except = spared.iter().filter_map(|path| Some(format!("./{}", globset::escape(path.to_str()?)))).collect();
+    let except = spared.iter().filter_map(|path| Some(format!("./{}", escaped(path.to_str()?)))).collect();
     Ok(PathEntry { path: unexpanded(&entry.front).join(pattern), optional: true, except, ..PathEntry::default() })
 }

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::guards::{GIT_CONFIG, Guards};
+use super::pattern::is_wild;
 use super::targets::{Set, Target, denied, lies_in, named, reals};
 use super::{Written, denies};
 use crate::error::Result;
@@ -111,6 +112,9 @@ impl Files {
     fn readable(&self, to: &mut Translation) -> Result<Vec<Target<'_>>> {
         let mut targets = Vec::new();
         for entry in &self.allow_read {
+            if leaves_a_glob(entry, to) {
+                continue;
+            }
             let named = named(entry, false, to)?.into_iter().filter(|named| !to.absolute(named).is_symlink());
             targets.extend(named.map(|named| Target { entry, real: to.real(&named), named }));
         }
@@ -123,7 +127,7 @@ impl Files {
         for entry in &self.allow_write {
             let named = entry.literal();
             let target = Target { entry, real: to.real(&named), named: named.clone() };
-            let why = if !entry.parts.is_empty() && !target.real.exists() {
+            let why = if (!entry.parts.is_empty() && !target.real.exists()) || leaves_a_glob(entry, to) {
                 "a glob grants no writes on Linux"
             } else if target.real != tidy(&to.absolute(&named)) {
                 "it goes through a link"
@@ -147,6 +151,14 @@ impl Files {
         }
         (targets, overruled)
     }
+}
+
+/// `[old]/../out` grants `out` only if there is an `[old]`.
+fn leaves_a_glob(entry: &Written, to: &Translation) -> bool {
+    let mut left = entry.front.ancestors().filter(|path| path.ends_with("..")).flat_map(Path::ancestors);
+    left.any(|path| {
+        path.file_name().is_some_and(|name| is_wild(&name.to_string_lossy())) && !to.absolute(path).exists()
+    })
 }
 
 /// The denied paths that no grant of the same path reopens. Beside a managed file, only its own `readable` are left.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::{Glob, GlobBuilder, GlobMatcher};
 
 use crate::error::{Error, Result};
 use crate::policy::At;
@@ -38,12 +38,16 @@ impl Written {
         let text = not_empty(path)?.to_string_lossy();
         let from_home = text == "~" || text.starts_with("~/");
         let mut front = if from_home { PathBuf::new() } else { start.to_owned() };
-        let mut names = Path::new(&*text).iter().map(|name| name.to_string_lossy()).peekable();
-        while let Some(name) = names.next_if(|name| literal || !is_wild(name)) {
+        let names: Vec<_> = Path::new(&*text).iter().map(|name| name.to_string_lossy()).collect();
+        // No glob can go on with `..`, so what stands in front of one is a name, such as `[old]`.
+        let last_parent = names.iter().rposition(|name| name == "..").unwrap_or(0);
+        let is_plain = |at: usize, name: &str| literal || !is_wild(name) || (at < last_parent && !name.contains('*'));
+        let mut names = names.into_iter().enumerate().peekable();
+        while let Some((_, name)) = names.next_if(|(at, name)| is_plain(*at, name)) {
             front.push(&*name);
         }
         let mut parts = Vec::new();
-        for name in names {
+        for (_, name) in names {
             // `**.pem` crosses directories.
             let rest = name.trim_start_matches('*');
             if name.starts_with("**") && !rest.is_empty() {
@@ -72,17 +76,35 @@ impl Written {
 
     /// The entry as a path: a glob is that too, if something has just that name.
     pub fn literal(&self) -> PathBuf {
-        self.front.iter().chain(self.parts.iter().map(AsRef::as_ref)).collect()
+        let parts = self.parts.strip_suffix(&["**".into()]).unwrap_or(&self.parts);
+        self.front.iter().chain(parts.iter().map(AsRef::as_ref)).collect()
+    }
+
+    /// This entry with its first wildcard name taken as a plain one.
+    pub fn past_first_wildcard(&self) -> Option<Self> {
+        let plain = 1 + self.parts.get(1..)?.iter().take_while(|part| !is_wild(part)).count();
+        let (names, parts) = self.parts.split_at(plain);
+        let parts = if parts == ["**"] { Vec::new() } else { parts.into() };
+        Some(Self { front: self.front.join(names.join("/")), parts, ..*self })
     }
 
     /// The parts in our syntax, which has more wildcards.
     pub fn native_parts(&self) -> Vec<String> {
-        let spelled = |c: char| if "{}\\".contains(c) { format!("[{c}]") } else { c.into() };
-        self.parts.iter().map(|part| part.chars().map(spelled).collect()).collect()
+        let with_plain = |marks: &str, part: &str| -> String {
+            part.chars().map(|c| if marks.contains(c) { format!("[{c}]") } else { c.into() }).collect()
+        };
+        // Brackets that spell no class, as in `[user-id]`, are plain too.
+        let native = |part: &String| {
+            Some(with_plain(r"{}\", part))
+                .filter(|glob| Glob::new(glob).is_ok())
+                .unwrap_or_else(|| with_plain(r"{}\[", part))
+        };
+        self.parts.iter().map(native).collect()
     }
 
-    /// Walks from `front`, which is the real path of this entry's.
-    pub fn find(&self, front: PathBuf, follows_links: bool) -> Result<Matches> {
+    /// Walks from `front`, which is the real path of this entry's. A deny follows links, and each of its parts also
+    /// matches what has just that name.
+    pub fn find(&self, front: PathBuf, denies: bool) -> Result<Matches> {
         let compiled = |part: &String| match part.as_str() {
             "**" => Ok(None),
             part => matcher(part).map(Some),
@@ -103,7 +125,9 @@ impl Written {
             // A `**` may match nothing, so the part after it is tried here as well.
             let last = (first..parts.len()).find(|&index| parts[index].is_some()).unwrap_or(parts.len() - 1);
             for entry in entries.flatten() {
-                let is_match = parts[last].as_ref().is_none_or(|part| part.is_match(entry.file_name()));
+                let name = entry.file_name();
+                let is_match = parts[last].as_ref().is_none_or(|part| part.is_match(&name))
+                    || (denies && name == *self.parts[last]);
                 if is_match && last + 1 == parts.len() {
                     matches.paths.push(entry.path());
                 }
@@ -111,7 +135,7 @@ impl Written {
                     [parts[first].is_none().then_some(first), (is_match && last + 1 < parts.len()).then_some(last + 1)];
                 let real = match entry.file_type() {
                     _ if below == [None, None] => None,
-                    Ok(kind) if kind.is_symlink() && follows_links => {
+                    Ok(kind) if kind.is_symlink() && denies => {
                         entry.path().canonicalize().ok().filter(|real| real.is_dir())
                     }
                     kind => kind.is_ok_and(|kind| kind.is_dir()).then(|| entry.path()),
@@ -132,7 +156,7 @@ pub fn is_kernels(path: &Path) -> bool {
     path.starts_with("/proc") || path.starts_with("/sys")
 }
 
-fn is_wild(name: &str) -> bool {
+pub fn is_wild(name: &str) -> bool {
     name.contains(['*', '?']) || name.split_once('[').is_some_and(|(_, rest)| rest.contains(']'))
 }
 

@@ -1,6 +1,7 @@
 //! The paths that the runtime's entries stand for at this moment.
 
 use std::collections::HashSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::Written;
@@ -21,14 +22,26 @@ pub type Set<'a> = HashSet<&'a Path>;
 
 /// The paths that an entry names now.
 pub fn named(entry: &At<Written>, denies: bool, to: &mut Translation) -> Result<Vec<PathBuf>> {
-    let (literal, front) = (entry.literal(), to.real(&entry.front));
-    let mut paths = Vec::from_iter((entry.parts.is_empty() || to.absolute(&literal).exists()).then(|| literal.clone()));
-    if !entry.parts.is_empty() && front.parent().is_none() {
-        let why = "a glob that starts at the root has no effect on Linux in this format";
-        to.note(&entry.place, format!("{} is skipped: {why}", shown(literal)));
-    } else if !entry.parts.is_empty() {
-        let matches = entry.find(front, denies).map_err(|error| error.origin(&entry.place))?;
-        paths.extend(matches.paths.into_iter().chain(matches.unlistable.into_iter().filter(|_| denies)));
+    // The runtime reads a leading `[id]` as a name too, if something has it. A grant does not take a link for that.
+    let is_named = |reading: &Written, name: &String| {
+        let found = to.absolute(&reading.front.join(name)).symlink_metadata();
+        found
+            .map_or_else(|cause| denies && cause.kind() == ErrorKind::PermissionDenied, |it| denies || !it.is_symlink())
+    };
+    let next = |reading: &Written| reading.past_first_wildcard().filter(|_| is_named(reading, &reading.parts[0]));
+    let readings: Vec<_> = std::iter::successors(Some(entry.value.clone()), next).collect();
+    let mut paths = Vec::new();
+    for reading in &readings {
+        let front = to.real(&reading.front);
+        if reading.parts.is_empty() {
+            paths.push(reading.front.clone());
+        } else if front.parent().is_some() {
+            let matches = reading.find(front, denies).map_err(|error| error.origin(&entry.place))?;
+            paths.extend(matches.paths.into_iter().chain(matches.unlistable.into_iter().filter(|_| denies)));
+        } else if readings.len() == 1 {
+            let why = "a glob that starts at the root has no effect on Linux in this format";
+            to.note(&entry.place, format!("{} is skipped: {why}", shown(entry.literal())));
+        }
     }
     Ok(paths)
 }
