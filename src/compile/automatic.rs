@@ -6,14 +6,14 @@ use super::draft::{AutomaticGrant, Draft};
 use super::links;
 use super::rules::Rules;
 use crate::host::paths::Resolved;
-use crate::plan::access::{Effect, Opens, Rule};
+use crate::plan::access::{Authority, Effect, Opens, Rule};
 
 impl Rules<'_> {
     pub fn add_drafted(&mut self, draft: &Draft) {
-        let protected = draft.protected.iter().map(|(path, origin)| (path, Effect::Protected, origin));
-        let guards = draft.guards.iter().map(|(path, origin)| (path, Effect::Guard, origin));
-        for (path, effect, origin) in protected.chain(guards) {
-            self.restrict(path, &self.inputs.paths.resolve(path), effect, origin);
+        let guards = draft.guards.iter().map(|(path, origin)| Rule::automatic(path, Effect::Guard, origin));
+        for rule in draft.protected.iter().cloned().chain(guards) {
+            let resolved = self.inputs.paths.resolve(&rule.path);
+            self.restrict(rule, &resolved);
         }
         for grant in &draft.grants {
             self.grant_automatically(grant);
@@ -29,16 +29,16 @@ impl Rules<'_> {
         if holds_home || own_tree || !self.may_show(&resolved, *opens) {
             return tracing::debug!(path = ?named, "dropped an automatic grant");
         }
-        let mut rule = Rule::new(path, Effect::Automatic, origin.clone());
+        let mut rule = Rule::automatic(path, Effect::Automatic, origin);
         if self.access.seal(path).is_some() {
             rule = rule.opening(Opens::Stores);
-            self.access.add(Rule::new(path, Effect::Guard, origin.clone()));
+            self.access.add(Rule::automatic(path, Effect::Guard, origin));
         } else if *write && !self.denied(path, |effect| effect == Effect::DenyWrite) {
             rule.effect = Effect::AllowWrite;
             self.write_roots.push(path.clone());
         }
         self.access.add(rule);
-        self.mirror(named, &resolved, origin);
+        self.mirror(named, &resolved, Authority::Automatic, origin);
     }
 
     /// Whether we may show a path on our own account. `Opens::Stores` lets it lie in an agent's directory.

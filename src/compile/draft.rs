@@ -8,7 +8,7 @@ use crate::host::git::Repository;
 use crate::host::paths::{Resolved, Resolver};
 use crate::origin::Origin;
 use crate::plan::Variable;
-use crate::plan::access::Opens;
+use crate::plan::access::{Authority, Opens, Rule};
 use crate::plan::view::Content;
 use crate::policy::Policy;
 
@@ -47,7 +47,7 @@ pub struct Draft {
     /// Agents' config that a link leads to, in a write root.
     pub agent_config: Vec<PathBuf>,
     /// More protected roots.
-    pub protected: Vec<(PathBuf, Origin)>,
+    pub protected: Vec<Rule>,
     /// Agents' directories and logins: credential stores that the workspace may lie strictly inside.
     pub agent_stores: Vec<PathBuf>,
     /// More credential stores.
@@ -101,11 +101,16 @@ impl Draft {
     }
 
     pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>, origin: Origin) {
-        self.env.push(Variable { name: name.into(), value: Some(value.into()), origin });
+        self.env.push(Variable {
+            name: name.into(),
+            value: Some(value.into()),
+            authority: Authority::Automatic,
+            origin,
+        });
     }
 
     /// Passes the caller's value, if there is one.
     pub fn pass_env(&mut self, name: impl Into<OsString>, origin: Origin) {
-        self.env.push(Variable { name: name.into(), value: None, origin });
+        self.env.push(Variable { name: name.into(), value: None, authority: Authority::Automatic, origin });
     }
 }

@@ -140,7 +140,7 @@ impl Choice {
         found.retain(|socket| socket.kind == Kind::Socket && in_view(&socket.path));
         found.retain(|socket| !rules.sockets.iter().any(|granted| socket.path.starts_with(granted)));
         for socket in found {
-            rules.access.add(Rule::new(socket.path, Effect::DenyRead, Origin::BuiltIn("a host socket")));
+            rules.access.add(Rule::automatic(socket.path, Effect::DenyRead, &Origin::BuiltIn("a host socket")));
         }
         Ok(())
     }

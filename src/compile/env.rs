@@ -6,10 +6,11 @@ use std::path::PathBuf;
 
 use super::draft::{Draft, Inputs};
 use super::engine::Choice;
-use super::system::Defaults;
+use super::system::{Defaults, OWN};
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
 use crate::plan::Variable;
+use crate::plan::access::Authority::{self, System, User};
 use crate::text::shown;
 
 pub fn runtime_dir(engine: &Choice) -> PathBuf {
@@ -18,27 +19,27 @@ pub fn runtime_dir(engine: &Choice) -> PathBuf {
 
 pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Choice) -> Result<Vec<Variable>> {
     let (policy, callers) = (&inputs.policy.env, &inputs.caller.env);
-    let mut env = BTreeMap::<OsString, (Option<OsString>, Origin)>::new();
-    let mut pass = |name: &OsStr, origin: &Origin| {
+    let mut env = BTreeMap::<OsString, (Option<OsString>, Authority, Origin)>::new();
+    let mut pass = |name: &OsStr, authority, origin: &Origin| {
         if callers.contains_key(name) && !draft.withheld_env.iter().any(|withheld| name == withheld.as_str()) {
-            env.insert(name.into(), (None, origin.clone()));
+            env.insert(name.into(), (None, authority, origin.clone()));
         }
     };
     if let Some(inherit) = policy.inherit.as_ref().filter(|inherit| inherit.value) {
-        callers.keys().for_each(|name| pass(name, &inherit.origin));
+        callers.keys().for_each(|name| pass(name, User, &inherit.origin));
     }
-    defaults.env.iter().for_each(|name| pass(name.as_ref(), &Origin::BuiltIn("the defaults")));
+    defaults.env.iter().for_each(|name| pass(name.as_ref(), System, &Origin::BuiltIn("the defaults")));
     draft
         .env
         .iter()
         .filter(|variable| variable.value.is_none())
-        .for_each(|variable| pass(&variable.name, &variable.origin));
+        .for_each(|variable| pass(&variable.name, variable.authority, &variable.origin));
     for pattern in &policy.pass {
         let matches = matcher(pattern)?;
-        callers.keys().filter(|name| matches(name)).for_each(|name| pass(name, &pattern.origin));
+        callers.keys().filter(|name| matches(name)).for_each(|name| pass(name, User, &pattern.origin));
     }
     for variable in draft.env.iter().filter(|variable| variable.value.is_some()) {
-        env.insert(variable.name.clone(), (variable.value.clone(), variable.origin.clone()));
+        env.insert(variable.name.clone(), (variable.value.clone(), variable.authority, variable.origin.clone()));
     }
     for pattern in &policy.drop {
         let matches = matcher(pattern)?;
@@ -57,10 +58,10 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
                 .origin(origin)
                 .help(format!("let the command change it: -- env {name}=... COMMAND")));
         }
-        env.insert(name.into(), (Some(value.clone()), origin.clone()));
+        env.insert(name.into(), (Some(value.clone()), User, origin.clone()));
     }
-    env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), Origin::BuiltIn("the sandbox's own")))));
-    Ok(env.into_iter().map(|(name, (value, origin))| Variable { name, value, origin }).collect())
+    env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), System, OWN))));
+    Ok(env.into_iter().map(|(name, (value, authority, origin))| Variable { name, value, authority, origin }).collect())
 }
 
 pub fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {

@@ -11,7 +11,7 @@ use super::rules::Rules;
 use crate::error::{Error, Result};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::{Origin, Sourced};
-use crate::plan::access::{Effect, Opens, Right, Rule};
+use crate::plan::access::{Authority, Effect, Opens, Right, Rule};
 use crate::plan::eval::is_in_a_copy;
 use crate::plan::view::is_among_devices;
 use crate::policy::{WorkspaceMode, or_default};
@@ -37,8 +37,8 @@ impl Rules<'_> {
             let help = "use --workspace-mode read, or --workspace-mode copy to work on a private copy";
             refuse_unwritable(path, origin, help)?;
         }
-        self.access.add(Rule::new(path, effect, origin.clone()).opening(Opens::Everything));
-        self.mirror(path, workspace, origin);
+        self.access.add(Rule::user(path, effect, origin).opening(Opens::Everything));
+        self.mirror(path, workspace, Authority::User, origin);
         Ok(())
     }
 
@@ -86,11 +86,11 @@ impl Rules<'_> {
             self.refuse_sealed(named, path, *asked, origin)?;
         }
         let rule = match *asked {
-            Asked::Rule(effect) => Rule::new(path, effect, origin.clone()),
-            Asked::Socket => Rule::new(path, Effect::AllowRead, origin.clone()),
+            Asked::Rule(effect) => Rule::user(path, effect, origin),
+            Asked::Socket => Rule::user(path, Effect::AllowRead, origin),
             Asked::Credential => {
-                self.access.add(Rule::new(path, Effect::Guard, origin.clone()));
-                Rule::new(path, Effect::AllowRead, origin.clone()).opening(Opens::Stores)
+                self.access.add(Rule::user(path, Effect::Guard, origin));
+                Rule::user(path, Effect::AllowRead, origin).opening(Opens::Stores)
             }
         };
         if *asked == Asked::Socket {
@@ -103,7 +103,7 @@ impl Rules<'_> {
         if rule.effect == Effect::AllowWrite {
             refuse_unwritable(path, origin, "grant it with --allow-read instead")?;
         }
-        self.mirror(named, resolved, origin);
+        self.mirror(named, resolved, Authority::User, origin);
         self.asked_grants.push((named.clone(), rule.clone()));
         self.access.add(rule);
         Ok(())

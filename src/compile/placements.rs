@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::Engine;
-use crate::plan::access::{Effect, Opens, Right, Rule};
+use crate::plan::access::{Authority, Effect, Opens, Right, Rule};
 use crate::plan::view::{Alias, Content, Entry, Shown};
 use crate::policy::HomeFileSource;
 use crate::text::shown;
@@ -36,7 +36,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
                 let source = inputs.paths.resolve(source);
                 if rules.may_show(&source, Opens::Stores) {
                     let seed = can_seed && matches!(what, Placed::SharedSeed(_)) && source.kind == Kind::Directory;
-                    let grant = Rule::new(source.path, Effect::AllowRead, origin).opening(Opens::Stores);
+                    let grant = Rule::automatic(source.path, Effect::AllowRead, &origin).opening(Opens::Stores);
                     placed.alias(place(rules, &target, source.kind == Kind::Directory), grant, seed);
                 }
                 continue;
@@ -46,7 +46,8 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
             Placed::File { content, writable } => Shown::File { content, write: writable },
             Placed::Link(text) => Shown::Link { text },
         };
-        placed.entries.push(Entry { path: place(rules, &target, what.is_directory()), what, origin, parent: 0 });
+        let path = place(rules, &target, what.is_directory());
+        placed.entries.push(Entry::new(path, what, Authority::Automatic, &origin));
     }
 
     for mount in &inputs.policy.filesystem.mounts {
@@ -58,7 +59,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
         }
         refuse_planted_target(rules, &inputs.workspace.join(&mount.target), &mount.origin)?;
         let target = place(rules, &inputs.workspace.join(&mount.target), source.kind == Kind::Directory);
-        placed.explicit_alias(rules, target, Rule::new(source.path, effect, mount.origin.clone()), false)?;
+        placed.explicit_alias(rules, target, Rule::user(source.path, effect, &mount.origin), false)?;
     }
     for seed in inputs.policy.home.seed.iter().filter(|_| can_seed) {
         let named = inputs.workspace.join(&seed.source);
@@ -82,7 +83,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
             let path = shown(&source.path);
             draft.notes.push(format!("writes to the seed {path} may fail: its owner or its group is not yours"));
         }
-        placed.explicit_alias(rules, target, Rule::new(source.path, Effect::AllowRead, seed.origin.clone()), true)?;
+        placed.explicit_alias(rules, target, Rule::user(source.path, Effect::AllowRead, &seed.origin), true)?;
     }
     for file in &inputs.policy.home.files {
         let content = match &file.from {
@@ -90,12 +91,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
             HomeFileSource::File(source) => Content::HostFile(file_source(rules, source, &file.origin)?),
         };
         let path = place(rules, &inputs.home.join(&file.destination), false);
-        placed.entries.push(Entry {
-            path,
-            what: Shown::File { content, write: true },
-            origin: file.origin.clone(),
-            parent: 0,
-        });
+        placed.entries.push(Entry::new(path, Shown::File { content, write: true }, Authority::User, &file.origin));
     }
     Ok(placed)
 }

@@ -9,7 +9,6 @@ use foldhash::HashSet;
 use super::rules::Rules;
 use crate::error::{Error, Result};
 use crate::host::paths::{Entry as OnHost, Kind};
-use crate::origin::Origin;
 use crate::plan::access::{Decision, Effect, Right, Rule};
 use crate::plan::view::{Entry, HostTree, Shown, below, is_among_devices, lineage, moved, tree_order};
 use crate::text::shown;
@@ -70,8 +69,7 @@ impl Projection<'_> {
                 stack.pop();
             }
             let within = stack.last().map_or(Within::Absent, |&(_, within)| within);
-            let Some((what, origin, inner)) =
-                self.show(point, within, rebuilt.contains(point.as_os_str()), carved.len())
+            let Some((what, rule, inner)) = self.show(point, within, rebuilt.contains(point.as_os_str()), carved.len())
             else {
                 continue;
             };
@@ -84,7 +82,7 @@ impl Projection<'_> {
             let stands_alone =
                 stack.is_empty() || (self.grant.is_none() && self.rules.access.at(point).iter().any(granted));
             carved.push(Carved {
-                entry: Entry { path: moved(point, self.source(), self.target), what, origin, parent: 0 },
+                entry: Entry::new(moved(point, self.source(), self.target), what, rule.authority, &rule.origin),
                 stands_alone,
             });
             stack.push((point, inner));
@@ -108,24 +106,22 @@ impl Projection<'_> {
     }
 
     /// What stands at `point`, and what the points below it lie within. Nothing if the entry above says it all.
-    fn show(&self, point: &Path, within: Within, rebuilt: bool, index: usize) -> Option<(Shown, Origin, Within)> {
+    fn show(&self, point: &Path, within: Within, rebuilt: bool, index: usize) -> Option<(Shown, &Rule, Within)> {
         let read = self.decide(point, Right::Read);
         let own = self.rules.access.at(point).iter().find(|rule| rule.effect == Effect::Private);
         if let Some(own) = own.filter(|_| self.grant.is_none() && !read.allowed) {
             return Some(match point.to_str() {
-                Some("/proc") => (Shown::Proc, own.origin.clone(), Within::Layer),
-                Some("/dev") => (Shown::Frame, own.origin.clone(), Within::Absent),
-                Some("/tmp" | "/var/tmp" | "/dev/shm") => {
-                    (Shown::Private { mode: 0o1777 }, own.origin.clone(), Within::Absent)
-                }
-                Some("/run") => (Shown::Private { mode: 0o755 }, own.origin.clone(), Within::Absent),
-                _ => (Shown::Private { mode: 0o700 }, own.origin.clone(), Within::Absent),
+                Some("/proc") => (Shown::Proc, own, Within::Layer),
+                Some("/dev") => (Shown::Frame, own, Within::Absent),
+                Some("/tmp" | "/var/tmp" | "/dev/shm") => (Shown::Private { mode: 0o1777 }, own, Within::Absent),
+                Some("/run") => (Shown::Private { mode: 0o755 }, own, Within::Absent),
+                _ => (Shown::Private { mode: 0o700 }, own, Within::Absent),
             });
         }
         let rule = read.rule?;
         let kind = match self.rules.inputs.paths.entry(point) {
             OnHost::Link(text) if within == Within::Rebuilt && read.allowed => {
-                return Some((Shown::Link { text }, rule.origin.clone(), Within::Absent));
+                return Some((Shown::Link { text }, rule, Within::Absent));
             }
             OnHost::Link(_) => return None,
             OnHost::Plain(kind) if !kind.exists() => return None,
@@ -142,18 +138,14 @@ impl Projection<'_> {
                 Within::Hidden => false,
             };
             let hidden = Shown::Hidden { directory: kind == Kind::Directory, sealed: rule.effect.seals() };
-            return (needs_mask && point.parent().is_some()).then(|| (hidden, rule.origin.clone(), Within::Hidden));
+            return (needs_mask && point.parent().is_some()).then_some((hidden, rule, Within::Hidden));
         }
         if rebuilt {
-            return Some((Shown::Frame, rule.origin.clone(), Within::Rebuilt));
+            return Some((Shown::Frame, rule, Within::Rebuilt));
         }
         let write = self.decide(point, Right::Write);
-        let origin = write
-            .rule
-            .filter(|_| write.allowed || matches!(within, Within::Host { write: true, .. }))
-            .unwrap_or(rule)
-            .origin
-            .clone();
+        let rule =
+            write.rule.filter(|_| write.allowed || matches!(within, Within::Host { write: true, .. })).unwrap_or(rule);
         // What another rule lets the command write at its own place stays read-only in an alias that is.
         let write = write.allowed && self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite);
         match within {
@@ -166,7 +158,7 @@ impl Projection<'_> {
             _ if self.seed && kind == Kind::Directory => {
                 return Some((
                     Shown::Seed { source: point.into(), absent: self.absent_seals(point) },
-                    origin,
+                    rule,
                     Within::Layer,
                 ));
             }
@@ -183,7 +175,7 @@ impl Projection<'_> {
             owner: None,
             pins: Vec::new(),
         };
-        Some((Shown::Host(tree), origin, Within::Host { write, index }))
+        Some((Shown::Host(tree), rule, Within::Host { write, index }))
     }
 
     /// In a seed, the first missing name on the way to each seal that the host could create later.
@@ -251,18 +243,12 @@ impl Projection<'_> {
             .access
             .rules()
             .filter(|rule| !self.masks && (rule.effect.hides() || rule.effect == Effect::Private));
-        let lasting = self
-            .rules
-            .lasting
-            .iter()
-            .map(|(path, origin)| (path, origin))
-            .chain(holes.map(|rule| (&rule.path, &rule.origin)));
 
         let mut wanted: BTreeSet<&Path> =
             self.rebuilt.iter().map(PathBuf::as_path).filter(|dir| shown_read_only(dir)).collect();
         let mut seen = HashSet::default();
         let mut required = Vec::new();
-        for (path, origin) in lasting {
+        for rule @ Rule { path, origin, .. } in self.rules.lasting.iter().chain(holes) {
             let Some(parent) = lineage(path).nth(1).filter(|parent| seen.insert(parent.as_os_str())) else { continue };
             let existing =
                 lineage(parent).skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
@@ -271,7 +257,7 @@ impl Projection<'_> {
             if !self.masks
                 || !chain.last().and_then(|top| top.parent()).is_some_and(|dir| self.decide(dir, Right::Write).allowed)
             {
-                if !self.masks || (!matches!(origin, Origin::BuiltIn(_)) && !paths.kind(path).exists()) {
+                if !self.masks || (rule.is_explicit() && !paths.kind(path).exists()) {
                     required.extend(chain.iter().map(|dir| (*dir, path, origin)));
                 }
                 wanted.extend(chain);

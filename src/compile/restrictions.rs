@@ -13,8 +13,12 @@ use crate::plan::access::{Effect, Right, Rule};
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::shown;
 
+const POLICY_FILE: Origin = Origin::BuiltIn("a policy file in use");
+const OUTPUT: Origin = Origin::BuiltIn("the runner's output");
+
 impl Rules<'_> {
-    pub fn restrict(&mut self, named: &Path, resolved: &Resolved, effect: Effect, origin: &Origin) {
+    /// `named` has the path as it was given, which leads to `resolved`.
+    pub fn restrict(&mut self, named: Rule, resolved: &Resolved) {
         let paths = self.inputs.paths;
         let mut path = resolved.path.as_path();
         if resolved.kind == Kind::Unreachable && links::within(&self.write_roots, path) {
@@ -24,12 +28,12 @@ impl Rules<'_> {
             };
             path = path.ancestors().find(in_the_way).unwrap_or(path);
         }
-        self.access.add(Rule::new(path, effect, origin.clone()));
+        self.access.add(named.on(path));
         self.pinned_links.extend(resolved.links.iter().map(|link| link.path.clone()));
-        if effect.seals() {
+        if named.effect.seals() {
             let names =
-                resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.file_name());
-            self.lasting.extend(names.cloned().chain([path.into()]).map(|path| (path, origin.clone())));
+                resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.path.file_name());
+            self.lasting.extend(names.cloned().chain([path.into()]).map(|path| named.on(path)));
         }
     }
 
@@ -38,7 +42,10 @@ impl Rules<'_> {
         let Some(directory) = self.inputs.caller.config_dir() else { return };
         let resolved = self.inputs.paths.resolve(&directory);
         let effect = if resolved.kind.exists() { Effect::Guard } else { Effect::DenyWrite };
-        self.restrict(&directory, &resolved, effect, &Origin::BuiltIn("your policy and agent profiles"));
+        self.restrict(
+            Rule::automatic(directory, effect, &Origin::BuiltIn("your policy and agent profiles")),
+            &resolved,
+        );
     }
 
     /// Nothing can guard a path that does not exist yet, short of a stub in the user's tree.
@@ -69,7 +76,7 @@ impl Rules<'_> {
             || mounts.any(|mount| {
                 let source = self.inputs.resolve(&mount.source).path;
                 self.access
-                    .decide_with(Some(&Rule::new(source, Effect::AllowWrite, mount.origin.clone())), path, Right::Write)
+                    .decide_with(Some(&Rule::user(source, Effect::AllowWrite, &mount.origin)), path, Right::Write)
                     .allowed
             })
     }
@@ -86,7 +93,7 @@ impl Rules<'_> {
         for file in &inputs.policy.files {
             let resolved = inputs.paths.resolve(file);
             if resolved.kind.exists() && !resolved.path.starts_with("/proc") {
-                self.restrict(file, &resolved, Effect::DenyWrite, &Origin::BuiltIn("a policy file in use"));
+                self.restrict(Rule::automatic(file, Effect::DenyWrite, &POLICY_FILE), &resolved);
             }
         }
         let mut reserved = Vec::new();
@@ -101,7 +108,7 @@ impl Rules<'_> {
                     return Err(Error::new(message).origin(&output.origin).help("name a file outside the write roots"));
                 }
                 inputs.paths.assume(&resolved.path, Kind::File);
-                self.restrict(&output.value, &resolved, Effect::DenyWrite, &Origin::BuiltIn("the runner's output"));
+                self.restrict(Rule::automatic(&output.value, Effect::DenyWrite, &OUTPUT), &resolved);
                 reserved.push(resolved.path);
             }
         }

@@ -9,7 +9,7 @@ use super::{links, stores};
 use crate::error::Result;
 use crate::host::paths::{Link, Resolved};
 use crate::origin::{Origin, Sourced};
-use crate::plan::access::{Access, Effect, Right, Rule};
+use crate::plan::access::{Access, Authority, Effect, Right, Rule};
 
 pub struct Rules<'a> {
     pub inputs: &'a Inputs<'a>,
@@ -25,7 +25,7 @@ pub struct Rules<'a> {
     /// The links that lead to restrictions. Replacing one would turn the next run's rule elsewhere.
     pub pinned_links: BTreeSet<PathBuf>,
     /// Seals, and links that name them, which stay hidden even if the host creates or replaces them.
-    pub lasting: Vec<(PathBuf, Origin)>,
+    pub lasting: Vec<Rule>,
     pub sockets: Vec<PathBuf>,
 }
 
@@ -34,6 +34,7 @@ pub struct Route {
     pub named: PathBuf,
     pub path: PathBuf,
     pub links: Vec<Link>,
+    pub authority: Authority,
     pub origin: Origin,
 }
 
@@ -60,7 +61,7 @@ impl<'a> Rules<'a> {
         for path in &named.0 {
             match path.asked {
                 Asked::Rule(effect) if !effect.grants() => {
-                    self.restrict(&path.named, &path.resolved, effect, &path.origin)
+                    self.restrict(Rule::user(&path.named, effect, &path.origin), &path.resolved)
                 }
                 _ => {}
             }
@@ -69,15 +70,15 @@ impl<'a> Rules<'a> {
         self.grant_named(named, &mut draft.notes)?;
         self.refuse_missing(named)?;
         if !self.access.allows(&self.inputs.home, Right::Read) {
-            self.access.add(Rule::new(&self.inputs.home, Effect::Private, Origin::BuiltIn("the private home")));
+            self.access.add(Rule::system(&self.inputs.home, Effect::Private, &Origin::BuiltIn("the private home")));
         }
         Ok(())
     }
 
-    pub fn mirror(&mut self, named: impl Into<PathBuf>, resolved: &Resolved, origin: &Origin) {
+    pub fn mirror(&mut self, named: impl Into<PathBuf>, resolved: &Resolved, authority: Authority, origin: &Origin) {
         if !resolved.links.is_empty() {
             let (path, links) = (resolved.path.clone(), resolved.links.clone());
-            self.routes.push(Route { named: named.into(), path, links, origin: origin.clone() });
+            self.routes.push(Route { named: named.into(), path, links, authority, origin: origin.clone() });
         }
     }
 }

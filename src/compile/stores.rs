@@ -42,7 +42,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
         if is_among_devices(&resolved.path) {
             continue;
         }
-        rules.restrict(store, &resolved, Effect::Store, &origin);
+        rules.restrict(Rule::automatic(store, Effect::Store, &origin), &resolved);
         if index < agent_stores.len() {
             rules.agent_stores.push(resolved.path);
         }
@@ -50,7 +50,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
     if caller.uid == 0 {
         // Masked and watched, not `lasting`: rebuilding /etc would cost every run of root's a mount for each entry.
         for store in stores.system.iter().map(|store| paths.resolve(store)).filter(|store| store.kind.exists()) {
-            rules.access.add(Rule::new(store.path, Effect::Store, origin.clone()));
+            rules.access.add(Rule::automatic(store.path, Effect::Store, &origin));
         }
     }
     Ok(())

@@ -12,12 +12,13 @@ use crate::error::{Error, Result};
 use crate::host::paths::Kind;
 use crate::origin::{Origin, Sourced};
 use crate::plan::Engine;
-use crate::plan::access::{Effect, Right, Rule};
+use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::view::Content;
 use crate::policy::{self, Base, Device, or_default};
 use crate::text::shown;
 
-pub const SYSTEM: Origin = Origin::BuiltIn("the system");
+const SYSTEM: Origin = Origin::BuiltIn("the system");
+pub const OWN: Origin = Origin::BuiltIn("the sandbox's own");
 
 /// The directories that are the sandbox's own under every base.
 const PRIVATE: [&str; 6] = ["/tmp", "/var/tmp", "/run", "/dev", "/dev/shm", "/proc"];
@@ -42,33 +43,33 @@ pub fn grant(rules: &mut Rules, defaults: &Defaults, engine: &Choice) -> Result<
     let (policy, paths) = (rules.inputs.policy, rules.inputs.paths);
     for directory in PRIVATE.map(Path::new) {
         if engine.engine == Engine::Landlock && directory == Path::new("/proc") {
-            rules.access.add(Rule::new(directory, Effect::AllowRead, SYSTEM));
+            rules.access.add(Rule::system(directory, Effect::AllowRead, &SYSTEM));
             continue;
         }
-        rules.access.add(Rule::new(directory, Effect::Private, Origin::BuiltIn("the sandbox's own")));
+        rules.access.add(Rule::system(directory, Effect::Private, &OWN));
     }
     let whole_host = or_default(&policy.filesystem.base) == Base::Host;
     if let Some(base) = policy.filesystem.base.as_ref().filter(|_| whole_host) {
-        rules.access.add(Rule::new("/", Effect::AllowRead, base.origin.clone()));
+        rules.access.add(Rule::user("/", Effect::AllowRead, &base.origin));
     }
     for named in &defaults.system {
         let resolved = paths.resolve(named);
         if resolved.kind.exists() {
             // Left to the rule above where there is one, so that a deny between the two holds.
             if !rules.access.allows(&resolved.path, Right::Read) {
-                rules.access.add(Rule::new(&resolved.path, Effect::AllowRead, SYSTEM));
+                rules.access.add(Rule::system(&resolved.path, Effect::AllowRead, &SYSTEM));
             }
-            rules.mirror(named, &resolved, &SYSTEM);
+            rules.mirror(named, &resolved, Authority::System, &SYSTEM);
         }
     }
     if let Some(home) = &rules.inputs.caller.home {
         let resolved = paths.resolve(home);
         if resolved.path == rules.inputs.home {
-            rules.mirror(home, &resolved, &SYSTEM);
+            rules.mirror(home, &resolved, Authority::System, &SYSTEM);
         }
     }
     for device in defaults.devices.iter().filter(|device| paths.kind(device) == Kind::Device) {
-        rules.access.add(Rule::new(device, Effect::AllowWrite, SYSTEM));
+        rules.access.add(Rule::system(device, Effect::AllowWrite, &SYSTEM));
     }
     policy.filesystem.devices.iter().try_for_each(|device| grant_device(rules, defaults, device))
 }
@@ -96,8 +97,8 @@ fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin 
             let error = Error::new(format!("cannot grant {}: it is not a device that can be shared", shown(&named)));
             return Err(error.origin(origin).help("name a node in /dev, a directory of them, or gpu"));
         }
-        rules.access.add(Rule::new(path, Effect::AllowWrite, origin.clone()));
-        rules.mirror(named, &resolved, origin);
+        rules.access.add(Rule::user(path, Effect::AllowWrite, origin));
+        rules.mirror(named, &resolved, Authority::User, origin);
     }
     Ok(())
 }

@@ -52,7 +52,19 @@ pub struct Rule {
     pub effect: Effect,
     /// For a grant: the kind of seal above it, or on it, that does not apply below it.
     pub opens: Opens,
+    pub authority: Authority,
     pub origin: Origin,
+}
+
+/// On whose word a rule, a mount or a variable stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Authority {
+    /// A flag or a policy asks for it. It holds, or the run is refused.
+    User,
+    /// Every sandbox has it.
+    System,
+    /// We derived it from the host. It gives way, unsaid, where it would cross a rule.
+    Automatic,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,13 +76,31 @@ pub enum Opens {
 }
 
 impl Rule {
-    pub fn new(path: impl Into<PathBuf>, effect: Effect, origin: Origin) -> Self {
-        Self { path: path.into(), effect, opens: Opens::Nothing, origin }
+    pub fn user(path: impl Into<PathBuf>, effect: Effect, origin: &Origin) -> Self {
+        Self { authority: Authority::User, ..Self::automatic(path, effect, origin) }
     }
 
-    /// Whether the user wrote the rule.
+    pub fn system(path: impl Into<PathBuf>, effect: Effect, origin: &Origin) -> Self {
+        Self { authority: Authority::System, ..Self::automatic(path, effect, origin) }
+    }
+
+    pub fn automatic(path: impl Into<PathBuf>, effect: Effect, origin: &Origin) -> Self {
+        Self {
+            path: path.into(),
+            effect,
+            opens: Opens::Nothing,
+            authority: Authority::Automatic,
+            origin: origin.clone(),
+        }
+    }
+
     pub fn is_explicit(&self) -> bool {
-        !matches!(self.origin, Origin::BuiltIn(_))
+        self.authority == Authority::User
+    }
+
+    /// The same rule on another path.
+    pub fn on(&self, path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), origin: self.origin.clone(), ..*self }
     }
 
     pub fn opening(self, opens: Opens) -> Self {
@@ -88,7 +118,7 @@ pub struct Decision<'a> {
 impl Decision<'_> {
     /// Why, as a clause.
     pub fn reason(&self) -> String {
-        let Some(Rule { path, effect, origin, .. }) = self.rule else { return "no rule grants it".into() };
+        let Some(Rule { path, effect, authority, origin, .. }) = self.rule else { return "no rule grants it".into() };
         let path = shown(path);
         match effect {
             Effect::AllowWrite | Effect::AllowRead | Effect::Automatic if self.allowed => {
@@ -100,7 +130,7 @@ impl Decision<'_> {
             Effect::DenyRead => format!("{path} is hidden by {origin}"),
             Effect::DenyWrite | Effect::Guard => format!("{path} is read-only: {origin}"),
             Effect::Protected => format!("{path} is protected by {origin}"),
-            Effect::Store if matches!(origin, Origin::BuiltIn(_)) => format!("{path} is a credential store"),
+            Effect::Store if *authority != Authority::User => format!("{path} is a credential store"),
             Effect::Store => format!("{path} is a credential store by {origin}"),
             Effect::Private if self.allowed => format!("the sandbox has a {path} of its own"),
             Effect::Private => format!("no rule grants it, and the sandbox has a {path} of its own"),

@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 
 use crate::origin::Origin;
 use crate::text::hexadecimal;
-use access::{Access, Decision, Right, Rule};
+use access::{Access, Authority, Decision, Right, Rule};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -138,7 +138,7 @@ impl Plan {
         let agent = (&self.agent.name, self.agent.brokered_login.is_some(), self.agent.role.is_some());
         let aliases: BTreeSet<_> =
             self.view.aliases.iter().map(|alias| (&alias.target, &alias.grant.path, alias.grant.effect)).collect();
-        let explicit = self.env.iter().filter(|variable| !matches!(variable.origin, Origin::BuiltIn(_)));
+        let explicit = self.env.iter().filter(|variable| variable.authority == Authority::User);
         let env: Vec<_> = explicit.map(|variable| (&variable.name, &variable.value)).collect();
         let network: BTreeSet<_> = self.network.describe().into_iter().map(|(what, _)| what).collect();
         let copy = self.eval.copy.as_ref().map(|copy| copy.head_only);
@@ -190,6 +190,7 @@ pub struct Variable {
     pub name: OsString,
     /// Unset for a variable that is taken from the caller at launch, since it may be a secret.
     pub value: Option<OsString>,
+    pub authority: Authority,
     pub origin: Origin,
 }
 

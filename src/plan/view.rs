@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Ids;
-use super::access::Rule;
+use super::access::{Authority, Rule};
 use crate::origin::Origin;
 
 /// A read-only directory inside for the files that we generate.
@@ -33,6 +33,7 @@ pub struct Alias {
 pub struct Entry {
     pub path: PathBuf,
     pub what: Shown,
+    pub authority: Authority,
     pub origin: Origin,
     /// The index of the nearest entry above. `/` is its own.
     pub parent: usize,
@@ -108,6 +109,12 @@ pub enum Reach {
     Nothing,
     Read,
     Write,
+}
+
+impl Entry {
+    pub fn new(path: impl Into<PathBuf>, what: Shown, authority: Authority, origin: &Origin) -> Self {
+        Self { path: path.into(), what, authority, origin: origin.clone(), parent: 0 }
+    }
 }
 
 impl Shown {

@@ -11,7 +11,7 @@ use super::options::PolicyOptions;
 use super::output::print;
 use crate::error::Result;
 use crate::host::caller::Caller;
-use crate::origin::Origin;
+use crate::plan::access::Authority;
 use crate::plan::{Plan, Variable};
 use crate::text::shown;
 
@@ -65,5 +65,5 @@ fn as_json(plan: &Plan) -> Value {
 
 /// A value that the user set may be a secret, and this output gets pasted into bug reports.
 fn public_value(variable: &Variable) -> Option<String> {
-    variable.value.as_ref().filter(|_| matches!(variable.origin, Origin::BuiltIn(_))).map(shown)
+    variable.value.as_ref().filter(|_| variable.authority != Authority::User).map(shown)
 }

@@ -8,6 +8,7 @@ use super::public_value;
 use crate::cli::output::Colour;
 use crate::origin::Origin;
 use crate::plan::Plan;
+use crate::plan::access::Authority;
 use crate::plan::quarantine::AtLaunch;
 use crate::plan::view::{Entry, HostTree, Shown, below};
 use crate::text::{counted, quoted, shown};
@@ -109,7 +110,7 @@ fn is_routine(plan: &Plan, index: usize) -> bool {
     let is_leaf = plan.view.entries.get(index + 1).is_none_or(|next| next.parent != index);
     let is_plumbing =
         entry.path.parent().is_some_and(|dir| dir.as_os_str() == "/dev") || matches!(entry.what, Shown::Link { .. });
-    is_leaf && ((is_plumbing && matches!(entry.origin, Origin::BuiltIn(_))) || is_listed_as_seen(plan, index))
+    is_leaf && ((is_plumbing && entry.authority != Authority::User) || is_listed_as_seen(plan, index))
 }
 
 /// Whether an entry is one of a directory that is rebuilt from what it held at launch.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{HEAD_ONLY, Holder, shown_elsewhere};
+use super::{Holder, shown_elsewhere};
 use crate::compile::draft::Inputs;
 use crate::error::{Context, Error, Result};
 use crate::host::git::{Repository, config, layout};
@@ -109,7 +109,8 @@ fn plan_repository(
         _ => CopiedHistory::Absorbed,
     };
     // A slot's own `HEAD` is its to see, even where the repository lies among what is hidden from it.
-    let is_withheld = |dir: &Path| access.hiding(dir).is_some_and(|rule| rule.origin != HEAD_ONLY);
+    let is_withheld =
+        |dir: &Path| access.hiding(dir).is_some_and(|rule| rule.is_explicit() || rule.effect != Effect::Protected);
     let index = repository.index()?;
     if is_withheld(common_dir) && (is_inside || history == CopiedHistory::Absorbed) || is_part && !index.tracks(prefix)
     {

@@ -31,7 +31,11 @@ pub fn seal(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> {
     // The copy is made from the workspace's own git directory, so only its twins are sealed.
     let own = |path: &Path| path.starts_with(&inputs.workspace) && copy::is_git_dir_of(inputs, path);
     more.extend(history.into_iter().filter(|path| !own(path)).map(|path| (path, HEAD_ONLY)));
-    draft.protected.extend(more.into_iter().chain(mounted));
+    let rule = |(path, origin): (_, Origin)| match origin == HEAD_ONLY {
+        true => Rule::automatic(path, Effect::Protected, &origin),
+        false => Rule::user(path, Effect::Protected, &origin),
+    };
+    draft.protected.extend(more.into_iter().chain(mounted).map(rule));
     Ok(())
 }
 
@@ -50,7 +54,7 @@ pub fn finish(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<Eva
 
 fn protected_roots(access: &Access) -> Vec<&Rule> {
     let mut roots: Vec<_> =
-        access.rules().filter(|rule| rule.effect == Effect::Protected && rule.origin != HEAD_ONLY).collect();
+        access.rules().filter(|rule| rule.effect == Effect::Protected && rule.is_explicit()).collect();
     roots.sort();
     roots
 }
@@ -82,7 +86,7 @@ fn shown_elsewhere<'a>(inputs: &Inputs<'a>, access: &Access, path: &Path) -> Opt
     let seeds = inputs.policy.home.seed.iter().map(|seed| (&seed.source, &seed.origin));
     mounts.chain(seeds).find_map(|(source, origin)| {
         let source = inputs.resolve(source).path;
-        let grant = Rule::new(source, Effect::AllowRead, origin.clone());
+        let grant = Rule::user(source, Effect::AllowRead, origin);
         (path.starts_with(&grant.path) && access.decide_with(Some(&grant), path, Right::Read).allowed).then_some(origin)
     })
 }

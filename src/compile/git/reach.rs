@@ -21,7 +21,7 @@ impl<'a> Reach<'a> {
         let writable = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
         let mounts = writable.map(|mount| {
             let source = inputs.resolve(&mount.source).path;
-            (Rule::new(source, Effect::AllowWrite, mount.origin.clone()), mount.target.as_path())
+            (Rule::user(source, Effect::AllowWrite, &mount.origin), mount.target.as_path())
         });
         Self { inputs, access, git_dir: None, mounts: mounts.collect() }
     }

@@ -9,17 +9,15 @@ use super::env::runtime_dir;
 use super::placements::Resolution;
 use super::projection::{Carved, Projection};
 use super::rules::Rules;
+use super::system::OWN;
 use crate::error::{Error, Result};
 use crate::host::paths::{Entry as OnHost, Kind};
-use crate::origin::Origin;
 use crate::plan::Engine;
-use crate::plan::access::{Effect, Right};
+use crate::plan::access::{Authority, Effect, Right};
 use crate::plan::agent::AgentPlan;
 use crate::plan::eval::Eval;
 use crate::plan::view::{Entry, GENERATED_DIR, HostTree, Shown, View, below, moved, tree_order};
 use crate::text::shown;
-
-const OWN: Origin = Origin::BuiltIn("the sandbox's own");
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -117,7 +115,7 @@ impl Candidate {
 }
 
 fn own(path: impl Into<PathBuf>, what: Shown) -> Entry {
-    Entry { path: path.into(), what, origin: OWN, parent: 0 }
+    Entry::new(path, what, Authority::System, &OWN)
 }
 
 fn fixtures(engine: &Choice) -> impl Iterator<Item = Entry> {
@@ -168,7 +166,7 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
     let mut kept: Vec<Candidate> = Vec::with_capacity(candidates.len());
     let mut stack: Vec<usize> = Vec::new();
     for candidate in candidates {
-        let Entry { path, what, origin, .. } = &candidate.entry;
+        let Entry { path, what, authority, origin, .. } = &candidate.entry;
         // Only one that has been kept beats the others: a covered tree's mask must not displace the shown tree's.
         if kept.last().is_some_and(|last| last.entry.path.as_os_str() == path.as_os_str()) {
             continue;
@@ -197,7 +195,7 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
                 }
                 other => other.is_directory(),
             };
-            if !has_room && (matches!(origin, Origin::BuiltIn(_)) && *path != rules.inputs.workspace) {
+            if !has_room && *authority != Authority::User {
                 continue;
             } else if !has_room {
                 let kind = if what.is_directory() { "directory" } else { "file" };

@@ -5,9 +5,8 @@ use std::path::Path;
 
 use super::{link_parents, own};
 use crate::compile::rules::Rules;
-use crate::compile::system::SYSTEM;
 use crate::plan::Ids;
-use crate::plan::access::{Effect, Right, Rule};
+use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::view::{Entry, Shown, below, holder_among, tree_order};
 
 fn holder_of<'a>(entries: &'a [Entry], path: &Path) -> &'a Entry {
@@ -67,10 +66,7 @@ pub fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
                 && !occupied(entries, &path)
                 && !path.iter().any(|part| part == "..")
             {
-                insert(
-                    entries,
-                    Entry { path, what: Shown::Link { text: text.clone() }, origin: route.origin.clone(), parent: 0 },
-                );
+                insert(entries, Entry::new(path, Shown::Link { text: text.clone() }, route.authority, &route.origin));
             }
         }
     }
@@ -93,7 +89,7 @@ pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<Entry>) {
         insert(entries, own(cwd, Shown::Hidden { directory: true, sealed: false }));
     }
     let watched = |(index, entry): (usize, &Entry)| match &entry.what {
-        Shown::Host(tree) if !tree.devices && entry.origin != SYSTEM => {
+        Shown::Host(tree) if !tree.devices && entry.authority != Authority::System => {
             let holds_more = entries.get(index + 1).is_some_and(|next| below(&next.path, &entry.path).is_some());
             (tree.write || holds_more).then(|| entry.path.clone())
         }
@@ -114,8 +110,9 @@ pub fn find_owners(rules: &Rules, entries: &mut [Entry]) {
         return;
     }
     for entry in entries {
-        let asked =
-            |rule: &Rule| matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite) && rule.origin != SYSTEM;
+        let asked = |rule: &Rule| {
+            matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite) && rule.authority != Authority::System
+        };
         if let Shown::Host(tree) = &mut entry.what
             && !tree.devices
             && (rules.access.at(&tree.source).iter().any(asked) || (tree.source != entry.path && !tree.optional))
