@@ -13,14 +13,40 @@ pub struct Error(pub(crate) Parts);
 /// An error on its way between our processes. Apart, so that its form is no promise to the library's users.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Parts {
+    kind: ErrorKind,
     message: String,
     from: Option<String>,
     help: Option<String>,
 }
 
+/// What our own code tells errors apart by. It never reads a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum ErrorKind {
+    /// The host does not let us make namespaces, or mount `/proc` in them.
+    NamespacesRefused,
+    CommandNotFound,
+    CommandNotExecutable,
+    Other,
+}
+
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(Parts { message: message.into(), from: None, help: None })
+        Self(Parts { kind: ErrorKind::Other, message: message.into(), from: None, help: None })
+    }
+
+    pub(crate) fn of_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub(crate) fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What happened, without the rule and the help.
+    pub(crate) fn message(&self) -> &str {
+        &self.0.message
     }
 
     /// Names the rule behind the error, unless a more exact one is named already.

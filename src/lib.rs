@@ -20,6 +20,7 @@
 mod cli;
 mod compile;
 mod error;
+mod events;
 #[cfg(any(fuzzing, test))]
 pub mod fuzz;
 mod guard;

@@ -6,7 +6,7 @@ mod doctor;
 mod explain;
 mod import;
 pub mod options;
-pub mod output;
+mod output;
 mod reference;
 mod roles;
 mod run;

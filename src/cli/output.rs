@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::error::{Context, Result};
+pub use crate::session::stderr::{note, say, set_quiet};
 
 /// Writes to stdout. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -12,24 +12,6 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
-    }
-}
-
-/// Writes a note or an error to stderr, in one piece.
-pub fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
-}
-
-static QUIET: AtomicBool = AtomicBool::new(false);
-
-pub fn set_quiet(quiet: bool) {
-    QUIET.store(quiet, Ordering::Relaxed);
-}
-
-/// Says something that `-q` drops.
-pub fn note(message: impl Display) {
-    if !QUIET.load(Ordering::Relaxed) {
-        say(message);
     }
 }
 

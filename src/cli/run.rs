@@ -12,11 +12,13 @@ use super::options::PolicyOptions;
 use super::output::{note, say};
 use crate::compile::{Request, compile};
 use crate::error::{Error, Result};
+use crate::events::{Event, Sink};
 use crate::host::caller::Caller;
 use crate::policy::Policy;
-use crate::report::{EXIT_REFUSED, Outcome, Report};
+use crate::report::{EXIT_REFUSED, Outcome};
 use crate::session::outputs::Outputs;
-use crate::session::{self, Ending, fallback};
+use crate::session::record::Record;
+use crate::session::{self, Aftermath, fallback};
 use crate::{sys, walls};
 
 const RECORD: &str = "Knowing what happened";
@@ -55,8 +57,8 @@ struct Run<'a> {
     began: Instant,
     kept: Vec<BorrowedFd<'static>>,
     outputs: Outputs,
-    report: Report,
-    ending: Ending,
+    record: Record,
+    aftermath: Aftermath,
 }
 
 /// Returns the exit status.
@@ -81,9 +83,8 @@ pub fn refuse_usage(words: &[OsString], error: Error) -> u8 {
 
 impl<'a> Run<'a> {
     fn new(arguments: &'a Arguments, quiet: bool) -> Self {
-        let report = Report { version: 1, exit_code: EXIT_REFUSED, ..Report::default() };
-        let (outputs, ending) = Default::default();
-        Self { arguments, quiet, began: Instant::now(), kept: Vec::new(), outputs, report, ending }
+        let (outputs, record, aftermath) = Default::default();
+        Self { arguments, quiet, began: Instant::now(), kept: Vec::new(), outputs, record, aftermath }
     }
 
     fn start(&mut self) -> Result<()> {
@@ -99,7 +100,7 @@ impl<'a> Run<'a> {
             let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));
             return Err(Error::new("the policy only says what its roles may do").help(help));
         }
-        fallback::attempt(policy, |policy| (self.launch(policy, &caller), self.ending.refused_by_host))
+        fallback::attempt(policy, |policy| self.launch(policy, &caller))
     }
 
     fn launch(&mut self, policy: &Policy, caller: &Caller) -> Result<()> {
@@ -109,40 +110,38 @@ impl<'a> Run<'a> {
             compile(policy, caller, Request { command, state_dir: options.state_dir.as_deref(), outputs: &outputs })?;
         tracing::debug!("compiled the policy");
         plan.notes.iter().for_each(note);
-        self.report.policy_digest = self.arguments.report.is_some().then(|| plan.digest());
-        self.report.engine = Some(plan.engine.name().into());
-        self.report.role = plan.agent.role.as_ref().map(|role| role.name.clone());
+        self.record.emit(Event::Planned {
+            engine: plan.engine.name().into(),
+            role: plan.agent.role.as_ref().map(|role| role.name.clone()),
+            digest: self.arguments.report.is_some().then(|| plan.digest()),
+        });
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;
         let (trace, quiet) = (*trace || learn.is_some(), self.quiet);
-        let options = walls::Options { kept: &self.kept, trace, quiet, note: &|text| note(text) };
+        let options = walls::Options { kept: &self.kept, trace, quiet };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);
-        session::run(&plan, &options, &mut self.report, &mut self.ending)
+        session::run(&plan, &options, &mut self.record, &mut self.aftermath)
     }
 
     fn finish(mut self, result: Result<()>) -> u8 {
-        self.ending.summary.iter().for_each(note);
-        let learned = self.outputs.write_learned(self.ending.learned.as_ref());
+        std::mem::take(&mut self.record.summary).lines().for_each(note);
+        let learned = self.outputs.write_learned(self.aftermath.learned.as_ref());
         if let Err(error) = result.and(learned) {
             say(&error);
-            self.report.error = Some(error.to_string());
-            // A command that could not be executed has a status of its own.
-            if self.report.outcome != Outcome::NotStarted {
-                self.report.exit_code = EXIT_REFUSED;
-            }
+            self.record.emit(Event::Failed { error: error.0 });
         }
-        self.report.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
-        if let Err(error) = self.outputs.write_report(&self.report) {
+        let mut report = self.record.report;
+        report.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+        if let Err(error) = self.outputs.write_report(&report) {
             say(error);
             return EXIT_REFUSED;
         }
-        let died_of_interrupt =
-            self.report.outcome == Outcome::Signaled && self.report.exit_code == 128 + Signal::SIGINT as u8;
-        if self.ending.interrupted && died_of_interrupt {
+        let died_of_interrupt = report.outcome == Outcome::Signaled && report.exit_code == 128 + Signal::SIGINT as u8;
+        if self.aftermath.interrupted && died_of_interrupt {
             die_of_interrupt();
         }
-        self.report.exit_code
+        report.exit_code
     }
 }
 

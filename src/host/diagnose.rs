@@ -6,7 +6,7 @@ use nix::errno::Errno;
 use nix::sched::{CloneFlags, unshare};
 
 use super::mounts;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::text::{quoted, shown};
 
 const WEAKER_ENGINE: &str = "or use --engine landlock, which is weaker and needs no namespaces";
@@ -28,7 +28,7 @@ struct Signs {
 
 /// Why creating a user namespace, mapping its ids or making the first mount in it failed with `errno`.
 pub fn namespaces_refused(errno: Errno) -> Error {
-    Signs::read(errno).explain(errno)
+    Signs::read(errno).explain(errno).of_kind(ErrorKind::NamespacesRefused)
 }
 
 impl Signs {
@@ -108,7 +108,7 @@ pub fn proc_refused(errno: Errno) -> Error {
         None if errno == Errno::EPERM => "this one is masked, as in a container".into(),
         None => return namespaces_refused(errno),
     };
-    Error::new(format!("cannot mount a fresh /proc: {cause}")).help(format!(
+    Error::new(format!("cannot mount a fresh /proc: {cause}")).of_kind(ErrorKind::NamespacesRefused).help(format!(
         "for Docker, add --security-opt systempaths=unconfined; for Kubernetes, set procMount: Unmasked; in a systemd \
          unit, drop ProtectKernelTunables=, ProtectKernelLogs= and ProtectHostname=\n  {WEAKER_ENGINE}"
     ))

@@ -1,34 +1,33 @@
 //! The one case where the engine is chosen for the user: a policy that would run unconfined where namespaces fail.
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::time::SystemTime;
 
 use nix::sys::signal::SigSet;
 
-use crate::cli::output::say;
-use crate::error::{Context, Result};
+use super::stderr::say;
+use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Resolver;
 use crate::origin::{Origin, Sourced};
 use crate::policy::{Engine, Fallback, Policy, or_default};
 use crate::sys::files::Dir;
 use crate::text::shown;
 
-/// `launch` also tells whether the host refused its namespaces.
-pub fn attempt(mut policy: Policy, mut launch: impl FnMut(&Policy) -> (Result<()>, bool)) -> Result<()> {
+pub fn attempt(mut policy: Policy, mut launch: impl FnMut(&Policy) -> Result<()>) -> Result<()> {
     let Some(fallback) = policy.fallback.clone().filter(|it| it.is_allowed && policy.engine.is_none()) else {
-        return launch(&policy).0;
+        return launch(&policy);
     };
     let signal_mask = SigSet::thread_get_mask().context("cannot read the signal mask")?;
     let refusal = match launch(&policy) {
-        (Err(refusal), true) => refusal.to_string(),
-        (result, _) => return result,
+        Err(refusal) if refusal.kind() == ErrorKind::NamespacesRefused => refusal,
+        result => return result,
     };
     signal_mask.thread_set_mask().context("cannot restore the signal mask")?;
     say(format!("falling back to the landlock engine: {refusal}"));
-    policy.fallback = Some(Fallback { reason: refusal.lines().next().map(Into::into), ..fallback });
+    policy.fallback = Some(Fallback { reason: Some(refusal.message().into()), ..fallback });
     policy.engine = Some(Sourced { value: Engine::Landlock, origin: Origin::BuiltIn("the fallback") });
-    launch(&policy).0
+    launch(&policy)
 }
 
 /// Writes the marker, or removes it, for a policy that is about to be launched.
@@ -45,8 +44,8 @@ fn replace(file: &Path, text: Option<&str>) -> io::Result<()> {
     let (Some(directory), Some(name)) = (file.parent(), file.file_name()) else { return Ok(()) };
     let directory = Dir::open_or_make(&Resolver::default().resolve(directory).path, 0o700)?;
     match directory.unlink(name) {
-        Err(error) if error.kind() == ErrorKind::IsADirectory => directory.remove_tree(name)?,
-        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => directory.remove_tree(name)?,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         result => result?,
     }
     text.map_or(Ok(()), |text| directory.write(&name.to_string_lossy(), text.as_bytes()))

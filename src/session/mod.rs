@@ -6,7 +6,10 @@
 pub mod fallback;
 mod learned;
 pub mod outputs;
+pub mod record;
 mod relay;
+pub mod stderr;
+pub mod summary;
 mod supervisor;
 mod terminal;
 
@@ -21,32 +24,28 @@ use crate::guard::limits::Limiter;
 use crate::host::diagnose;
 use crate::plan::view::below;
 use crate::plan::{Engine, Plan, Staged};
-use crate::report::Report;
 use crate::sys::files::Dir;
 use crate::text::shown;
 use crate::walls::{Brief, Options, channel, descriptors, ids, init};
 use crate::{net, state, sys};
+use record::Record;
 use supervisor::Supervisor;
 use terminal::Terminal;
 
-/// What there is to say after a run, besides its report.
+/// What a run leaves, besides its events.
 #[derive(Default)]
-pub struct Ending {
-    pub summary: Vec<String>,
+pub struct Aftermath {
     /// With `Options::trace`: the smallest policy that would have allowed what was denied.
     pub learned: Option<serde_json::Value>,
     /// The user pressed Ctrl-C.
     pub interrupted: bool,
-    /// The host does not let us build namespaces.
-    pub refused_by_host: bool,
 }
 
-/// Runs the plan and fills in `report`. The process must have one thread, and is left with its signals blocked.
-pub fn run(plan: &Plan, options: &Options, report: &mut Report, ending: &mut Ending) -> Result<()> {
+/// Runs the plan. The process must have one thread, and is left with its signals blocked.
+pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
     descriptors::refuse_directories(options.kept)?;
-    let (mut staged, mut notes) = (Staged::default(), Vec::new());
-    let limiter = Limiter::prepare(&plan.limits, &mut notes)?;
-    notes.iter().for_each(|note| (options.note)(note));
+    let mut staged = Staged::default();
+    let limiter = Limiter::prepare(&plan.limits, record)?;
     if let Some(directory) = &plan.role_state {
         Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
     }
@@ -63,21 +62,18 @@ pub fn run(plan: &Plan, options: &Options, report: &mut Report, ending: &mut End
     let brief = Brief { plan, staged: &staged, options, signal_mask, has_terminal: terminal.is_some(), pauses };
     let (outer, inner) = channel::pair()?;
     let init = sys::process::fork(namespaces(plan), move || init::run(&brief, inner, inside, foreign_trees));
-    let init = init.map_err(|errno| {
-        ending.refused_by_host = true;
-        diagnose::namespaces_refused(errno)
-    })?;
+    let init = init.map_err(diagnose::namespaces_refused)?;
     tracing::debug!(%init, "cloned init");
 
     let mut supervisor = Supervisor::new(plan, options.kept, init, outer, terminal, limiter, gateway)?;
-    let ran = supervisor.run(report, ending);
+    let ran = supervisor.run(record, aftermath);
     if !supervisor.has_started() {
         return ran;
     }
     let root = supervisor.root();
-    ending.summary.extend(lease.finish(plan, root));
+    lease.finish(plan, root, record);
     let home = root.zip(below(&plan.home, Path::new("/"))).and_then(|(root, home)| sys::mount::locate(root, home).ok());
-    ran.and(eval.finish(plan, home.as_ref().map(AsFd::as_fd), report, &mut ending.summary))
+    ran.and(eval.finish(plan, home.as_ref().map(AsFd::as_fd), record))
 }
 
 /// Init makes the network namespace. The cgroup namespace comes last, once the command is in its own cgroup.

@@ -11,24 +11,26 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::Pid;
 
-use super::Ending;
+use super::Aftermath;
+use super::record::Record;
 use super::relay::Relay;
+use super::summary::Topic;
 use super::terminal::Terminal;
 use crate::error::{Error, Result};
+use crate::events::{Ending, Event, Sink};
 use crate::guard::limits::{Limiter, Window};
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
 use crate::plan::{Engine, Plan, landlock_lacks};
-use crate::report::{Outcome, Probe, Report};
+use crate::report::{Layers, Usage};
 use crate::sys::memory::Settling;
 use crate::text::shown;
-use crate::walls::channel::{Audience, Event, Failure, Order, OuterEnd, Received};
+use crate::walls::channel::{Audience, Failure, Notice, Order, OuterEnd, Received};
 use crate::walls::{ids, wait_for};
 use crate::{net, sys};
 
 /// Between TERM and KILL at a timeout. A launch gets at least as long to finish starting.
 const GRACE: Duration = Duration::from_secs(5);
-const EXIT_TIMEOUT: u8 = 124;
 
 pub struct Supervisor<'a> {
     plan: &'a Plan,
@@ -85,32 +87,29 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Returns once the command has failed to start, or every process inside but init is gone.
-    pub fn run(&mut self, report: &mut Report, ending: &mut Ending) -> Result<()> {
+    pub fn run(&mut self, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
         if ids::mapped_from_outside(self.plan) {
-            ids::map_all(self.plan, self.init)
-                .map_err(|errno| self.explain(Failure::namespaces(errno), report, ending))?;
+            ids::map_all(self.plan, self.init).map_err(|errno| self.explain(Failure::namespaces(errno), record))?;
             self.channel.send(&Order::Go);
         }
-        let ran = self.follow(report, ending);
+        let ran = self.follow(record);
         self.relay.release_terminal();
-        ending.interrupted = self.relay.interrupted;
+        aftermath.interrupted = self.relay.interrupted;
         if let Some(gateway) = self.running_gateway.take() {
-            let (hosts, summary) = gateway.finish();
-            report.network = hosts;
-            ending.summary.extend(summary);
+            let (hosts, lines) = gateway.finish();
+            record.report.network = hosts;
+            lines.into_iter().for_each(|line| record.summary.add_line(Topic::Network, line));
         }
         if let Some(tracer) = self.tracer.take().filter(|_| self.started) {
-            let (summary, learned) = tracer.finish(self.plan, report);
-            ending.summary.extend(summary);
-            ending.learned = Some(learned);
+            aftermath.learned = Some(tracer.finish(self.plan, &record.report.network.clone(), record));
         }
         if let Some(limiter) = self.limiter.take_if(|_| self.started) {
-            ending.summary.extend(limiter.finish(report));
+            limiter.finish(record);
         }
         ran
     }
 
-    fn follow(&mut self, report: &mut Report, ending: &mut Ending) -> Result<()> {
+    fn follow(&mut self, record: &mut Record) -> Result<()> {
         loop {
             let sampling = self.limiter.as_ref().filter(|_| self.started).and_then(Limiter::interval);
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -118,8 +117,8 @@ impl<'a> Supervisor<'a> {
             let sources = [self.channel.as_fd(), self.relay.as_fd()].map(|source| Some((source, PollFlags::POLLIN)));
             let [has_event, has_signal] = wait_for(sources, patience)?;
             if has_event {
-                let received = self.channel.receive().ok_or_else(|| self.lost(report))?;
-                if self.handle(received, report, ending)? {
+                let received = self.channel.receive().ok_or_else(|| self.lost(record))?;
+                if self.handle(received, record)? {
                     return Ok(());
                 }
             }
@@ -138,40 +137,36 @@ impl<'a> Supervisor<'a> {
     }
 
     /// True once the run is over.
-    fn handle(&mut self, received: Received<Event>, report: &mut Report, ending: &mut Ending) -> Result<bool> {
+    fn handle(&mut self, received: Received<Notice>, record: &mut Record) -> Result<bool> {
         let Received { message, descriptors, sender } = received;
         let mut descriptors = descriptors.into_iter();
         match message {
-            Event::Born => {
+            Notice::Born => {
                 self.root = descriptors.next();
                 self.before_command(
                     sender.ok_or_else(|| Error::new("cannot find the command's process"))?,
                     descriptors.collect(),
                 )?;
             }
-            Event::Traced => {
+            Notice::Traced => {
                 self.tracer = descriptors.next().map(|listener| Tracer::start(listener, self.plan)).transpose()?
             }
-            Event::Started => {
+            Notice::Started => {
                 tracing::debug!("the command has started");
                 self.started = true;
                 self.settling = Settling::begin();
                 self.deadline = self.plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-                self.record_walls(report);
+                record.emit(self.started_event());
                 self.relay.pass_on_held(&self.channel);
                 crate::walls::descriptors::let_go_of_pipes(self.kept);
             }
-            Event::Failed(failure) => return Err(self.explain(failure, report, ending)),
-            Event::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}
-            Event::Stopped(signal) => self.relay.command_stopped(signal, &self.channel),
-            Event::Keyed(signal) => self.relay.keyed(signal, &self.channel),
-            Event::Quarantined(finding) => {
-                report.quarantined.push(finding.path);
-                ending.summary.push(finding.summary);
-            }
-            Event::Ended { status, usage, error } => {
-                report.usage = usage;
-                self.record_end(ExitStatus::from_raw(status), report, ending);
+            Notice::Failed(failure) => return Err(self.explain(failure, record)),
+            Notice::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}
+            Notice::Stopped(signal) => self.relay.command_stopped(signal, &self.channel),
+            Notice::Keyed(signal) => self.relay.keyed(signal, &self.channel),
+            Notice::Happened(event) => record.emit(event),
+            Notice::Ended { status, usage, error } => {
+                record.emit(Event::Ended { ending: self.ending(ExitStatus::from_raw(status)), usage });
                 return error.map(Error).map_or(Ok(true), Err);
             }
         }
@@ -207,61 +202,48 @@ impl<'a> Supervisor<'a> {
         Ok(())
     }
 
-    fn explain(&self, failure: Failure, report: &mut Report, ending: &mut Ending) -> Error {
-        ending.refused_by_host = matches!(failure, Failure::Namespaces(_) | Failure::Proc(_));
+    fn explain(&self, failure: Failure, record: &mut Record) -> Error {
         match failure {
             Failure::Namespaces(errno) => diagnose::namespaces_refused(Errno::from_raw(errno)),
             Failure::Proc(errno) => diagnose::proc_refused(Errno::from_raw(errno)),
             Failure::Exposed(index) => {
                 let probe = &self.plan.probes[index];
-                report.probes = vec![Probe { path: shown(&probe.path), hidden: false }];
-                Error::new(format!(
-                    "{} must be hidden, but it can be reached at {}",
-                    shown(&probe.path),
-                    shown(&probe.inside)
-                ))
-                .help("`sandbox-run explain` with the same flags shows the grant that holds it")
-            }
-            Failure::Exec { status, error } => {
-                report.exit_code = status;
-                Error(error)
+                let (path, inside) = (shown(&probe.path), shown(&probe.inside));
+                let error = Error::new(format!("{path} must be hidden, but it can be reached at {inside}"));
+                record.emit(Event::Exposed { path });
+                error.help("`sandbox-run explain` with the same flags shows the grant that holds it")
             }
             Failure::Other(error) => Error(error),
         }
     }
 
     /// Init ended without a word. The kernel took the command with it, and every process in its namespace.
-    fn lost(&self, report: &mut Report) -> Error {
+    fn lost(&self, record: &mut Record) -> Error {
         if self.started {
-            report.outcome = Outcome::Signaled;
+            record.emit(Event::Ended { ending: Ending::Signaled(libc::SIGKILL as u8), usage: Usage::default() });
         }
         Error::new("the sandbox's init process was killed")
     }
 
-    fn record_walls(&self, report: &mut Report) {
-        let layers = &mut report.layers;
-        layers.namespaces = self.plan.namespaces().into_iter().map(String::from).collect();
-        layers.landlock_abi = self.plan.landlock_abi;
-        layers.landlock_missing =
-            self.plan.landlock_abi.into_iter().flat_map(landlock_lacks).map(String::from).collect();
-        layers.seccomp = true;
-        report.probes = self.plan.probes.iter().map(|probe| Probe { path: shown(&probe.path), hidden: true }).collect();
-        report.probes.dedup_by(|a, b| a.path == b.path);
+    fn started_event(&self) -> Event {
+        let layers = Layers {
+            namespaces: self.plan.namespaces().into_iter().map(String::from).collect(),
+            landlock_abi: self.plan.landlock_abi,
+            landlock_missing: self.plan.landlock_abi.into_iter().flat_map(landlock_lacks).map(String::from).collect(),
+            seccomp: true,
+            ..Layers::default()
+        };
+        let mut hidden: Vec<_> = self.plan.probes.iter().map(|probe| shown(&probe.path)).collect();
+        hidden.dedup();
+        Event::Started { layers, hidden }
     }
 
-    fn record_end(&self, status: ExitStatus, report: &mut Report, ending: &mut Ending) {
-        (report.outcome, report.exit_code) =
-            match (self.plan.limits.timeout.filter(|_| self.timed_out), status.signal()) {
-                (Some(timeout), _) => {
-                    ending.summary.push(format!(
-                        "timed out after {}; raise it with --timeout",
-                        humantime::format_duration(timeout)
-                    ));
-                    (Outcome::Timeout, EXIT_TIMEOUT)
-                }
-                (None, Some(signal)) => (Outcome::Signaled, 128 + signal as u8),
-                (None, None) => (Outcome::Exited, status.code().unwrap_or_default() as u8),
-            };
+    fn ending(&self, status: ExitStatus) -> Ending {
+        match (self.plan.limits.timeout.filter(|_| self.timed_out), status.signal()) {
+            (Some(timeout), _) => Ending::TimedOut(timeout),
+            (None, Some(signal)) => Ending::Signaled(signal as u8),
+            (None, None) => Ending::Exited(status.code().unwrap_or_default() as u8),
+        }
     }
 }
 

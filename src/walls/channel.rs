@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Parts, Result};
-use crate::guard::quarantine::Finding;
+use crate::events::Event;
 use crate::report::Usage;
 use crate::sys::descriptors;
 
@@ -35,7 +35,7 @@ pub enum Audience {
 
 /// To the supervisor.
 #[derive(Serialize, Deserialize)]
-pub enum Event {
+pub enum Notice {
     /// From the command's process, which then waits. It carries the sandbox's root, and its memory file system.
     Born,
     /// It carries the listener of `--trace`.
@@ -45,7 +45,7 @@ pub enum Event {
     Stopped(i32),
     /// The terminal sent this signal to the command's process group.
     Keyed(i32),
-    Quarantined(Finding),
+    Happened(Event),
     /// Every process inside but init is gone.
     Ended {
         status: i32,
@@ -62,10 +62,6 @@ pub enum Failure {
     Proc(i32),
     /// The probe with this index reached its object.
     Exposed(usize),
-    Exec {
-        status: u8,
-        error: Parts,
-    },
     Other(Parts),
 }
 
@@ -83,8 +79,8 @@ impl Failure {
 
 pub struct Channel<Sent, Heard>(OwnedFd, PhantomData<(Sent, Heard)>);
 
-pub type OuterEnd = Channel<Order, Event>;
-pub type InnerEnd = Channel<Event, Order>;
+pub type OuterEnd = Channel<Order, Notice>;
+pub type InnerEnd = Channel<Notice, Order>;
 
 pub struct Received<T> {
     pub message: T,

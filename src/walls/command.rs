@@ -15,19 +15,17 @@ use nix::sys::prctl;
 use nix::sys::signal::Signal;
 use nix::unistd::{Pid, chdir, execve, setpgid};
 
-use super::channel::{Event, Failure, InnerEnd};
+use super::channel::{Failure, InnerEnd, Notice};
 use super::descriptors::{self, Passed};
 use super::tree::{self, Tree};
 use super::{Brief, landlock, probes, seccomp};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::guard::trace;
 use crate::plan::Engine;
 use crate::sys;
 use crate::text::{quoted, shown};
 
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-const EXIT_NOT_EXECUTABLE: u8 = 126;
-const EXIT_NOT_FOUND: u8 = 127;
 
 pub struct Command<'a> {
     brief: &'a Brief<'a>,
@@ -87,7 +85,7 @@ impl<'a> Command<'a> {
         let Brief { plan, options, .. } = self.brief;
         if self.brief.pauses {
             let root = sys::mount::locate(AT_FDCWD, Path::new("/")).context("cannot open the sandbox's root")?;
-            channel.send_with(&Event::Born, &[root.as_fd()].into_iter().chain(memory).collect::<Vec<_>>());
+            channel.send_with(&Notice::Born, &[root.as_fd()].into_iter().chain(memory).collect::<Vec<_>>());
             channel.wait_for_go()?;
         }
         passed.install().context("cannot pass descriptors")?;
@@ -102,11 +100,11 @@ impl<'a> Command<'a> {
         let kept = descriptors::all(options.kept).map(|kept| kept.as_raw_fd());
         sys::descriptors::close_others_on_exec(kept).context("cannot close descriptors")?;
         if options.trace {
-            channel.send_with(&Event::Traced, &[trace::install()?.as_fd()]);
+            channel.send_with(&Notice::Traced, &[trace::install()?.as_fd()]);
         }
         sys::process::restore_default(Signal::SIGPIPE);
         self.brief.signal_mask.thread_set_mask().context("cannot unblock signals")?;
-        Err(self.execute())
+        Err(self.execute().into())
     }
 
     fn confine(&self) -> Result<()> {
@@ -124,7 +122,7 @@ impl<'a> Command<'a> {
     }
 
     /// Searches as `execvp` does, but never hands a file to a shell.
-    fn execute(&self) -> Failure {
+    fn execute(&self) -> Error {
         let name = self.brief.plan.command.first().map_or(OsStr::new(""), OsString::as_os_str);
         let is_path = name.as_bytes().contains(&b'/') || name.is_empty();
         let directories =
@@ -138,28 +136,32 @@ impl<'a> Command<'a> {
                 refused.get_or_insert((file, errno));
             }
         }
-        let (status, why, help) = match refused {
+        let (kind, why, help) = match refused {
             None if is_path => (
-                EXIT_NOT_FOUND,
+                ErrorKind::CommandNotFound,
                 "no such file in the sandbox",
                 format!("if it exists outside, `sandbox-run why {}` says why it is hidden", quoted(name)),
             ),
-            None => (EXIT_NOT_FOUND, "command not found", "put its directory on PATH, or give its full path".into()),
+            None => (
+                ErrorKind::CommandNotFound,
+                "command not found",
+                "put its directory on PATH, or give its full path".into(),
+            ),
             Some((_, Errno::ENOENT)) => (
-                EXIT_NOT_FOUND,
+                ErrorKind::CommandNotFound,
                 "its interpreter is not in the sandbox",
                 "check its #! line, and grant that program with --allow-read".into(),
             ),
             Some((_, Errno::ENOEXEC)) => {
-                (EXIT_NOT_EXECUTABLE, "it is not a program", "start a script with a #! line".into())
+                (ErrorKind::CommandNotExecutable, "it is not a program", "start a script with a #! line".into())
             }
             Some((file, errno)) => (
-                EXIT_NOT_EXECUTABLE,
+                ErrorKind::CommandNotExecutable,
                 errno.desc(),
                 format!("check the mode of {}, and that no rule hides it", shown(file)),
             ),
         };
-        Failure::Exec { status, error: Error::new(format!("cannot run {}: {why}", quoted(name))).help(help).0 }
+        Error::new(format!("cannot run {}: {why}", quoted(name))).of_kind(kind).help(help)
     }
 }
 

@@ -15,7 +15,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setpgid};
 
-use super::channel::{Audience, Event, Failure, InnerEnd, Order};
+use super::channel::{Audience, Failure, InnerEnd, Notice, Order};
 use super::command::Command;
 use super::descriptors::{self, Passed};
 use super::ids::{self, ForeignTree};
@@ -23,7 +23,8 @@ use super::scratch::Scratch;
 use super::tree::{self, Tree};
 use super::{Brief, mounts, network, wait_for};
 use crate::error::{Context, Result};
-use crate::guard::quarantine::{Finding, Watch};
+use crate::events::{Event, Guarded};
+use crate::guard::quarantine::Watch;
 use crate::plan::Engine;
 use crate::plan::network::Mode;
 use crate::walls::masks::Masks;
@@ -47,7 +48,7 @@ pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<net::Inside>, forei
     let mut init = Init { brief, channel: &channel, gateway, masks: None, scratch: None };
     if let Err(failure) = init.live(foreign_trees) {
         tree::end_all();
-        channel.send(&Event::Failed(failure));
+        channel.send(&Notice::Failed(failure));
     }
     // The supervisor may still read the view. It closes the channel when it is done.
     while brief.pauses && channel.receive().is_some() {}
@@ -88,7 +89,7 @@ impl Init<'_> {
         let exits = exits.context("cannot listen for signals")?;
         let memory = self.masks.as_ref().map(Masks::staging);
         let mut tree = command.start(self.channel, &passed, memory)?;
-        self.channel.send(&Event::Started);
+        self.channel.send(&Notice::Started);
 
         let watched = self.watch(&mut tree, &exits, &mut quarantine);
         tree.dismiss_listener();
@@ -97,7 +98,7 @@ impl Init<'_> {
         self.tell(quarantine.sweep());
         let killed = ExitStatus::from_raw(libc::SIGKILL);
         let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
-        self.channel.send(&Event::Ended { status, usage, error: watched.err().map(|error| error.0) });
+        self.channel.send(&Notice::Ended { status, usage, error: watched.err().map(|error| error.0) });
         Ok(())
     }
 
@@ -174,7 +175,7 @@ impl Init<'_> {
             };
             let is_command = child == tree.command && ended.is_none();
             match status.stopped_signal() {
-                Some(signal) if is_command => drop(self.channel.send(&Event::Stopped(signal))),
+                Some(signal) if is_command => drop(self.channel.send(&Notice::Stopped(signal))),
                 Some(_) => {}
                 None if is_command => *ended = Some(status),
                 None => tree.has_reaped(child),
@@ -182,11 +183,10 @@ impl Init<'_> {
         }
     }
 
-    fn tell(&self, findings: Vec<Finding>) {
-        for finding in findings {
-            let summary = finding.summary.clone();
-            if !self.channel.send(&Event::Quarantined(finding)) {
-                say(&summary);
+    fn tell(&self, findings: Vec<Guarded>) {
+        for event in findings.into_iter().map(Event::Guarded) {
+            if !self.channel.send(&Notice::Happened(event.clone())) {
+                crate::session::summary::line(&event).iter().for_each(|line| say(line));
             }
         }
     }

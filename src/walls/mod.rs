@@ -34,8 +34,6 @@ pub struct Options<'a> {
     pub kept: &'a [BorrowedFd<'static>],
     pub trace: bool,
     pub quiet: bool,
-    /// Tells the user something before the command starts.
-    pub note: &'a dyn Fn(&str),
 }
 
 /// What the processes inside start from.

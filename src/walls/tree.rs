@@ -9,7 +9,7 @@ use nix::sys::signalfd::SignalFd;
 use nix::sys::time::TimeValLike;
 use nix::unistd::{Pid, getpid, getppid};
 
-use super::channel::{Audience, Event, InnerEnd};
+use super::channel::{Audience, InnerEnd, Notice};
 use crate::host::processes;
 use crate::report::Usage;
 use crate::sys::descriptors::close_others;
@@ -58,7 +58,7 @@ pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
             match signal.ssi_signo as i32 {
                 libc::SIGTERM if signal.ssi_pid == init.as_raw() as u32 => break,
                 // No process can send a signal with this code.
-                key if signal.ssi_code == libc::SI_KERNEL => drop(channel.send(&Event::Keyed(key))),
+                key if signal.ssi_code == libc::SI_KERNEL => drop(channel.send(&Notice::Keyed(key))),
                 _ => {}
             }
         }

@@ -11,17 +11,15 @@ mod tree;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use bytesize::ByteSize;
 use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
+use crate::events::{Event, Limit, Sink};
 use crate::host::processes::Table;
 use crate::plan::limits::{Limits, Resource};
-use crate::report::{Outcome, Report};
+use crate::report::Usage;
 use cgroup::Cgroup;
 use sampler::Sampler;
-
-const EXIT_KILLED: u8 = 128 + libc::SIGKILL as u8;
 
 /// Lives in the supervisor. Dropping it removes what it made.
 pub struct Limiter {
@@ -55,7 +53,7 @@ struct Observed {
 
 impl Limiter {
     /// Runs before the sandbox is cloned, and leaves no thread. `None` if there is nothing to limit.
-    pub fn prepare(limits: &Limits, notes: &mut Vec<String>) -> Result<Option<Self>> {
+    pub fn prepare(limits: &Limits, events: &mut dyn Sink) -> Result<Option<Self>> {
         if limits.resources().is_empty() {
             return Ok(None);
         }
@@ -65,13 +63,14 @@ impl Limiter {
         if !keys.is_empty() {
             let reason =
                 cgroup.as_ref().err().map_or("the caller was not given that cgroup controller", String::as_str);
-            let keys = keys.join(", ");
             if limits.require_cgroup {
+                let keys = keys.join(", ");
                 return Err(Error::new(format!("no cgroup can hold the limit on {keys}: {reason}"))
                     .origin("limits.requireCgroup")
                     .help("run in a systemd user session or a delegated cgroup v2 subtree, or drop requireCgroup"));
             }
-            notes.push(format!("the limit on {keys} is sampled, so a short burst can pass it: {reason}"));
+            let resources = keys.into_iter().map(String::from).collect();
+            events.emit(Event::Limit(Limit::Sampled { resources, reason: reason.into() }));
         }
         Ok(Some(Self { limits: limits.clone(), cgroup: cgroup.ok(), sampled, sampler: None, command: None }))
     }
@@ -105,43 +104,30 @@ impl Limiter {
             && (self.sampler.as_ref().is_some_and(Sampler::is_pausing) || command().is_none_or(|now| now.state != 'T'))
     }
 
-    /// Runs once the tree is gone and `report` has its outcome. Corrects that for a memory kill, fills in
-    /// `layers.limits` and `usage`, and returns the lines of the closing summary.
-    pub fn finish(self, report: &mut Report) -> Vec<String> {
+    /// Runs once the tree is gone and its end has been told, which a kill at a limit corrects.
+    pub fn finish(self, events: &mut dyn Sink) {
         let sampled = self.sampled.resources();
         for resource in self.limits.resources() {
             let method = if sampled.contains(&resource) { "sampled" } else { "cgroup" };
-            report.layers.limits.insert(resource.key().into(), method.into());
+            events.emit(Event::Limit(Limit::Held { resource: resource.key().into(), method: method.into() }));
         }
         let observations = self.cgroup.as_ref().map(Cgroup::observed).into_iter().chain(self.sampler.map(Sampler::end));
-        observations.flat_map(|observed| observed.record(&self.limits, report)).collect()
+        observations.flat_map(|seen| seen.events(&self.limits)).for_each(|event| events.emit(Event::Limit(event)));
     }
 }
 
 impl Observed {
-    fn record(self, limits: &Limits, report: &mut Report) -> Vec<String> {
-        report.usage.cpu_ms = report.usage.cpu_ms.max(self.cpu.as_millis() as u64);
-        report.usage.peak_memory_bytes = report.usage.peak_memory_bytes.max(self.peak_memory);
-        let mut summary = Vec::new();
-        let pids = limits.pids.unwrap_or_default();
-        if self.refused_a_fork {
-            summary.push(format!("a fork failed at the limit of {pids} processes and threads; raise it with --pids"));
-        }
-        if self.too_many_tasks {
-            (report.outcome, report.exit_code) = (Outcome::Signaled, EXIT_KILLED);
-            summary.push(format!("killed: over the limit of {pids} processes and threads; raise it with --pids"));
-        }
-        if self.out_of_memory {
-            (report.outcome, report.exit_code) = (Outcome::Memory, EXIT_KILLED);
-            let limit = ByteSize(limits.memory.unwrap_or_default());
-            summary.push(format!("killed: over the memory limit of {limit}; raise it with --memory"));
-        }
-        if let Some(cause) = self.blinded {
-            let error = format!("killed, because its limits could no longer be sampled: {cause}");
-            (report.exit_code, report.error) = (crate::report::EXIT_REFUSED, Some(error.clone()));
-            summary.push(error);
-        }
-        summary
+    fn events(self, limits: &Limits) -> impl Iterator<Item = Limit> {
+        let usage = Usage { cpu_ms: self.cpu.as_millis() as u64, peak_memory_bytes: self.peak_memory };
+        let (pids, memory) = (limits.pids.unwrap_or_default(), limits.memory.unwrap_or_default());
+        let events = [
+            Some(Limit::Measured { usage }),
+            self.refused_a_fork.then_some(Limit::ForkRefused { limit: pids }),
+            self.too_many_tasks.then_some(Limit::KilledOverTasks { limit: pids }),
+            self.out_of_memory.then_some(Limit::KilledOverMemory { limit: memory }),
+            self.blinded.map(|cause| Limit::KilledUnsampled { cause }),
+        ];
+        events.into_iter().flatten()
     }
 }
 

@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
+use crate::events::{Guarded, Replacement};
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
 use crate::text::{quoted, shown};
 use disk::{Found, Moment};
@@ -34,15 +35,6 @@ enum State {
     /// The host removed it, as a checkout does. It may come back as it was.
     Removed(Snapshot),
     Unheld(Snapshot),
-}
-
-/// A file that was renamed, or the reason why it could not be.
-#[derive(serde::Serialize, serde::Deserialize)]
-pub struct Finding {
-    /// Printable.
-    pub path: String,
-    /// The line for the closing summary.
-    pub summary: String,
 }
 
 /// Something to rename.
@@ -77,16 +69,16 @@ impl<'a> Watch<'a> {
     }
 
     /// Runs a few times a second.
-    pub fn poll(&mut self) -> Vec<Finding> {
+    pub fn poll(&mut self) -> Vec<Guarded> {
         self.check(false)
     }
 
     /// Runs once every other process inside is gone.
-    pub fn sweep(&mut self) -> Vec<Finding> {
+    pub fn sweep(&mut self) -> Vec<Guarded> {
         self.check(true)
     }
 
-    fn check(&mut self, at_exit: bool) -> Vec<Finding> {
+    fn check(&mut self, at_exit: bool) -> Vec<Guarded> {
         let mut inspection = Inspection::new(self.plan, self.started, at_exit);
         for (file, state) in self.plan.files.iter().zip(&mut self.states) {
             if let State::Held(inode, snapshot) = state {
@@ -129,35 +121,24 @@ impl<'a> Watch<'a> {
         self.plan.files.iter().any(|file| file.at_launch == AtLaunch::Held && file.path == path)
     }
 
-    fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect) -> Option<Finding> {
+    fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect) -> Option<Guarded> {
         if purpose != Purpose::Denied && self.plan.lifted.contains(&path) {
             return None;
         }
-        let summary = match disk::set_aside(&path, stand_in.as_ref()) {
+        let finding = match disk::set_aside(&path, stand_in.as_ref()) {
             // Another run in the same workspace was faster.
             Err(Errno::ENOENT) => return None,
-            Ok((name, is_placed)) => summary(&path, &shown(name), purpose, stand_in.filter(|_| is_placed)),
-            Err(cause) => {
-                format!("cannot quarantine {}: {}; check it before the host runs it", shown(&path), cause.desc())
-            }
+            Ok((name, is_placed)) => Guarded::Quarantined {
+                path: shown(&path),
+                new_name: shown(name),
+                replacement: stand_in.filter(|_| is_placed).map(|placed| match placed.is_original {
+                    true => Replacement::Original,
+                    false => Replacement::HarmlessSettings,
+                }),
+                fix: (purpose != Purpose::Denied).then(|| format!("--allow-write {}", quoted(&path))),
+            },
+            Err(cause) => Guarded::NotQuarantined { path: shown(&path), cause: cause.desc().into() },
         };
-        let finding = Finding { path: shown(&path), summary };
         self.reported.insert(path).then_some(finding)
-    }
-}
-
-fn summary(path: &Path, new_name: &str, purpose: Purpose, stand_in: Option<StandIn>) -> String {
-    let also = match stand_in {
-        Some(StandIn { is_original: true, .. }) => ", and restored it",
-        Some(_) => ", and kept its harmless settings",
-        None => "",
-    };
-    let done = format!("quarantined {} as {new_name}{also}", shown(path));
-    match purpose {
-        Purpose::Denied => format!("{done}: a denyWrite rule names it"),
-        _ => format!(
-            "{done}: the host would run it later; to allow that, move it back and use --allow-write {}",
-            quoted(path)
-        ),
     }
 }

@@ -15,9 +15,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nix::errno::Errno;
 
 use crate::error::{Context, Error, Result};
+use crate::events::{Event, Sink, Untraced};
 use crate::plan::Plan;
 use crate::plan::access::Right;
-use crate::report::{Denial, Report};
+use crate::report::{Denial, HostUse};
 use crate::sys::notify::{Listener, listen_to};
 use crate::text::shown;
 use calls::Intent;
@@ -26,7 +27,6 @@ use lookup::Inside;
 
 /// The command chooses how many there are, and the runner's memory is not limited.
 const MOST_DENIALS: usize = 10_000;
-const SUMMARY_LINES: usize = 8;
 
 /// Runs in the command's process after every wall is up. The descriptor goes to `Tracer::start` by `sendmsg`,
 /// and then the process calls `execve`.
@@ -61,26 +61,21 @@ impl Tracer {
         Ok(Self(seen))
     }
 
-    /// Runs once the tree is gone and `report.network` is filled in. Fills in `denials`, and returns the lines of
-    /// the closing summary and, as JSON, the smallest policy that would have allowed what was denied.
-    pub fn finish(self, plan: &Plan, report: &mut Report) -> (Vec<String>, serde_json::Value) {
+    /// Runs once the tree is gone, since until then a denial can turn out to be none. Returns, as JSON, the smallest
+    /// policy that would have allowed what was denied, and the refused `hosts`.
+    pub fn finish(self, plan: &Plan, hosts: &[HostUse], events: &mut dyn Sink) -> serde_json::Value {
         let Seen { denied, overflowed, unread } = std::mem::take(&mut *lock(&self.0));
         let mut denied: Vec<_> = denied.into_values().collect();
         // Programs look for many files that they can do without.
         denied.sort_by_key(|denied| (!denied.protected, denied.only_looked));
-        report.denials = denied.iter().map(entry).collect();
-
-        let mut summary: Vec<_> = denied.iter().take(SUMMARY_LINES).map(line).collect();
-        if denied.len() > SUMMARY_LINES {
-            summary.push(format!("and {} more denials, which --report FILE lists", denied.len() - SUMMARY_LINES));
-        }
+        denied.iter().for_each(|denied| events.emit(event(denied)));
         if overflowed {
-            summary.push(format!("denials after the first {MOST_DENIALS} were not recorded"));
+            events.emit(Event::Untraced(Untraced::Overflow { recorded: MOST_DENIALS }));
         }
         if unread > 0 {
-            summary.push(format!("{unread} calls were not traced, because their process's memory could not be read"));
+            events.emit(Event::Untraced(Untraced::UnreadableMemory { calls: unread }));
         }
-        (summary, learn::policy(plan, &denied, &report.network))
+        learn::policy(plan, &denied, hosts)
     }
 }
 
@@ -131,17 +126,12 @@ fn lock(seen: &Mutex<Seen>) -> MutexGuard<'_, Seen> {
     seen.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn verb(right: Right) -> &'static str {
-    if right == Right::Read { "read" } else { "write" }
-}
-
-fn entry(denied: &Denied) -> Denial {
-    let (path, access) = (shown(&denied.path), verb(denied.right).into());
-    Denial { path, access, rule: denied.rule.clone(), fix: denied.grant.as_ref().and_then(learn::Grant::flag) }
-}
-
-fn line(denied: &Denied) -> String {
-    let Denial { path, access, fix, .. } = entry(denied);
-    let fix = fix.map(|fix| format!("; to allow it, use {fix}")).unwrap_or_default();
-    format!("denied: {access} {path}: {}{fix}", denied.reason)
+fn event(denied: &Denied) -> Event {
+    let denial = Denial {
+        path: shown(&denied.path),
+        access: if denied.right == Right::Read { "read" } else { "write" }.into(),
+        rule: denied.rule.clone(),
+        fix: denied.grant.as_ref().and_then(learn::Grant::flag),
+    };
+    Event::Denied { denial, reason: denied.reason.clone() }
 }

@@ -6,24 +6,20 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 
 use crate::error::{Context, Error, Result};
+use crate::events::{Collection, Event, Sink};
 use crate::plan::Plan;
 use crate::plan::access::{Effect, Right, Rule};
 use crate::plan::eval::Collect;
 use crate::sys::files::{Copier, Dir, Type};
-use crate::text::{listed, shown};
+use crate::text::shown;
 
-/// Adds the paths that it wrote to `collected`. Over a limit it writes nothing.
-pub fn run(
-    plan: &Plan,
-    asked: &Collect,
-    home: &Dir,
-    collected: &mut Vec<String>,
-    summary: &mut Vec<String>,
-) -> Result<()> {
+/// Over a limit it writes nothing.
+pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> Result<()> {
+    let mut tell = |event| events.emit(Event::Collection(event));
     let named = |path: &Path| Path::new("~").join(path);
     let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.origin))?;
     if files.is_empty() && passed_over.is_empty() {
-        summary.push(format!("nothing to collect at {}", shown(named(&asked.source))));
+        tell(Collection::Empty { source: shown(named(&asked.source)) });
     }
     let (copier, mut guarded) = (Copier::default(), Vec::new());
     for path in files {
@@ -46,14 +42,13 @@ pub fn run(
             .and_then(|dir| dir.replace(name, permissions, |file| copier.copy(&source, &stat, file)))
             .with_context(|| format!("cannot collect {} into {}", shown(named(&path)), shown(&target)))
             .map_err(|error| error.origin(&asked.origin))?;
-        collected.push(shown(target));
+        tell(Collection::Collected { path: shown(target) });
     }
     if !passed_over.is_empty() {
-        let paths: Vec<_> = passed_over.iter().map(|path| named(path)).collect();
-        summary.push(format!("not collected, since only readable regular files are: {}", listed(&paths)));
+        tell(Collection::NotRegular { paths: passed_over.iter().map(|path| shown(named(path))).collect() });
     }
     if !guarded.is_empty() {
-        summary.push(format!("not collected, since the host would run or trust it: {}", listed(&guarded)));
+        tell(Collection::Guarded { paths: guarded.iter().map(shown).collect() });
     }
     Ok(())
 }

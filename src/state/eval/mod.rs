@@ -17,10 +17,10 @@ pub mod store;
 use std::os::fd::BorrowedFd;
 
 use crate::error::{Context, Result};
+use crate::events::{self, Event, Sink};
 use crate::plan::Plan;
-use crate::report::Report;
 use crate::sys::files::Dir;
-use crate::text::{counted, listed, quoted, shown};
+use crate::text::{quoted, shown};
 use copying::Copying;
 use store::{Store, Stored};
 
@@ -28,7 +28,8 @@ use store::{Store, Stored};
 #[derive(Default)]
 pub struct Prepared {
     copy: Option<Stored>,
-    notes: Vec<String>,
+    /// What the copy lacks.
+    unreadable: Vec<String>,
 }
 
 /// Runs in the supervisor before the sandbox is cloned, and leaves no thread: makes the copy, if the plan has one.
@@ -42,30 +43,23 @@ pub fn prepare(plan: &Plan, quiet: bool) -> Result<Prepared> {
         Ok((record, copying.unreadable()))
     });
     let (record, unreadable) = made.inspect_err(|_| drop(slot.remove()))?;
-    let note =
-        (!unreadable.is_empty()).then(|| format!("the copy lacks what you cannot read: {}", listed(&unreadable)));
-    Ok(Prepared { copy: Some(Stored { slot, record }), notes: note.into_iter().collect() })
+    Ok(Prepared { copy: Some(Stored { slot, record }), unreadable: unreadable.iter().map(shown).collect() })
 }
 
 impl Prepared {
     /// Runs once the tree is gone. `home` is the home as the command saw it, if the plan collects anything.
-    /// Fills in `changed` and `collected`, and adds the lines of the closing summary. An error makes the run exit 125.
-    pub fn finish(
-        mut self,
-        plan: &Plan,
-        home: Option<BorrowedFd>,
-        report: &mut Report,
-        summary: &mut Vec<String>,
-    ) -> Result<()> {
-        summary.append(&mut self.notes);
+    /// An error makes the run exit 125.
+    pub fn finish(mut self, plan: &Plan, home: Option<BorrowedFd>, events: &mut dyn Sink) -> Result<()> {
+        if !self.unreadable.is_empty() {
+            events.emit(Event::Copy(events::WorkspaceCopy::Lacks { paths: std::mem::take(&mut self.unreadable) }));
+        }
         // One failure must not cost the user the other results.
         let mut outcome = Ok(());
         for (asked, home) in plan.eval.collect.iter().zip(home.iter().cycle()) {
             let home = Dir::reopen(*home).context("cannot open the home to collect from it");
-            outcome =
-                outcome.and(home.and_then(|home| collect::run(plan, asked, &home, &mut report.collected, summary)));
+            outcome = outcome.and(home.and_then(|home| collect::run(plan, asked, &home, events)));
         }
-        outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(plan, stored, report, summary)))
+        outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(plan, stored, events)))
     }
 }
 
@@ -78,29 +72,25 @@ impl Drop for Prepared {
     }
 }
 
-/// Reports the changes, or removes a copy that has none.
-fn settle(plan: &Plan, mut stored: Stored, report: &mut Report, summary: &mut Vec<String>) -> Result<()> {
-    report.copy = Some(stored.slot.id.clone());
-    let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored.slot)?);
-    let changes = changes::find(&stored, &tree, &mut baseline)?;
+/// Tells the changes, or removes a copy that has none.
+fn settle(plan: &Plan, mut stored: Stored, events: &mut dyn Sink) -> Result<()> {
+    let id = stored.slot.id.clone();
+    let compare = || {
+        let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored.slot)?);
+        changes::find(&stored, &tree, &mut baseline).map(|changes| (tree, baseline, changes))
+    };
+    let (tree, baseline, changes) =
+        compare().inspect_err(|_| events.emit(Event::Copy(events::WorkspaceCopy::Kept { id: id.clone() })))?;
     let has_commits = stored.record.repositories.iter().any(|repository| repository.has_moved(&tree));
     if changes.is_empty() && !has_commits {
-        report.copy = None;
         return stored.slot.remove();
     }
-    report.changed = changes::worth_naming(&changes).map(|change| shown(&change.path)).collect();
-    stored.record.changed = Some(report.changed.len());
+    let paths: Vec<_> = changes::worth_naming(&changes).map(|change| shown(&change.path)).collect();
+    stored.record.changed = Some(paths.len());
     // Both only refine what is there, and a command that filled the disk still has a result.
     let _ = baseline::save(&stored.slot, baseline.iter()).and_then(|()| stored.slot.save(&stored.record));
 
-    let (id, paths) = (&stored.slot.id, counted(report.changed.len(), "path"));
-    let what = match (report.changed.is_empty(), has_commits) {
-        (true, _) => "git's refs".into(),
-        (_, true) => format!("{paths} and git's refs"),
-        _ => paths,
-    };
-    let moved = plan.eval.copy.as_ref().filter(|copy| copy.state_is_moved);
-    let flag = moved.map(|copy| format!(" --state-dir {}", quoted(&copy.state_dir))).unwrap_or_default();
-    summary.push(format!("{what} changed in the copy; next: sandbox-run changes diff|apply|discard {id}{flag}"));
+    let state_dir = plan.eval.copy.as_ref().filter(|copy| copy.state_is_moved).map(|copy| quoted(&copy.state_dir));
+    events.emit(Event::Copy(events::WorkspaceCopy::Changed { id, paths, has_commits, state_dir }));
     Ok(())
 }

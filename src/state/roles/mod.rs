@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 pub use store::{Listed, list, remove};
 
 use crate::error::{Context, Result};
+use crate::events::{self, Event, Sink};
 use crate::plan::agent::{Kept, Role, SettingsFile};
 use crate::plan::{Plan, Staged};
 use crate::settings::{self, Key};
@@ -81,30 +82,24 @@ fn stage_settings(role: Option<&Role>, file: &SettingsFile, staged: &mut Staged)
 }
 
 impl Lease {
-    /// Runs once the tree is gone. `root` is the sandbox's `/`, if the plan has an agent. Returns notes.
-    pub fn finish(self, plan: &Plan, root: Option<BorrowedFd>) -> Vec<String> {
-        let Some(root) = root.and_then(|root| Dir::reopen(root).ok()) else { return Vec::new() };
+    /// Runs once the tree is gone. `root` is the sandbox's `/`, if the plan has an agent.
+    pub fn finish(self, plan: &Plan, root: Option<BorrowedFd>, events: &mut dyn Sink) {
+        let Some(root) = root.and_then(|root| Dir::reopen(root).ok()) else { return };
         let left = |path: &Path| settings::bytes_in(&root, path.strip_prefix("/").ok()?).ok();
-        let mut notes = Vec::new();
         for (file, before) in plan.agent.settings.iter().zip(&self.settings) {
             if let (Kept::Keys(keys, path), Some(role)) = (&file.kept, &plan.agent.role)
                 && let Some(after) = left(&file.inside).and_then(|bytes| settings::parse(path, &bytes).ok())
                 && let Err(cause) = remember(role, keys, path, before, &after)
             {
-                notes.push(format!("cannot keep the agent's answers in {}: {cause}", shown(path)));
+                events.emit(Event::Role(events::Role::AnswersLost { path: shown(path), cause: cause.to_string() }));
             }
         }
         for (copy, before) in plan.agent.login_copies.iter().zip(&self.logins) {
             let meaning = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).map_err(|_| bytes.to_vec());
             if left(&copy.inside).is_some_and(|after| meaning(&after) != meaning(before)) {
-                notes.push(format!(
-                    "the agent refreshed its copy of {}, which is not written back, so you may have to log in again; \
-                     --login own gives a role a login of its own",
-                    shown(&copy.source)
-                ));
+                events.emit(Event::Role(events::Role::LoginRefreshed { path: shown(&copy.source) }));
             }
         }
-        notes
     }
 }
 

@@ -1,0 +1,150 @@
+//! What happens in a run, as data. The report and the closing summary are folds of these events.
+//!
+//! Every string in an event is escaped already, so it is safe to print. None holds a secret.
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Parts;
+use crate::report::{Denial, Layers, Usage};
+
+/// Where events go. A run has one, which keeps a bounded part of any flood.
+pub trait Sink {
+    fn emit(&mut self, event: Event);
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Event {
+    /// The policy compiled. The digest is only worked out for a report.
+    Planned {
+        engine: String,
+        role: Option<String>,
+        digest: Option<String>,
+    },
+    /// A probe reached this hidden path, so the command does not start.
+    Exposed {
+        path: String,
+    },
+    /// The command runs behind these walls, and no probe reached the `hidden` paths.
+    Started {
+        layers: Layers,
+        hidden: Vec<String>,
+    },
+    Guarded(Guarded),
+    Denied {
+        denial: Denial,
+        reason: String,
+    },
+    Untraced(Untraced),
+    Limit(Limit),
+    /// Every process inside but init is gone.
+    Ended {
+        ending: Ending,
+        usage: Usage,
+    },
+    Role(Role),
+    Copy(WorkspaceCopy),
+    Collection(Collection),
+    /// The runner failed, before the command or after it.
+    Failed {
+        error: Parts,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    Exited(u8),
+    Signaled(u8),
+    TimedOut(std::time::Duration),
+}
+
+/// What became of a file that the host would run later.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub enum Guarded {
+    /// `fix` is the flag that lifts the guard. It is unset if a `denyWrite` rule names the file.
+    Quarantined {
+        path: String,
+        new_name: String,
+        replacement: Option<Replacement>,
+        fix: Option<String>,
+    },
+    NotQuarantined {
+        path: String,
+        cause: String,
+    },
+}
+
+/// What took the place of a quarantined file.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Replacement {
+    Original,
+    HarmlessSettings,
+}
+
+/// What `--trace` missed.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case")]
+pub enum Untraced {
+    Overflow { recorded: usize },
+    UnreadableMemory { calls: u64 },
+}
+
+/// `resource` is a key of the policy's `limits`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case")]
+pub enum Limit {
+    /// Before the launch: no cgroup holds these limits.
+    Sampled {
+        resources: Vec<String>,
+        reason: String,
+    },
+    Held {
+        resource: String,
+        method: String,
+    },
+    Measured {
+        usage: Usage,
+    },
+    ForkRefused {
+        limit: u64,
+    },
+    KilledOverTasks {
+        limit: u64,
+    },
+    KilledOverMemory {
+        limit: u64,
+    },
+    KilledUnsampled {
+        cause: String,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case")]
+pub enum Role {
+    AnswersLost { path: String, cause: String },
+    LoginRefreshed { path: String },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub enum WorkspaceCopy {
+    /// The caller cannot read these paths.
+    Lacks { paths: Vec<String> },
+    /// It could not be compared with the workspace.
+    Kept { id: String },
+    /// `state_dir` is a shell word, and unset for the default.
+    Changed { id: String, paths: Vec<String>, has_commits: bool, state_dir: Option<String> },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case")]
+pub enum Collection {
+    Collected { path: String },
+    Empty { source: String },
+    NotRegular { paths: Vec<String> },
+    Guarded { paths: Vec<String> },
+}

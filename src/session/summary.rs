@@ -1,0 +1,157 @@
+//! The words for events, and the closing summary that they add up to.
+
+use std::collections::BTreeMap;
+
+use bytesize::ByteSize;
+
+use crate::events::{Collection, Ending, Event, Guarded, Limit, Replacement, Role, Untraced, WorkspaceCopy};
+use crate::report::Denial;
+use crate::text::{counted, listed};
+
+/// The parts of the summary, in their order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Topic {
+    Guarded,
+    Timeout,
+    Network,
+    Denials,
+    Results,
+}
+
+impl Topic {
+    fn of(event: &Event) -> Self {
+        match event {
+            Event::Guarded(_) => Self::Guarded,
+            Event::Ended { .. } => Self::Timeout,
+            Event::Denied { .. } => Self::Denials,
+            _ => Self::Results,
+        }
+    }
+
+    fn most_lines(self) -> usize {
+        if self == Self::Denials { 8 } else { super::record::MOST_LISTED }
+    }
+
+    fn more(self, count: usize) -> String {
+        match self {
+            Self::Denials => format!("and {count} more denials, which --report FILE lists"),
+            _ => format!("and {count} more"),
+        }
+    }
+}
+
+/// The first lines on each topic, and how many more there were.
+#[derive(Default)]
+pub struct Summary(BTreeMap<Topic, (Vec<String>, usize)>);
+
+impl Summary {
+    pub fn add(&mut self, event: &Event) {
+        line(event).into_iter().for_each(|line| self.add_line(Topic::of(event), line));
+    }
+
+    pub fn add_line(&mut self, topic: Topic, line: String) {
+        let (lines, more) = self.0.entry(topic).or_default();
+        if lines.len() < topic.most_lines() { lines.push(line) } else { *more += 1 }
+    }
+
+    pub fn lines(self) -> impl Iterator<Item = String> {
+        self.0
+            .into_iter()
+            .flat_map(|(topic, (lines, more))| lines.into_iter().chain((more > 0).then(|| topic.more(more))))
+    }
+}
+
+/// Unset for an event that only the report has.
+pub fn line(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Guarded(file) => guarded(file),
+        Event::Denied { denial: Denial { path, access, fix, .. }, reason } => {
+            let fix = fix.as_ref().map(|fix| format!("; to allow it, use {fix}")).unwrap_or_default();
+            format!("denied: {access} {path}: {reason}{fix}")
+        }
+        Event::Untraced(Untraced::Overflow { recorded }) => {
+            format!("denials after the first {recorded} were not recorded")
+        }
+        Event::Untraced(Untraced::UnreadableMemory { calls }) => {
+            format!("{calls} calls were not traced, because their process's memory could not be read")
+        }
+        Event::Limit(event) => limit(event)?,
+        Event::Ended { ending: Ending::TimedOut(timeout), .. } => {
+            format!("timed out after {}; raise it with --timeout", humantime::format_duration(*timeout))
+        }
+        Event::Role(Role::AnswersLost { path, cause }) => format!("cannot keep the agent's answers in {path}: {cause}"),
+        Event::Role(Role::LoginRefreshed { path }) => format!(
+            "the agent refreshed its copy of {path}, which is not written back, so you may have to log in again; \
+             --login own gives a role a login of its own"
+        ),
+        Event::Copy(event) => copy(event)?,
+        Event::Collection(Collection::Empty { source }) => format!("nothing to collect at {source}"),
+        Event::Collection(Collection::NotRegular { paths }) => {
+            format!("not collected, since only readable regular files are: {}", listed(paths))
+        }
+        Event::Collection(Collection::Guarded { paths }) => {
+            format!("not collected, since the host would run or trust it: {}", listed(paths))
+        }
+        Event::Collection(Collection::Collected { .. })
+        | Event::Planned { .. }
+        | Event::Exposed { .. }
+        | Event::Started { .. }
+        | Event::Ended { .. }
+        | Event::Failed { .. } => return None,
+    })
+}
+
+fn guarded(event: &Guarded) -> String {
+    match event {
+        Guarded::Quarantined { path, new_name, replacement, fix } => {
+            let also = match replacement {
+                Some(Replacement::Original) => ", and restored it",
+                Some(Replacement::HarmlessSettings) => ", and kept its harmless settings",
+                None => "",
+            };
+            let why = match fix {
+                Some(flag) => format!("the host would run it later; to allow that, move it back and use {flag}"),
+                None => "a denyWrite rule names it".into(),
+            };
+            format!("quarantined {path} as {new_name}{also}: {why}")
+        }
+        Guarded::NotQuarantined { path, cause } => {
+            format!("cannot quarantine {path}: {cause}; check it before the host runs it")
+        }
+    }
+}
+
+fn limit(event: &Limit) -> Option<String> {
+    Some(match event {
+        Limit::Sampled { resources, reason } => {
+            format!("the limit on {} is sampled, so a short burst can pass it: {reason}", resources.join(", "))
+        }
+        Limit::ForkRefused { limit } => {
+            format!("a fork failed at the limit of {limit} processes and threads; raise it with --pids")
+        }
+        Limit::KilledOverTasks { limit } => {
+            format!("killed: over the limit of {limit} processes and threads; raise it with --pids")
+        }
+        Limit::KilledOverMemory { limit } => {
+            format!("killed: over the memory limit of {}; raise it with --memory", ByteSize(*limit))
+        }
+        Limit::KilledUnsampled { cause } => format!("killed, because its limits could no longer be sampled: {cause}"),
+        Limit::Held { .. } | Limit::Measured { .. } => return None,
+    })
+}
+
+fn copy(event: &WorkspaceCopy) -> Option<String> {
+    Some(match event {
+        WorkspaceCopy::Lacks { paths } => format!("the copy lacks what you cannot read: {}", listed(paths)),
+        WorkspaceCopy::Changed { id, paths, has_commits, state_dir } => {
+            let what = match (paths.len(), has_commits) {
+                (0, _) => "git's refs".into(),
+                (count, true) => format!("{} and git's refs", counted(count, "path")),
+                (count, false) => counted(count, "path"),
+            };
+            let flag = state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default();
+            format!("{what} changed in the copy; next: sandbox-run changes diff|apply|discard {id}{flag}")
+        }
+        WorkspaceCopy::Kept { .. } => return None,
+    })
+}
