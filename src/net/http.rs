@@ -21,7 +21,7 @@ use super::tunnel::{self, Tunnel};
 use super::upload::Upload;
 use super::{pump, swap};
 use crate::error::Error;
-use crate::plan::network::Target;
+use crate::plan::network::{PLACEHOLDER_SUFFIX, Target};
 
 /// Also the size of each buffer.
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
@@ -136,7 +136,18 @@ impl Session {
             Some(broker) => broker.swaps(gateway, target, &claimed, request.headers()).await.map_err(login_failed)?,
             None => Vec::new(),
         };
+        let is_in_url_alone = request.uri().to_string().contains(PLACEHOLDER_SUFFIX)
+            && !swap::mentions(request.headers(), PLACEHOLDER_SUFFIX);
         let swapped = swap::apply(swaps, request.headers_mut());
+        if gateway.network.has_secret_for(target)
+            && (is_in_url_alone || swap::mentions(request.headers(), PLACEHOLDER_SUFFIX))
+        {
+            let why = match server.is_private {
+                true => "only its own secrets are swapped, once in each header, and not in a URL or for TRACE",
+                false => "a secret is not sent over plain HTTP",
+            };
+            gateway.log.unswapped(target, why);
+        }
         let mut request = Upload::of(request);
         server.address(&mut request).map_err(|error| failed(error.into()))?;
         let asks_upgrade = request.headers().contains_key(UPGRADE).then(|| upgrade::on(&mut request));

@@ -17,6 +17,7 @@ pub struct Log {
     refused: Mutex<Table>,
     /// What the summary says of the last request that could not be read, and so names no host.
     unreadable: Mutex<Option<String>>,
+    unswapped: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
@@ -71,6 +72,10 @@ impl Log {
         *self.unreadable.lock().unwrap() = Some(line);
     }
 
+    pub fn unswapped(&self, target: &Target, reason: &str) {
+        *self.unswapped.lock().unwrap() = Some(format!("a placeholder was not swapped for {target}: {reason}"));
+    }
+
     pub fn uses(&self) -> Vec<HostUse> {
         let mut uses = Vec::new();
         for (table, allowed) in [(&self.allowed, true), (&self.refused, false)] {
@@ -91,8 +96,9 @@ impl Log {
             target.port == 0 && refused.hosts.range(target..).nth(1).is_some_and(|(next, _)| next.host == target.host)
         };
         let entries = refused.hosts.iter().filter(|(target, _)| !is_repeat(target)).chain(&allowed.hosts);
-        let mut troubles =
-            entries.filter_map(|(_, entry)| entry.trouble.clone()).chain(self.unreadable.lock().unwrap().clone());
+        let mut troubles = entries
+            .filter_map(|(_, entry)| entry.trouble.clone())
+            .chain([&self.unreadable, &self.unswapped].into_iter().flat_map(|line| line.lock().unwrap().clone()));
         let mut lines: Vec<_> = troubles.by_ref().take(MAX_SUMMARY_LINES).collect();
         if let more @ 1.. = troubles.count() {
             lines.push(format!("and {more} more; --report FILE lists the hosts"));

@@ -40,12 +40,22 @@ pub fn placeholder() -> Result<String> {
     Ok(format!("{:032x}{PLACEHOLDER_SUFFIX}", u128::from_ne_bytes(random)))
 }
 
+/// Whether `text` is in a header, or in Basic credentials.
+pub fn mentions(headers: &HeaderMap, text: &str) -> bool {
+    let pair = basic_credentials(headers).map(|(_, pair)| pair);
+    headers.values().map(HeaderValue::as_bytes).chain(pair.as_deref()).any(|bytes| split(bytes, text).is_some())
+}
+
 /// Returns what `undo` needs: every swap, since a server may repeat an earlier request, and the encoded forms made.
 pub fn apply(swaps: Vec<Swap>, headers: &mut HeaderMap) -> Vec<Swap> {
     let mut forms = Vec::new();
     for swap in swaps {
-        let encoded = headers.get(AUTHORIZATION).and_then(|value| swap.for_basic(value.to_str().ok()?));
-        encoded.iter().chain([&swap]).for_each(|form| form.make(headers));
+        let encoded = basic_credentials(headers).and_then(|(encoded, pair)| {
+            Some(Swap { placeholder: encoded.to_owned(), real: STANDARD.encode(swap.in_bytes(&pair)?) })
+        });
+        for (_, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
+            encoded.iter().chain([&swap]).for_each(|form| replace(value, form.in_bytes(value.as_bytes())));
+        }
         forms.push(swap);
         forms.extend(encoded);
     }
@@ -61,35 +71,37 @@ pub fn undo<Body>(swaps: &[Swap], reply: &mut Response<Body>) {
     }
     for Swap { placeholder, real } in swaps.iter().rev().filter(|swap| swap.real.len() >= MIN_TRACEABLE_BYTES) {
         for value in reply.headers_mut().values_mut() {
-            let text = String::from_utf8_lossy(value.as_bytes());
-            let hidden = text.contains(real).then(|| text.replace(real, placeholder));
-            replace(value, hidden);
+            let (mut hidden, mut rest) = (Vec::new(), value.as_bytes());
+            while let Some((before, after)) = split(rest, real) {
+                hidden.extend([before, placeholder.as_bytes()].concat());
+                rest = after;
+            }
+            replace(value, (!hidden.is_empty()).then(|| [&hidden, rest].concat()));
         }
     }
 }
 
-fn replace(value: &mut HeaderValue, text: Option<String>) {
-    let Some(new) = text.and_then(|text| HeaderValue::try_from(text).ok()) else { return };
+/// A header is bytes: it need be neither ASCII nor UTF-8.
+fn split<'a>(bytes: &'a [u8], text: &str) -> Option<(&'a [u8], &'a [u8])> {
+    let start = bytes.windows(text.len()).position(|window| window == text.as_bytes())?;
+    Some((&bytes[..start], &bytes[start + text.len()..]))
+}
+
+fn replace(value: &mut HeaderValue, bytes: Option<Vec<u8>>) {
+    let Some(new) = bytes.and_then(|bytes| HeaderValue::from_bytes(&bytes).ok()) else { return };
     *value = new;
     value.set_sensitive(true);
 }
 
+/// As they are sent, and decoded.
+fn basic_credentials(headers: &HeaderMap) -> Option<(&str, Vec<u8>)> {
+    let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    Some((encoded.trim(), STANDARD.decode(encoded.trim()).ok()?)).filter(|_| scheme.eq_ignore_ascii_case("basic"))
+}
+
 impl Swap {
-    fn make(&self, headers: &mut HeaderMap) {
-        for (_, value) in headers.iter_mut().filter(|(name, _)| *name != HOST) {
-            replace(value, str::from_utf8(value.as_bytes()).ok().and_then(|text| self.in_text(text)));
-        }
-    }
-
     /// Swaps one occurrence, so that a header full of placeholders cannot multiply a long secret in memory.
-    fn in_text(&self, text: &str) -> Option<String> {
-        text.split_once(&self.placeholder).map(|(before, after)| [before, &self.real, after].concat())
-    }
-
-    /// This swap as it looks in Basic credentials that hold the placeholder.
-    fn for_basic(&self, text: &str) -> Option<Self> {
-        let (_, encoded) = text.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-        let pair = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-        Some(Self { placeholder: encoded.trim().to_owned(), real: STANDARD.encode(self.in_text(&pair)?) })
+    fn in_bytes(&self, bytes: &[u8]) -> Option<Vec<u8>> {
+        split(bytes, &self.placeholder).map(|(before, after)| [before, self.real.as_bytes(), after].concat())
     }
 }

@@ -80,6 +80,9 @@ impl Tunnel {
                     let client = in_time(broker.authority.accept(&name, replaying(head, client))).await?;
                     return serve_http(&gateway, Destination { target, tls: Some(name) }, Some(link), client).await;
                 }
+                if gateway.network.brokers(&target) {
+                    gateway.log.unswapped(&target, "the client does not offer HTTP/1.1");
+                }
             }
             Protocol::Other(greeting) => client.write_all(&greeting).await?,
         }

@@ -53,3 +53,18 @@ fn a_rule_that_cannot_hold_stops_the_launch() {
     }
     assert!(!host.has("work/ran"));
 }
+
+#[test]
+fn a_secret_that_no_header_can_hold_is_refused_wherever_it_is_kept() {
+    let host = Host::new()
+        .env("BLANK", " ")
+        .file("home/.claude/settings.json", r#"{"env": {"ANTHROPIC_AUTH_TOKEN": "two\nlines"}}"#)
+        .file("home/.codex/auth.json", r#"{"OPENAI_API_KEY": "two\nlines"}"#);
+    for (options, name) in
+        [("--secret BLANK=api.test", "BLANK"), ("--agent claude", "settings.json"), ("--agent codex", "auth.json")]
+    {
+        for line in [format!("check {options}"), format!("{options} -- true")] {
+            host.run(&line).refuses(&format!("{name} cannot be sent in an HTTP header")).never_prints("lines");
+        }
+    }
+}

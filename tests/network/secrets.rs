@@ -1,5 +1,7 @@
 //! `--secret`: the command holds a placeholder, and only the secret's hosts get the value.
 
+use std::io::{BufRead, BufReader, Write};
+
 use rcgen::{BasicConstraints, IsCa};
 
 use super::mock::{Authority, Server, reply};
@@ -174,5 +176,48 @@ fn a_value_in_a_status_line_a_trailer_or_a_later_reply_stays_outside() {
         let (host, curl) = (host.env("KEY", CANARY), "curl -si -H 'TE: trailers' localhost:8099");
         assert_eq!(host.shell(curl).stdout.matches(CANARY).count(), 3);
         host.run(&format!("--secret KEY=localhost:8099 -- {curl}")).prints(" 401 ").prints("hi").never_prints(CANARY);
+    });
+}
+
+#[test]
+fn a_value_or_a_header_that_is_not_ascii_is_swapped_both_ways() {
+    on_mock_network(|host, _| {
+        let seen = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+        let log = seen.clone();
+        let port = super::mock::listen("127.0.0.1:0", move |mut socket| {
+            let lines = BufReader::new(&socket).split(b'\n').flatten().take_while(|line| line.len() > 1);
+            let key = lines.filter(|line| line.starts_with(b"X-Key")).last().unwrap();
+            log.lock().unwrap().clone_from(&key);
+            socket.write_all(&[b"HTTP/1.1 204 OK\r\n", &key[..], b"\n\r\n"].concat()).unwrap();
+        });
+        let host = host.env("TOKEN", "pässwörd-7f3a9c");
+        for (written, sent) in [("", &b""[..]), ("é ", "é ".as_bytes()), (r"\351 ", b"\xe9 ")] {
+            host.write("work/get", format!(r#"curl -sSi -H "X-Key: $(printf '{written}')$TOKEN" localhost:{port}"#));
+            let run = host.run(&format!("--secret TOKEN=localhost:{port} -- sh get"));
+            run.prints("-sandbox-run-placeholder").never_prints("7f3a9c").says_nothing();
+            assert_eq!(*seen.lock().unwrap(), [b"X-Key: ", sent, "pässwörd-7f3a9c\r".as_bytes()].concat());
+        }
+    });
+}
+
+#[test]
+fn a_placeholder_that_reaches_its_own_host_is_told() {
+    on_mock_network(|host, authority| {
+        let _servers = (https(authority, "api.test"), Server::saying("api.test:80", None, "hello"));
+        for (arguments, why) in [
+            (r#"-H "X-Key: $TOKEN" http://api.test/"#, "api.test:80: a secret is not sent over plain HTTP"),
+            ("-u me:$TOKEN http://api.test/", "api.test:80: a secret is not sent over plain HTTP"),
+            ("https://api.test/?key=$TOKEN", "not in a URL"),
+            (r#"-H "X-Key: $TOKEN $TOKEN" https://api.test/"#, "once in each header"),
+        ] {
+            let run = host.run(&format!("--secret TOKEN=api.test -- sh -c 'curl -sS {arguments}'"));
+            run.prints_exactly("hello").says("a placeholder was not swapped").says(why);
+        }
+        let script = r#"
+import ssl
+context = ssl.create_default_context()
+context.set_alpn_protocols(["h2"])
+context.wrap_socket(tunnel("api.test:443"), server_hostname="api.test")"#;
+        host.run(&format!("--secret TOKEN=api.test -- {}", python(&host, script))).says("does not offer HTTP/1.1");
     });
 }

@@ -107,6 +107,8 @@ fn add_key(
             let file = file.as_ref()?;
             let (key, _) =
                 spec.variables.iter().find(|(key, name)| *name == variable && key.text(&file.tree).is_some())?;
+            let name = format!("{key} in {}", shown(&file.source.path));
+            needs.unsendable.extend(network::check_value(&name, key.text(&file.tree)?).err().filter(|_| is_brokered));
             let brokered_for = is_brokered.then(|| patterns(api.recipients()));
             Some(StoredKey {
                 variable: variable.clone(),
@@ -141,6 +143,9 @@ fn brokered(
     }
     if broker.api_key.as_ref().is_some_and(|key| key.text(login).is_some()) {
         key_hosts.extend(apis.iter().take(1).flat_map(Api::recipients));
+    }
+    for (key, value) in broker.api_key.iter().chain([&broker.access]).filter_map(|key| Some((key, key.text(login)?))) {
+        needs.unsendable.extend(network::check_value(&format!("{key} in {}", shown(&source)), value).err());
     }
     if token_hosts.is_empty() && key_hosts.is_empty() {
         if !login.is_object() {

@@ -3,7 +3,7 @@
 mod files;
 mod secrets;
 
-pub use secrets::is_overridden;
+pub use secrets::{check_value, is_overridden};
 
 use super::draft::{Draft, Inputs};
 use crate::error::{Error, Result};
@@ -31,6 +31,8 @@ pub struct AgentNeeds {
     pub login_hosts: Vec<String>,
     /// Refused on the login's hosts and on the keys'.
     pub refused_paths: Vec<String>,
+    /// What `check_value` has against the keys and tokens that are brokered from files.
+    pub unsendable: Vec<Error>,
 }
 
 /// The mode that a run will have.

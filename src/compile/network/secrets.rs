@@ -6,7 +6,7 @@ use super::{AgentNeeds, imply, rule};
 use crate::compile::draft::{Draft, Inputs};
 use crate::compile::env;
 use crate::error::{Error, Result};
-use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Secret, Target};
+use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Secret, Target, fits_header};
 use crate::policy::{self, Policy};
 use crate::text::shown;
 
@@ -25,6 +25,9 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, d
         }
         broker(inputs, secret, network, draft)?;
     }
+    if let Some(error) = agent.and_then(|agent| agent.unsendable.first()) {
+        return Err(error.clone());
+    }
     for key in agent.iter().flat_map(|agent| &agent.keys) {
         if inputs.caller.var(&key.env).is_some() && !is_overridden(inputs.policy, &key.env) {
             broker(inputs, key, network, draft)?;
@@ -37,6 +40,15 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, d
 pub fn is_overridden(policy: &Policy, name: &str) -> bool {
     let matches = |pattern| env::matcher(pattern).is_ok_and(|matches| matches(name.as_ref()));
     policy.env.set.iter().any(|set| set.value.0 == name) || policy.env.drop.iter().any(matches)
+}
+
+/// A value that no header can hold would leave its placeholder in the request.
+pub fn check_value(name: &str, value: &str) -> Result<()> {
+    if fits_header(value) {
+        return Ok(());
+    }
+    Err(Error::new(format!("the secret {name} cannot be sent in an HTTP header"))
+        .help("its value must be one line of UTF-8 text"))
 }
 
 fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft: &mut Draft) -> Result<()> {
@@ -71,11 +83,8 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft
 
 /// Keeps out the variable, and any other that holds its value, such as `GH_TOKEN` beside `GITHUB_TOKEN`.
 fn withhold_copies(inputs: &Inputs, secret: &policy::Secret, value: &OsStr, draft: &mut Draft) -> Result<()> {
-    let Some(value) = value.to_str().map(str::trim).filter(|value| !value.contains(char::is_control)) else {
-        return Err(Error::new(format!("the secret {} cannot be sent in an HTTP header", shown(&secret.env)))
-            .origin(&secret.origin)
-            .help("its value must be one line of UTF-8 text"));
-    };
+    let value = value.to_str().unwrap_or_default().trim();
+    check_value(&shown(&secret.env), value).map_err(|error| error.origin(&secret.origin))?;
     draft.withheld_env.push(secret.env.clone());
     if value.len() >= MIN_TRACEABLE_BYTES {
         let copies = inputs.caller.env.iter().filter(|(_, other)| other.to_string_lossy().contains(value));

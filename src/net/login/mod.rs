@@ -15,7 +15,7 @@ use refresh::HostLogin;
 use serde_json::{Value, json};
 use stand_in::StandIn;
 
-use super::swap::Secrets;
+use super::swap::{Secrets, mentions};
 use super::{Client, Swap};
 use crate::error::{Context, Result};
 use crate::plan::agent::BrokeredLogin;
@@ -91,8 +91,8 @@ impl Login {
     /// What to swap in the headers of any other request to a login host.
     pub fn swap(&self, target: &Target, headers: &HeaderMap, client: &Client) -> Result<Option<Swap>> {
         let placeholder = &self.stand_in.access;
-        let is_due = self.host.login.token_hosts.iter().any(|host| host.covers(target))
-            && headers.values().any(|value| value.to_str().is_ok_and(|value| value.contains(placeholder)));
+        let is_due =
+            self.host.login.token_hosts.iter().any(|host| host.covers(target)) && mentions(headers, placeholder);
         is_due.then(|| Ok(Swap { placeholder: placeholder.clone(), real: self.host.access_token(client)? })).transpose()
     }
 

@@ -17,6 +17,7 @@ use super::stand_in::claims;
 use crate::error::{Context, Error, Result};
 use crate::net::Client;
 use crate::plan::agent::BrokeredLogin;
+use crate::plan::network::fits_header;
 use crate::settings::{self, Broker, Key};
 use crate::sys::files::Dir;
 use crate::text::shown;
@@ -91,6 +92,9 @@ impl HostLogin {
         let file = read(&self.login)?;
         let access =
             self.login.broker.access.text(&file).ok_or_else(|| self.logged_out("it holds no token any more"))?;
+        if !fits_header(access) {
+            return Err(self.logged_out("its token cannot be sent in an HTTP header"));
+        }
         if access != state.access {
             let lasts = expiry(&self.login.broker, &file).is_none_or(|expiry| expiry > now() + NEW);
             (state.access, state.changed) = (access.into(), lasts.then(Instant::now));

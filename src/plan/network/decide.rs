@@ -136,7 +136,11 @@ impl Network {
 
     /// Whether connections to `target` are opened up, so that placeholders can be swapped.
     pub fn brokers(&self, target: &Target) -> bool {
-        self.secrets.iter().flat_map(|secret| &secret.hosts).chain(&self.login_hosts).any(|host| host.covers(target))
+        self.has_secret_for(target) || self.login_hosts.iter().any(|host| host.covers(target))
+    }
+
+    pub fn has_secret_for(&self, target: &Target) -> bool {
+        self.secrets.iter().flat_map(|secret| &secret.hosts).any(|host| host.covers(target))
     }
 
     /// Whether `target` is a host port, whose bytes pass unread.

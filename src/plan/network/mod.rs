@@ -24,6 +24,11 @@ pub const PLACEHOLDER_SUFFIX: &str = "-sandbox-run-placeholder";
 /// A shorter secret turns up in other text by chance, so it is not searched for.
 pub const MIN_TRACEABLE_BYTES: usize = 8;
 
+/// Whether a secret can take its placeholder's place.
+pub fn fits_header(secret: &str) -> bool {
+    !secret.trim().is_empty() && !secret.trim().contains(char::is_control)
+}
+
 const WEB_PORTS: [u16; 2] = [80, 443];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
