@@ -37,13 +37,15 @@ impl Broker {
         for secret in &plan.network.secrets {
             let real =
                 std::env::var(&secret.env).map_err(|_| Error::new("the secret is not set").origin(&secret.origin))?;
-            staged.env.push((secret.env.clone().into(), secrets.add(&real, &secret.hosts)?.into()));
+            staged
+                .env
+                .push((secret.env.clone().into(), secrets.add(&real, &Vec::from_iter(secret.hosts.clone()))?.into()));
         }
         Ok(Self {
             authority: Authority::new()?,
             login: Login::prepare(plan, staged, &mut secrets)?.map(Arc::new),
             secrets,
-            login_hosts: plan.network.login_hosts.clone(),
+            login_hosts: plan.network.login_hosts.iter().cloned().collect(),
             login_calls: Arc::new(Semaphore::new(MAX_LOGIN_CALLS)),
             refused_paths: plan.network.refused_paths.clone(),
         })

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, IoSlice};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
-use ipnet::{IpNet, Ipv4Net};
+use ipnet::Ipv4Net;
 use nix::errno::Errno;
 use nix::sys::socket::{
     AddressFamily, Backlog, ControlMessage, MsgFlags, SockFlag, SockType, SockaddrStorage, bind, listen, recv, send,
@@ -14,15 +14,9 @@ use nix::sys::socket::{
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
-use crate::error::{Context, Error, Result};
-use crate::plan::network::{Host, Hosts, Network, RELAY_RANGE};
+use crate::error::{Context, Result};
+use crate::plan::network::Network;
 use crate::sys;
-
-/// They travel in one message, which holds at most 253 descriptors.
-const MAX_FIRST_LISTENERS: usize = 250;
-
-/// The command cannot listen below this port, so there a listener on every address takes nothing from it.
-const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 const ASK_IPV4: u8 = 4;
 const ASK_IPV6: u8 = 6;
@@ -42,32 +36,7 @@ pub struct Sockets(tokio::sync::Mutex<UnixStream>);
 
 impl Inside {
     pub(super) fn new(network: &Network) -> Result<(Self, Channel)> {
-        let mut ranges = BTreeSet::from([RELAY_RANGE]);
-        let mut listeners = BTreeSet::from([(Ipv4Addr::LOCALHOST, network.proxy_port).into()]);
-        for rule in &network.allow {
-            let ports = rule.host.ports.listed().iter().copied();
-            match rule.host.hosts {
-                Hosts::One(Host::Ip(address)) if address.is_loopback() => {
-                    listeners.extend(ports.map(|port| SocketAddr::new(address, port)));
-                }
-                ref hosts @ (Hosts::One(_) | Hosts::Range(_)) if hosts.name_address(Ipv4Addr::LOCALHOST.into()) => {
-                    listeners.extend(ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port))));
-                }
-                Hosts::One(Host::Ip(IpAddr::V4(address))) if can_be_local(address) => {
-                    ranges.insert(address.into());
-                    listeners.extend(ports.map(|port| listener_for(address, port)));
-                }
-                Hosts::Range(IpNet::V4(range)) if can_be_local(range.addr()) => {
-                    ranges.insert(range);
-                    listeners.extend(ports.map(|port| SocketAddr::from((Ipv4Addr::UNSPECIFIED, port))));
-                }
-                _ => {}
-            }
-        }
-        if listeners.len() > MAX_FIRST_LISTENERS {
-            return Err(Error::new(format!("more than {MAX_FIRST_LISTENERS} host ports and IP:PORT pairs are listed"))
-                .help("list addresses as a CIDR range, or use --network host"));
-        }
+        let (ranges, listeners) = (network.listeners.ranges.clone(), network.listeners.addresses.clone());
         let (inner, outer) = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)
             .context("cannot make the proxy's channel")?;
         Ok((Self { channel: Some(inner), ranges, listeners }, Channel(outer)))
@@ -114,15 +83,6 @@ impl Inside {
         let rights = [ControlMessage::ScmRights(sockets)];
         sendmsg::<()>(channel, &[IoSlice::new(&[0])], &rights, MsgFlags::MSG_NOSIGNAL, None).map(drop)
     }
-}
-
-fn can_be_local(address: Ipv4Addr) -> bool {
-    matches!(address.octets()[0], 1..=126 | 128..=223) && !RELAY_RANGE.contains(&address)
-}
-
-/// Where to listen for connections to `address`.
-pub fn listener_for(address: Ipv4Addr, port: u16) -> SocketAddr {
-    (if port < FIRST_UNPRIVILEGED_PORT { Ipv4Addr::UNSPECIFIED } else { address }, port).into()
 }
 
 fn tcp_socket(ipv6: bool) -> nix::Result<OwnedFd> {

@@ -73,7 +73,7 @@ pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Option<(Outside, Insi
     if network.adds_trust() {
         roots.stage(broker.as_ref().map(|broker| broker.authority.certificate()), &network.trust, staged)?;
     }
-    let setup = Setup { network: network.clone(), upstream: Upstream::from_environment()?, roots, broker };
+    let setup = Setup { network: network.clone(), upstream: Upstream::new(&network.upstream), roots, broker };
     let published = network.publish.iter().map(publish).collect::<Result<_>>()?;
     let (inside, channel) = Inside::new(network)?;
     Ok(Some((Outside { setup, channel, published }, inside)))

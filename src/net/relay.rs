@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::gateway::{Gateway, Sending, Side};
-use super::inside::{listen_at, listener_for};
+use super::inside::listen_at;
 use super::{proxy, pump, tunnel};
-use crate::plan::network::{Host, LOCALHOST_ADDRESSES, RELAY_RANGE, Target};
+use crate::plan::network::{Host, LOCALHOST_ADDRESSES, RELAY_RANGE, Target, listener_for};
 
 /// Past this, the oldest name gives up its address.
 const MAX_NAMES: usize = 8192;
@@ -92,7 +92,7 @@ pub async fn open(gateway: &Arc<Gateway>, name: &Host, ports: &[u16]) -> Ipv4Add
 /// Serves a connection that was made in the sandbox.
 pub async fn outward(gateway: &Arc<Gateway>, client: TcpStream, sending: Sending) -> io::Result<()> {
     let dialled = client.local_addr()?;
-    if dialled == (Ipv4Addr::LOCALHOST, gateway.network.proxy_port).into() {
+    if dialled == (Ipv4Addr::LOCALHOST, gateway.network.listeners.proxy_port).into() {
         return proxy::serve(gateway, client, sending).await;
     }
     let target = gateway.relay.named(Target { host: Host::Ip(dialled.ip()), port: dialled.port() });

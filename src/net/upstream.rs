@@ -2,90 +2,62 @@
 
 use std::io;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use http_body_util::Empty;
 use hyper::header::{HOST, PROXY_AUTHORIZATION};
-use hyper::{HeaderMap, Request, StatusCode, Uri};
-use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use hyper::{HeaderMap, Request, StatusCode};
 use hyper_util::rt::TokioIo;
 
 use super::dial::{Carrying, Io, Link, Stream, connect};
 use super::gateway::Gateway;
 use super::{server, socks};
-use crate::error::{Error, Result};
-use crate::plan::network::{Pattern, Target};
+use crate::plan::network::{self, Credentials, Scheme, Target};
 
 pub struct Upstream {
-    proxies: Matcher,
-    exempt: Vec<Pattern>,
+    plan: network::Upstream,
+    http: Option<Proxy>,
+    https: Option<Proxy>,
 }
 
-pub struct Proxy(Intercept);
+#[derive(Clone)]
+pub struct Proxy(network::Proxy, Option<Credentials>);
 
 impl Upstream {
-    pub fn from_environment() -> Result<Self> {
-        let [http, https, all] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"].map(proxy_variable);
-        let proxies = Matcher::builder().http(http?).https(https?).all(all?).build();
-        Ok(Self { proxies, exempt: variable("NO_PROXY").split([',', ' ']).flat_map(exempted).collect() })
+    pub fn new(plan: &network::Upstream) -> Self {
+        let [http, https] = [&plan.http, &plan.https].map(|proxy| {
+            let proxy = proxy.clone()?;
+            let credentials = network::Proxy::parse("", &std::env::var_os(&proxy.variable)?.to_string_lossy())?.1;
+            Some(Proxy(proxy, credentials))
+        });
+        Self { plan: plan.clone(), http, https }
     }
 
     pub fn proxy_for(&self, target: &Target, carrying: Carrying) -> Option<Proxy> {
-        if target.host.is_loopback() || self.exempt.iter().any(|pattern| pattern.covers(target)) {
+        if target.host.is_loopback() || self.plan.exempt.iter().any(|pattern| pattern.covers(target)) {
             return None;
         }
-        let scheme = if carrying == Carrying::PlainHttp { "http" } else { "https" };
-        self.proxies.intercept(&format!("{scheme}://{target}").parse().ok()?).map(Proxy)
+        if carrying == Carrying::PlainHttp { self.http.clone() } else { self.https.clone() }
     }
-}
-
-/// An entry of `NO_PROXY` covers the names below it, and every port unless it names one.
-fn exempted(entry: &str) -> impl Iterator<Item = Pattern> {
-    let host = entry.strip_prefix("*.").or(entry.strip_prefix('.')).unwrap_or(entry);
-    [host, &format!("*.{host}")].map(Pattern::parse).into_iter().flatten().map(Pattern::widened)
-}
-
-/// The lower-case spelling wins, as in curl.
-fn variable(name: &str) -> String {
-    let values = [&name.to_lowercase(), name].map(|name| std::env::var_os(name).unwrap_or_default());
-    values.iter().map(|value| value.to_string_lossy().trim().to_owned()).find(|url| !url.is_empty()).unwrap_or_default()
-}
-
-/// The matcher skips what it cannot read, and traffic would then go around the proxy.
-fn proxy_variable(name: &str) -> Result<String> {
-    let url = variable(name);
-    let read = || Matcher::builder().all(&url).build().intercept(&Uri::from_static("http://host")).map(Proxy);
-    if url.is_empty() || read().is_some_and(|proxy| proxy.address().is_some()) {
-        return Ok(url);
-    }
-    // Its value stays out of the message, since it may hold a password.
-    Err(Error::new(format!("{name} is not the address of an HTTP, HTTPS or SOCKS5 proxy"))
-        .help("write it as http://[USER:PASSWORD@]HOST:PORT, with special characters percent-encoded, or unset it"))
 }
 
 impl Proxy {
-    fn address(&self) -> Option<Target> {
-        let port = match self.0.uri().scheme_str()? {
-            "http" => 80,
-            "https" => 443,
-            "socks5" | "socks5h" => 1080,
-            _ => return None,
-        };
-        Target::from_authority(self.0.uri().authority()?.as_str(), port)
-    }
-
     pub fn authorize(&self, headers: &mut HeaderMap) {
-        headers.extend(self.0.basic_auth().map(|credentials| (PROXY_AUTHORIZATION, credentials.clone())));
+        let encoded = self.1.iter().map(|(user, password)| STANDARD.encode(format!("{user}:{password}")));
+        headers.extend(encoded.flat_map(|text| format!("Basic {text}").parse()).map(|it| (PROXY_AUTHORIZATION, it)));
     }
 
     pub async fn reach(self, gateway: &Gateway, target: &Target, carrying: Carrying) -> io::Result<Link> {
-        let address = self.address().ok_or(io::ErrorKind::InvalidInput)?;
+        let address = &self.0.address;
         let mut tcp = connect(gateway.resolve(&address.host).await?, address.port).await?;
         let link = |stream, ends_at| Link { stream, is_loopback: false, ends_at };
-        let stream: Box<dyn Io> = match self.0.uri().scheme_str() {
-            Some("http") => Box::new(tcp),
-            Some("https") => gateway.roots.connect(&address.host, Box::new(tcp)).await?,
-            _ => {
-                socks::request(&mut tcp, target, self.0.raw_auth()).await?;
+        let stream: Box<dyn Io> = match self.0.scheme {
+            Scheme::Http => Box::new(tcp),
+            Scheme::Https => gateway.roots.connect(&address.host, Box::new(tcp)).await?,
+            Scheme::Socks5 => {
+                socks::request(&mut tcp, target, self.1.as_ref().map(|(user, password)| (&**user, &**password)))
+                    .await?;
                 return Ok(link(Stream::Tcp(tcp), None));
             }
         };

@@ -20,6 +20,7 @@ fn a_host_database_is_reached_only_with_its_host_port() {
         for port in [four, six] {
             host.run(&format!("--host-port {port} -- {client} {port}")).prints("database").says_nothing();
         }
+        host.run(&format!("--allow-host 'localhost:*' --host-port {four} -- {client} {four}")).prints("database");
         for options in [String::new(), "--network public".into(), format!("--host-port {other}")] {
             host.run(&format!("{options} -- {client} {four}")).fails();
         }

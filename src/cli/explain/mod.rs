@@ -52,7 +52,7 @@ fn as_json(plan: &Plan) -> Value {
         "outOfView": files::out_of_view(plan),
         "watched": plan.quarantine.files.iter().map(|file| shown(&file.path)).collect::<Vec<_>>(),
         "env": plan.env.iter().map(variable).collect::<Vec<_>>(),
-        "network": plan.network,
+        "network": plan.network.as_json(),
         "limits": {
             "memoryBytes": limits.memory,
             "cpus": limits.cpus,

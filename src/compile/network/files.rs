@@ -1,13 +1,16 @@
 //! The files and variables that point programs at the gateway.
 
 use std::collections::BTreeSet;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::compile::draft::{Draft, Inputs, Placed};
+use crate::error::{Context, Result};
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::network::{Host, Hosts, Network, Trust};
 use crate::plan::view::Content;
+use crate::text::shown;
 
 const PROXY: Origin = Origin::BuiltIn("the proxy");
 
@@ -33,9 +36,9 @@ const BUNDLE_VARIABLES: [&str; 9] = [
     "NIX_SSL_CERT_FILE",
 ];
 
-pub fn place(inputs: &Inputs, network: &mut Network, draft: &mut Draft) {
+pub fn place(inputs: &Inputs, network: &mut Network, draft: &mut Draft) -> Result<()> {
     // `ALL_PROXY` is HTTP too, because some libraries fail at once on a SOCKS address that they would never use.
-    let url = format!("http://127.0.0.1:{}", network.proxy_port);
+    let url = format!("http://127.0.0.1:{}", network.listeners.proxy_port);
     let own_loopback = "localhost,127.0.0.1,::1";
     for (name, value) in [("HTTP", &*url), ("HTTPS", &url), ("ALL", &url), ("NO", own_loopback)] {
         draft.set_env(format!("{name}_PROXY"), value, PROXY);
@@ -44,8 +47,9 @@ pub fn place(inputs: &Inputs, network: &mut Network, draft: &mut Draft) {
     place_resolver(inputs, network, draft);
     network.trust = find_trust(inputs);
     if network.adds_trust() {
-        place_trust(&network.trust, draft);
+        place_trust(&network.trust, draft)?;
     }
+    Ok(())
 }
 
 /// A file that the host lacks can stay missing: the C library's defaults are the same.
@@ -103,7 +107,10 @@ fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
     stores.filter(|path| path.ends_with("cacerts")).collect()
 }
 
-fn place_trust(trust: &Trust, draft: &mut Draft) {
+fn place_trust(trust: &Trust, draft: &mut Draft) -> Result<()> {
+    for path in trust.system.iter().chain(&trust.extra).chain(&trust.java) {
+        File::open(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))?;
+    }
     for path in [Trust::bundle(), Trust::additions()].iter().chain(&trust.replaced).chain(&trust.java) {
         draft.place(path, Placed::File { content: Content::Staged, writable: false }, PROXY);
     }
@@ -111,6 +118,7 @@ fn place_trust(trust: &Trust, draft: &mut Draft) {
         draft.set_env(name, Trust::bundle(), PROXY);
     }
     draft.set_env("NODE_EXTRA_CA_CERTS", Trust::additions(), PROXY);
+    Ok(())
 }
 
 /// The regular file that `path` resolves to.

@@ -1,20 +1,19 @@
 //! Network rules and secrets.
 
 mod files;
+mod listeners;
 mod secrets;
+mod upstream;
 
 pub use secrets::{check_value, is_overridden};
 
 use super::draft::{Draft, Inputs};
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
-use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, Publish, RefusedPaths, Rule, Target, Trust};
+use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, RefusedPaths, Rule};
 use crate::policy::{NetworkMode, Policy, Secret, or_default};
 
 const AGENT_API: Origin = Origin::BuiltIn("the agent's API");
-
-/// Above the range that the kernel hands out by itself, and no service's default.
-const FIRST_PROXY_PORT: u16 = 61080;
 
 /// What the agent's profile asks of the network.
 #[derive(Default)]
@@ -77,18 +76,12 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -
         allow: parsed(&policy.network.allow)?,
         deny: parsed(&policy.network.deny)?.into_iter().map(Rule::into_deny).collect(),
         local_by_address: or_default(&policy.network.local_by_address),
-        host_ports: Vec::new(),
-        publish: Vec::new(),
-        secrets: Vec::new(),
-        login_hosts: Vec::new(),
-        refused_paths: RefusedPaths::default(),
-        telemetry: Vec::new(),
-        proxy_port: 0,
-        trust: Trust::default(),
+        ..Network::default()
     };
     if !mode.has_gateway() {
         check_without_gateway(policy, &network, draft)?;
         network.allow.clear();
+        put_in_order(&mut network);
         return Ok(network);
     }
     add_host_ports(policy, &mut network);
@@ -96,9 +89,11 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -
         add_agent(agent, &mut network)?;
     }
     secrets::add(inputs, agent, &mut network, draft)?;
-    add_published(policy, &mut network)?;
-    network.proxy_port = free_proxy_port(&network)?;
-    files::place(inputs, &mut network, draft);
+    put_in_order(&mut network);
+    network.publish = listeners::published(policy, &network.allow)?;
+    network.listeners = listeners::inside(&network)?;
+    network.upstream = upstream::choose(inputs.caller, &mut draft.notes)?;
+    files::place(inputs, &mut network, draft)?;
     Ok(network)
 }
 
@@ -111,7 +106,7 @@ fn imply(network: &mut Network, rule: Rule) {
     let has = |listed: &Pattern| {
         listed.hosts == rule.host.hosts
             && (listed.ports == rule.host.ports
-                || matches!(rule.host.ports, Ports::One(port) if listed.ports.contain(port)))
+                || matches!(rule.host.ports, Ports::One(port) if listed.ports.listed().contains(&port)))
     };
     if !network.allow.iter().any(|listed| has(&listed.host)) {
         network.allow.push(rule);
@@ -143,29 +138,12 @@ fn add_host_ports(policy: &Policy, network: &mut Network) {
     for Sourced { value: port, origin } in &policy.network.host_ports {
         let host = Pattern { hosts: Hosts::One(Host::localhost()), ports: Ports::One(*port) };
         imply(network, Rule { host, origin: origin.clone() });
-        network.host_ports.push(*port);
+        network.host_ports.insert(*port);
+        // The run is refused anyway, and a long list would make that slow.
+        if network.host_ports.len() > listeners::MAX_LISTENERS {
+            break;
+        }
     }
-}
-
-fn add_published(policy: &Policy, network: &mut Network) -> Result<()> {
-    for Sourced { value, origin } in &policy.network.publish {
-        let (outer, inner) = (value.outer, value.inner);
-        let inside = Target { host: Host::localhost(), port: inner };
-        let leads_out = |Rule { host, .. }: &Rule| {
-            host.hosts != Hosts::Any && host.covers(&inside) && host.ports.listed().contains(&inner)
-        };
-        let conflict = match network.publish.iter().find(|earlier| earlier.outer == outer) {
-            _ if network.allow.iter().any(leads_out) => format!("port {inner} inside leads to the host's"),
-            Some(earlier) if earlier.inner == inner => continue,
-            Some(earlier) => format!("the host's port {outer} already leads to {} ({})", earlier.inner, earlier.origin),
-            None => {
-                network.publish.push(Publish { outer, inner, origin: origin.clone() });
-                continue;
-            }
-        };
-        return Err(Error::new(format!("cannot publish port {inner}: {conflict}")).origin(origin));
-    }
-    Ok(())
 }
 
 fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {
@@ -177,7 +155,7 @@ fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {
     }
     for host in &agent.login_hosts {
         let rule = rule(host, &Origin::BuiltIn("the agent's login"))?;
-        network.login_hosts.push(rule.host.clone());
+        network.login_hosts.insert(rule.host.clone());
         imply(network, rule);
     }
     let pattern = |host: &String| Ok(rule(host, &AGENT_API)?.host);
@@ -188,12 +166,11 @@ fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {
     Ok(())
 }
 
-fn free_proxy_port(network: &Network) -> Result<u16> {
-    let is_taken = |port: &u16| {
-        network.allow.iter().any(|rule| rule.host.ports == Ports::One(*port))
-            || network.publish.iter().any(|publish| publish.inner == *port)
-    };
-    (FIRST_PROXY_PORT..=u16::MAX)
-        .find(|port| !is_taken(port))
-        .ok_or_else(|| Error::new(format!("every port from {FIRST_PROXY_PORT} up is listed, and the proxy needs one")))
+/// The order in which rules were written is no part of a plan. Of two equal entries, the first keeps its origin.
+fn put_in_order(network: &mut Network) {
+    for rules in [&mut network.allow, &mut network.deny] {
+        rules.sort_by(|a, b| a.host.cmp(&b.host));
+        rules.dedup_by(|a, b| a.host == b.host);
+    }
+    network.secrets.sort_by(|a, b| a.env.cmp(&b.env));
 }

@@ -6,33 +6,40 @@ use super::{AgentNeeds, imply, rule};
 use crate::compile::draft::{Draft, Inputs};
 use crate::compile::env;
 use crate::error::{Error, Result};
-use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Secret, Target, fits_header};
+use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Rule, Secret, Target, fits_header};
 use crate::policy::{self, Policy};
 use crate::text::shown;
 
 pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, draft: &mut Draft) -> Result<()> {
+    let mut implied = Vec::new();
     for secret in &inputs.policy.credentials.secrets {
         if let Some(set) = inputs.policy.env.set.iter().find(|set| set.value.0 == secret.env) {
             return Err(Error::new(format!("cannot set {}: it is a secret ({})", shown(&secret.env), secret.origin))
                 .origin(&set.origin)
                 .help("a secret's value comes from the environment that starts sandbox-run: export it there"));
         }
-        // A policy can be checked and explained on a machine that does not have its secrets.
-        if inputs.caller.var(&secret.env).is_none() && !inputs.command.is_empty() {
-            return Err(Error::new(format!("the secret {} is not set", shown(&secret.env)))
-                .origin(&secret.origin)
-                .help("export it in the environment that starts sandbox-run"));
+        if inputs.caller.var(&secret.env).is_none() {
+            let unset = format!("the secret {} is not set", shown(&secret.env));
+            // A policy can be checked and explained on a machine that does not have its secrets.
+            if !inputs.command.is_empty() {
+                let help = "export it in the environment that starts sandbox-run";
+                return Err(Error::new(unset).origin(&secret.origin).help(help));
+            }
+            draft.notes.push(format!("{unset} here, and a run needs it ({})", secret.origin));
         }
-        broker(inputs, secret, network, draft)?;
+        implied.extend(broker(inputs, secret, network, draft)?);
     }
     if let Some(error) = agent.and_then(|agent| agent.unsendable.first()) {
         return Err(error.clone());
     }
     for key in agent.iter().flat_map(|agent| &agent.keys) {
         if inputs.caller.var(&key.env).is_some() && !is_overridden(inputs.policy, &key.env) {
-            broker(inputs, key, network, draft)?;
+            implied.extend(broker(inputs, key, network, draft)?);
         }
     }
+    // `name` then comes before `name:443`, and makes it needless, in whichever order they were written.
+    implied.sort_by(|a, b| a.host.cmp(&b.host));
+    implied.into_iter().for_each(|rule| imply(network, rule));
     Ok(())
 }
 
@@ -51,9 +58,10 @@ pub fn check_value(name: &str, value: &str) -> Result<()> {
         .help("its value must be one line of UTF-8 text"))
 }
 
-fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft: &mut Draft) -> Result<()> {
+/// Returns the entries that allow the secret's hosts.
+fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft: &mut Draft) -> Result<Vec<Rule>> {
     let policy::Secret { env, origin, .. } = secret;
-    let mut hosts = Vec::new();
+    let mut rules = Vec::new();
     for text in &secret.hosts {
         let rule = rule(text, origin)?;
         if rule.host.hosts == Hosts::Any {
@@ -68,17 +76,17 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft
                 shown(env)
             ));
         }
-        hosts.push(rule.host.clone());
-        imply(network, rule);
+        rules.push(rule);
     }
     if let Some(value) = inputs.caller.var(env) {
         withhold_copies(inputs, secret, value, draft)?;
     }
+    let hosts = rules.iter().map(|rule| rule.host.clone());
     match network.secrets.iter_mut().find(|earlier| earlier.env == *env) {
         Some(earlier) => earlier.hosts.extend(hosts),
-        None => network.secrets.push(Secret { env: env.clone(), hosts, origin: origin.clone() }),
+        None => network.secrets.push(Secret { env: env.clone(), hosts: hosts.collect(), origin: origin.clone() }),
     }
-    Ok(())
+    Ok(rules)
 }
 
 /// Keeps out the variable, and any other that holds its value, such as `GH_TOKEN` beside `GITHUB_TOKEN`.

@@ -1,11 +1,14 @@
 //! Which addresses are not on the public internet.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::Ipv4Net;
 
 /// Allowed names resolve into this range inside. It is set aside for benchmarks, so no real host has it.
 pub const RELAY_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+
+/// The command cannot listen below this port, so there a listener on every address takes nothing from it.
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 /// The clouds' metadata services that lie outside the link-local ranges.
 const METADATA: [IpAddr; 5] = [
@@ -53,6 +56,11 @@ impl Scope {
             Self::LinkLocal => "a link-local or metadata address",
         }
     }
+}
+
+/// Where to listen inside for connections to `address`.
+pub fn listener_for(address: Ipv4Addr, port: u16) -> SocketAddr {
+    (if port < FIRST_UNPRIVILEGED_PORT { Ipv4Addr::UNSPECIFIED } else { address }, port).into()
 }
 
 /// The IPv4 address that a mapped, NAT64 or 6to4 address leads to. Any other address is returned as it is.

@@ -4,19 +4,25 @@ mod address;
 mod decide;
 mod pattern;
 mod target;
+mod upstream;
 
+use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::view::GENERATED_DIR;
 use crate::error::Result;
 use crate::origin::Origin;
 use crate::text::shown;
-pub use address::{RELAY_RANGE, Scope};
+pub use address::{RELAY_RANGE, Scope, listener_for};
 pub use decide::Refusal;
 pub use pattern::{Hosts, Pattern, Ports};
 pub use target::{Host, LOCALHOST_ADDRESSES, Target};
+pub use upstream::{Credentials, Proxy, Scheme, Upstream};
 
 /// Every placeholder ends in this, so that a person, or an agent's list of approved keys, can recognise one.
 pub const PLACEHOLDER_SUFFIX: &str = "-sandbox-run-placeholder";
@@ -31,7 +37,7 @@ pub fn fits_header(secret: &str) -> bool {
 
 const WEB_PORTS: [u16; 2] = [80, 443];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Mode {
     None,
@@ -47,14 +53,14 @@ impl Mode {
     }
 }
 
-/// Serialises as the `network` object of `explain --json`.
-#[derive(Clone, Debug, Serialize)]
+/// Every list is sorted, so that equal rules serialise alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Network {
     pub mode: Mode,
     #[serde(rename = "from")]
     pub mode_origin: Origin,
-    /// Whether a layer chose the mode, so that an allowed host does not change it.
+    /// Whether a layer chose the mode, so that an allowed host does not change it. It only shapes a hint.
     #[serde(skip)]
     pub mode_is_set: bool,
     /// With the hosts of secrets and logins, and `localhost` on each host port.
@@ -62,31 +68,58 @@ pub struct Network {
     pub deny: Vec<Rule>,
     /// An entry for a name does not open the address of this machine that it leads to.
     pub local_by_address: bool,
-    pub host_ports: Vec<u16>,
+    pub host_ports: BTreeSet<u16>,
     pub publish: Vec<Publish>,
     pub secrets: Vec<Secret>,
     /// Their requests go through the login broker.
-    pub login_hosts: Vec<Pattern>,
-    #[serde(skip)]
+    pub login_hosts: BTreeSet<Pattern>,
     pub refused_paths: RefusedPaths,
     /// Refused without a word in the summary.
-    #[serde(skip)]
-    pub telemetry: Vec<Pattern>,
-    /// On the sandbox's loopback.
-    #[serde(skip)]
-    pub proxy_port: u16,
-    #[serde(skip)]
+    pub telemetry: BTreeSet<Pattern>,
+    pub listeners: Listeners,
+    pub upstream: Upstream,
     pub trust: Trust,
 }
 
-#[derive(Clone, Debug, Serialize)]
+impl Default for Network {
+    fn default() -> Self {
+        Self {
+            mode: Mode::None,
+            mode_origin: Origin::BuiltIn("the default"),
+            mode_is_set: false,
+            allow: Vec::new(),
+            deny: Vec::new(),
+            local_by_address: false,
+            host_ports: BTreeSet::new(),
+            publish: Vec::new(),
+            secrets: Vec::new(),
+            login_hosts: BTreeSet::new(),
+            refused_paths: RefusedPaths::default(),
+            telemetry: BTreeSet::new(),
+            listeners: Listeners::default(),
+            upstream: Upstream::default(),
+            trust: Trust::default(),
+        }
+    }
+}
+
+/// What is on the sandbox's loopback when the command starts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Listeners {
+    pub proxy_port: u16,
+    /// What becomes local, so that a program that dials it lands on a listener.
+    pub ranges: BTreeSet<Ipv4Net>,
+    pub addresses: BTreeSet<SocketAddr>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rule {
     pub host: Pattern,
     #[serde(rename = "from")]
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publish {
     pub outer: u16,
     pub inner: u16,
@@ -94,23 +127,23 @@ pub struct Publish {
     pub origin: Origin,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Secret {
     pub env: String,
-    pub hosts: Vec<Pattern>,
+    pub hosts: BTreeSet<Pattern>,
     #[serde(rename = "from")]
     pub origin: Origin,
 }
 
 /// Requests that would turn an agent's brokered key or token into a credential that the command can read.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct RefusedPaths {
-    pub hosts: Vec<Pattern>,
+    pub hosts: BTreeSet<Pattern>,
     pub paths: Vec<String>,
 }
 
 /// The host's files of trusted certificates. The run's own authority joins them inside.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Trust {
     pub system: Option<PathBuf>,
     /// Named by the caller's variables.
@@ -153,7 +186,7 @@ impl Network {
 
     /// The lines of `explain`: what holds, and the rule behind it.
     pub fn describe(&self) -> Vec<(String, String)> {
-        let list = |hosts: &[Pattern]| hosts.iter().map(Pattern::to_string).collect::<Vec<_>>().join(", ");
+        let list = |hosts: &BTreeSet<Pattern>| hosts.iter().map(Pattern::to_string).collect::<Vec<_>>().join(", ");
         let mut lines = vec![(self.mode_words().to_owned(), self.mode_origin.to_string())];
         let mut add = |text, origin: &Origin| lines.push((text, origin.to_string()));
         for rule in &self.allow {
@@ -174,7 +207,30 @@ impl Network {
                 &Origin::BuiltIn("the broker"),
             );
         }
+        let Upstream { http, https, exempt } = &self.upstream;
+        for (proxy, traffic) in [(http, "plain HTTP"), (https, "all but plain HTTP")] {
+            lines.extend(proxy.iter().map(|it| (format!("upstream proxy {it} for {traffic}"), it.variable.clone())));
+        }
+        if !exempt.is_empty() {
+            lines.push((format!("no upstream proxy for {}", list(exempt)), "NO_PROXY".into()));
+        }
         lines
+    }
+
+    /// The `network` object of `explain --json`.
+    pub fn as_json(&self) -> Value {
+        json!({
+            "mode": self.mode,
+            "from": self.mode_origin,
+            "allow": self.allow,
+            "deny": self.deny,
+            "localByAddress": self.local_by_address,
+            "hostPorts": self.host_ports,
+            "publish": self.publish,
+            "secrets": self.secrets,
+            "loginHosts": self.login_hosts,
+            "upstream": self.upstream,
+        })
     }
 
     fn mode_words(&self) -> &'static str {
@@ -186,3 +242,22 @@ impl Network {
         }
     }
 }
+
+/// These travel as the text that they print, and are checked again when they are read.
+macro_rules! serde_as_text {
+    ($type:ty, $read:expr) => {
+        impl Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                $read(&String::deserialize(deserializer)?).ok_or_else(|| serde::de::Error::custom("not a host"))
+            }
+        }
+    };
+}
+serde_as_text!(Pattern, Pattern::read);
+serde_as_text!(Host, Host::parse);

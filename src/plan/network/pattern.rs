@@ -4,20 +4,19 @@ use std::fmt::{self, Display};
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
-use serde::{Serialize, Serializer};
 
 use super::WEB_PORTS;
 use super::target::{Host, LOCALHOST_ADDRESSES, Target, name, parse_port, split_port, split_url};
 use crate::error::{Error, Result};
 use crate::text::shown;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pattern {
     pub hosts: Hosts,
     pub ports: Ports,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Hosts {
     One(Host),
     /// `*.name`, held with its leading dot.
@@ -26,7 +25,7 @@ pub enum Hosts {
     Any,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ports {
     Web,
     One(u16),
@@ -43,7 +42,7 @@ impl Pattern {
         })
     }
 
-    fn read(text: &str) -> Option<Self> {
+    pub(super) fn read(text: &str) -> Option<Self> {
         let (text, default) = split_url(text).map_or((text, Ports::Web), |(text, port)| (text, Ports::One(port)));
         let (hosts, port) = split_port(text.trim_end_matches('/'));
         let ports = match port {
@@ -138,12 +137,6 @@ impl Display for Pattern {
             Ports::One(port) => write!(f, ":{port}"),
             Ports::Any => f.write_str(":*"),
         }
-    }
-}
-
-impl Serialize for Pattern {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }
 
