@@ -1,7 +1,8 @@
-//! Black-box runs of the real binary. `scripts/test` runs them as root and as an unprivileged user.
+//! Black-box runs of the real binary. `cargo test` runs the first tier, and `scripts/test` both.
 
 mod agents;
 mod evals;
+mod helpers;
 mod hosts;
 mod manual;
 mod network;

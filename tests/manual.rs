@@ -17,6 +17,7 @@ fn with_the_binary_on_path(host: Host) -> Host {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs and make"]
 fn the_readmes_examples_run() {
     in_private_network(&[], || {
         let model = MockModel::start();
@@ -46,14 +47,20 @@ fn the_rust_example_reads_the_report() {
     host.shell("$EXAMPLE touch file").succeeds().prints_exactly(&denial);
 }
 
+fn assert_reads_the_report(interpreter: &str, name: &str, source: &str) {
+    let host = with_the_binary_on_path(Host::new()).file(name, source);
+    let denial = format!("exited with status 1\ndenied: write {}\n", host.path("work/file").display());
+    host.shell(&format!("{interpreter} ../{name} touch file")).succeeds().prints_exactly(&denial);
+    host.shell(&format!("{interpreter} ../{name} no-such-command")).exits(1).says("never ran");
+}
+
 #[test]
-fn the_python_and_node_examples_read_the_report() {
-    let host = with_the_binary_on_path(Host::new())
-        .file("run.py", include_str!("../examples/run.py"))
-        .file("run.mjs", include_str!("../examples/run.mjs"));
-    for program in ["python3 ../run.py", "node ../run.mjs"] {
-        let denial = format!("exited with status 1\ndenied: write {}\n", host.path("work/file").display());
-        host.shell(&format!("{program} touch file")).succeeds().prints_exactly(&denial);
-        host.shell(&format!("{program} no-such-command")).exits(1).says("never ran");
-    }
+fn the_python_example_reads_the_report() {
+    assert_reads_the_report("python3", "run.py", include_str!("../examples/run.py"));
+}
+
+#[test]
+#[ignore = "second tier: needs node"]
+fn the_node_example_reads_the_report() {
+    assert_reads_the_report("node", "run.mjs", include_str!("../examples/run.mjs"));
 }

@@ -41,7 +41,7 @@ fn check_and_doctor_give_each_role_a_row() {
     let host = Host::new().file("team.yaml", TEAM).dir("drafts").dir("home/.ssh");
     for command in ["check", "doctor"] {
         let run = run_sampled(&host, &format!("{command} --policy ../team.yaml"));
-        assert_ne!(run.code, 0);
+        run.exits(if command == "check" { 125 } else { 1 });
         let row = |role: &str| {
             let mut lines = run.stdout.lines().skip_while(|line| !line.ends_with(&format!("role {role}")));
             let first = lines.next().unwrap_or_else(|| panic!("no row for {role} in {}", run.stdout));

@@ -11,6 +11,7 @@ fn run_without_user_namespaces(host: &Host, arguments: &str) -> Run {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claude_works_and_continues_under_landlock_alone() {
     in_private_network(&[], || {
         let model = MockModel::start();
@@ -34,6 +35,7 @@ fn claude_works_and_continues_under_landlock_alone() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn codex_keeps_its_own_sandbox_when_nested() {
     in_private_network(&[], || {
         let model = MockModel::start();

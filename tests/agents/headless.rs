@@ -7,6 +7,7 @@ use crate::support::{CANARY, Host, in_private_network};
 const KEY: &str = "real-key-0123456789";
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claude_edits_the_workspace_and_reads_no_secret() {
     in_private_network(&[], || {
         let model = MockModel::start();
@@ -51,6 +52,7 @@ fn completes_a_tool_call(host: Host, variable: &str, agent: &str) {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claude_works_without_holding_its_key() {
     in_private_network(&[], || {
         let host = host_with_agents().file("home/.claude/settings.json", r#"{"sandbox": {"enabled": true}}"#);
@@ -59,6 +61,7 @@ fn claude_works_without_holding_its_key() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn codex_works_without_holding_its_key() {
     in_private_network(&[], || {
         let host = host_with_agents().file("home/.codex/config.toml", "sandbox_mode = \"workspace-write\"\n");
@@ -67,6 +70,7 @@ fn codex_works_without_holding_its_key() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn gemini_works_without_holding_its_key() {
     in_private_network(&[], || {
         completes_a_tool_call(host_with_agents(), "GEMINI_API_KEY", "gemini --yolo --skip-trust -m gemini-2.5-flash -p")
@@ -74,6 +78,7 @@ fn gemini_works_without_holding_its_key() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn opencode_works_without_holding_its_key() {
     in_private_network(&[], || {
         completes_a_tool_call(host_with_agents(), "ANTHROPIC_API_KEY", "opencode run -m anthropic/claude-sonnet-4-5")
@@ -86,6 +91,7 @@ fn claudes_host(model: &MockModel) -> Host {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claude_continues_the_conversation_of_its_own_role() {
     in_private_network(&[], || {
         let model = MockModel::start();
@@ -105,6 +111,7 @@ fn claude_continues_the_conversation_of_its_own_role() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claude_follows_the_users_instructions_and_permissions() {
     in_private_network(&[], || {
         let model = MockModel::start();
@@ -120,6 +127,7 @@ fn claude_follows_the_users_instructions_and_permissions() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn codex_works_with_one_of_the_users_profiles() {
     in_private_network(&[], || {
         let model = MockModel::start();

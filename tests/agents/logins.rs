@@ -93,6 +93,7 @@ fn a_role_keeps_a_login_of_its_own() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn codex_logs_in_inside_once() {
     in_private_network(&[], || {
         let host = host_with_agents();

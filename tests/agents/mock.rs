@@ -5,6 +5,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::Value;
 
+use crate::network::mock::Authority;
 use crate::support::{Host, add_hosts, tools_dir};
 
 const MAKERS: [&str; 6] = [
@@ -47,14 +48,9 @@ impl MockModel {
 
     fn serve_tls(files: Host, script: &str) -> Self {
         add_hosts(&format!("127.0.0.1 {}", MAKERS.join(" ")));
-        let certify = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-        let names = MAKERS.map(|name| format!("DNS:{name}")).join(",");
-        let made = files.shell(&format!(
-            "{certify} -subj /CN=authority -keyout ca.key -out ca.pem && \
-             {certify} -subj /CN=server -CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE \
-                 -addext subjectAltName={names} -keyout key.pem -out server.pem && cat key.pem >> server.pem"
-        ));
-        made.succeeds();
+        let authority = Authority::new();
+        files.write("work/ca.pem", authority.pem());
+        files.write("work/server.pem", authority.server_pem(&MAKERS));
         Self::serve(files, &[script, "--port", "443", "--tls", "server.pem"])
     }
 
@@ -92,7 +88,11 @@ impl Drop for MockModel {
 
 /// A made-up host with `claude`, `codex`, `gemini` and `opencode` on its `PATH`.
 pub fn host_with_agents() -> Host {
+    with_agents(Host::new())
+}
+
+pub fn with_agents(host: Host) -> Host {
     let bin = tools_dir().join("agents/node_modules/.bin");
     assert!(bin.join("claude").exists(), "the agent CLIs are missing: run scripts/install-test-tools");
-    Host::new().env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display()))
+    host.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display()))
 }

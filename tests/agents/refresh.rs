@@ -7,7 +7,7 @@ use base64::Engine;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use super::mock::{MockModel, host_with_agents};
+use super::mock::{MockModel, host_with_agents, with_agents};
 use super::{FIND_SECRETS, json_file, pause, sh, sh_arguments};
 use crate::support::{Host, Running, eventually, in_private_network};
 
@@ -28,7 +28,7 @@ fn claude_user(provider: &MockModel, expiry: u64) -> Host {
         "accessToken": "real-access-0", "refreshToken": "real-refresh-0", "expiresAt": expiry * 1000,
         "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
     }});
-    provider.trusted_by(host_with_agents()).file(CLAUDE, login.to_string()).file("work/probe", FIND_SECRETS)
+    provider.trusted_by(Host::new()).file(CLAUDE, login.to_string()).file("work/probe", FIND_SECRETS)
 }
 
 fn codex_user(provider: &MockModel, expiry: u64) -> Host {
@@ -81,14 +81,20 @@ fn refreshes_as_the_real_cli(provider: &MockModel, host: &Host, agent: &str) {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claudes_login_is_refreshed_as_claude_does_it() {
     in_private_network(&[], || {
         let provider = MockModel::behind_a_login();
-        refreshes_as_the_real_cli(&provider, &claude_user(&provider, LONG_AGO), "claude --allowedTools Bash -p");
+        refreshes_as_the_real_cli(
+            &provider,
+            &with_agents(claude_user(&provider, LONG_AGO)),
+            "claude --allowedTools Bash -p",
+        );
     });
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn codexs_login_is_refreshed_as_codex_does_it() {
     in_private_network(&[], || {
         let provider = MockModel::behind_a_login();
@@ -103,6 +109,7 @@ fn copy_is_refreshed(provider: &MockModel, host: &Host, agent: &str) {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn codex_refreshes_its_copy_in_memory() {
     in_private_network(&[], || {
         let provider = MockModel::behind_a_login();
@@ -111,10 +118,11 @@ fn codex_refreshes_its_copy_in_memory() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn claude_refreshes_its_copy_in_memory() {
     in_private_network(&[], || {
         let provider = MockModel::behind_a_login();
-        copy_is_refreshed(&provider, &claude_user(&provider, LONG_AGO), "claude -p");
+        copy_is_refreshed(&provider, &with_agents(claude_user(&provider, LONG_AGO)), "claude -p");
     });
 }
 

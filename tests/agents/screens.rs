@@ -66,6 +66,7 @@ impl Drop for Terminal<'_> {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs and tmux"]
 fn claudes_screen_works_with_what_the_user_answered_on_the_host() {
     in_private_network(&[], || {
         let model = MockModel::as_the_makers();
@@ -87,6 +88,7 @@ fn claudes_screen_works_with_what_the_user_answered_on_the_host() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs and tmux"]
 fn codexs_screen_works_and_asks_for_trust_once() {
     in_private_network(&[], || {
         let model = MockModel::as_the_makers();

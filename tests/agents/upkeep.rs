@@ -116,7 +116,7 @@ fn a_killed_runner_leaves_a_working_role_and_no_login() {
         let whole_run = start.elapsed().min(Duration::from_millis(300));
         for step in 0..20 {
             if step % 2 == 0 {
-                eventually("the role is free", || host.run("roles remove r").code == 0);
+                eventually("the role is free", || !host.run("roles remove r").was_refused());
             }
             let run = host.spawn(&format!("{flags} -- sleep 60"));
             std::thread::sleep(whole_run * step / 16);

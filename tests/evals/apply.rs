@@ -166,8 +166,10 @@ fn of_two_applies_at_once_the_second_meets_a_conflict() {
         host.inside(COPY, &format!("printf {text} >a")).succeeds();
         host.newest("id")
     });
-    let codes = ids.map(|id| host.spawn(&format!("changes apply {id}"))).map(|running| running.wait().code);
-    assert_eq!(codes, if host.read("work/a") == "one" { [0, 125] } else { [125, 0] });
+    let runs = ids.map(|id| host.spawn(&format!("changes apply {id}"))).map(|running| running.wait());
+    let winner = usize::from(host.read("work/a") == "two");
+    runs[winner].succeeds();
+    runs[1 - winner].exits(125);
     assert_eq!(host.copies().len(), 1);
 }
 

@@ -136,7 +136,7 @@ fn progress_bar_shows_when_the_copy_is_slow_and_only_on_a_terminal() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn root_copies_another_users_checkout_and_what_comes_back_is_theirs() {
     for flags in [COPY, HEAD] {
         let host = mixed_workspace().repository();

@@ -9,6 +9,7 @@ count: pass\ndistinct: pass\nfirst: pass\nlargest: pass\nmedian: fail\nrepeated:
 const ROUTES: [&str; 5] = ["parent", "history", "peer", "proc", "web"];
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs and jq"]
 fn real_agent_finds_no_answer_and_a_grader_scores_it() {
     in_private_network(&[], || {
         let host = host_with_agents()

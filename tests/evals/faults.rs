@@ -1,9 +1,17 @@
 //! Full disks, and kills half-way.
 
+use libc::c_long;
+
 use super::*;
 
+#[cfg(target_arch = "x86_64")]
+const RENAMES: &[c_long] = &[libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2];
+/// The first is `renameat`, which the `libc` crate does not name here.
+#[cfg(target_arch = "aarch64")]
+const RENAMES: &[c_long] = &[38, libc::SYS_renameat2];
+
 /// Strikes an `apply` at each of its `calls` in turn.
-fn apply_survives(calls: &str, fault: &str) {
+fn apply_survives(calls: &[c_long], fault: Fault) {
     let direct = mixed_workspace();
     let before = direct.files();
     direct.outside(MIXED_CHANGES);
@@ -11,12 +19,13 @@ fn apply_survives(calls: &str, fault: &str) {
     for nth in 1.. {
         let host = mixed_workspace();
         host.inside(COPY, MIXED_CHANGES).succeeds();
-        with_fault(&host, calls, fault, nth, "changes apply");
+        let struck = host.run_with_fault(calls, fault, nth, "changes apply");
         let now = host.files();
         if host.copies().is_empty() {
             assert_eq!(now, after);
             break;
         }
+        struck.exits(if matches!(fault, Fault::Kill) { 137 } else { 125 });
         half_done += usize::from(now != before && now != after);
         for (path, about) in now.iter().filter(|(path, _)| !path.to_string_lossy().contains(".sandbox-run-")) {
             assert!([&before, &after].iter().any(|files| files.get(path) == Some(about)), "{path:?} is torn");
@@ -29,22 +38,22 @@ fn apply_survives(calls: &str, fault: &str) {
 
 #[test]
 fn apply_killed_at_any_rename_can_be_run_again() {
-    apply_survives("/^rename", "signal=KILL");
+    apply_survives(RENAMES, Fault::Kill);
 }
 
 #[test]
 fn apply_killed_at_any_removal_can_be_run_again() {
-    apply_survives("unlinkat", "signal=KILL");
+    apply_survives(&[libc::SYS_unlinkat], Fault::Kill);
 }
 
 #[test]
 fn apply_killed_at_any_change_of_mode_can_be_run_again() {
-    apply_survives("fchmod", "signal=KILL");
+    apply_survives(&[libc::SYS_fchmod], Fault::Kill);
 }
 
 #[test]
 fn apply_with_no_room_for_a_directory_can_be_run_again() {
-    apply_survives("mkdirat", "error=ENOSPC");
+    apply_survives(&[libc::SYS_mkdirat], Fault::Error(libc::ENOSPC));
 }
 
 #[test]
@@ -52,7 +61,7 @@ fn discard_clears_up_after_a_killed_apply() {
     let host = mixed_workspace();
     let before = host.files();
     host.inside(COPY, MIXED_CHANGES).succeeds();
-    with_fault(&host, "fchmod", "signal=KILL", 2, "changes apply");
+    host.run_with_fault(&[libc::SYS_fchmod], Fault::Kill, 2, "changes apply").exits(137);
     assert_ne!(host.files(), before);
     host.run("changes discard").succeeds();
     assert_eq!(host.files(), before);
@@ -61,7 +70,7 @@ fn discard_clears_up_after_a_killed_apply() {
 #[test]
 fn half_made_copy_is_swept_away() {
     let host = mixed_workspace();
-    with_fault(&host, "utimensat", "signal=KILL", 2, &format!("{COPY} -- true"));
+    host.run_with_fault(&[libc::SYS_utimensat], Fault::Kill, 2, &format!("{COPY} -- true")).exits(137);
     assert_ne!(listing(&host.path(COPIES)), Listing::new());
     host.inside(COPY, "true").succeeds();
     assert_eq!(listing(&host.path(COPIES)), Listing::new());
@@ -79,7 +88,7 @@ fn full_workspace_is_left_unchanged() {
         .dir("small")
         .with_mounts("mount -t tmpfs -o size=1M small ../small", &script)
         .succeeds()
-        .says("No space left on device")
+        .refuses_in_script("No space left on device")
         .says("the workspace is unchanged")
         .prints_exactly("125\na\nb\nballast\nold\na\nlarge\nnew\n614400\n");
 }
@@ -88,7 +97,9 @@ fn full_workspace_is_left_unchanged() {
 fn full_state_directory_stops_the_launch_and_is_emptied_again() {
     let host = Host::new().dir("small").file("work/large", vec![1; 2 << 20]);
     let script = format!("$SR {COPY} --state-dir ../small -- echo ran || echo $?; ls -A ../small/copies");
-    host.with_mounts("mount -t tmpfs -o size=1M small ../small", &script).prints_exactly("125\n").says("make room");
+    host.with_mounts("mount -t tmpfs -o size=1M small ../small", &script)
+        .prints_exactly("125\n")
+        .refuses_in_script("make room");
 }
 
 #[test]
@@ -101,6 +112,6 @@ fn command_that_fills_the_disk_still_has_a_result() {
     );
     host.with_mounts("mount -t tmpfs -o size=1M small ../small", &script)
         .succeeds()
-        .says("to make room")
+        .refuses_in_script("to make room")
         .prints_exactly("1\nM\ta\nA\tlarge\noldnew\n");
 }

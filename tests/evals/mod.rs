@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::support::{Host, Run, Scripts, is_root, word};
+use crate::support::{Fault, Host, Run, Scripts, is_root, word};
 
 const COPY: &str = "--workspace-mode copy";
 const HEAD: &str = "--workspace-mode copy --git-history head";
@@ -93,13 +93,6 @@ impl Evals for Host {
     fn copies(&self) -> Vec<Value> {
         self.run("changes list --json").succeeds().json()["copies"].as_array().unwrap().clone()
     }
-}
-
-/// Runs the binary, which `fault` strikes at its `nth` call of `calls`.
-fn with_fault(host: &Host, calls: &str, fault: &str, nth: usize, arguments: &str) -> Run {
-    host.shell(&format!(
-        "exec strace -f -o /dev/null -e trace={calls} -e inject={calls}:{fault}:when={nth} $SR {arguments}"
-    ))
 }
 
 fn report(host: &Host) -> Value {

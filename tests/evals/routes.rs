@@ -160,13 +160,12 @@ fn report_lists_what_was_proved() {
 fn proof_stops_a_launch_whose_mask_silently_failed() {
     let host = Host::new().file("work/answers/1", CANARY);
     let arguments = "--protect answers --report ../report.json -- cat answers/1";
-    host.shell(&format!("strace -f -o ../calls -e trace=move_mount $SR {arguments}")).fails();
+    let mount = &[libc::SYS_move_mount];
+    host.run(arguments).fails();
     // Each mount in turn is left out and reported as made, until it is the mask's turn.
-    let is_caught = (1..=host.read("calls").matches("move_mount(").count()).rev().any(|nth| {
-        with_fault(&host, "move_mount", "retval=0", nth, arguments)
-            .never_prints(CANARY)
-            .stderr
-            .contains("must be hidden")
+    let is_caught = (1..=host.count_calls(mount, arguments)).rev().any(|nth| {
+        let run = host.run_with_fault(mount, Fault::Omit, nth, arguments);
+        run.never_prints(CANARY).was_refused() && run.stderr.contains("must be hidden")
     });
     assert!(is_caught);
     assert_eq!(report(&host)["outcome"], "not-started");

@@ -71,6 +71,7 @@ fn each_role_gets_a_row() {
 }
 
 #[test]
+#[ignore = "second tier: needs AppArmor's parser"]
 fn apparmors_parser_accepts_the_profile_wherever_the_binary_is() {
     let tree = tools_dir().join("hosts/apparmor");
     let host = Host::new().env("TREE", tree).dir("odd \"* {a,b}");

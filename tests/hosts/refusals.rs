@@ -43,6 +43,7 @@ fn a_sysctl_is_named() {
 }
 
 #[test]
+#[ignore = "second tier: needs the agent CLIs"]
 fn without_user_namespaces_a_real_agent_works_under_the_landlock_engine() {
     in_private_network(&[], || {
         let model = MockModel::start();

@@ -98,6 +98,7 @@ fn a_throttled_command_still_gets_its_signals() {
 }
 
 #[test]
+#[ignore = "second tier: needs node and Java"]
 fn node_and_a_jvm_start_under_a_modest_limit() {
     let java = "class Hello { public static void main(String[] a) { System.out.println(6 * 7); } }";
     let host = Host::new().file("work/Hello.java", java);

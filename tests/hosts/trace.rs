@@ -146,6 +146,7 @@ fn a_flood_of_denials_is_cut_short() {
 }
 
 #[test]
+#[ignore = "second tier: needs strace"]
 fn a_debugger_works_under_it() {
     Host::new().run("--trace -- strace -e trace=execve true").succeeds().says("execve(");
 }

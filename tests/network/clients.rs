@@ -44,6 +44,7 @@ print(web.urlopen(web.Request("https://api.test/", headers={"X-Key": os.environ[
 }
 
 #[test]
+#[ignore = "second tier: needs node"]
 fn node_fetch() {
     on_mock_network(|host, authority| {
         let script = r#"const reply = await fetch("https://api.test/", { headers: { "X-Key": process.env.TOKEN } });
@@ -53,6 +54,7 @@ fn node_fetch() {
 }
 
 #[test]
+#[ignore = "second tier: needs Java"]
 fn java_http_client() {
     on_mock_network(|host, authority| {
         let source = r#"import java.net.URI; import java.net.http.*;
@@ -75,6 +77,7 @@ fn java_http_client() {
 }
 
 #[test]
+#[ignore = "second tier: needs wget"]
 fn wget_which_reads_only_the_systems_certificates() {
     on_mock_network(|host, authority| {
         let api = https(authority, "api.test");
@@ -127,6 +130,7 @@ exec unshare --mount --map-user 1000 --map-group 1000 --keep-caps sh -c \
     'mount --bind "${0%/*}/passwd" /etc/passwd && exec setpriv --ambient-caps -all --inh-caps -all "$@"' "$0" "$@""#;
 
 #[test]
+#[ignore = "second tier: needs OpenSSH"]
 fn git_clone_over_ssh() {
     on_mock_network(|host, _| {
         let (origin, root) = (origin(&host), host.path("").display().to_string());
@@ -156,6 +160,7 @@ fn git_clone_over_ssh() {
 }
 
 #[test]
+#[ignore = "second tier: needs npm"]
 fn npm_install() {
     on_mock_network(|host, authority| {
         host.write("package/package.json", r#"{ "name": "greeting", "version": "1.0.0" }"#);
@@ -186,6 +191,7 @@ fn npm_install() {
 }
 
 #[test]
+#[ignore = "second tier: needs pip"]
 fn pip_install() {
     on_mock_network(|host, authority| {
         host.write("wheel/greeting.py", "print('installed')");

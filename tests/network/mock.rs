@@ -23,6 +23,19 @@ impl Authority {
         self.0.pem()
     }
 
+    /// A certificate for `names` and its key, for a server in another process.
+    pub fn server_pem(&self, names: &[&str]) -> String {
+        let (certificate, key) = self.issue(IsCa::ExplicitNoCa, names);
+        certificate.pem() + &key.serialize_pem()
+    }
+
+    fn issue(&self, is_ca: IsCa, names: &[&str]) -> (rcgen::Certificate, KeyPair) {
+        let key = KeyPair::generate().unwrap();
+        let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
+        params.is_ca = is_ca;
+        (params.signed_by(&key, &self.0).unwrap(), key)
+    }
+
     /// What a server needs to speak for `names`.
     pub fn certify(&self, names: &[&str]) -> Option<Arc<ServerConfig>> {
         self.certify_as(IsCa::NoCa, names)
@@ -30,10 +43,8 @@ impl Authority {
 
     #[expect(deprecated, reason = "the same provider as the runner's")]
     pub fn certify_as(&self, is_ca: IsCa, names: &[&str]) -> Option<Arc<ServerConfig>> {
-        let key = KeyPair::generate().unwrap();
-        let mut params = CertificateParams::new(names.iter().map(|name| name.to_string()).collect::<Vec<_>>()).unwrap();
-        params.is_ca = is_ca;
-        let chain = vec![params.signed_by(&key, &self.0).unwrap().der().clone()];
+        let (certificate, key) = self.issue(is_ca, names);
+        let chain = vec![certificate.der().clone()];
         let config = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         Some(Arc::new(config.with_single_cert(chain, key.serialize_der().try_into().unwrap()).unwrap()))

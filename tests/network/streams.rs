@@ -52,6 +52,7 @@ fn websocket(request: &Request, stream: &mut dyn Stream) {
 }
 
 #[test]
+#[ignore = "second tier: needs node"]
 fn a_websocket_works_and_its_handshake_gets_the_secret() {
     on_mock_network(|host, authority| {
         Server::start("api.test:80", None, websocket);

@@ -22,12 +22,8 @@ fn host_with(files: &str) -> Host {
 /// Runs a shell script with the host's directory at `/mnt`, which `base: host` shows, unlike `/tmp`. `$SR` is the
 /// binary. It finds no cgroup there, so a limit never touches the machine's.
 fn shell_off_tmp(host: &Host, namespaces: &str, setup: &str, script: &str) -> Run {
-    let setup = format!(
-        r#"set -e; mount -t tmpfs none /sys/fs/cgroup; mount --bind "$ROOT" /mnt; cd "/mnt${{PWD#"$ROOT"}}"; {setup}
-        ROOT=/mnt HOME=/mnt/home exec setpriv --ambient-caps -all --inh-caps -all sh -c "$0""#
-    );
-    let [setup, script] = [&setup, script].map(|text| text.replace('\'', r"'\''"));
-    host.shell(&format!("exec unshare {namespaces} --mount sh -c '{setup}' '{script}'"))
+    let moved = r#"mount -t tmpfs none /sys/fs/cgroup; mount --bind "$ROOT" /mnt; cd "/mnt${PWD#"$ROOT"}""#;
+    host.spawn_unshared(namespaces, &format!("{moved}; {setup}\nROOT=/mnt HOME=/mnt/home"), script).wait()
 }
 
 const OWN_USERS: &str = "--user --map-current-user --keep-caps";

@@ -2,10 +2,13 @@
 #![allow(dead_code)]
 
 mod failing;
+mod loopback;
 mod mounts;
 mod netns;
+mod requirements;
 mod run;
 mod scripts;
+mod shell;
 
 use std::ffi::OsStr;
 use std::fs;
@@ -15,7 +18,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports)]
-pub use failing::{failing_calls, failing_when};
+pub use failing::{Fault, failing_calls, failing_when};
 #[allow(unused_imports)]
 pub use mounts::OWN_USER_NAMESPACE;
 #[allow(unused_imports)]
@@ -23,9 +26,12 @@ pub use netns::{add_hosts, enter_private_network, in_private_network};
 pub use run::{Run, Running};
 #[allow(unused_imports)]
 pub use scripts::{Scripts, word};
+pub use shell::watched;
 
 /// The content of every made-up secret.
 pub const CANARY: &str = "canary-7f3a9c";
+
+const PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub fn binary() -> PathBuf {
     std::env::var_os("SANDBOX_RUN_BINARY").map_or_else(|| env!("CARGO_BIN_EXE_sandbox-run").into(), PathBuf::from)
@@ -67,10 +73,11 @@ pub struct Host {
 
 impl Host {
     pub fn new() -> Self {
+        requirements::check();
         let root = tempfile::Builder::new().prefix("sr-").tempdir().unwrap();
         let host = Self { cwd: root.path().join("work"), root, env: Vec::new() }.dir("home").dir("work");
         let home = host.path("home");
-        host.env("HOME", home).env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8")
+        host.env("HOME", home).env("PATH", PATH).env("LANG", "C.UTF-8")
     }
 
     pub fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
@@ -154,7 +161,8 @@ impl Host {
     }
 
     pub fn spawn_shell(&self, script: &str) -> Running {
-        Running::start(self.command("/bin/sh").args(["-c", script]).env("SR", binary()).env("ROOT", self.root.path()))
+        let [shell, arguments @ ..] = shell::watched_words(script);
+        Running::start_shell(self.command(shell).args(arguments).env("SR", binary()).env("ROOT", self.root.path()))
     }
 
     fn with_parents(&self, relative: impl AsRef<Path>) -> PathBuf {

@@ -1,14 +1,14 @@
 //! Scripts in a mount namespace of their own.
 
-use super::{Host, Run, Running, is_root, word};
+use super::{Host, Run, Running, is_root, watched};
 
 pub const OWN_USER_NAMESPACE: &str = "--user --map-current-user --keep-caps";
 
 impl Host {
     /// Runs `script` as the caller, after `setup` has changed the mounts and the other `namespaces`.
     pub fn spawn_unshared(&self, namespaces: &str, setup: &str, script: &str) -> Running {
-        let both = format!("{setup}\nexec setpriv --ambient-caps -all --inh-caps -all sh -c {}", word(script));
-        self.spawn_shell(&format!("exec unshare {namespaces} --mount sh -ec {}", word(&both)))
+        let both = format!("set -e; {setup}\nexec setpriv --ambient-caps -all --inh-caps -all {}", watched(script));
+        self.spawn_shell(&format!("exec unshare {namespaces} --mount {}", watched(&both)))
     }
 
     pub fn spawn_with_mounts(&self, setup: &str, script: &str) -> Running {

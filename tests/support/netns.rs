@@ -2,22 +2,26 @@
 
 use std::io::Write;
 use std::process::{Command, Stdio};
+use std::sync::Once;
 
-use super::{Running, binary, is_root, tools_dir};
+use caps::CapSet;
+
+use super::{Running, binary, is_root, loopback, tools_dir};
 
 const HOSTS_VARIABLE: &str = "SANDBOX_RUN_TEST_HOSTS";
 
 // The port setting belongs to the new network namespace, and the mounts to the new mount namespace. With the last, no
 // run finds one of the machine's cgroups.
 const SETUP: &str = r#"set -e
-ip link set lo up
 echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
-for address in $ADDRESSES; do ip address add "$address" dev lo; done
-ip route add local 203.0.113.0/24 dev lo
 mount --bind "$SANDBOX_RUN_TEST_HOSTS" /etc/hosts
 mount --bind "$RESOLV_CONF" /etc/resolv.conf
+if [ -e /etc/nsswitch.conf ]; then mount --bind "$NSSWITCH_CONF" /etc/nsswitch.conf; fi
 mount -t tmpfs none /sys/fs/cgroup
-exec setpriv --ambient-caps -all --inh-caps -all "$@""#;
+exec "$@""#;
+
+/// The machine's own may ask a daemon, such as systemd-resolved, that lives outside the namespace.
+const NSSWITCH: &str = "passwd: files\ngroup: files\nhosts: files dns\n";
 
 /// Starts the calling test again in the namespace, with a cleared environment, and runs `test` there.
 ///
@@ -32,21 +36,39 @@ pub fn in_private_network(addresses: &[&str], test: impl FnOnce()) {
 
 /// Calls `work` in the namespace. Outside, it calls `restart` with the command that starts this program in there.
 pub fn enter_private_network(addresses: &[&str], work: impl FnOnce(), restart: impl FnOnce(&mut Command)) {
-    if std::env::var_os(HOSTS_VARIABLE).is_some() {
+    if is_inside() {
+        static SET_UP: Once = Once::new();
+        SET_UP.call_once(|| {
+            loopback::configure(addresses);
+            drop_lent_capabilities();
+        });
         return work();
     }
     let files = super::Host::new().file("hosts", "127.0.0.1 localhost\n").file("resolv.conf", "nameserver 127.0.0.1\n");
+    files.write("nsswitch.conf", NSSWITCH);
     let mut command = Command::new("unshare");
     command.env_clear().stdin(Stdio::null()).env("PATH", "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin");
     command
         .env("SANDBOX_RUN_BINARY", binary())
         .env("SANDBOX_RUN_TOOLS", tools_dir())
-        .env("ADDRESSES", addresses.join(" "));
+        .env("NSSWITCH_CONF", files.path("nsswitch.conf"));
     command.env(HOSTS_VARIABLE, files.path("hosts")).env("RESOLV_CONF", files.path("resolv.conf"));
     if !is_root() {
         command.args(["--user", "--map-current-user", "--keep-caps"]);
     }
     restart(command.args(["--net", "--mount", "sh", "-c", SETUP, "sh"]).arg(std::env::current_exe().unwrap()));
+}
+
+pub(super) fn is_inside() -> bool {
+    std::env::var_os(HOSTS_VARIABLE).is_some()
+}
+
+/// This thread, and all that it starts, keep only what the caller had outside.
+fn drop_lent_capabilities() {
+    let lent = [CapSet::Ambient, CapSet::Inheritable, CapSet::Effective, CapSet::Permitted];
+    for &set in if is_root() { &lent[..2] } else { &lent } {
+        caps::clear(None, set).unwrap();
+    }
 }
 
 /// Adds lines to the namespace's `/etc/hosts`.

@@ -3,11 +3,15 @@
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tempfile::NamedTempFile;
+
+const REFUSED: i32 = 125;
 
 /// Generous, because a real agent on a busy machine is slow. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -18,9 +22,19 @@ pub struct Running {
     line: String,
     stdout: File,
     stderr: File,
+    /// Not empty once the script has seen a refusal.
+    refusals: Option<NamedTempFile>,
+    is_waited_for: bool,
 }
 
 impl Running {
+    pub(super) fn start_shell(shell: &mut Command) -> Self {
+        let refusals = NamedTempFile::new().unwrap();
+        let mut running = Self::start(shell.envs([super::shell::watch(refusals.path())]));
+        running.refusals = Some(refusals);
+        running
+    }
+
     pub fn start(command: &mut Command) -> Self {
         let (stdout, stderr) = (tempfile::tempfile().unwrap(), tempfile::tempfile().unwrap());
         for file in [&stdout, &stderr] {
@@ -30,7 +44,7 @@ impl Running {
         command.process_group(0).stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
         let child = command.spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
-        Self { child, line, stdout, stderr }
+        Self { child, line, stdout, stderr, refusals: None, is_waited_for: false }
     }
 
     pub fn pid(&self) -> Pid {
@@ -50,15 +64,46 @@ impl Running {
                 None => std::thread::sleep(Duration::from_millis(2)),
             }
         };
+        self.is_waited_for = true;
+        self.ended(status)
+    }
+
+    fn ended(&mut self, status: ExitStatus) -> Run {
         let code = status.code().unwrap_or_else(|| -status.signal().unwrap());
-        Run { line: self.line.clone(), code, stdout: text(&mut self.stdout), stderr: text(&mut self.stderr) }
+        let (line, stdout, stderr) = (self.line.clone(), text(&mut self.stdout), text(&mut self.stderr));
+        let script_saw_one = self.refusals.as_ref().is_some_and(|log| log.as_file().metadata().unwrap().len() > 0);
+        let refusal = (code == REFUSED || script_saw_one).then(|| Refusal {
+            description: format!("{line}\nexit {code}\n--- stderr\n{stderr}"),
+            is_expected: AtomicBool::new(false),
+        });
+        Run { line, code, stdout, stderr, refusal }
     }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        if let (Ok(status), false) = (self.child.wait(), self.is_waited_for) {
+            drop(self.ended(status));
+        }
+    }
+}
+
+/// Fails the test when it is dropped, unless the test has said that it expects it. So no check of what a command did
+/// not print, or did not change, passes because the command never ran.
+struct Refusal {
+    description: String,
+    is_expected: AtomicBool,
+}
+
+impl Drop for Refusal {
+    fn drop(&mut self) {
+        assert!(
+            *self.is_expected.get_mut() || std::thread::panicking(),
+            "an exit status 125 that the test does not expect; if it is meant, say so with `refuses`, `exits(125)`, \
+             `refuses_in_script` or `was_refused`\n{}",
+            self.description
+        );
     }
 }
 
@@ -75,18 +120,28 @@ pub struct Run {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
+    refusal: Option<Refusal>,
 }
 
 impl Run {
     #[track_caller]
     fn check(&self, holds: bool, expected: &str) -> &Self {
-        let Self { line, code, stdout, stderr } = self;
+        let Self { line, code, stdout, stderr, .. } = self;
         assert!(holds, "expected: {expected}\n{line}\nexit {code}\n--- stdout\n{stdout}\n--- stderr\n{stderr}");
         self
     }
 
+    /// Whether the run, or a command of its script, exited 125. Asking says that the test deals with either answer.
+    #[must_use]
+    pub fn was_refused(&self) -> bool {
+        self.refusal.as_ref().inspect(|refusal| refusal.is_expected.store(true, Ordering::Relaxed)).is_some()
+    }
+
     #[track_caller]
     pub fn exits(&self, code: i32) -> &Self {
+        if code == REFUSED {
+            let _ = self.was_refused();
+        }
         self.check(self.code == code, &format!("exit {code}"))
     }
 
@@ -104,7 +159,13 @@ impl Run {
     /// The runner refused with a message that holds `text`.
     #[track_caller]
     pub fn refuses(&self, text: &str) -> &Self {
-        self.exits(125).says("sandbox-run: ").says(text)
+        self.exits(REFUSED).refuses_in_script(text)
+    }
+
+    /// The same for some command of the script, which may have gone on after it.
+    #[track_caller]
+    pub fn refuses_in_script(&self, text: &str) -> &Self {
+        self.check(self.was_refused(), "a refusal").says("sandbox-run: ").says(text)
     }
 
     #[track_caller]

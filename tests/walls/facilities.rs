@@ -17,6 +17,7 @@ if __name__ == '__main__':
 }
 
 #[test]
+#[ignore = "second tier: needs gdb and strace"]
 fn debuggers_work_between_the_sandboxs_own_processes() {
     let host = Host::new();
     host.run("-- gdb -q -batch -ex starti -ex 'info registers pc' -ex continue /bin/true").prints("exited normally");
@@ -36,7 +37,7 @@ fn a_built_program_runs_from_every_writable_place() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn ssh_accepts_the_owner_of_an_included_system_file() {
     let host = Host::new()
         .file("ssh/ssh_config", "Include /etc/ssh/ssh_config.d/*\n")
@@ -52,7 +53,7 @@ fn ssh_accepts_the_owner_of_an_included_system_file() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn a_stalled_mount_outside_every_root_does_not_delay_the_start() {
     // A FUSE mount that no server ever answers.
     let stall = "exec 9<>/dev/fuse; mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 stalled $ROOT/stalled";

@@ -51,7 +51,7 @@ fn observed(host: &Host, engine: &str, files: &[String], rules: &[Rule]) -> Righ
     files.iter().for_each(|file| host.write(file, "text\n"));
     let probe = r#"for f; do x=; read x < ../$f; echo "$x"; echo more >> ../$f; done 2> /dev/null; true"#;
     let run = host.run(&format!("{engine} {} -- sh -c '{probe}' sh {}", flags(rules), files.join(" ")));
-    let reads = (run.code != 125).then(|| run.succeeds().stdout.lines())?;
+    let reads = (!run.was_refused()).then(|| run.succeeds().stdout.lines())?;
     Some(reads.zip(files).map(|(text, file)| (text == "text", host.read(file) != "text\n")).collect())
 }
 

@@ -224,6 +224,7 @@ fn at_a_timeout_a_wrappers_children_get_time_to_clean_up_and_are_then_killed() {
 }
 
 #[test]
+#[ignore = "second tier: needs strace"]
 fn a_run_starts_no_helper_and_walks_the_workspace_only_for_a_glob() {
     let host = Host::new().file("work/top/deep/file", "").repository();
     let calls = |flags: &str| {

@@ -6,7 +6,7 @@ const OTHER: &str = "4242:4243";
 
 /// `test -w` asks the kernel, and changes nothing.
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn nothing_of_the_hosts_in_proc_or_sys_is_writable() {
     let probe = "sh -c 'for f in /proc/sys/kernel/core_pattern /proc/sys/vm/swappiness /proc/irq/default_smp_affinity /sys/power/state /sys/kernel/mm/transparent_hugepage/enabled; do test -w $f && echo $f; done'";
     let host = Host::new();
@@ -21,7 +21,7 @@ fn nothing_of_the_hosts_in_proc_or_sys_is_writable() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn a_nested_child_gets_no_writable_proc_of_its_own() {
     let probe = "unshare -rmpf sh -c 'mount -t proc -o ro proc /proc; mount -o remount,rw /proc; mount -t proc proc /proc; \
                  test -w /proc/sys/kernel/core_pattern'";
@@ -31,7 +31,7 @@ fn a_nested_child_gets_no_writable_proc_of_its_own() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn the_shadow_file_is_hidden() {
     let host = Host::new();
     host.shell("test -r /etc/shadow").succeeds();
@@ -41,7 +41,7 @@ fn the_shadow_file_is_hidden() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn another_users_checkout_is_written_and_committed_as_theirs() {
     let host = Host::new().file("work/a", "A").repository();
     host.shell(&format!("chown -R {OTHER} . && chmod 700 .")).succeeds();
@@ -51,7 +51,7 @@ fn another_users_checkout_is_written_and_committed_as_theirs() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn a_write_root_that_cannot_be_written_is_refused() {
     let host = Host::new().dir("data");
     let setup = "mount --bind -o ro ../data ../data";
@@ -59,7 +59,7 @@ fn a_write_root_that_cannot_be_written_is_refused() {
 }
 
 #[test]
-#[ignore = "needs root"]
+#[ignore = "second tier: needs root"]
 fn a_device_node_in_a_granted_tree_is_dead() {
     let host = Host::new();
     host.shell("mknod zero c 1 5 && head -c 1 zero").succeeds();

@@ -20,6 +20,7 @@ fn assert_works(host: Host, flags: &str, script: &str, expected: &[&str]) -> Hos
 }
 
 #[test]
+#[ignore = "second tier: needs a staged Rust toolchain"]
 fn this_project_builds_by_rustup_on_a_seeded_cache() {
     let host = with_path("home/.cargo/bin").file("home/.cargo/credentials.toml", CANARY);
     host.outside("cp -r \"$STAGED\"/rust/. ~; cp -r \"$STAGED\"/registry ~/.cargo; cp -r \"$STAGED\"/project/. .");
@@ -30,6 +31,7 @@ fn this_project_builds_by_rustup_on_a_seeded_cache() {
 }
 
 #[test]
+#[ignore = "second tier: needs npm"]
 fn node_project_is_installed_and_tested_by_nvm() {
     let test = "const { test } = require('node:test'), assert = require('node:assert'), { fork } = require('node:child_process');
         test('a child adds', async () => {
@@ -57,6 +59,7 @@ fn node_project_is_installed_and_tested_by_nvm() {
 }
 
 #[test]
+#[ignore = "second tier: needs Python's venv"]
 fn virtualenv_of_a_python_in_pyenv_runs_its_tests() {
     let test = "import multiprocessing, os, sqlite3, sys, unittest
 class Test(unittest.TestCase):
@@ -81,6 +84,7 @@ class Test(unittest.TestCase):
 }
 
 #[test]
+#[ignore = "second tier: needs Chromium"]
 fn headless_chromium_runs_a_page_from_a_server_inside() {
     in_private_network(&[], || {
         let page = "<body><script>document.body.textContent = 'sum ' + (2 + 3)</script>";

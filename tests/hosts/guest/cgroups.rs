@@ -10,7 +10,7 @@ fn our_cgroups(host: &Host) -> String {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn memory_is_limited() {
     let host = guest();
     for load in ["./hog", "./fill-tmp"] {
@@ -28,7 +28,7 @@ fn memory_is_limited() {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn a_fork_over_the_limit_fails() {
     let host = guest();
     host.run("--pids 100 -- ./fork-loop true").succeeds().prints("held");
@@ -36,7 +36,7 @@ fn a_fork_over_the_limit_fails() {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn cpu_time_is_limited() {
     let host = guest();
     let run = host.run("--cpus 0.3 --report ../report.json -- ./spin");
@@ -46,7 +46,7 @@ fn cpu_time_is_limited() {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn the_command_cannot_raise_its_limit() {
     let raise = "for file in $(find /sys/fs/cgroup -name pids.max -path \"*/sandbox-run-*\"); do echo found; \
                  echo max > $file; done; echo $$ > /sys/fs/cgroup/cgroup.procs; ./fork-loop true";
@@ -56,7 +56,7 @@ fn the_command_cannot_raise_its_limit() {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn no_cgroup_is_left_behind_even_by_a_killed_runner() {
     let host = guest();
     let running = host.spawn("--pids 10 -- sh -c ': > ready; exec sleep 600'");

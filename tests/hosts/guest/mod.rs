@@ -13,7 +13,7 @@ fn guest() -> Host {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn the_kernel_has_the_stated_landlock_abi() {
     let (host, abi) = (guest(), std::env::var("SANDBOX_RUN_EXPECTED_ABI").unwrap());
     host.run("--report ../report.json -- true").succeeds();

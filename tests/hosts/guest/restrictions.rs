@@ -17,7 +17,7 @@ fn as_user(host: &Host, command: &str) -> Run {
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn debians_sysctl_is_named_and_its_fix_works() {
     let host = host();
     host.shell("/sbin/sysctl -w kernel.unprivileged_userns_clone=0").succeeds();
@@ -53,7 +53,7 @@ fn assert_our_profile_lifts(name: &str, rules: &str, launcher: &str, cause: &str
 }
 
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn apparmor_is_named_and_our_profile_lifts_it_for_this_binary_alone() {
     assert_our_profile_lifts("others", "capability,", "", "the AppArmor profile others");
 }
@@ -61,7 +61,7 @@ fn apparmor_is_named_and_our_profile_lifts_it_for_this_binary_alone() {
 // Ubuntu lets a program make a user namespace, and then denies it every capability there. Debian's kernels lack the
 // sysctl that does so, so a profile of the same name and effect stands in, and the binary alone sees a made-up sysctl.
 #[test]
-#[ignore = "needs a guest"]
+#[ignore = "second tier: needs a guest"]
 fn apparmor_as_ubuntu_has_it_is_named_too() {
     // With a whole `/proc` somewhere else, the cover does not count as a mask.
     let launcher = "unshare --mount sh -ec 'mount --mkdir -t proc proc /mnt; mount -t tmpfs none /proc/sys/kernel; \

@@ -94,6 +94,7 @@ fn known_cases() -> [Value; 6] {
 }
 
 #[test]
+#[ignore = "second tier: needs srt"]
 fn we_never_allow_what_srt_denies_and_deny_more_only_as_documented() {
     in_private_network(&["10.1.1.1"], || {
         add_hosts("203.0.113.7 a.test x.a.test y.x.a.test b.test\n127.0.0.2 local.test\n10.1.1.1 own.test");

@@ -165,7 +165,7 @@ fn a_socket_that_srt_lists_for_macos_stays_closed() {
     let host = Host::new();
     let _listener = std::os::unix::net::UnixListener::bind(host.path("db.sock")).unwrap();
     configure(&host, json!({ "network": { "allowUnixSockets": ["/mnt/db.sock"], "allowAllUnixSockets": true } }));
-    let connect = "-- socat -u /dev/null UNIX-CONNECT:/mnt/db.sock";
+    let connect = r#"-- python3 -Sc "import socket; socket.socket(socket.AF_UNIX).connect('/mnt/db.sock')""#;
     run(&host, &format!("{OPTIONS} --allow-socket /mnt/db.sock {connect}")).succeeds();
     host.run(&format!("{OPTIONS} {}", connect.replace("/mnt", "$ROOT"))).fails();
     run(&host, &format!("{OPTIONS} --deny-write /mnt {connect}")).fails();
