@@ -8,10 +8,10 @@ use super::output::{Colour, print};
 use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
+use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::quarantine::AtLaunch;
 use crate::plan::view::Shown;
-use crate::plan::{Engine, Plan};
 use crate::text::{quoted, shown};
 
 #[derive(clap::Args)]
@@ -80,8 +80,10 @@ fn remedy(plan: &Plan, decision: Decision, path: &Path, right: Right) -> String 
 }
 
 fn read_caveat(plan: &Plan, path: &Path) -> Option<String> {
-    let is_unlisted = plan.engine == Engine::Landlock && path.is_dir() && !plan.may_list(path);
-    is_unlisted.then(|| "the landlock engine cannot let it be listed, since something below it is hidden".into())
+    let is_unlisted = !plan.walls.has_mounts() && path.is_dir() && !plan.may_list(path);
+    is_unlisted.then(|| {
+        format!("the {} engine cannot let it be listed, since something below it is hidden", plan.engine.name())
+    })
 }
 
 /// Why a write that is allowed may not stay where it was made.

@@ -3,7 +3,7 @@
 mod agent;
 mod automatic;
 mod draft;
-mod engine;
+pub mod engine;
 mod env;
 mod eval;
 mod expand;
@@ -17,6 +17,7 @@ mod projection;
 mod readings;
 mod restrictions;
 mod rules;
+mod sockets;
 mod stores;
 mod system;
 mod targets;
@@ -97,7 +98,9 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
     system::copy_owner_checked(&rules, &defaults, &engine, &mut draft);
     let placed = placements::resolve(&mut rules, &mut draft, &engine)?;
-    engine.hide_sockets(&mut rules, &placed)?;
+    if engine.masks_sockets() {
+        sockets::hide(&mut rules, &placed)?;
+    }
     let starts_here = rules.access.allows(&caller.cwd, Right::Read);
     let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
     let view = view::build(&rules, placed, &view::Setting { engine: &engine, eval: &eval, agent: &agent, cwd: &cwd })?;
@@ -110,12 +113,11 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         cwd,
         workspace: inputs.workspace.clone(),
         home: inputs.home.clone(),
-        engine: engine.engine,
+        engine: engine.capabilities.name,
+        walls: engine.walls(caller, &network, &limits(&policy.limits)),
         nested: or_default(&policy.nested),
-        is_inner: caller.var("SANDBOX_RUN").is_some(),
         caller: Ids { uid: caller.uid, gid: caller.gid },
         uid: engine.uid,
-        landlock_abi: engine.landlock_abi,
         limits: limits(&policy.limits),
         role_state,
         notes: draft.notes,

@@ -11,7 +11,6 @@ use super::{grants, links};
 use crate::error::{Error, Result};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
-use crate::plan::Engine;
 use crate::plan::access::{Authority, Effect, Opens, Right, Rule};
 use crate::plan::view::{Alias, Content, Entry, Shown};
 use crate::policy::HomeFileSource;
@@ -29,7 +28,7 @@ pub struct Resolution {
 
 pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<Resolution> {
     let (inputs, mut placed) = (rules.inputs, Resolution::default());
-    let can_seed = engine.engine != Engine::Landlock;
+    let can_seed = engine.capabilities.has_mounts();
     for Placement { target, what, origin } in std::mem::take(&mut draft.placements) {
         let what = match what {
             Placed::Shared(ref source) | Placed::SharedSeed(ref source) => {

@@ -11,7 +11,6 @@ use super::rules::Rules;
 use crate::error::{Error, Result};
 use crate::host::paths::Kind;
 use crate::origin::{Origin, Sourced};
-use crate::plan::Engine;
 use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::view::Content;
 use crate::policy::{self, Base, Device, or_default};
@@ -42,7 +41,7 @@ impl Defaults {
 pub fn grant(rules: &mut Rules, defaults: &Defaults, engine: &Choice) -> Result<()> {
     let (policy, paths) = (rules.inputs.policy, rules.inputs.paths);
     for directory in PRIVATE.map(Path::new) {
-        if engine.engine == Engine::Landlock && directory == Path::new("/proc") {
+        if !engine.capabilities.has_own_proc() && directory == Path::new("/proc") {
             rules.access.add(Rule::system(directory, Effect::AllowRead, &SYSTEM));
             continue;
         }
@@ -104,7 +103,7 @@ fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin 
 }
 
 pub fn copy_owner_checked(rules: &Rules, defaults: &Defaults, engine: &Choice, draft: &mut Draft) {
-    if engine.engine == Engine::Landlock || rules.inputs.caller.uid == 0 {
+    if !engine.capabilities.has_mounts() || rules.inputs.caller.uid == 0 {
         return;
     }
     let paths = rules.inputs.paths;

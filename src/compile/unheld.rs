@@ -3,18 +3,19 @@
 use std::path::Path;
 
 use super::draft::Inputs;
+use crate::compile::engine::Capabilities;
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Found, Match, Search, remainders};
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::view::{below, process_in_proc};
-use crate::policy::{Engine, PathRule, or_default};
+use crate::policy::PathRule;
 use crate::text::shown;
 
 /// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`. `path` is the
 /// rule's, resolved.
 pub fn can_deny(inputs: &Inputs, rule: &PathRule, path: &Path, notes: &mut Vec<String>) -> Result<bool> {
-    let is_hosts = |id| or_default(&inputs.policy.engine) == Engine::Landlock && id != std::process::id();
+    let is_hosts = |id| !Capabilities::under(inputs.policy).has_own_proc() && id != std::process::id();
     if path != Path::new("/proc") && process_in_proc(path).is_none_or(is_hosts) {
         return Ok(true);
     }

@@ -9,6 +9,7 @@ pub mod limits;
 pub mod network;
 pub mod quarantine;
 pub mod view;
+pub mod walls;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -27,10 +28,9 @@ pub struct Plan {
     pub workspace: PathBuf,
     /// `$HOME` inside.
     pub home: PathBuf,
-    pub engine: Engine,
+    pub engine: walls::EngineName,
+    pub walls: walls::Walls,
     pub nested: bool,
-    /// The caller is in a sandbox of ours. That has a cgroup namespace already, and may allow no other.
-    pub is_inner: bool,
     /// The rules over the host's resolved paths.
     pub access: Access,
     pub env: Vec<Variable>,
@@ -43,8 +43,6 @@ pub struct Plan {
     pub caller: Ids,
     /// The uid that the command sees.
     pub uid: u32,
-    /// The kernel's Landlock ABI. Unset if the run leaves Landlock out.
-    pub landlock_abi: Option<u32>,
     pub probes: Vec<Probe>,
     /// Output files that the command could otherwise forge. They are made before the launch, and read-only inside.
     pub reserved: Vec<PathBuf>,
@@ -98,23 +96,12 @@ impl Plan {
         (is_shown && rule.is_some()).then_some(Decision { allowed: true, rule })
     }
 
-    /// Whether the Landlock engine lets a directory be listed. That right covers every directory below it too.
+    /// Whether a directory can be listed where there are no mounts. Landlock's right covers all below it too.
     pub fn may_list(&self, directory: &Path) -> bool {
         let closed = |rule: &Rule| rule.effect.hides() || rule.effect == access::Effect::Private;
         let is_file = |rule: &Rule| self.probes.iter().any(|probe| probe.path == rule.path && !probe.directory);
         let mut inside = self.access.rules().filter(|rule| view::below(&rule.path, directory).is_some());
         !inside.any(|rule| closed(rule) && !is_file(rule))
-    }
-
-    /// The fresh namespaces of the run.
-    pub fn namespaces(&self) -> Vec<&'static str> {
-        let optional = [("cgroup", !self.is_inner), ("network", self.network.mode != network::Mode::Host)];
-        let fresh = optional.into_iter().filter_map(|(name, is_fresh)| is_fresh.then_some(name));
-        ["user", "mount", "pid", "ipc", "uts"]
-            .into_iter()
-            .chain(fresh)
-            .filter(|_| self.engine != Engine::Landlock)
-            .collect()
     }
 
     /// A hash of what the run may do. Where the rules were written, and in what order, is no part of it.
@@ -147,43 +134,6 @@ impl Plan {
         format!("sha256:{}", hexadecimal(&hash))
     }
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Engine {
-    Namespaces,
-    Landlock,
-    Mounts,
-}
-
-impl Engine {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Namespaces => "namespaces",
-            Self::Landlock => "landlock",
-            Self::Mounts => "mounts",
-        }
-    }
-}
-
-/// What a kernel with this Landlock ABI cannot do.
-pub fn landlock_lacks(abi: u32) -> impl Iterator<Item = &'static str> {
-    let extras = [
-        (TRUNCATION_ABI, "truncation"),
-        (5, "device ioctls"),
-        (SCOPES_ABI, "signal and abstract socket scopes"),
-        (SOCKETS_ABI, "Unix socket rights"),
-    ];
-    extras.into_iter().filter(move |&(since, _)| abi < since).map(|(_, extra)| extra)
-}
-
-/// The first Landlock ABI that judges truncation.
-pub const TRUNCATION_ABI: u32 = 3;
-
-/// The first Landlock ABI that keeps signals and abstract sockets inside.
-pub const SCOPES_ABI: u32 = 6;
-
-/// The first Landlock ABI that keeps the host's Unix sockets out of reach.
-pub const SOCKETS_ABI: u32 = 9;
 
 #[derive(Clone, Debug)]
 pub struct Variable {

@@ -7,10 +7,11 @@ use std::time::SystemTime;
 use nix::sys::signal::SigSet;
 
 use super::stderr::say;
+use crate::compile::engine::{Capabilities, FALLBACK};
 use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Resolver;
 use crate::origin::{Origin, Sourced};
-use crate::policy::{Engine, Fallback, Policy, or_default};
+use crate::policy::{Fallback, Policy, or_default};
 use crate::sys::files::Dir;
 use crate::text::shown;
 
@@ -24,19 +25,23 @@ pub fn attempt(mut policy: Policy, mut launch: impl FnMut(&Policy) -> Result<()>
         result => return result,
     };
     signal_mask.thread_set_mask().context("cannot restore the signal mask")?;
-    say(format!("falling back to the landlock engine: {refusal}"));
+    say(format!("falling back to the {} engine: {refusal}", name()));
     policy.fallback = Some(Fallback { reason: Some(refusal.message().into()), ..fallback });
-    policy.engine = Some(Sourced { value: Engine::Landlock, origin: Origin::BuiltIn("the fallback") });
+    policy.engine = Some(Sourced { value: FALLBACK, origin: Origin::BuiltIn("the fallback") });
     launch(&policy)
 }
 
 /// Writes the marker, or removes it, for a policy that is about to be launched.
 pub fn mark(policy: &Policy) -> Result<()> {
     let Some(Fallback { marker, reason, .. }) = &policy.fallback else { return Ok(()) };
-    let reason = reason.as_deref().unwrap_or("the landlock engine was asked for");
+    let reason = reason.clone().unwrap_or_else(|| format!("the {} engine was asked for", name()));
     let line = format!("{} {reason}\n", humantime::format_rfc3339_millis(SystemTime::now()));
-    let is_degraded = or_default(&policy.engine) == Engine::Landlock;
+    let is_degraded = or_default(&policy.engine) == FALLBACK;
     replace(marker, is_degraded.then_some(&line)).with_context(|| format!("cannot update {}", shown(marker)))
+}
+
+fn name() -> &'static str {
+    Capabilities::of(FALLBACK).name.name()
 }
 
 /// The command can write the directory, so anything may be in the file's place.

@@ -16,14 +16,13 @@ mod terminal;
 use std::os::fd::AsFd;
 use std::path::Path;
 
-use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::error::{Context, Result};
 use crate::guard::limits::Limiter;
 use crate::host::diagnose;
 use crate::plan::view::below;
-use crate::plan::{Engine, Plan, Staged};
+use crate::plan::{Plan, Staged};
 use crate::sys::files::Dir;
 use crate::text::shown;
 use crate::walls::{Brief, Options, channel, descriptors, ids, init};
@@ -61,7 +60,8 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
     let pauses = reads_view || gateway.is_some() || limiter.is_some() || terminal.is_some();
     let brief = Brief { plan, staged: &staged, options, signal_mask, has_terminal: terminal.is_some(), pauses };
     let (outer, inner) = channel::pair()?;
-    let init = sys::process::fork(namespaces(plan), move || init::run(&brief, inner, inside, foreign_trees));
+    let init =
+        sys::process::fork(init::namespaces(&plan.walls), move || init::run(&brief, inner, inside, foreign_trees));
     let init = init.map_err(diagnose::namespaces_refused)?;
     tracing::debug!(%init, "cloned init");
 
@@ -74,16 +74,4 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
     lease.finish(plan, root, record);
     let home = root.zip(below(&plan.home, Path::new("/"))).and_then(|(root, home)| sys::mount::locate(root, home).ok());
     ran.and(eval.finish(plan, home.as_ref().map(AsFd::as_fd), record))
-}
-
-/// Init makes the network namespace. The cgroup namespace comes last, once the command is in its own cgroup.
-fn namespaces(plan: &Plan) -> CloneFlags {
-    if plan.engine == Engine::Landlock {
-        return CloneFlags::empty();
-    }
-    CloneFlags::CLONE_NEWUSER
-        | CloneFlags::CLONE_NEWNS
-        | CloneFlags::CLONE_NEWPID
-        | CloneFlags::CLONE_NEWIPC
-        | CloneFlags::CLONE_NEWUTS
 }

@@ -21,7 +21,8 @@ use crate::events::{Ending, Event, Sink};
 use crate::guard::limits::{Limiter, Window};
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
-use crate::plan::{Engine, Plan, landlock_lacks};
+use crate::plan::Plan;
+use crate::plan::walls::{IdMap, Namespace};
 use crate::report::{Layers, Usage};
 use crate::sys::memory::Settling;
 use crate::text::shown;
@@ -88,7 +89,7 @@ impl<'a> Supervisor<'a> {
 
     /// Returns once the command has failed to start, or every process inside but init is gone.
     pub fn run(&mut self, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
-        if ids::mapped_from_outside(self.plan) {
+        if self.plan.walls.id_map == Some(IdMap::All) {
             ids::map_all(self.plan, self.init).map_err(|errno| self.explain(Failure::namespaces(errno), record))?;
             self.channel.send(&Order::Go);
         }
@@ -176,7 +177,7 @@ impl<'a> Supervisor<'a> {
     fn before_command(&mut self, command: Pid, private: Vec<OwnedFd>) -> Result<()> {
         if let Some(limiter) = &mut self.limiter {
             limiter.attach(command)?;
-            let own_proc = self.root.as_ref().filter(|_| self.plan.engine != Engine::Landlock);
+            let own_proc = self.root.as_ref().filter(|_| self.plan.walls.has(Namespace::Pid));
             let proc = own_proc.map(|root| sys::mount::locate(root, Path::new("proc"))).transpose();
             let proc = proc.map_err(|errno| Error::new(format!("cannot open the sandbox's /proc: {errno}")))?;
             limiter.watch(Window { proc, private });
@@ -226,10 +227,11 @@ impl<'a> Supervisor<'a> {
     }
 
     fn started_event(&self) -> Event {
+        let walls = &self.plan.walls;
         let layers = Layers {
-            namespaces: self.plan.namespaces().into_iter().map(String::from).collect(),
-            landlock_abi: self.plan.landlock_abi,
-            landlock_missing: self.plan.landlock_abi.into_iter().flat_map(landlock_lacks).map(String::from).collect(),
+            namespaces: walls.namespace_names().into_iter().map(String::from).collect(),
+            landlock_abi: walls.landlock_abi(),
+            landlock_missing: walls.landlock.iter().flat_map(|it| &it.missing).map(|&feature| feature.into()).collect(),
             seccomp: true,
             ..Layers::default()
         };

@@ -21,7 +21,7 @@ use super::tree::{self, Tree};
 use super::{Brief, landlock, probes, seccomp};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::guard::trace;
-use crate::plan::Engine;
+use crate::plan::walls::{Namespace, Walls};
 use crate::sys;
 use crate::text::{quoted, shown};
 
@@ -110,15 +110,16 @@ impl<'a> Command<'a> {
     fn confine(&self) -> Result<()> {
         let Brief { plan, options, .. } = self.brief;
         // Made while init's capabilities still open every path.
-        let ruleset = plan.landlock_abi.map(|abi| landlock::Rules::new(plan, abi, options.kept)).transpose()?;
-        if plan.namespaces().contains(&"cgroup") {
+        let ruleset =
+            plan.walls.landlock.as_ref().map(|it| landlock::Rules::new(plan, it, options.kept)).transpose()?;
+        if plan.walls.has(Namespace::Cgroup) {
             unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
         }
-        drop_capabilities(plan.engine).context("cannot drop capabilities")?;
+        drop_capabilities(&plan.walls).context("cannot drop capabilities")?;
         prctl::set_no_new_privs().context("cannot set no_new_privs")?;
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to init")?;
         ruleset.map_or(Ok(()), landlock::Rules::enforce)?;
-        seccomp::enforce(plan)
+        seccomp::enforce(&plan.walls.seccomp)
     }
 
     /// Searches as `execvp` does, but never hands a file to a shell.
@@ -165,9 +166,9 @@ impl<'a> Command<'a> {
     }
 }
 
-fn drop_capabilities(engine: Engine) -> Result<(), caps::errors::CapsError> {
+fn drop_capabilities(walls: &Walls) -> Result<(), caps::errors::CapsError> {
     // Without a namespace, only root can shrink the bounding set. `no_new_privs` keeps it out of reach anyway.
-    if engine != Engine::Landlock || caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
+    if walls.has(Namespace::User) || caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
         sys::process::empty_bounding_set().map_err(|errno| errno.to_string())?;
     }
     [CapSet::Inheritable, CapSet::Permitted].into_iter().try_for_each(|set| caps::clear(None, set))

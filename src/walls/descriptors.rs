@@ -59,8 +59,9 @@ impl Passed {
             let (Ok(found), Ok(flags)) = (fstat(passed), flags(passed)) else { continue };
             let is_input =
                 kind(&found) == libc::S_IFREG && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY && found.st_nlink > 0;
-            let is_roots =
-                brief.plan.caller.uid == 0 && kind(&found) == libc::S_IFCHR && major(found.st_rdev) == MEMORY_DEVICES;
+            let is_roots = brief.plan.walls.confines_root
+                && kind(&found) == libc::S_IFCHR
+                && major(found.st_rdev) == MEMORY_DEVICES;
             if !is_input && !is_roots {
                 continue;
             }
@@ -68,7 +69,7 @@ impl Passed {
                 Ok((again, offset)) => reopened.push((passed, again, offset)),
                 Err(errno)
                     if is_input
-                        && (brief.plan.landlock_abi.is_none() || found.st_uid == brief.plan.uid)
+                        && (brief.plan.walls.landlock.is_none() || found.st_uid == brief.plan.uid)
                         && errno != Errno::ENOENT =>
                 {
                     let message = format!(

@@ -11,19 +11,14 @@ use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
 use crate::plan::view::Shown;
-use crate::plan::{Engine, Ids, Plan};
+use crate::plan::{Ids, Plan};
 use crate::sys::{mount, process};
 use crate::text::shown;
 
 /// A tree that another user owns, cloned so that it looks like root's, and the path that it stands in for.
 pub type ForeignTree = (PathBuf, OwnedFd);
 
-/// Only a process outside a namespace can map more ids into it than its own.
-pub fn mapped_from_outside(plan: &Plan) -> bool {
-    plan.caller.uid == 0 && plan.engine != Engine::Landlock
-}
-
-/// Maps the caller alone. Every other user's files look like nobody's.
+/// Maps the caller alone.
 pub fn map_caller(plan: &Plan, process: &str) -> nix::Result<()> {
     write(process, "uid_map", &format!("{} {} 1", plan.uid, plan.caller.uid))?;
     map_group(plan, process)

@@ -10,6 +10,7 @@ use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
 use nix::poll::PollFlags;
+use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -25,8 +26,7 @@ use super::{Brief, mounts, network, wait_for};
 use crate::error::{Context, Result};
 use crate::events::{Event, Guarded};
 use crate::guard::quarantine::Watch;
-use crate::plan::Engine;
-use crate::plan::network::Mode;
+use crate::plan::walls::{IdMap, Namespace, Walls};
 use crate::walls::masks::Masks;
 use crate::{net, sys};
 
@@ -42,6 +42,13 @@ struct Init<'a> {
     gateway: Option<net::Inside>,
     masks: Option<Masks>,
     scratch: Option<Scratch<'a>>,
+}
+
+/// Those that init is cloned into. It makes the network's itself, and the command's process makes the cgroup's once it
+/// is in its own cgroup.
+pub fn namespaces(walls: &Walls) -> CloneFlags {
+    let all: CloneFlags = walls.namespaces.iter().copied().map(super::clone_flag).collect();
+    all - CloneFlags::CLONE_NEWNET - CloneFlags::CLONE_NEWCGROUP
 }
 
 pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<net::Inside>, foreign_trees: Vec<ForeignTree>) -> u8 {
@@ -66,7 +73,7 @@ impl Init<'_> {
         self.let_go(&foreign_trees)?;
         let command = Command::prepare(brief)?;
         sys::process::forget_invocation(c"sandbox-run");
-        let passed = if plan.engine == Engine::Landlock {
+        let passed = if !plan.walls.has_mounts() {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
             hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
@@ -74,9 +81,9 @@ impl Init<'_> {
             Passed::default()
         } else {
             let furnish = || furnish(brief, self.channel, foreign_trees);
-            let (passed, masks) = match plan.network.mode {
-                Mode::Host => furnish()?,
-                _ => network::enter_after(&mut self.gateway, furnish)?,
+            let (passed, masks) = match plan.walls.has(Namespace::Network) {
+                false => furnish()?,
+                true => network::enter_after(&mut self.gateway, furnish)?,
             };
             self.masks = Some(masks);
             passed
@@ -194,7 +201,7 @@ impl Init<'_> {
 
 /// Takes up its ids, and moves into the view.
 fn furnish(brief: &Brief, channel: &InnerEnd, foreign_trees: Vec<ForeignTree>) -> Result<(Passed, Masks), Failure> {
-    if ids::mapped_from_outside(brief.plan) {
+    if brief.plan.walls.id_map == Some(IdMap::All) {
         channel.wait_for_go()?;
     } else {
         ids::map_caller(brief.plan, "self").map_err(Failure::namespaces)?;

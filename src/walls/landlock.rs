@@ -1,4 +1,4 @@
-//! Landlock: a second wall around the view's roots, or the only one under the Landlock engine.
+//! Landlock: a second wall around the view's roots, or the only one where there are no mounts.
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
@@ -13,8 +13,9 @@ use nix::sys::stat::fstat;
 
 use super::descriptors;
 use crate::error::{Context, Error, Result};
+use crate::plan::Plan;
 use crate::plan::view::{Entry, Reach, Shown};
-use crate::plan::{Engine, Plan, SOCKETS_ABI};
+use crate::plan::walls::Landlock;
 use crate::sys::mount::locate;
 use crate::text::shown;
 
@@ -26,9 +27,8 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(plan: &Plan, abi: u32, kept: &[BorrowedFd<'static>]) -> Result<Self> {
-        // A later ABI may add a right that ordinary work needs, so it is only used once we know it.
-        let abi = ABI::from(abi.min(SOCKETS_ABI) as i32);
+    pub fn new(plan: &Plan, landlock: &Landlock, kept: &[BorrowedFd<'static>]) -> Result<Self> {
+        let abi = ABI::from(landlock.handled_abi as i32);
         let mut ruleset =
             Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi));
         if !Scope::from_all(abi).is_empty() {
@@ -36,7 +36,7 @@ impl Rules {
         }
         let mut rules = Self { ruleset: ruleset.and_then(Ruleset::create).context(STEP)?, abi };
         for (index, entry) in plan.view.entries.iter().enumerate() {
-            if plan.engine == Engine::Landlock {
+            if !plan.walls.has_mounts() {
                 rules.allow_on_host(plan, entry)?;
             } else if index == 0 {
                 // The mounts decide which names there are.

@@ -20,10 +20,12 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
 
 use crate::error::{Context, Result};
 use crate::plan::view::Content;
+use crate::plan::walls::Namespace;
 use crate::plan::{Plan, Staged};
 use crate::sys::files::Dir;
 use crate::text::shown;
@@ -46,6 +48,18 @@ pub struct Brief<'a> {
     pub has_terminal: bool,
     /// Whether the supervisor has work to do just before the command starts, and just after it ends.
     pub pauses: bool,
+}
+
+fn clone_flag(namespace: Namespace) -> CloneFlags {
+    match namespace {
+        Namespace::User => CloneFlags::CLONE_NEWUSER,
+        Namespace::Mount => CloneFlags::CLONE_NEWNS,
+        Namespace::Pid => CloneFlags::CLONE_NEWPID,
+        Namespace::Ipc => CloneFlags::CLONE_NEWIPC,
+        Namespace::Uts => CloneFlags::CLONE_NEWUTS,
+        Namespace::Cgroup => CloneFlags::CLONE_NEWCGROUP,
+        Namespace::Network => CloneFlags::CLONE_NEWNET,
+    }
 }
 
 /// Waits until a source is ready or `patience` has passed, and tells which are ready.

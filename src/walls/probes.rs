@@ -3,18 +3,18 @@
 use nix::fcntl::{OFlag, open};
 use nix::sys::stat::{Mode, lstat};
 
-use crate::plan::{Engine, Plan, Probe};
+use crate::plan::{Plan, Probe};
 
 /// The index of the first probe that reaches the host's object.
 pub fn first_exposed(plan: &Plan) -> Option<usize> {
-    plan.probes.iter().position(|probe| is_there(probe) && (plan.engine != Engine::Landlock || can_be_read(probe)))
+    plan.probes.iter().position(|probe| is_there(probe) && (plan.walls.has_mounts() || can_be_read(probe)))
 }
 
 fn is_there(probe: &Probe) -> bool {
     lstat(&probe.inside).is_ok_and(|found| (found.st_dev, found.st_ino) == (probe.device, probe.inode))
 }
 
-/// Landlock hides no name, so under that engine the object is always there.
+/// Landlock hides no name, so without mounts the object is always there.
 fn can_be_read(probe: &Probe) -> bool {
     open(&probe.inside, OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC, Mode::empty()).is_ok()
 }

@@ -11,8 +11,7 @@ use seccompiler::{
 };
 
 use crate::error::{Context, Result};
-use crate::plan::network::Mode;
-use crate::plan::{Engine, Plan, SOCKETS_ABI, TRUNCATION_ABI};
+use crate::plan::walls::Seccomp;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: (TargetArch, u32) = (TargetArch::x86_64, 0xc000_003e);
@@ -83,16 +82,6 @@ const OPENING: &[(c_long, u8)] = &[
     (libc::SYS_open, 1),
 ];
 
-const NAMESPACES: [i32; 7] = [
-    libc::CLONE_NEWUSER,
-    libc::CLONE_NEWNS,
-    libc::CLONE_NEWPID,
-    libc::CLONE_NEWNET,
-    libc::CLONE_NEWIPC,
-    libc::CLONE_NEWUTS,
-    libc::CLONE_NEWCGROUP,
-];
-
 /// In the order of the instructions that follow the tree.
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
@@ -102,29 +91,23 @@ enum Verdict {
     Inspect,
 }
 
-pub fn enforce(plan: &Plan) -> Result<()> {
-    let program = program(plan).context("cannot build the seccomp filter")?;
+pub fn enforce(choices: &Seccomp) -> Result<()> {
+    let program = program(choices).context("cannot build the seccomp filter")?;
     seccompiler::apply_filter(&program).context("cannot apply the seccomp filter")
 }
 
-/// With no mounts and a Landlock that ignores truncation, any file of the caller's could be emptied by its path.
-/// That leaves opening it for writing, which Landlock does judge.
-fn guards_truncation(plan: &Plan) -> bool {
-    plan.engine == Engine::Landlock && plan.landlock_abi < Some(TRUNCATION_ABI)
-}
-
-fn program(plan: &Plan) -> Result<BpfProgram, BackendError> {
-    let inspected = argument_rules(plan)?;
+fn program(choices: &Seccomp) -> Result<BpfProgram, BackendError> {
+    let inspected = argument_rules(choices)?;
     let denied = [
         KERNEL_SURFACE,
-        if plan.nested { &[] } else { MOUNTING },
-        if plan.engine == Engine::Landlock { HOST_IPC } else { &[] },
-        if guards_truncation(plan) { &[libc::SYS_truncate] } else { &[] },
+        if choices.denies_mounting { MOUNTING } else { &[] },
+        if choices.denies_ipc { HOST_IPC } else { &[] },
+        if choices.denies_truncation { &[libc::SYS_truncate] } else { &[] },
     ];
     let verdicts = denied.into_iter().flatten().map(|&call| (call, Verdict::Deny));
     let verdicts = verdicts
         .chain(OPAQUE.iter().map(|&call| (call, Verdict::Absent)))
-        .chain(guards_truncation(plan).then_some((libc::SYS_openat2, Verdict::Absent)))
+        .chain(choices.denies_truncation.then_some((libc::SYS_openat2, Verdict::Absent)))
         .chain(inspected.keys().map(|&call| (call, Verdict::Inspect)));
 
     let mut starts = BTreeMap::from([(0, Verdict::Allow), (FIRST_UNKNOWN, Verdict::Absent)]);
@@ -174,7 +157,7 @@ fn step(code: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
 }
 
 /// The calls that are denied if one of their rules matches.
-fn argument_rules(plan: &Plan) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
+fn argument_rules(choices: &Seccomp) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
     // The kernel reads only the low half of these arguments, so the high half must not count.
     let test = |argument, operation, value: i32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value as u64)
@@ -188,30 +171,22 @@ fn argument_rules(plan: &Plan) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, Bac
     let typing = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD].map(|request| request as i32);
     let mut rules = BTreeMap::from([(libc::SYS_ioctl, any_of(1, |_| SeccompCmpOp::Eq, &typing)?)]);
 
-    let namespaces: &[i32] = match plan.nested {
-        false => &NAMESPACES,
-        // In a cgroup namespace of its own, the command could mount the cgroup that we are in, and write to it.
-        true if plan.caller.uid == 0 || !plan.limits.resources().is_empty() => &[libc::CLONE_NEWCGROUP],
-        true => &[],
-    };
+    let namespaces: Vec<_> = choices.denied_namespaces.iter().map(|&it| super::clone_flag(it).bits()).collect();
     for call in [libc::SYS_clone, libc::SYS_unshare].into_iter().filter(|_| !namespaces.is_empty()) {
-        rules.insert(call, any_of(0, |flag| SeccompCmpOp::MaskedEq(flag as u64), namespaces)?);
+        rules.insert(call, any_of(0, |flag| SeccompCmpOp::MaskedEq(flag as u64), &namespaces)?);
     }
 
-    for &(call, flags) in OPENING.iter().filter(|_| guards_truncation(plan)) {
+    for &(call, flags) in OPENING.iter().filter(|_| choices.denies_truncation) {
         let without_writing = [libc::O_RDONLY, libc::O_ACCMODE].map(|mode| mode | libc::O_TRUNC);
         let masked = |_| SeccompCmpOp::MaskedEq((libc::O_ACCMODE | libc::O_TRUNC) as u64);
         rules.insert(call, any_of(flags, masked, &without_writing)?);
     }
 
-    let on_host = plan.engine == Engine::Landlock;
-    if on_host {
-        // Lowering init's limit on descriptors would blind it to the processes that it has to end.
+    if choices.denies_foreign_rlimits {
         let sets = SeccompCondition::new(2, SeccompCmpArgLen::Qword, SeccompCmpOp::Ne, 0)?;
         rules.insert(libc::SYS_prlimit64, vec![SeccompRule::new(vec![test(0, SeccompCmpOp::Ne, 0)?, sets])?]);
     }
-    let has_ip = !on_host || plan.network.mode == Mode::Host;
-    let has_unix = !on_host || plan.landlock_abi >= Some(SOCKETS_ABI);
+    let (has_ip, has_unix) = (!choices.denies_ip_sockets, !choices.denies_unix_sockets);
     let families =
         [(libc::AF_NETLINK, true), (libc::AF_UNIX, has_unix), (libc::AF_INET, has_ip), (libc::AF_INET6, has_ip)];
     let others =

@@ -7,8 +7,9 @@ use std::process::Stdio;
 use serde::Serialize;
 use tempfile::TempDir;
 
+use crate::compile::engine::{Capabilities, STRONGEST_FIRST};
 use crate::error::{Context, Error, Result};
-use crate::policy::{Engine, Policy, or_default};
+use crate::policy::{Policy, or_default};
 use crate::report::Report;
 use crate::sys;
 
@@ -37,19 +38,17 @@ impl Check {
 
 pub fn run(bench: &Bench, policy: &Policy) -> Vec<Check> {
     let nested = or_default(&policy.nested);
-    let engines = [("namespaces", Engine::Namespaces), ("mounts", Engine::Mounts), ("landlock", Engine::Landlock)].map(
-        |(name, engine)| {
-            let needed = engine == or_default(&policy.engine) && !nested;
-            Check::new(name, needed, bench.start(&["--engine", name]).map(|report| walls(&report)))
-        },
-    );
-    let best = engines.iter().find(|check| check.ok).map_or("namespaces", |check| check.name);
+    let engines = STRONGEST_FIRST.map(|engine| {
+        let (name, needed) = (Capabilities::of(engine).name.name(), engine == or_default(&policy.engine) && !nested);
+        Check::new(name, needed, bench.start(&["--engine", name]).map(|report| walls(&report)))
+    });
+    let best = engines.iter().find(|check| check.ok).unwrap_or(&engines[0]).name;
     let feature =
         |flags: &[&str], works: &str| bench.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
 
     let sampled = |error: String| error.replacen('\n', "; limits are sampled instead\n", 1);
     let features = [
-        Check::new("nested", nested, bench.nest()),
+        Check::new("nested", nested, bench.nest(best)),
         Check::new("network", false, feature(&["--network", "allowlist"], "the proxy and the name relay start")),
         Check::new("seeds", false, feature(&["--seed", "../seed:/tmp/seed"], "an overlay can be mounted")),
         Check::new(
@@ -104,9 +103,9 @@ impl Bench {
         }
     }
 
-    fn nest(&self) -> Result<String, String> {
+    fn nest(&self, engine: &str) -> Result<String, String> {
         // As uid 0 an inner sandbox could not map its ids.
-        let inner = ["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", "mounts"];
+        let inner = ["--nested", "--uid", "1000", "--", SELF, "-q", "--engine", engine];
         self.start(&inner).map(|_| "a sandbox starts inside one".into())
     }
 

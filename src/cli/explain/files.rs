@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use crate::origin::Origin;
+use crate::plan::Plan;
 use crate::plan::access::Right;
 use crate::plan::view::{HostTree, Reach, Shown};
-use crate::plan::{Engine, Plan};
 use crate::text::shown;
 
 #[derive(Serialize)]
@@ -60,6 +60,6 @@ pub fn out_of_view(plan: &Plan) -> Vec<Line<'_>> {
 }
 
 fn layers(plan: &Plan, landlock_holds: bool) -> Vec<&'static str> {
-    let mounts = (plan.engine != Engine::Landlock).then_some("mounts");
-    mounts.into_iter().chain(plan.landlock_abi.filter(|_| landlock_holds).map(|_| "landlock")).collect()
+    let mounts = plan.walls.has_mounts().then_some("mounts");
+    mounts.into_iter().chain(plan.walls.landlock_abi().filter(|_| landlock_holds).map(|_| "landlock")).collect()
 }

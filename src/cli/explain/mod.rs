@@ -47,7 +47,7 @@ fn as_json(plan: &Plan) -> Value {
         "uid": plan.uid,
         "agent": plan.agent.name,
         "role": plan.agent.role.as_ref().map(|role| &role.name),
-        "layers": { "namespaces": plan.namespaces(), "landlockAbi": plan.landlock_abi, "seccomp": true },
+        "layers": { "namespaces": plan.walls.namespace_names(), "landlockAbi": plan.walls.landlock_abi(), "seccomp": true },
         "files": (0..plan.view.entries.len()).map(|index| files::in_view(plan, index)).collect::<Vec<_>>(),
         "outOfView": files::out_of_view(plan),
         "watched": plan.quarantine.files.iter().map(|file| shown(&file.path)).collect::<Vec<_>>(),

@@ -36,9 +36,11 @@ pub fn render(plan: &Plan) -> String {
 }
 
 fn overview(plan: &Plan) -> Vec<(String, String)> {
-    let namespaces =
-        Some(plan.namespaces()).filter(|all| !all.is_empty()).map(|all| format!("namespaces ({})", all.join(", ")));
-    let walls = [namespaces, plan.landlock_abi.map(|abi| format!("Landlock ABI {abi}")), Some("seccomp".into())];
+    let namespaces = Some(plan.walls.namespace_names())
+        .filter(|all| !all.is_empty())
+        .map(|all| format!("namespaces ({})", all.join(", ")));
+    let walls =
+        [namespaces, plan.walls.landlock_abi().map(|abi| format!("Landlock ABI {abi}")), Some("seccomp".into())];
     let copied = if plan.eval.copy.is_some() { ", as a private copy" } else { "" };
     let missing = plan.quarantine.files.iter().filter(|file| file.at_launch == AtLaunch::Missing).count();
     let watched = format!("{} that the host would run later, quarantined if they appear", counted(missing, "path"));

@@ -6,6 +6,7 @@ use super::layout::Layout;
 use super::login::File;
 use super::{Agent, Selection, Subject, settings, shared};
 use crate::compile::draft::{Draft, Placed};
+use crate::compile::engine::Capabilities;
 use crate::compile::placements::place;
 use crate::compile::rules::Rules;
 use crate::host::paths::Kind;
@@ -14,7 +15,7 @@ use crate::plan::access::{Opens, Right};
 use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, SettingsFile};
 use crate::plan::view::{Content, GENERATED_DIR, below};
 use crate::policy::agent::{Catalog, Spot};
-use crate::policy::{Engine, Login, or_default};
+use crate::policy::{Login, or_default};
 
 const ROLE: Origin = Origin::BuiltIn("the role");
 const SETTINGS: Origin = Origin::BuiltIn("the agent's settings");
@@ -37,7 +38,7 @@ struct Home<'a> {
 
 pub fn furnish(rules: &Rules, Selection { catalog, role, agent }: Selection, draft: &mut Draft) -> AgentPlan {
     let inputs = rules.inputs;
-    let has_mounts = or_default(&inputs.policy.engine) != Engine::Landlock;
+    let has_mounts = Capabilities::under(inputs.policy).has_mounts();
     let plan = AgentPlan { role, ..AgentPlan::default() };
     let mut home = Home { rules, draft, plan, has_mounts, persistent: Vec::new() };
     let shows_real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);

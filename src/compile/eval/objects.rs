@@ -70,7 +70,7 @@ fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)
     if roots.is_empty() {
         return Ok(None);
     }
-    let git = Git::new(engine::named(inputs.policy).name(), common_dir, common_dir);
+    let git = Git::new(engine::Capabilities::under(inputs.policy).name.name(), common_dir, common_dir);
     let objects =
         git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
     let commits: String =

@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use super::Configs;
 use super::reach::Reach;
 use crate::compile::draft::{Draft, Inputs};
+use crate::compile::engine::Capabilities;
 use crate::host::git::config::{self, Loader};
 use crate::host::git::{file, layout};
 use crate::host::paths::{Kind, Resolved, joined};
@@ -16,7 +17,7 @@ use crate::origin::Origin;
 use crate::plan::access::Effect;
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
 use crate::plan::view::{below, tree_order};
-use crate::policy::{Engine, or_default};
+use crate::policy::or_default;
 
 const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
 const OTHER_WORKTREE: Origin = Origin::BuiltIn("the state of another worktree");
@@ -208,7 +209,7 @@ impl<'a> Guards<'a> {
     }
 
     fn can_mount(&self, path: &Path) -> bool {
-        or_default(&self.inputs.policy.engine) != Engine::Landlock && !self.reach.is_copied(path)
+        Capabilities::under(self.inputs.policy).has_mounts() && !self.reach.is_copied(path)
     }
 
     fn missing_denies(&mut self) {

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use super::{Configs, GitData};
 use crate::compile::draft::{Draft, Inputs, Placed};
+use crate::compile::engine::Capabilities;
 use crate::host::git::config::{self, Entry};
 use crate::host::git::file;
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{Content, GENERATED_DIR};
-use crate::policy::{Engine, or_default};
+use crate::policy::or_default;
 
 const ORIGIN: Origin = Origin::BuiltIn("the generated git config");
 
@@ -37,10 +38,10 @@ impl Settings<'_> {
 
         let usual = inputs.home.join(".config/git");
         let is_taken = self.is_taken(&usual.join("config"));
-        let directory = match or_default(&inputs.policy.engine) {
+        let directory = match Capabilities::under(inputs.policy).has_mounts() {
             _ if !is_taken => usual.clone(),
-            Engine::Landlock => inputs.home.with_file_name("run/git"),
-            _ => Path::new(GENERATED_DIR).join("git"),
+            false => inputs.home.with_file_name("run/git"),
+            true => Path::new(GENERATED_DIR).join("git"),
         };
         if is_taken || self.is_moved() {
             draft.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);

@@ -12,7 +12,6 @@ use super::rules::Rules;
 use super::system::OWN;
 use crate::error::{Error, Result};
 use crate::host::paths::{Entry as OnHost, Kind};
-use crate::plan::Engine;
 use crate::plan::access::{Authority, Effect, Right};
 use crate::plan::agent::AgentPlan;
 use crate::plan::eval::Eval;
@@ -44,7 +43,7 @@ struct Candidate {
 
 pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result<View> {
     let (inputs, engine) = (rules.inputs, setting.engine);
-    let has_mounts = engine.engine != Engine::Landlock;
+    let has_mounts = engine.capabilities.has_mounts();
     let real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
     if real_home {
         placed.entries.retain(|entry| entry.path != inputs.home);

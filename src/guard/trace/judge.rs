@@ -10,9 +10,9 @@ use nix::unistd::{AccessFlags, eaccess};
 use super::calls::{Attempt, Intent};
 use super::learn::{Grant, Kind};
 use super::lookup::{Found, Inside};
+use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::view::{Reach, Shown, is_among_devices};
-use crate::plan::{Plan, SOCKETS_ABI};
 
 const NO_RULE: &str = "no rule grants it";
 
@@ -48,7 +48,9 @@ pub fn judge(plan: &Plan, inside: &Inside, bound: &HashSet<PathBuf>, attempt: &A
         (Intent::Read, 0) => own || path == Path::new("/dev"),
         (Intent::Bind, _) => return (missing == 1).then_some(Verdict::Bound(path)),
         // Landlock keeps the host's sockets out of reach in a write root too.
-        (Intent::Connect, 0) if plan.landlock_abi >= Some(SOCKETS_ABI) => own || bound.contains(&path),
+        (Intent::Connect, 0) if plan.walls.landlock.as_ref().is_some_and(|it| it.guards_sockets) => {
+            own || bound.contains(&path)
+        }
         (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,
         // A file of ours in a private directory is a plain one.
         (Intent::Remove | Intent::Replace, 0) if matches!(holder.what, Shown::File { write: true, .. }) => {

@@ -94,7 +94,7 @@ impl<'a> Builder<'a> {
         }
         let on_host = self.holder().ground == Ground::Host;
         let added = match &entry.what {
-            Shown::Proc => return proc::mount_fresh(self.holder(), &self.staging, self.plan.caller.uid == 0),
+            Shown::Proc => return proc::mount_fresh(self.holder(), &self.staging, self.plan.walls.confines_root),
             Shown::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
             _ => self.add_mount(index, entry),
         };

@@ -1,0 +1,43 @@
+//! Masks the host's sockets that are in view.
+
+use std::path::{Path, PathBuf};
+
+use super::placements::Resolution;
+use super::rules::Rules;
+use crate::error::{Context, Result};
+use crate::host::globs::{self, Found, Search};
+use crate::host::paths::Kind;
+use crate::host::sockets;
+use crate::origin::Origin;
+use crate::plan::access::{Effect, Right, Rule};
+
+pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
+    let bound = sockets::bound().context("cannot list the host's sockets in /proc/net/unix")?;
+    let (absolute, relative): (Vec<_>, Vec<_>) = bound.into_iter().partition(|name| name.is_absolute());
+    let aliased = || placed.aliases.iter().map(|alias| &alias.grant);
+    let in_view =
+        |path: &Path| rules.access.allows(path, Right::Read) || aliased().any(|grant| path.starts_with(&grant.path));
+    // Judged by name first: resolving every socket on the machine could wake a stalled mount.
+    let near = |name: &&PathBuf| in_view(name) || name.starts_with("/var/run") || name.starts_with("/home");
+    let mut found: Vec<_> = absolute.iter().filter(near).map(|name| rules.inputs.paths.resolve(name)).collect();
+    if !relative.is_empty() {
+        // The table does not say where a relative name starts, so the user's trees are searched.
+        let roots = rules.asked_grants.iter().map(|(_, rule)| rule).chain(aliased()).map(|rule| &rule.path);
+        let roots =
+            roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == Kind::Directory);
+        let names = relative.iter().filter_map(|name| name.file_name()?.to_str());
+        let patterns: Vec<_> = names.map(|name| format!("**/{}", globset::escape(name))).collect();
+        let searches = roots.flat_map(|root| {
+            patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[], grants: false })
+        });
+        let matches = globs::find(&searches.collect::<Vec<_>>()).unwrap_or_default();
+        let matches = matches.iter().filter(|found| found.found == Found::Plain(Kind::Socket));
+        found.extend(matches.map(|found| rules.inputs.paths.resolve(&found.path)));
+    }
+    found.retain(|socket| socket.kind == Kind::Socket && in_view(&socket.path));
+    found.retain(|socket| !rules.sockets.iter().any(|granted| socket.path.starts_with(granted)));
+    for socket in found {
+        rules.access.add(Rule::automatic(socket.path, Effect::DenyRead, &Origin::BuiltIn("a host socket")));
+    }
+    Ok(())
+}
