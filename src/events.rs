@@ -31,6 +31,7 @@ pub enum Event {
         hidden: Vec<String>,
     },
     Guarded(Guarded),
+    Mask(Mask),
     Denied {
         denial: Denial,
         reason: String,
@@ -82,6 +83,16 @@ pub enum Guarded {
 pub enum Replacement {
     Original,
     HarmlessSettings,
+}
+
+/// A mount that was made during the run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case")]
+pub enum Mask {
+    /// A denied path that was missing at launch is hidden.
+    Appeared { path: String },
+    /// No event told of the change, so it waited for a periodic check.
+    Delayed { path: String, cause: String },
 }
 
 /// What `--trace` missed.

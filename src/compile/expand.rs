@@ -118,6 +118,13 @@ impl Named {
                 self.push(inputs, asked, rule, &literal);
                 matched[index] = true;
             }
+            // The one later match whose place is known, so that it can be hidden once it appears.
+            let is_name = |name: &&str| !name.contains(['*', '?', '[', '{', '\\', '/']) && glob.except.is_empty();
+            if let (Asked::Rule(Effect::DenyRead), Some(name)) =
+                (asked, glob.pattern.strip_prefix("**/").filter(is_name))
+            {
+                self.push(inputs, asked, rule, &named_base.join(name));
+            }
             let base = inputs.paths.resolve(&named_base);
             if base.kind == Kind::Directory {
                 searches.push(Search {

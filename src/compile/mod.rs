@@ -10,6 +10,7 @@ mod expand;
 mod expect;
 mod git;
 mod grants;
+mod late;
 mod links;
 mod network;
 mod placements;
@@ -109,6 +110,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         command: request.command.to_vec(),
         env: env::compile(&inputs, &defaults, &draft, &engine)?,
         probes: stores::probes(&rules.access, &view, &paths),
+        late_masks: late::masks(&rules.access, &view, &paths, &engine, &mut draft.notes),
         access: rules.access,
         cwd,
         workspace: inputs.workspace.clone(),

@@ -178,10 +178,10 @@ impl Projection<'_> {
         Some((Shown::Host(tree), rule, Within::Host { write, index }))
     }
 
-    /// In a seed, the first missing name on the way to each seal that the host could create later.
+    /// In a seed, the first missing name on the way to each hidden path that the host could create later.
     fn absent_seals(&self, seed: &Path) -> Vec<PathBuf> {
         let paths = self.rules.inputs.paths;
-        let seals = self.rules.access.rules().filter(|rule| rule.effect.seals() && below(&rule.path, seed).is_some());
+        let seals = self.rules.access.rules().filter(|rule| rule.effect.hides() && below(&rule.path, seed).is_some());
         let seals = seals.filter(|seal| !self.decide(&seal.path, Right::Read).allowed);
         let first_missing = |seal: &'_ Rule| {
             let missing = lineage(&seal.path).take_while(|path| paths.kind(path) == Kind::Missing).last()?;

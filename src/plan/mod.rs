@@ -5,6 +5,7 @@
 pub mod access;
 pub mod agent;
 pub mod eval;
+pub mod late;
 pub mod limits;
 pub mod network;
 pub mod quarantine;
@@ -44,6 +45,7 @@ pub struct Plan {
     /// The uid that the command sees.
     pub uid: u32,
     pub probes: Vec<Probe>,
+    pub late_masks: Vec<late::LateMask>,
     /// Output files that the command could otherwise forge. They are made before the launch, and read-only inside.
     pub reserved: Vec<PathBuf>,
     /// Another tool's state directory for the role. It is made at launch if it is missing.

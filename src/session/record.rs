@@ -73,7 +73,11 @@ fn fold(report: &mut Report, event: Event) {
                 ErrorKind::NamespacesRefused | ErrorKind::Other => EXIT_REFUSED,
             };
         }
-        Event::Untraced(_) | Event::Role(_) | Event::Copy(WorkspaceCopy::Lacks { .. }) | Event::Collection(_) => {}
+        Event::Mask(_)
+        | Event::Untraced(_)
+        | Event::Role(_)
+        | Event::Copy(WorkspaceCopy::Lacks { .. })
+        | Event::Collection(_) => {}
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytesize::ByteSize;
 
-use crate::events::{Collection, Ending, Event, Guarded, Limit, Replacement, Role, Untraced, WorkspaceCopy};
+use crate::events::{Collection, Ending, Event, Guarded, Limit, Mask, Replacement, Role, Untraced, WorkspaceCopy};
 use crate::report::Denial;
 use crate::text::{counted, listed};
 
@@ -21,7 +21,7 @@ pub enum Topic {
 impl Topic {
     fn of(event: &Event) -> Self {
         match event {
-            Event::Guarded(_) => Self::Guarded,
+            Event::Guarded(_) | Event::Mask(_) => Self::Guarded,
             Event::Ended { .. } => Self::Timeout,
             Event::Denied { .. } => Self::Denials,
             _ => Self::Results,
@@ -65,6 +65,12 @@ impl Summary {
 pub fn line(event: &Event) -> Option<String> {
     Some(match event {
         Event::Guarded(file) => guarded(file),
+        Event::Mask(Mask::Appeared { path }) => {
+            format!("hid {path}, which appeared during the run: a rule denies reading it")
+        }
+        Event::Mask(Mask::Delayed { path, cause }) => {
+            format!("{path} changed, and was exposed until the next periodic check: {cause}")
+        }
         Event::Denied { denial: Denial { path, access, fix, .. }, reason } => {
             let fix = fix.as_ref().map(|fix| format!("; to allow it, use {fix}")).unwrap_or_default();
             format!("denied: {access} {path}: {reason}{fix}")

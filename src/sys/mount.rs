@@ -19,7 +19,16 @@ pub fn locate(start: impl AsFd, path: &Path) -> nix::Result<OwnedFd> {
 
 /// A bind mount of `path` and the mounts below it, not yet attached. An empty path means `start` itself.
 pub fn clone_tree(start: impl AsFd, path: &str) -> nix::Result<OwnedFd> {
-    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (HERE_AND_BELOW | libc::AT_NO_AUTOMOUNT) as u32;
+    clone(start, path, HERE_AND_BELOW)
+}
+
+/// A bind mount of `start` without the mounts below it, not yet attached.
+pub fn clone_mount(start: impl AsFd) -> nix::Result<OwnedFd> {
+    clone(start, "", libc::AT_EMPTY_PATH)
+}
+
+fn clone(start: impl AsFd, path: &str, depth: libc::c_int) -> nix::Result<OwnedFd> {
+    let flags = libc::OPEN_TREE_CLONE | libc::OPEN_TREE_CLOEXEC | (depth | libc::AT_NO_AUTOMOUNT) as u32;
     // SAFETY: `path` is a C string for the length of the call.
     let call = |path: &std::ffi::CStr| unsafe {
         libc::syscall(libc::SYS_open_tree, start.as_fd().as_raw_fd(), path.as_ptr(), flags)
@@ -76,16 +85,4 @@ fn change(mount: BorrowedFd, flags: libc::c_int, attributes: libc::mount_attr) -
         libc::syscall(libc::SYS_mount_setattr, mount.as_raw_fd(), c"".as_ptr(), flags, &raw const attributes, size)
     };
     Errno::result(result).map(drop)
-}
-
-/// Whether something is mounted on `path`. Its last name is not followed.
-pub fn is_mount_point(path: &Path) -> nix::Result<bool> {
-    let mut found = std::mem::MaybeUninit::<libc::statx>::zeroed();
-    let flags = libc::AT_SYMLINK_NOFOLLOW | libc::AT_NO_AUTOMOUNT | libc::AT_STATX_DONT_SYNC;
-    // SAFETY: `path` is a C string, and `found` has room for what the kernel writes.
-    let call =
-        |path: &std::ffi::CStr| unsafe { libc::statx(libc::AT_FDCWD, path.as_ptr(), flags, 0, found.as_mut_ptr()) };
-    Errno::result(path.with_nix_path(call)?)?;
-    // SAFETY: the structure holds only integers, and every byte of it was set.
-    Ok(unsafe { found.assume_init() }.stx_attributes & libc::STATX_ATTR_MOUNT_ROOT as u64 != 0)
 }

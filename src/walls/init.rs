@@ -24,15 +24,15 @@ use super::scratch::Scratch;
 use super::tree::{self, Tree};
 use super::{Brief, mounts, network, wait_for};
 use crate::error::{Context, Result};
-use crate::events::{Event, Guarded};
+use crate::events::Event;
 use crate::guard::quarantine::Watch;
 use crate::plan::walls::{IdMap, Namespace, Walls};
 use crate::walls::masks::Masks;
 use crate::{net, sys};
 
-/// How often the guards look at the disk, unless looking takes long.
+/// How often the quarantine looks at the disk, unless looking takes long.
 const TICK: Duration = Duration::from_millis(250);
-/// The guards rest this many times as long as they worked.
+/// It rests this many times as long as it worked.
 const REST_FACTOR: u32 = 50;
 const ENDS_GRACE: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGKILL];
 
@@ -40,7 +40,7 @@ struct Init<'a> {
     brief: &'a Brief<'a>,
     channel: &'a InnerEnd,
     gateway: Option<net::Inside>,
-    masks: Option<Masks>,
+    masks: Option<Masks<'a>>,
     scratch: Option<Scratch<'a>>,
 }
 
@@ -102,6 +102,9 @@ impl Init<'_> {
         tree.dismiss_listener();
         let usage = tree::end_all();
         passed.hand_back_offsets();
+        let (events, kept) = self.masks.as_mut().map_or((Vec::new(), Ok(())), Masks::finish);
+        self.tell(events);
+        let watched = kept.and(watched);
         self.tell(quarantine.sweep());
         let killed = ExitStatus::from_raw(libc::SIGKILL);
         let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
@@ -134,13 +137,15 @@ impl Init<'_> {
                 self.gateway.as_ref().and_then(net::Inside::requests).map(|requests| (requests, PollFlags::POLLIN)),
                 self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
             ];
+            let wake = self.masks.as_ref().and_then(Masks::due).map_or(next_tick, |due| due.min(next_tick));
             let [has_exit, has_order, has_request, mounts_changed] =
-                wait_for(sources, Some(next_tick.saturating_duration_since(Instant::now())))?;
+                wait_for(sources, Some(wake.saturating_duration_since(Instant::now())))?;
             let began = Instant::now();
+            let is_due = |masks: &&mut Masks| masks.due().is_some_and(|due| mounts_changed || began >= due);
+            self.masks.as_mut().filter(is_due).map_or(Ok(()), Masks::start)?;
+            // A dropped mount may mean that the host removed a guarded file, whose name is free from then on.
             if mounts_changed || began >= next_tick {
-                // The quarantine goes first, since a file that is masked again cannot be renamed.
                 self.tell(quarantine.poll());
-                self.masks.iter().try_for_each(Masks::restore)?;
                 next_tick = Instant::now() + TICK.max(began.elapsed() * REST_FACTOR);
             }
             if has_exit {
@@ -190,8 +195,8 @@ impl Init<'_> {
         }
     }
 
-    fn tell(&self, findings: Vec<Guarded>) {
-        for event in findings.into_iter().map(Event::Guarded) {
+    fn tell(&self, events: Vec<Event>) {
+        for event in events {
             if !self.channel.send(&Notice::Happened(event.clone())) {
                 crate::session::summary::line(&event).iter().for_each(|line| say(line));
             }
@@ -200,7 +205,11 @@ impl Init<'_> {
 }
 
 /// Takes up its ids, and moves into the view.
-fn furnish(brief: &Brief, channel: &InnerEnd, foreign_trees: Vec<ForeignTree>) -> Result<(Passed, Masks), Failure> {
+fn furnish<'a>(
+    brief: &Brief<'a>,
+    channel: &InnerEnd,
+    foreign_trees: Vec<ForeignTree>,
+) -> Result<(Passed, Masks<'a>), Failure> {
     if brief.plan.walls.id_map == Some(IdMap::All) {
         channel.wait_for_go()?;
     } else {

@@ -82,7 +82,7 @@ pub fn end_all() -> Usage {
     )
 }
 
-fn signal_everyone(signal: i32) {
+pub fn signal_everyone(signal: i32) {
     // Only in a PID namespace of our own does -1 mean the sandbox and nothing else.
     if getpid().as_raw() == 1 && getppid().as_raw() == 0 {
         return send_signal(Pid::from_raw(-1), signal);

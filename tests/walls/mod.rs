@@ -6,6 +6,7 @@ mod environment;
 mod facilities;
 mod files;
 mod host_changes;
+mod late_masks;
 mod layers;
 mod library;
 mod links;

@@ -9,14 +9,14 @@ use crate::plan::view::{below, tree_order};
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::listed;
 
-/// One line for each hidden path in the worktree, each begun with a newline.
+/// One line for each hidden path in the worktree, also a missing one, each begun with a newline.
 pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Vec<u8> {
     let is_copy = or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Copy;
     let visible = |worktree| access.allows(worktree, Right::Read) && !is_copy;
     let Some(repository) = inputs.repository.as_ref().filter(|repository| visible(&repository.worktree)) else {
         return Vec::new();
     };
-    let hidden = hidden_in(&repository.worktree, inputs, access);
+    let hidden = hidden_in(&repository.worktree, access);
     if hidden.is_empty() {
         return Vec::new();
     }
@@ -27,14 +27,14 @@ pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Ve
 }
 
 /// Relative to `worktree`, and sorted. A directory with a grant inside is left out, since git can enter it.
-fn hidden_in<'a>(worktree: &Path, inputs: &Inputs, access: &'a Access) -> Vec<&'a Path> {
+fn hidden_in<'a>(worktree: &Path, access: &'a Access) -> Vec<&'a Path> {
     let within =
         || access.rules().filter(|rule| below(&rule.path, worktree).is_some_and(|rest| !rest.as_os_str().is_empty()));
     let shown: Vec<_> = within().filter(|rule| rule.effect < Effect::DenyRead).map(|rule| &rule.path).collect();
     let mut hidden: Vec<_> = within()
         .filter(|rule| rule.effect == Effect::DenyRead || rule.effect.seals())
         .map(|rule| &rule.path)
-        .filter(|path| !access.allows(path, Right::Read) && inputs.paths.kind(path).exists())
+        .filter(|path| !access.allows(path, Right::Read))
         .filter(|path| !shown.iter().any(|inner| below(inner, path).is_some() && access.allows(inner, Right::Read)))
         .filter_map(|path| below(path, worktree))
         .collect();

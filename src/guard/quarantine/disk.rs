@@ -97,7 +97,7 @@ pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsStri
 }
 
 /// A guard is put back on whatever takes its file's place, and a mount point cannot be renamed.
-/// Only for when no process is left that could use the gap.
+/// Only for a file that is about to be set aside.
 pub fn unmount(path: &Path) {
     if let Some((Ok(parent), name)) = path.parent().map(locate).zip(path.file_name()) {
         let point = Path::new("/proc/self/fd").join(parent.as_raw_fd().to_string()).join(name);

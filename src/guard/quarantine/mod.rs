@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 
-use crate::events::{Guarded, Replacement};
+use crate::events::{Event, Guarded, Replacement};
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
 use crate::text::{quoted, shown};
 use disk::{Found, Moment};
@@ -69,16 +69,16 @@ impl<'a> Watch<'a> {
     }
 
     /// Runs a few times a second.
-    pub fn poll(&mut self) -> Vec<Guarded> {
+    pub fn poll(&mut self) -> Vec<Event> {
         self.check(false)
     }
 
     /// Runs once every other process inside is gone.
-    pub fn sweep(&mut self) -> Vec<Guarded> {
+    pub fn sweep(&mut self) -> Vec<Event> {
         self.check(true)
     }
 
-    fn check(&mut self, at_exit: bool) -> Vec<Guarded> {
+    fn check(&mut self, at_exit: bool) -> Vec<Event> {
         let mut inspection = Inspection::new(self.plan, self.started, at_exit);
         for (file, state) in self.plan.files.iter().zip(&mut self.states) {
             if let State::Held(inode, snapshot) = state {
@@ -112,22 +112,29 @@ impl<'a> Watch<'a> {
             }
         }
         inspection.repositories();
-        let is_remounted = |suspect: &&Suspect| at_exit && self.was_held(&suspect.path);
+        let is_remounted = |suspect: &&Suspect| !at_exit && self.was_held(&suspect.path);
         inspection.suspects.iter().filter(is_remounted).for_each(|suspect| disk::unmount(&suspect.path));
-        inspection.suspects.into_iter().filter_map(|suspect| self.quarantine(suspect)).collect()
+        inspection
+            .suspects
+            .into_iter()
+            .filter_map(|suspect| self.quarantine(suspect, at_exit))
+            .map(Event::Guarded)
+            .collect()
     }
 
     fn was_held(&self, path: &Path) -> bool {
         self.plan.files.iter().any(|file| file.at_launch == AtLaunch::Held && file.path == path)
     }
 
-    fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect) -> Option<Guarded> {
+    fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect, at_exit: bool) -> Option<Guarded> {
         if purpose != Purpose::Denied && self.plan.lifted.contains(&path) {
             return None;
         }
         let finding = match disk::set_aside(&path, stand_in.as_ref()) {
             // Another run in the same workspace was faster.
             Err(Errno::ENOENT) => return None,
+            // A guard was mounted on it meanwhile. At exit it is gone.
+            Err(Errno::EBUSY | Errno::EROFS) if !at_exit => return None,
             Ok((name, is_placed)) => Guarded::Quarantined {
                 path: shown(&path),
                 new_name: shown(name),

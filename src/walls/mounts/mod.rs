@@ -22,6 +22,7 @@ use crate::text::shown;
 use crate::walls::masks::{Cover, Masks};
 use points::{Ground, Holder};
 use staging::Staging;
+pub use staging::mask_name;
 
 /// Cuts our mounts off from the host's, in both directions.
 pub fn leave_host(foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
@@ -34,7 +35,7 @@ pub fn leave_host(foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn build(plan: &Plan, staged: &Staged, terminal: Option<BorrowedFd>) -> Result<Masks, Failure> {
+pub fn build<'a>(plan: &'a Plan, staged: &Staged, terminal: Option<BorrowedFd>) -> Result<Masks<'a>, Failure> {
     let callers_mask = umask(Mode::empty());
     let mut builder = Builder { plan, staged, staging: Staging::new()?, holders: Vec::new(), watched: Vec::new() };
     builder.hold_root().context("cannot make the sandbox's root")?;
@@ -47,9 +48,12 @@ pub fn build(plan: &Plan, staged: &Staged, terminal: Option<BorrowedFd>) -> Resu
         }
     }
     builder.leave_holders(None)?;
+    if !plan.late_masks.is_empty() {
+        builder.staging.mask(false).context("cannot make the masks")?;
+    }
     umask(callers_mask);
     let staging = builder.staging.enter().context("cannot enter the sandbox's root")?;
-    Ok(Masks::new(staging, builder.watched)?)
+    Ok(Masks::new(plan, staging, builder.watched)?)
 }
 
 struct Builder<'a> {
@@ -123,7 +127,7 @@ impl<'a> Builder<'a> {
             }
             Shown::Hidden { directory, .. } => {
                 let mask = self.staging.mask(*directory)?;
-                self.watch(entry, Cover::Staged { name: mask.into(), write: false });
+                self.watch(entry, Cover::Hidden);
                 return self.holder().mount(self.staging.clone(mask)?.as_fd(), path, *directory);
             }
             Shown::Fixed => (self.holder().clone_directory(path)?, ground),

@@ -17,8 +17,11 @@ use crate::sys::mount::{attach, clone_tree, freeze, locate};
 use crate::walls::channel::Failure;
 
 pub const ROOT: &str = "root";
-const MASKS: [&str; 2] = ["masks/file", "masks/directory"];
 const HARMLESS: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
+
+pub fn mask_name(directory: bool) -> &'static str {
+    if directory { "masks/directory" } else { "masks/file" }
+}
 
 pub struct Staging {
     top: OwnedFd,
@@ -66,11 +69,11 @@ impl Staging {
     pub fn mask(&self, directory: bool) -> nix::Result<&'static str> {
         let create = || {
             let masks = self.directory("masks", 0o700)?;
-            make(self.top.as_fd(), Path::new(MASKS[0]), false, 0)?;
-            make(self.top.as_fd(), Path::new(MASKS[1]), true, 0)?;
+            make(self.top.as_fd(), Path::new(mask_name(false)), false, 0)?;
+            make(self.top.as_fd(), Path::new(mask_name(true)), true, 0)?;
             freeze(&masks).and_then(|()| attach(masks, &self.top, Path::new("masks")))
         };
-        self.masks.get_or_init(create).map(|()| MASKS[usize::from(directory)])
+        self.masks.get_or_init(create).map(|()| mask_name(directory))
     }
 
     /// Keeps `pins` from being renamed or removed.
