@@ -136,8 +136,18 @@ pub enum Limit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "kebab-case")]
 pub enum Role {
-    AnswersLost { path: String, cause: String },
-    LoginRefreshed { path: String },
+    /// A file of the role's could not be read at launch.
+    SettingsUnread {
+        path: String,
+        cause: String,
+    },
+    AnswersLost {
+        path: String,
+        cause: String,
+    },
+    LoginRefreshed {
+        path: String,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

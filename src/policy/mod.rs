@@ -4,7 +4,6 @@
 //! order, into one [`Policy`].
 
 pub mod agent;
-mod comments;
 pub mod data;
 pub mod document;
 mod formats;
@@ -20,7 +19,6 @@ mod paths;
 mod tree;
 pub mod values;
 
-pub use comments::plain_json;
 pub use formats::Format;
 pub use load::Request;
 pub use located::{At, Place};

@@ -40,6 +40,13 @@ pub struct Aftermath {
     pub interrupted: bool,
 }
 
+/// Reads what a run reads after compiling: logins, keys and certificates. It leaves nothing behind.
+pub fn rehearse(plan: &Plan) -> Result<()> {
+    let mut staged = Staged::default();
+    state::roles::stage_logins(plan, &mut staged)?;
+    net::prepare(plan, &mut staged).map(drop)
+}
+
 /// Runs the plan. The process must have one thread, and is left with its signals blocked.
 pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
     descriptors::refuse_directories(options.kept)?;
@@ -48,7 +55,7 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
     if let Some(directory) = &plan.role_state {
         Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
     }
-    let lease = state::roles::prepare(plan, &mut staged)?;
+    let lease = state::roles::prepare(plan, &mut staged, record)?;
     let (gateway, inside) = net::prepare(plan, &mut staged)?.unzip();
     let eval = state::eval::prepare(plan, options.quiet)?;
     let foreign_trees = ids::foreign_trees(plan)?;

@@ -85,6 +85,9 @@ pub fn line(event: &Event) -> Option<String> {
         Event::Ended { ending: Ending::TimedOut(timeout), .. } => {
             format!("timed out after {}; raise it with --timeout", humantime::format_duration(*timeout))
         }
+        Event::Role(Role::SettingsUnread { path, cause }) => {
+            format!("cannot read the role's settings in {path}: {cause}; correct or remove the file")
+        }
         Event::Role(Role::AnswersLost { path, cause }) => format!("cannot keep the agent's answers in {path}: {cause}"),
         Event::Role(Role::LoginRefreshed { path }) => format!(
             "the agent refreshed its copy of {path}, which is not written back, so you may have to log in again; \

@@ -3,20 +3,28 @@
 mod key;
 mod login;
 
+use std::borrow::Cow;
 use std::io::{Error, Read, Result};
 use std::path::Path;
 
+use jsonc_parser::errors::ParseErrorKind;
 pub use key::Key;
 pub use login::{Broker, Lock, LockKind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use toml::de::{DeTable, DeValue};
 
 use crate::error::Context;
 use crate::sys::files::Dir;
+use crate::text::input::{self, MAX_NESTING};
 use crate::text::shown;
 
 /// A file of a role's is as large as the command made it.
 const LARGEST: u64 = 64 << 20;
+
+/// Node writes half an emoji as `\ud83d`, which no Rust string can hold. From reading to writing, this noncharacter
+/// stands for the `\u` of such an escape, and of its own.
+const ESCAPE: char = '\u{fdd0}';
 
 pub fn empty() -> Value {
     Map::new().into()
@@ -51,19 +59,59 @@ pub fn bytes_in(dir: &Dir, path: &Path) -> Result<Vec<u8>> {
 
 /// Reads TOML if `name` says so, and else JSON with comments. An error quotes nothing, since the file may hold secrets.
 pub fn parse(name: &Path, bytes: &[u8]) -> Result<Value> {
-    let text = str::from_utf8(bytes).map_err(Error::other)?.trim_start_matches('\u{feff}');
-    let tree: Value = if is_toml(name) {
-        toml::from_str(text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            Error::other(format!("invalid TOML at line {}", before.matches('\n').count() + 1))
-        })?
-    } else {
-        match crate::policy::plain_json(text).trim_end() {
-            "" => empty(),
-            json => serde_json::from_str(json)?,
-        }
-    };
+    let text = input::decode(bytes).map_err(|_| Error::other("it is not UTF-8 or UTF-16 text"))?;
+    let tree = if is_toml(name) { parse_toml(&text)? } else { parse_json(&text)? };
     if tree.is_object() { Ok(tree) } else { Err(Error::other("it is not a mapping")) }
+}
+
+fn parse_json(text: &str) -> Result<Value> {
+    let is_marked = |unit: &u16| input::SURROGATES.contains(unit) || *unit == ESCAPE as u16;
+    let text: Cow<str> = if text.contains(ESCAPE) { text.replace(ESCAPE, r"\ufdd0").into() } else { text.into() };
+    let text = input::replace_escapes(&text, |unit| is_marked(&unit).then(|| format!("{ESCAPE}{unit:04x}")));
+    if input::json_exceeds(&text, 3_000_000) {
+        return Err(Error::other("it has more than 3,000,000 keys and values"));
+    }
+    let tree = jsonc_parser::parse_to_serde_value(&text, &input::JSON).map_err(|error| match error.kind() {
+        ParseErrorKind::NestingDepthExceeded => too_deep(),
+        _ => Error::other(format!("invalid JSON at line {}", error.line_display())),
+    })?;
+    match tree {
+        // The file has only comments, or nothing.
+        Value::Null => Ok(empty()),
+        tree => count(&tree, 0).map(|_| tree).ok_or_else(too_deep),
+    }
+}
+
+fn parse_toml(text: &str) -> Result<Value> {
+    fn is_shallow(value: &DeValue, depth: usize) -> bool {
+        let is_shallow = |child: &toml::Spanned<DeValue>| depth < MAX_NESTING && is_shallow(child.get_ref(), depth + 1);
+        value.as_array().is_none_or(|items| items.iter().all(is_shallow))
+            && value.as_table().is_none_or(|table| table.values().all(is_shallow))
+    }
+    if text.len() > 8 << 20 || input::toml_exceeds(text, 250_000) {
+        return Err(Error::other("it is larger than 8 MiB, or has more than 250,000 values"));
+    }
+    let invalid = |error: toml::de::Error| {
+        let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+        Error::other(format!("invalid TOML at line {}", before.matches('\n').count() + 1))
+    };
+    let table = DeTable::parse(text).map_err(invalid)?;
+    // Dotted keys inside inline tables nest far deeper than the parser's own limit on either.
+    if !table.get_ref().values().all(|value| is_shallow(value.get_ref(), 1)) {
+        return Err(too_deep());
+    }
+    Value::deserialize(toml::Deserializer::from(table)).map_err(invalid)
+}
+
+/// The values in `tree`, which lies at `depth`, unless they are nested too deep.
+pub fn count(tree: &Value, depth: usize) -> Option<usize> {
+    let children = tree.as_array().into_iter().flatten().chain(tree.as_object().into_iter().flat_map(Map::values));
+    let below: Option<usize> = children.map(|child| count(child, depth + 1)).sum();
+    below.filter(|_| depth <= MAX_NESTING).map(|below| below + 1)
+}
+
+fn too_deep() -> Error {
+    Error::other(format!("it is nested more than {MAX_NESTING} deep"))
 }
 
 pub fn print(name: &Path, tree: &Value) -> Result<Vec<u8>> {
@@ -71,7 +119,14 @@ pub fn print(name: &Path, tree: &Value) -> Result<Vec<u8>> {
         // By way of a table, which knows a date when it sees one.
         toml::to_string(&toml::Table::deserialize(tree)?).map(String::into_bytes).map_err(Error::other)
     } else {
-        Ok(format!("{tree:#}\n").into_bytes())
+        let text = format!("{tree:#}\n");
+        let restored = text.split(ESCAPE).enumerate().flat_map(|(index, piece)| match piece.get(..4) {
+            _ if index == 0 => ["", piece],
+            Some(digits) if digits.bytes().all(|digit| digit.is_ascii_hexdigit()) => [r"\u", piece],
+            // From a path, say, and not from a file.
+            _ => [r"\ufdd0", piece],
+        });
+        Ok(restored.collect::<String>().into_bytes())
     }
 }
 

@@ -7,6 +7,7 @@ mod config;
 mod engines;
 mod headless;
 mod home;
+mod input;
 mod logins;
 pub mod mock;
 mod profiles;

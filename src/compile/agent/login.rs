@@ -44,7 +44,14 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
     });
     let sources: Vec<_> = sources.collect();
     let first = sources.first().and_then(Option::as_ref);
-    let login = first.and_then(|path| settings::read(path).ok()).unwrap_or_default();
+    let login = first.map_or(Value::Null, |path| {
+        // A login that is only copied may be in any format.
+        let is_json = profile.broker.is_some() || path.extension().is_some_and(|syntax| syntax == "json");
+        let note = |cause: &_| {
+            draft.notes.extend(is_json.then(|| format!("{} cannot be read as a login: {cause}", shown(path))))
+        };
+        settings::read(path).inspect_err(note).unwrap_or_default()
+    });
 
     let apis = apis::in_use(subject, settings, Some(&login).filter(|_| mode != Login::Own));
     let refused_paths = profile.broker.iter().flat_map(|broker| broker.refused_paths.clone()).collect();
@@ -61,7 +68,7 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
         let broker = profile.broker.as_ref().filter(|_| index == 0);
         choice.files.push(match (source, mode, broker) {
             (None, ..) => File::Own,
-            (Some(source), Login::Broker, Some(broker)) => brokered(source, &login, broker, &apis, &mut needs, draft),
+            (Some(source), Login::Broker, Some(broker)) => brokered(source, &login, broker, &apis, &mut needs),
             (Some(source), Login::Broker, None) if asked.is_some() => {
                 draft
                     .notes
@@ -127,14 +134,7 @@ fn add_key(
     }
 }
 
-fn brokered(
-    source: PathBuf,
-    login: &Value,
-    broker: &Broker,
-    apis: &[Api],
-    needs: &mut AgentNeeds,
-    draft: &mut Draft,
-) -> File {
+fn brokered(source: PathBuf, login: &Value, broker: &Broker, apis: &[Api], needs: &mut AgentNeeds) -> File {
     let (mut token_hosts, mut key_hosts) = (Vec::new(), Vec::new());
     if broker.access.text(login).is_some() {
         let served = apis.iter().filter(|api| api.hosts.iter().any(|host| broker.hosts.contains(host)));
@@ -148,9 +148,6 @@ fn brokered(
         needs.unsendable.extend(network::check_value(&format!("{key} in {}", shown(&source)), value).err());
     }
     if token_hosts.is_empty() && key_hosts.is_empty() {
-        if !login.is_object() {
-            draft.notes.push(format!("{} cannot be read as a login, and is left out", shown(&source)));
-        }
         return File::Own;
     }
     needs.login_hosts.extend(token_hosts.iter().chain(&key_hosts).map(|host| (*host).clone()));

@@ -153,7 +153,18 @@ impl<'a> Subject<'a> {
 
     /// A file that the runner may read for the agent: one that exists, and that no planted link leads to.
     fn source(&self, path: &Path, notes: &mut Vec<String>) -> Option<Resolved> {
-        let source = Some(self.inputs.paths.resolve(path)).filter(|source| source.kind == Kind::File)?;
+        let source = self.inputs.paths.resolve(path);
+        if source.kind != Kind::File {
+            // A link to `/dev/null` is how people keep a file empty, and a home may be someone else's, as after `su`.
+            let is_lost = match source.kind {
+                Kind::Device => false,
+                Kind::Missing => !source.links.is_empty() && path.is_symlink(),
+                _ => path.parent().is_some_and(Path::is_dir),
+            };
+            notes
+                .extend(is_lost.then(|| format!("{} is left out: it leads to no file that you can read", shown(path))));
+            return None;
+        }
         let Some(link) = links::planted(&self.inputs.write_roots, &source) else { return Some(source) };
         let (path, link) = (shown(path), shown(&link.path));
         notes.push(format!("{path} is left out: the link {link} lies where a sandboxed command can write"));

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::layout::Layout;
 use super::{Subject, links};
 use crate::compile::draft::Inputs;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::paths::Resolved;
 use crate::plan::access::{Access, Right};
 use crate::plan::network::PLACEHOLDER_SUFFIX;
@@ -16,6 +16,8 @@ use crate::policy::agent::{Edits, Profile, Settings};
 use crate::policy::or_default;
 use crate::settings::{self, Key};
 use crate::text::shown;
+
+const LEAVE_OUT: &str = "correct the file, or leave it out with the policy key agent.shareConfig: false";
 
 /// One of the user's settings files.
 pub struct HostFile {
@@ -70,10 +72,10 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
         Ok(tree) => tree,
         // Going on without the user's settings would drop their permission rules too.
         Err(error) if subject.shares_config() && !spec.lasting => {
-            return Err(error.help("correct the file, or leave it out with the policy key agent.shareConfig: false"));
+            return Err(error.help(LEAVE_OUT));
         }
         Err(error) => {
-            notes.push(error.to_string());
+            notes.push(format!("{error}; it is left out"));
             return Ok(None);
         }
     };
@@ -83,6 +85,11 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
     let mut copied = settings::empty();
     for key in spec.shared.iter().filter(|_| subject.shares_config()).chain(&spec.carried) {
         key.in_each(&directories).iter().for_each(|key| key.copy(&tree, &mut copied));
+    }
+    // It is held several times over from here on.
+    if settings::count(&copied, 0).is_none_or(|values| values > 250_000) {
+        let error = Error::new(format!("the agent's settings in {} have more than 250,000 values", shown(&path)));
+        return Err(error.help(LEAVE_OUT));
     }
     let mut left_out: Vec<_> = spec.secret.iter().flat_map(|key| key.matches(&copied)).collect();
     left_out.retain(|key| {

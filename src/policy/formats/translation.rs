@@ -45,6 +45,9 @@ pub struct Harness {
     /// Whether fleet mounts its `harness_options.add_dirs`.
     #[serde(default)]
     pub takes_add_dirs: bool,
+    /// Whether the tools pass it a mode for a sandbox of its own.
+    #[serde(default)]
+    pub has_sandbox_modes: bool,
     /// Whether lux shows it the whole host.
     #[serde(default)]
     pub sees_host: bool,
@@ -55,6 +58,17 @@ pub struct Harness {
     pub private_variables: Vec<String>,
     /// Where lux puts its `authTokenFile`.
     pub token_file: Option<PathBuf>,
+}
+
+/// A mode of the agent's own sandbox, which is off inside ours.
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "kebab-case")]
+pub enum SandboxMode {
+    ReadOnly,
+    #[serde(alias = "workspace")]
+    WorkspaceWrite,
+    #[serde(alias = "unrestricted")]
+    DangerFullAccess,
 }
 
 impl Harness {
@@ -71,7 +85,9 @@ impl<'a> Translation<'a> {
 
     pub(super) fn open(&mut self, file: &Path, usual: Syntax) -> Result<Node> {
         let (path, name) = (self.around.cwd.join(file), shown(file));
-        let tree = Syntax::of(file).unwrap_or(usual).parse(&name, &self.around.pipes.read(&path, &name)?)?;
+        let syntax =
+            Some(Syntax::of(file).unwrap_or(usual)).filter(|&it| it != Syntax::Json).unwrap_or(Syntax::NodeJson);
+        let tree = syntax.parse(&name, &self.around.pipes.read(&path, &name)?)?;
         if let Some(other) = Format::of(&tree).filter(|&other| other != self.format) {
             return Err(tree.place.error(format!("{name} is not a file for {}", self.format)).help(other.hint()));
         }

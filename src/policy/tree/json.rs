@@ -3,27 +3,15 @@
 use jsonc_parser::ast::Value;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::errors::ParseErrorKind;
-use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use jsonc_parser::{CollectOptions, parse_to_ast};
 
 use super::source::{Lines, invalid};
 use super::{Kind, Node, too_deep};
 use crate::error::Result;
-
-const OPTIONS: ParseOptions = ParseOptions {
-    allow_comments: true,
-    allow_trailing_commas: true,
-    allow_loose_object_property_names: false,
-    allow_missing_commas: false,
-    allow_single_quoted_strings: false,
-    allow_hexadecimal_numbers: false,
-    allow_unary_plus_numbers: false,
-    allow_bare_decimal_point_numbers: false,
-    allow_non_finite_numbers: false,
-    allow_extended_string_escapes: false,
-};
+use crate::text::input::JSON;
 
 pub fn parse(lines: &Lines, text: &str) -> Result<Node> {
-    let parsed = parse_to_ast(text, &CollectOptions::default(), &OPTIONS).map_err(|error| {
+    let parsed = parse_to_ast(text, &CollectOptions::default(), &JSON).map_err(|error| {
         let place = lines.place(error.range().start);
         match error.kind() {
             ParseErrorKind::NestingDepthExceeded => too_deep(&place),

@@ -17,15 +17,19 @@ pub use suggest::{nearest, suggestion};
 
 use super::Place;
 use crate::error::{Error, Result};
+use crate::text::input::{self, MAX_NESTING};
 use crate::text::shown;
 
 pub const MAX_BYTES: usize = 8 << 20;
 pub const MAX_RULES: usize = 50_000;
-const MAX_NESTING: usize = 64;
+/// Keys and values of any kind, counted before a tree is built. Each rule may have ten.
+const MAX_VALUES: usize = 10 * MAX_RULES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Syntax {
     Json,
+    /// Another tool's JSON. Half a character in it is U+FFFD, as it is to Node in a path.
+    NodeJson,
     Yaml,
     Toml,
 }
@@ -43,9 +47,16 @@ impl Syntax {
     /// `file` is the name that messages give.
     pub fn parse(self, file: &str, bytes: &[u8]) -> Result<Node> {
         let file = Arc::from(file);
-        let text = source::decode(&file, bytes)?;
+        let mut text = source::decode(&file, bytes)?;
+        if self == Self::NodeJson {
+            text = input::replace_escapes(&text, |unit| input::SURROGATES.contains(&unit).then(|| r"\ufffd".into()))
+                .into();
+        }
+        let too_many = || too_many_values(&file);
         match self {
-            Self::Json => json::parse(&source::Lines::new(&file, &text), &text),
+            Self::Json | Self::NodeJson if input::json_exceeds(&text, MAX_VALUES) => Err(too_many()),
+            Self::Toml if input::toml_exceeds(&text, MAX_VALUES) => Err(too_many()),
+            Self::Json | Self::NodeJson => json::parse(&source::Lines::new(&file, &text), &text),
             Self::Yaml => yaml::parse(&file, &text),
             Self::Toml => toml::parse(&source::Lines::new(&file, &text), &text),
         }
@@ -142,6 +153,11 @@ impl Node {
         entries.iter().map(|(key, value)| (key.as_str().unwrap_or_default(), &key.place, value))
     }
 
+    /// A list's items. Anything else has none.
+    pub fn items(&self) -> &[Node] {
+        if let Kind::List(items) = &self.kind { items } else { &[] }
+    }
+
     /// The value under a dotted key, unless it is null.
     pub fn get(&self, key: &str) -> Option<&Node> {
         let found = key.split('.').try_fold(self, |node, name| Some(node.entries().find(|entry| entry.0 == name)?.2));
@@ -171,6 +187,10 @@ fn refuse_duplicates(entries: &[(Node, Node)]) -> Result<()> {
 
 pub fn too_many_rules() -> Error {
     Error::new("the policy has more than 50,000 rules").help("name a directory, or use a glob")
+}
+
+fn too_many_values(file: &str) -> Error {
+    Error::new("the policy has more than 50,000 rules, or 500,000 keys and values").origin(file)
 }
 
 fn too_deep(place: &Place) -> Error {

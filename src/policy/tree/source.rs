@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::MAX_BYTES;
 use crate::error::{Context, Error, Result};
 use crate::policy::Place;
-use crate::text::shown;
+use crate::text::{input, shown};
 
 /// The file's bytes, up to one past the limit.
 pub fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
@@ -45,30 +45,17 @@ pub fn decode(file: &Arc<str>, bytes: &[u8]) -> Result<String> {
     if bytes.len() > MAX_BYTES {
         return Err(Error::new(format!("the policy {file} is larger than 8 MiB")));
     }
-    let (text, whole) = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => {
-            bytes.utf8_chunks().next().map_or((String::new(), true), |it| (it.valid().into(), it.invalid().is_empty()))
-        }
-    };
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let decoded = input::decode(bytes);
+    let (is_whole, Ok(text) | Err(text)) = (decoded.is_ok(), decoded);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     // The YAML parser would take a NUL for the end of the file, and drop the rules after it.
-    match text.find('\0').or((!whole).then_some(text.len())) {
+    match text.find(|c| c == '\0' || (!is_whole && c == char::REPLACEMENT_CHARACTER)) {
         Some(offset) => {
             let error = Lines::new(file, &text).place(offset).error("the policy is not UTF-8 or UTF-16 text");
             Err(error.help("save it as UTF-8; a name that is not UTF-8 can come from a ${VARIABLE} or a flag"))
         }
         None => Ok(text),
     }
-}
-
-/// The text up to the first fault, and whether there was none.
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let (pairs, odd) = bytes.as_chunks();
-    let text: String = char::decode_utf16(pairs.iter().copied().map(unit)).map_while(Result::ok).collect();
-    let whole = odd.is_empty() && text.encode_utf16().count() == pairs.len();
-    (text, whole)
 }
 
 /// A syntax error. Its cause may be what a web page or a chat left in the text, which is hard to see in an editor.

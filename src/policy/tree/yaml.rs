@@ -6,7 +6,7 @@ use std::sync::Arc;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
 use super::source::invalid;
-use super::{Kind, MAX_BYTES, MAX_NESTING, Node, too_deep};
+use super::{Kind, MAX_BYTES, MAX_NESTING, MAX_VALUES, Node, too_deep, too_many_values};
 use crate::error::Result;
 use crate::policy::Place;
 use crate::text::shown;
@@ -14,7 +14,8 @@ use crate::text::shown;
 const QUOTE: &str = "put a value that starts with *, !, &, [ or { in quotes, and indent with spaces";
 
 pub fn parse(file: &Arc<str>, text: &str) -> Result<Node> {
-    let mut reader = Reader { file, text, parser: Parser::new_from_str(text), anchors: HashMap::new(), aliased: 0 };
+    let mut reader =
+        Reader { file, text, parser: Parser::new_from_str(text), anchors: HashMap::new(), aliased: 0, values: 0 };
     let mut root = None;
     loop {
         match reader.event()? {
@@ -39,6 +40,7 @@ struct Reader<'a> {
     anchors: HashMap<usize, Node>,
     /// The bytes that aliases have stood for so far. Merge keys copy, so this bounds the work as well as the result.
     aliased: usize,
+    values: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -58,8 +60,11 @@ impl<'a> Reader<'a> {
     /// The next value, or none at the end of a list or a mapping.
     fn node(&mut self, depth: usize) -> Result<Option<Node>> {
         let (event, place) = self.event()?;
+        self.values += 1;
         if depth > MAX_NESTING {
             return Err(too_deep(&place));
+        } else if self.values > MAX_VALUES {
+            return Err(too_many_values(self.file));
         }
         let (kind, anchor, tag) = match event {
             Event::Alias(anchor) => return self.alias(anchor, &place).map(Some),

@@ -27,24 +27,30 @@ pub struct Lease {
 }
 
 /// Runs in the supervisor before the sandbox is cloned: makes the role's directories and stages the agent's files.
-pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Lease> {
+pub fn prepare(plan: &Plan, staged: &mut Staged, events: &mut dyn Sink) -> Result<Lease> {
     let agent = &plan.agent;
     let held = agent.role.as_ref().map(open).transpose()?;
-    let mut lease = Lease { _role: held, settings: Vec::new(), logins: Vec::new() };
+    let mut settings = Vec::new();
     for file in &agent.settings {
-        let document = stage_settings(agent.role.as_ref(), file, staged);
-        lease.settings.push(document.with_context(|| format!("cannot prepare {}", shown(&file.inside)))?);
+        let document = stage_settings(agent.role.as_ref(), file, staged, events);
+        settings.push(document.with_context(|| format!("cannot prepare {}", shown(&file.inside)))?);
     }
+    Ok(Lease { _role: held, settings, logins: stage_logins(plan, staged)? })
+}
+
+/// Stages the logins and keys that enter as they are. Gives what each copy holds.
+pub fn stage_logins(plan: &Plan, staged: &mut Staged) -> Result<Vec<Vec<u8>>> {
+    let (agent, mut logins) = (&plan.agent, Vec::new());
     for copy in &agent.login_copies {
         let bytes =
             settings::bytes(&copy.source).with_context(|| format!("cannot copy the login {}", shown(&copy.source)))?;
         staged.files.push((copy.inside.clone(), bytes.clone()));
-        lease.logins.push(bytes);
+        logins.push(bytes);
     }
     for stored in agent.stored_keys.iter().filter(|stored| stored.brokered_for.is_none()) {
         staged.env.push(((&stored.variable).into(), settings::secret(&stored.file, &stored.key)?.into()));
     }
-    Ok(lease)
+    Ok(logins)
 }
 
 fn open(role: &Role) -> Result<store::Held> {
@@ -56,10 +62,19 @@ fn open(role: &Role) -> Result<store::Held> {
     Ok(held)
 }
 
-fn stage_settings(role: Option<&Role>, file: &SettingsFile, staged: &mut Staged) -> io::Result<Value> {
+fn stage_settings(
+    role: Option<&Role>,
+    file: &SettingsFile,
+    staged: &mut Staged,
+    events: &mut dyn Sink,
+) -> io::Result<Value> {
     let kept = match &file.kept {
         Kept::Nothing => None,
-        Kept::Whole(_, path) | Kept::Keys(_, path) => untrusted::read(path),
+        Kept::Whole(_, path) | Kept::Keys(_, path) => {
+            let unread =
+                |cause: &io::Error| events::Role::SettingsUnread { path: shown(path), cause: cause.to_string() };
+            untrusted::read(path).inspect_err(|cause| events.emit(Event::Role(unread(cause)))).ok()
+        }
     };
     let mut document = kept.clone().unwrap_or_else(settings::empty);
     settings::merge(&mut document, &file.document);
@@ -88,14 +103,15 @@ impl Lease {
         let left = |path: &Path| settings::bytes_in(&root, path.strip_prefix("/").ok()?).ok();
         for (file, before) in plan.agent.settings.iter().zip(&self.settings) {
             if let (Kept::Keys(keys, path), Some(role)) = (&file.kept, &plan.agent.role)
-                && let Some(after) = left(&file.inside).and_then(|bytes| settings::parse(path, &bytes).ok())
-                && let Err(cause) = remember(role, keys, path, before, &after)
+                && let Some(bytes) = left(&file.inside)
+                && let Err(cause) =
+                    settings::parse(path, &bytes).and_then(|after| remember(role, keys, path, before, &after))
             {
                 events.emit(Event::Role(events::Role::AnswersLost { path: shown(path), cause: cause.to_string() }));
             }
         }
         for (copy, before) in plan.agent.login_copies.iter().zip(&self.logins) {
-            let meaning = |bytes: &[u8]| serde_json::from_slice::<Value>(bytes).map_err(|_| bytes.to_vec());
+            let meaning = |bytes: &[u8]| settings::parse(&copy.source, bytes).map_err(|_| bytes.to_vec());
             if left(&copy.inside).is_some_and(|after| meaning(&after) != meaning(before)) {
                 events.emit(Event::Role(events::Role::LoginRefreshed { path: shown(&copy.source) }));
             }
@@ -109,7 +125,7 @@ fn remember(role: &Role, keys: &[Key], path: &Path, before: &Value, after: &Valu
     if changed.is_empty() {
         return Ok(());
     }
-    let mut answers = untrusted::read(path).unwrap_or_else(settings::empty);
+    let mut answers = untrusted::read(path).unwrap_or_else(|_| settings::empty());
     for key in changed {
         match key.get(after) {
             Some(value) => key.set(&mut answers, value.clone()),

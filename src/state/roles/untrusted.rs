@@ -26,12 +26,11 @@ pub fn directory(role: &Role, path: &Path) -> Result<Dir> {
     })
 }
 
-/// The settings in a file. Anything but a regular file holds none. Unset if they cannot be read.
-pub fn read(path: &Path) -> Option<Value> {
-    match settings::bytes(path) {
-        Ok(bytes) => settings::parse(path, &bytes).ok(),
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Some(settings::empty()),
-        Err(_) => None,
+/// The settings in a file. A missing one holds none.
+pub fn read(path: &Path) -> Result<Value> {
+    match settings::read(path) {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(settings::empty()),
+        read => read,
     }
 }
 
