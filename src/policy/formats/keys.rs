@@ -45,6 +45,12 @@ impl Keys<'_> {
         self.treat_below("", node, to)
     }
 
+    /// The same for each mapping in the list under `key`.
+    pub fn treat_items(self, node: &Node, key: &str, to: &mut Translation) -> Result<()> {
+        let mut items = node.get(key).into_iter().flat_map(Node::items).filter(|item| item.as_str().is_none());
+        items.try_for_each(|item| Keys { prefix: &format!("{}{key}[].", self.prefix), ..self }.treat(item, to))
+    }
+
     fn treat_below(self, parent: &str, node: &Node, to: &mut Translation) -> Result<()> {
         if !matches!(node.kind, Kind::Map(_)) && !node.is_null() {
             return Err(node.place.error("expected a mapping"));
@@ -74,15 +80,17 @@ impl Keys<'_> {
 }
 
 fn unknown(rule: Unknown, key: &str, name: &str, place: &Place, valid: &[&str], to: &mut Translation) -> Result<()> {
+    // As in `"permissions.deny"`, written for a key inside another.
+    let outer = name.split('.').next().filter(|outer| valid.contains(outer));
     match (rule, nearest(name, valid)) {
         (Unknown::Fails, _) => {
             return Err(place.error(format!("unknown key `{key}`")).help(suggestion(name, "keys here", valid)));
         }
-        (Unknown::Common, near) if near.is_none_or(|near| near.len().abs_diff(name.len()) > 1) => {}
+        (Unknown::Common, near) if outer.is_none() && near.is_none_or(|near| near.len().abs_diff(name.len()) > 1) => {}
         _ if name == "$schema" => {}
         (_, near) => {
             let hint = near.map(|near| format!("; did you mean `{near}`?")).unwrap_or_default();
-            to.note(place, format!("the unknown key `{key}` is ignored, as {} ignores it{hint}", to.format));
+            to.note(place, format!("the unknown key `{key}` is ignored{hint}"));
         }
     }
     to.treat(key, place, Treatment::Irrelevant("not a sandbox setting"))

@@ -8,13 +8,13 @@ use serde::Deserialize;
 use super::Translation;
 use super::keys::Treatment::{Closed, Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
-use super::translation::{Harness, exactly, not_empty, overlap, rule, unexpanded, variable_name};
+use super::translation::{Harness, SandboxMode, exactly, not_empty, overlap, rule, unexpanded, variable_name};
 use crate::error::Result;
 use crate::policy::document::{HomeFile, List, Mount, PathEntry};
 use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax, nearest, suggestion};
 use crate::policy::values::Value;
-use crate::policy::{At, Base, NetworkMode, Place};
+use crate::policy::{At, Base, NetworkMode, Place, WorkspaceMode};
 use crate::text::shown;
 
 pub const KEYS: Table = &[
@@ -24,9 +24,20 @@ pub const KEYS: Table = &[
     ("config.cwd", Enforced("the workspace")),
     ("config.env execution.env", Enforced("set")),
     ("config.inheritEnv", Enforced("whether the caller's environment enters")),
-    ("config.permissionMode config.sandbox", Enforced("proceed-in-sandbox gives a private home")),
+    ("config.permissionMode", Enforced("proceed-in-sandbox gives a private home")),
+    ("config.sandbox", Enforced("read-only holds for the workspace, and proceed-in-sandbox needs true")),
     ("config.authTokenFile", Enforced("copied into the private home")),
-    ("config.permissions", Irrelevant("it is about the agent's own approvals")),
+    (
+        "config.permissions config.allowedTools config.approvalPolicy",
+        Irrelevant("it is about the agent's own approvals"),
+    ),
+    (
+        "config.command config.extraArgs config.config config.profile config.agent config.model config.effort
+         config.reasoningEffort config.cwdMode config.interactionMode config.askToolName config.textQuestionFallback
+         config.ephemeral config.skipGitRepoCheck config.ignoreUserConfig config.ignoreRules config.strictConfig
+         config.idleTimeoutMs config.maxInterrupts config.maxLineBytes",
+        Irrelevant("it is about how lux starts the agent, and the command is yours"),
+    ),
     ("config.reuseKeychain", Irrelevant("it has no effect on Linux")),
     ("execution.kind", Enforced("a container sees the system's directories and a private home")),
     ("execution.image", Closed("the command runs on this machine's system directories, not on an image")),
@@ -102,7 +113,7 @@ enum SourceKind {
 
 pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let tree = to.open(file, Syntax::Json)?;
-    let unknown = |parent: &str| if parent == "config" { Unknown::Common } else { Unknown::Fails };
+    let unknown = |parent: &str| if parent == "config" { Unknown::Dropped } else { Unknown::Fails };
     Keys { tables: &[KEYS], unknown, prefix: "" }.treat(&tree, to)?;
     let name: At<String> = tree.require("name")?;
     let harness = Harness::all()?.into_iter().find(|harness| harness.name == name.value);
@@ -139,6 +150,17 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
         }
     }
     isolate(&tree, harness.as_ref(), to)?;
+    if harness.is_some_and(|harness| harness.has_sandbox_modes) {
+        let At { value: mode, place } =
+            tree.setting::<SandboxMode>("config.sandbox")?.unwrap_or(name.place.holding(SandboxMode::WorkspaceWrite));
+        to.document.workspace.mode = (mode == SandboxMode::ReadOnly).then(|| place.holding(WorkspaceMode::Read));
+        if mode != SandboxMode::DangerFullAccess && !in_container && tree.get("config.isolation").is_none() {
+            to.note(
+                &place,
+                "the agent's own sandbox would keep its commands off the network; for that, add --network allowlist",
+            );
+        }
+    }
     if in_container {
         return container(&tree, to);
     }
@@ -219,7 +241,7 @@ fn container(tree: &Node, to: &mut Translation) -> Result<()> {
         match value.split(':').next().and_then(|uid| uid.parse::<u32>().ok()) {
             Some(uid) => to.document.uid = place.setting(uid),
             None => {
-                to.treat("execution.user", &place, Irrelevant("the name is one of the image's; the uid stays yours"))?
+                to.treat("execution.user", &place, Closed("the name is one of the image's; the uid stays yours"))?
             }
         }
     }

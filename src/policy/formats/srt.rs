@@ -73,7 +73,7 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     let mut rules = Rules::default();
     rules.read_hosts(&tree)?;
     rules.denied_hosts.extend(addresses(&tree)?);
-    rules.credentials.read(&tree, Path::new(""), &mut rules.files)?;
+    rules.credentials.read(&tree, Path::new(""), &mut rules.files, to)?;
     read_files(&tree, &mut rules.files)?;
     check_defaults(&tree, to)?;
     check_requests(&tree, &rules, to)?;

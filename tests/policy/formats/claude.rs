@@ -139,3 +139,56 @@ fn a_deny_that_would_do_nothing_is_refused_or_noted() {
     }
     denying("Bash(rm:*)").succeeds().says_nothing();
 }
+
+#[test]
+fn the_read_block_hides_what_lies_outside_the_working_directories() {
+    let host = host_with("work/f more/f data/f mine/f theirs/f home/f home/.npm/_logs/f");
+    let grant = |path: &str| json!({ "filesystem": { "allowRead": [path] } });
+    let project = json!({ "permissions": { "additionalDirectories": ["../more"] }, "sandbox": grant("/mnt/theirs") });
+    host.write(PROJECT, project.to_string());
+    for (blocks, outside) in [(false, "r"), (true, "-")] {
+        let permissions = json!({ "blockReadsOutsideWorkingDirectories": blocks });
+        host.write(USER, json!({ "permissions": permissions, "sandbox": grant("/mnt/mine") }).to_string());
+        let expected = "rw:f rw:../more/f r:../mine/f X:../data/f X:../home/f X:../theirs/f".replace('X', outside);
+        assert_access(&host, BOTH, &expected);
+    }
+    assert_access(&host, BOTH, "-:../home/.npm/_logs/f");
+    run(&host, &format!("{BOTH} -- true")).succeeds().says("a project's grant does not count");
+}
+
+#[test]
+fn managed_permission_rules_leave_no_other_files_grants() {
+    let host = host_with("work/f out/f").file(USER, "{}");
+    host.write(PROJECT, json!({ "permissions": { "allow": ["Edit(//mnt/out/**)"], "deny": ["Read(f)"] } }).to_string());
+    assert_access(&host, BOTH, "-:f rw:../out/f");
+    host.write(USER, json!({ "allowManagedPermissionRulesOnly": true }).to_string());
+    assert_access(&host, BOTH, "-:f r:../out/f");
+}
+
+#[test]
+fn what_looks_like_a_restriction_and_is_none_is_refused_or_noted() {
+    let host = Host::new();
+    let with = |settings: serde_json::Value| {
+        host.write(PROJECT, settings.to_string());
+        run(&host, &format!("{OPTIONS} -- true"))
+    };
+    let allowing = |entry| with(json!({ "sandbox": { "filesystem": { "allow": [entry] } } }));
+    allowing(json!({ "path": "a", "access": "readonly" })).refuses("unknown access `readonly`");
+    allowing(json!({ "path": "a", "acess": "read" })).refuses("did you mean `access`?");
+    let masked = json!({ "envVars": [{ "name": "A", "mode": "mask", "injectHost": ["a.test"] }] });
+    for (settings, words) in [
+        (json!({ "permissions": { "blockEverything": true } }), "`permissions.blockEverything` is ignored"),
+        (json!({ "permissions.deny": ["Read(f)"] }), "`permissions.deny` is ignored"),
+        (json!({ "permissions": { "ask": ["Read(./.env)"] } }), "binds no command"),
+        (json!({ "sandbox": { "credentials": masked } }), "did you mean `injectHosts`?"),
+        (json!({ "sandbox": { "filesystem": { "denyRead": ["$HOME/notes"] } } }), "expands only ~/"),
+    ] {
+        with(settings).succeeds().says(words);
+    }
+}
+
+#[test]
+fn half_an_emoji_does_not_stop_the_rules() {
+    let host = host_with("work/f").file(PROJECT, r#"{"tip": "\ud83d", "permissions": {"deny": ["Read(f)"]}}"#);
+    assert_access(&host, OPTIONS, "-:f");
+}

@@ -106,3 +106,13 @@ fn a_read_only_mount_of_the_workspace_is_read_only_at_both_paths() {
     assert_access(&host, OPTIONS, "r:f");
     run(&host, &format!("{OPTIONS} -- sh -c 'cat /workspace/f; touch /workspace/f'")).fails().prints(CANARY);
 }
+
+#[test]
+fn codexs_own_sandbox_mode_holds_or_is_noted() {
+    let host = host_with("work/f");
+    for (mode, access) in [("read-only", "r:f"), ("workspace-write", "rw:f")] {
+        configure(&host, json!({ "name": "codex", "config": { "sandbox": mode, "denyRead": ["f"] } }));
+        assert_access(&host, OPTIONS, access);
+        run(&host, &format!("{OPTIONS} -- true")).says("off the network").says("`config.denyRead` is ignored");
+    }
+}

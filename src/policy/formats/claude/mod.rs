@@ -15,13 +15,31 @@ use crate::error::Result;
 use crate::policy::At;
 use crate::policy::forms::{Either, OneOrMore};
 use crate::policy::tree::{Node, Syntax};
+use crate::text::shown;
 
 pub const KEYS: Table = &[
     ("sandbox", Enforced("see its keys")),
     ("permissions.allow", Enforced("its Edit and WebFetch rules grant")),
     ("permissions.deny", Enforced("its Read(PATH), Edit(PATH) and WebFetch(domain:HOST) rules deny, and no others")),
     ("permissions.additionalDirectories", Enforced("writable")),
+    (BLOCKS_READS, Enforced("the host is hidden, but for the system, the tools on PATH and what is granted")),
+    (MANAGED_RULES, Enforced("only this file's permissions.allow counts")),
+    (
+        "permissions.ask permissions.defaultMode permissions.disableBypassPermissionsMode permissions.disableAutoMode
+         permissions.denyInsteadOfPrompting",
+        Irrelevant("it is about the agent's own approvals"),
+    ),
+    (
+        "permissions.blockWritesOutsideWorkingDirectories permissions.blockFileToolReadsOutsideWorkingDirectories",
+        Irrelevant("it binds the agent's own file tools, and no command"),
+    ),
 ];
+
+const BLOCKS_READS: &str = "permissions.blockReadsOutsideWorkingDirectories";
+const MANAGED_RULES: &str = "allowManagedPermissionRulesOnly";
+
+/// A key that narrows a grant must not be passed over.
+const GRANT: Table = &[("path access", Enforced("what is granted"))];
 
 pub const BLOCK: Table = &[
     ("enabled failIfUnavailable limits", Enforced("the command is confined, or does not start")),
@@ -63,13 +81,29 @@ struct DomainRule {
 pub fn translate(files: &[PathBuf], to: &mut Translation) -> Result<()> {
     let (mut rules, mut first) = (Rules::default(), None);
     let (mut managed_reads, mut managed_hosts) = (false, None::<Vec<_>>);
-    for file in files {
-        let tree = open(file, to)?;
+    let trees = files.iter().map(|file| open(file, to)).collect::<Result<Vec<_>>>()?;
+    let anywhere = |key| trees.iter().try_fold(None, |found, tree| tree.is_on(key).map(|place| found.or(place)));
+    let has_managed_rules = anywhere(MANAGED_RULES)?.is_some();
+    rules.files.hides_host = anywhere(BLOCKS_READS)?;
+    for (file, tree) in files.iter().zip(trees) {
         let (start, hosts) = (start(file, to), rules.allowed_hosts.len());
         let earlier = rules.files.lists().map(|(_, list)| list.len());
-        permissions::read(&tree, &start, &mut rules, to)?;
+        permissions::read(&tree, "permissions.deny", &start, &mut rules, to)?;
+        permissions::note_questions(&tree, to)?;
+        if !has_managed_rules || tree.is_on(MANAGED_RULES)?.is_some() {
+            permissions::read(&tree, "permissions.allow", &start, &mut rules, to)?;
+        }
         if let Some(block) = tree.get("sandbox") {
             read_block(block, &start, &mut rules, to)?;
+        }
+        if rules.files.hides_host.is_some() && is_projects(file, to) {
+            let grants = rules.files.lists().into_iter().zip(earlier).filter(|((key, _), _)| key.contains("allow"));
+            for entry in grants.flat_map(|((_, list), from)| list.split_off(from)) {
+                to.note(&entry.place, format!("a project's grant does not count under {BLOCKS_READS}"));
+            }
+        }
+        for directory in tree.list("permissions.additionalDirectories")? {
+            rules.files.allow_write.push(Written::at(&directory, true, Path::new(""))?);
         }
         if tree.is_on("sandbox.filesystem.allowManagedReadPathsOnly")?.is_some() {
             managed_reads = true;
@@ -97,17 +131,23 @@ fn open(file: &Path, to: &mut Translation) -> Result<Node> {
         let help = format!("put it under \"sandbox\", or for a native policy drop --format {}", Format::Claude);
         return Err(stray.place.error("this has no effect at the top of a settings file").help(help));
     }
-    Keys { tables: &[KEYS], unknown: |_| Unknown::Common, prefix: "" }.treat(&tree, to)?;
+    let unknown = |parent: &str| if parent.is_empty() { Unknown::Common } else { Unknown::Dropped };
+    Keys { tables: &[KEYS], unknown, prefix: "" }.treat(&tree, to)?;
     Ok(tree)
 }
 
 /// Where relative paths start: the project for its settings, else the directory of the file. Empty means here.
 fn start(file: &Path, to: &Translation) -> PathBuf {
     let mut directory = to.directory_of(file);
-    if directory.ends_with(DIRECTORY) && directory != to.real(&Path::new("~").join(DIRECTORY)) {
+    if is_projects(file, to) {
         directory.pop();
     }
     if directory == to.around.cwd { PathBuf::new() } else { directory }
+}
+
+fn is_projects(file: &Path, to: &Translation) -> bool {
+    let directory = to.directory_of(file);
+    directory.ends_with(DIRECTORY) && directory != to.real(&Path::new("~").join(DIRECTORY))
 }
 
 fn read_block(block: &Node, start: &Path, rules: &mut Rules, to: &mut Translation) -> Result<()> {
@@ -119,7 +159,12 @@ fn read_block(block: &Node, start: &Path, rules: &mut Rules, to: &mut Translatio
         to.treat("sandbox.credentials.preset", &none.place, Closed("show a store with --allow-credential"))?;
     }
     rules.read_hosts(block)?;
-    rules.credentials.read(block, start, &mut rules.files)?;
+    rules.credentials.read(block, start, &mut rules.files, to)?;
+    Keys { tables: &[GRANT], unknown: |_| Unknown::Fails, prefix: "sandbox." }.treat_items(
+        block,
+        "filesystem.allow",
+        to,
+    )?;
     for At { value, place } in block.list::<Either<DomainRule>>("network.deny")? {
         let domains = match value {
             Either::Short(domain) => vec![place.holding(domain)],
@@ -152,7 +197,12 @@ fn read_paths(block: &Node, start: &Path, files: &mut runtime::Files) -> Result<
                 let entry = Written::at(&path, false, start)?;
                 match (key, access.as_deref()) {
                     ("filesystem.allow", Some("read")) => files.allow_read.push(entry),
-                    ("filesystem.allow", _) => files.allow_write.push(entry),
+                    ("filesystem.allow", None | Some("write")) => files.allow_write.push(entry),
+                    ("filesystem.allow", Some(other)) => {
+                        return Err(place
+                            .error(format!("unknown access `{}`", shown(other)))
+                            .help("write read or write"));
+                    }
                     (_, Some("write")) => files.deny_write.push(entry),
                     _ => {
                         files.deny_write.push(entry.clone());

@@ -12,45 +12,51 @@ use crate::text::shown;
 /// A deny that names one of these looks like a rule on files or hosts.
 const TOOLS: [&str; 6] = ["Read", "Edit", "Write", "MultiEdit", "NotebookEdit", "WebFetch"];
 
-pub fn read(tree: &Node, start: &Path, rules: &mut Rules, to: &mut Translation) -> Result<()> {
-    for (key, denies) in [("permissions.allow", false), ("permissions.deny", true)] {
-        for At { value, place } in tree.list::<String>(key)? {
-            let (tool, rest) = value.trim().split_once('(').unwrap_or((value.trim(), ")"));
-            let restricts = denies && TOOLS.iter().any(|known| known.eq_ignore_ascii_case(tool.trim()));
-            let subject = match rest.strip_suffix(')') {
-                Some(subject) => subject,
-                None if restricts => {
-                    return Err(place.error(format!("cannot read the rule `{}`", shown(&value))).help("end it with )"));
-                }
-                None => continue,
-            };
-            // Claude Code writes `\(` and `\[` for the plain character, and a name may hold a backslash as well.
-            let mut spellings = vec![unescaped(subject)];
-            spellings.extend((denies && spellings[0] != subject).then(|| subject.to_owned()));
-            let paths = || -> Result<Vec<_>> {
-                spellings.iter().map(|path| permission_path(&place.holding(path), denies, start)).collect()
-            };
-            match (tool, subject.strip_prefix("domain:"), denies) {
-                ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.extend(paths()?),
-                ("Edit", _, true) if !subject.is_empty() => rules.files.deny_write.extend(paths()?),
-                ("Read", _, true) if !subject.is_empty() => {
-                    rules.files.deny_read.extend(paths()?.into_iter().map(Written::firm))
-                }
-                ("WebFetch", Some(host), true) => rules.denied_hosts.push(place.holding(host)),
-                // The agent's own tool takes more patterns than the sandbox does. Those grant nothing here.
-                ("WebFetch", Some(host), false) => rules.allowed_hosts.extend(check_host(place.holding(host), false)),
-                // Common, and plainly about the agent's own tool.
-                ("WebFetch", ..) if subject.is_empty() => {}
-                _ if restricts => {
-                    let why = "only Read(PATH), Edit(PATH) and WebFetch(domain:HOST) reach the sandbox";
-                    to.note(&place, format!("the deny `{}` has no effect: {why}", shown(&value)));
-                }
-                _ => {}
+pub fn read(tree: &Node, key: &'static str, start: &Path, rules: &mut Rules, to: &mut Translation) -> Result<()> {
+    let denies = key == "permissions.deny";
+    for At { value, place } in tree.list::<String>(key)? {
+        let (tool, rest) = value.trim().split_once('(').unwrap_or((value.trim(), ")"));
+        let restricts = denies && TOOLS.iter().any(|known| known.eq_ignore_ascii_case(tool.trim()));
+        let subject = match rest.strip_suffix(')') {
+            Some(subject) => subject,
+            None if restricts => {
+                return Err(place.error(format!("cannot read the rule `{}`", shown(&value))).help("end it with )"));
             }
+            None => continue,
+        };
+        // Claude Code writes `\(` and `\[` for the plain character, and a name may hold a backslash as well.
+        let mut spellings = vec![unescaped(subject)];
+        spellings.extend((denies && spellings[0] != subject).then(|| subject.to_owned()));
+        let paths = || -> Result<Vec<_>> {
+            spellings.iter().map(|path| permission_path(&place.holding(path), denies, start)).collect()
+        };
+        match (tool, subject.strip_prefix("domain:"), denies) {
+            ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.extend(paths()?),
+            ("Edit", _, true) if !subject.is_empty() => rules.files.deny_write.extend(paths()?),
+            ("Read", _, true) if !subject.is_empty() => {
+                rules.files.deny_read.extend(paths()?.into_iter().map(Written::firm))
+            }
+            ("WebFetch", Some(host), true) => rules.denied_hosts.push(place.holding(host)),
+            // The agent's own tool takes more patterns than the sandbox does. Those grant nothing here.
+            ("WebFetch", Some(host), false) => rules.allowed_hosts.extend(check_host(place.holding(host), false)),
+            // Common, and plainly about the agent's own tool.
+            ("WebFetch", ..) if subject.is_empty() => {}
+            _ if restricts => {
+                let why = "only Read(PATH), Edit(PATH) and WebFetch(domain:HOST) reach the sandbox";
+                to.note(&place, format!("the deny `{}` has no effect: {why}", shown(&value)));
+            }
+            _ => {}
         }
     }
-    for directory in tree.list("permissions.additionalDirectories")? {
-        rules.files.allow_write.push(Written::at(&directory, true, Path::new(""))?);
+    Ok(())
+}
+
+/// Claude Code does not hand its `ask` rules to its sandbox, though they look as if they kept a command out.
+pub fn note_questions(tree: &Node, to: &mut Translation) -> Result<()> {
+    for rule in tree.list::<String>("permissions.ask")? {
+        if rule.split_once('(').is_some_and(|(tool, _)| TOOLS.contains(&tool.trim())) {
+            to.note(&rule.place, format!("the ask `{}` binds no command; a deny does", shown(&rule.value)));
+        }
     }
     Ok(())
 }

@@ -34,16 +34,23 @@ impl Config {
     pub fn read(base: Option<Node>, home: &Path, to: &mut Translation) -> Result<Self> {
         let (mut config, drop_ins, usual) =
             (Self::default(), drop_ins(&home.join("fleet.d"))?, home.join("fleet.yaml"));
+        let is_absent = usual.symlink_metadata().is_err_and(|cause| cause.kind() == ErrorKind::NotFound);
         let base = match base {
-            None if usual.exists() || drop_ins.is_empty() => Some(to.open(&usual, Syntax::Yaml)?),
+            None if !is_absent || drop_ins.is_empty() => Some(to.open(&usual, Syntax::Yaml)?),
             base => base,
         };
         if let Some(base) = &base {
+            if let Some(version) = base.setting::<String>("api_version")? {
+                let error = version.place.error(format!("fleet's format {} is not supported", shown(&version.value)));
+                return Err(
+                    error.help("put an agent's `isolation:` mapping in a file of its own, and name that with --policy")
+                );
+            }
             Keys { tables: &[TOP], unknown: |_| Unknown::Dropped, prefix: "" }.treat(base, to)?;
             let variables = base.setting::<Named<String>>("vars")?.map(|set| set.value).unwrap_or_default();
             config.variables = variables.0.into_iter().map(|(name, value)| (name.value, value)).collect();
             config.defaults = base.get("defaults").cloned();
-            let keys = Keys { tables: &[DEFAULTS, super::ROLE], unknown: |_| Unknown::Common, prefix: "defaults." };
+            let keys = Keys { tables: &[DEFAULTS, super::ROLE], unknown: |_| Unknown::Dropped, prefix: "defaults." };
             config.defaults.iter().try_for_each(|defaults| keys.treat(defaults, to))?;
             config.add_roles(base)?;
         }

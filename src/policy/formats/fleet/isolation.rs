@@ -121,6 +121,11 @@ pub fn translate(mapping: &Node, mut site: Site, document: &mut Document, to: &m
         document.network.allow = hosts;
         let text = "fleet's allowlist keeps the host's whole network; to hold the role to allow_hosts, add --network allowlist";
         to.note(&network.place, text);
+    } else if *network == Network::Broker {
+        to.note(
+            &network.place,
+            "fleet's default, network: broker, keeps the host's whole network; write allow if that is meant, or deny",
+        );
     }
     document.limits.memory = mapping.setting("resources.mem")?;
     document.limits.cpus = mapping.setting("resources.cpu")?;

@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 use super::Translation;
 use super::keys::Treatment::{Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
-use super::translation::{Harness, not_empty, unexpanded};
+use super::translation::{Harness, SandboxMode, not_empty, unexpanded};
 use crate::error::{Error, Result};
 use crate::policy::document::Document;
 use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax, suggestion};
 use crate::policy::values::Value;
-use crate::policy::{At, Fallback};
+use crate::policy::{At, Fallback, WorkspaceMode};
 use crate::text::shown;
 use config::Config;
 #[cfg(test)]
@@ -26,9 +26,14 @@ pub const ROLE: Table = &[
     ("cwd", Enforced("the workspace")),
     ("env", Enforced("set, on top of the caller's environment")),
     ("harness", Enforced("the agent's profile")),
-    ("harness_options", Enforced("its add_dirs are writable for codex")),
     (
-        "session session_options permissions identity coordinator mission persona bio briefing_file model max_tokens
+        "harness_options",
+        Enforced("for codex, its add_dirs are writable and its sandbox counts as permissions.filesystem"),
+    ),
+    ("permissions.filesystem", Enforced("read-only holds for cwd and add_dirs")),
+    ("permissions.approval permissions.unattended", Irrelevant("it is about the agent's own approvals")),
+    (
+        "session session_options identity coordinator mission persona bio briefing_file model max_tokens
          autocompact_pct oversee monitor model_chain owner_channel worklog auth_proxy",
         Irrelevant("not a sandbox setting"),
     ),
@@ -40,7 +45,7 @@ pub fn recognises(tree: &Node) -> bool {
     let has = |node: &Node, keys: &str| keys.split(' ').any(|key| node.get(key).is_some());
     let mut roles = tree.get("roles").into_iter().flat_map(Node::entries);
     is_bare(tree)
-        || has(tree, "vars defaults start_stagger_ms")
+        || has(tree, "vars defaults start_stagger_ms api_version")
         || roles.any(|(_, _, role)| has(role, "isolation harness cwd mission persona identity model coordinator"))
 }
 
@@ -57,7 +62,7 @@ pub fn translate(file: Option<&PathBuf>, to: &mut Translation) -> Result<()> {
     let home = to.real(home);
     let base = file.map(|file| to.open(file, Syntax::Yaml)).transpose()?;
     let is_whole = |tree: &Node| {
-        let keys = ["roles", "vars", "defaults", "start_stagger_ms"];
+        let keys = ["roles", "vars", "defaults", "start_stagger_ms", "api_version"];
         tree.entries().any(|(key, ..)| keys.contains(&key))
             || (to.purpose.role.is_some() && tree.entries().count() == 0)
     };
@@ -108,7 +113,8 @@ fn whole(config: &Config, home: &Path, to: &mut Translation) -> Result<()> {
 fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut Translation) -> Result<Document> {
     let (role, defaults) =
         (&config.substituted(role)?, config.defaults.as_ref().map(|node| config.substituted(node)).transpose()?);
-    Keys { tables: &[ROLE], unknown: |_| Unknown::Fails, prefix: "" }.treat(role, to)?;
+    let unknown = |parent: &str| if parent.is_empty() { Unknown::Fails } else { Unknown::Dropped };
+    Keys { tables: &[ROLE], unknown, prefix: "" }.treat(role, to)?;
     let holder = |key| {
         defaults.as_ref().filter(|defaults| role.get(key).is_none() && defaults.get(key).is_some()).unwrap_or(role)
     };
@@ -122,9 +128,16 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
     site.grant_write(&cwd, to)?;
     document.workspace.path = cwd.place.setting(unexpanded(&isolation::as_written(&cwd)));
     let harness = harness(holder("harness").setting("harness")?)?;
+    let has_own_mode =
+        harness.has_sandbox_modes && holder("harness_options.sandbox").get("harness_options.sandbox").is_some();
+    let key = if has_own_mode { "harness_options.sandbox" } else { "permissions.filesystem" };
+    let read_only = holder(key).setting::<SandboxMode>(key)?.filter(|mode| mode.value == SandboxMode::ReadOnly);
+    document.workspace.mode = read_only.as_ref().map(|mode| mode.place.holding(WorkspaceMode::Read));
     for directory in holder("harness_options.add_dirs").list("harness_options.add_dirs")? {
         if harness.takes_add_dirs {
-            document.filesystem.allow_write.push(site.grant_write(&directory, to)?);
+            let files = &mut document.filesystem;
+            let grants = if read_only.is_some() { &mut files.allow_read } else { &mut files.allow_write };
+            grants.push(site.grant_write(&directory, to)?);
         }
     }
     for layer in defaults.iter().chain([role]) {

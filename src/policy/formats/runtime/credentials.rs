@@ -12,9 +12,16 @@ use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::{List, Secret};
 use crate::policy::formats::Translation;
+use crate::policy::formats::keys::Treatment::Enforced;
+use crate::policy::formats::keys::{Keys, Table, Unknown};
 use crate::policy::formats::translation::variable_name;
 use crate::policy::tree::Node;
 use crate::text::shown;
+
+const VARIABLE: Table = &[
+    ("name mode injectHosts", Enforced("which variable, and where it may go")),
+    ("extract decode onExtractNoMatch maskClaims", Enforced("a variable that is masked only in part is dropped")),
+];
 
 #[derive(Default)]
 pub struct Credentials {
@@ -49,7 +56,13 @@ struct Variable {
 
 impl Credentials {
     /// Relative paths start at `start`.
-    pub fn read(&mut self, node: &Node, start: &Path, files: &mut Files) -> Result<()> {
+    pub fn read(&mut self, node: &Node, start: &Path, files: &mut Files, to: &mut Translation) -> Result<()> {
+        // With `injectHosts` misspelled, a secret would go to every allowed host.
+        Keys { tables: &[VARIABLE], unknown: |_| Unknown::Dropped, prefix: "" }.treat_items(
+            node,
+            "credentials.envVars",
+            to,
+        )?;
         for At { value: File { path, mode }, place } in node.list("credentials.files")? {
             files.deny_read.push(Written::firm(Written::at(&path, mode == Mode::Mask, start)?));
             self.masked_files.extend((mode == Mode::Mask).then(|| place.holding(path.value)));

@@ -25,6 +25,8 @@ pub struct Files {
     pub deny_read: List<Written>,
     pub deny_write: List<Written>,
     pub guards: Guards,
+    /// Where the file asks that the host be hidden but for the system and what is granted.
+    pub hides_host: Option<Place>,
 }
 
 /// The runtime's answers, by real path.
@@ -79,6 +81,7 @@ impl Files {
         readable.extend(overruled.into_iter().filter(|target| reopens(&target.real)));
         let logs = place.holding(Written::path("~/.npm/_logs"));
         let logs = Some(Target { entry: &logs, named: logs.front.clone(), real: to.real(&logs.front) });
+        let logs = logs.filter(|_| self.hides_host.is_none());
         writable.extend(logs.filter(|logs| !lies_in(&hides, &logs.real) && !lies_in(&keeps, &logs.real)));
 
         let (read, written) = (reals(&readable), reals(&writable));

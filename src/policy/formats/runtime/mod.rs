@@ -82,7 +82,8 @@ impl Rules {
         self.credentials.translate(&self.allowed_hosts, to)?;
         self.files.translate(place, to)?;
         let document = &mut to.document;
-        document.filesystem.base = place.setting(Base::Host);
+        document.filesystem.base =
+            self.files.hides_host.map_or(place.setting(Base::Host), |place| place.setting(Base::System));
         document.env.inherit = place.setting(true);
         document.env.set.0.push((place.holding("SANDBOX_RUNTIME"), Value("1".into())));
         document.network.mode = place.setting(NetworkMode::Allowlist);

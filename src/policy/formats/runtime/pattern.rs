@@ -115,16 +115,17 @@ impl Written {
             if is_kernels(&directory) || !seen.insert((directory.clone(), first)) {
                 continue;
             }
-            let entries = match directory.read_dir() {
+            let entries = match directory.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>) {
                 Ok(entries) => entries,
                 Err(error) => {
-                    matches.unlistable.extend((error.kind() == ErrorKind::PermissionDenied).then_some(directory));
+                    let is_absent = matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory);
+                    matches.unlistable.extend((!is_absent).then_some(directory));
                     continue;
                 }
             };
             // A `**` may match nothing, so the part after it is tried here as well.
             let last = (first..parts.len()).find(|&index| parts[index].is_some()).unwrap_or(parts.len() - 1);
-            for entry in entries.flatten() {
+            for entry in entries {
                 let name = entry.file_name();
                 let is_match = parts[last].as_ref().is_none_or(|part| part.is_match(&name))
                     || (denies && name == *self.parts[last]);
@@ -138,7 +139,7 @@ impl Written {
                     Ok(kind) if kind.is_symlink() && denies => {
                         entry.path().canonicalize().ok().filter(|real| real.is_dir())
                     }
-                    kind => kind.is_ok_and(|kind| kind.is_dir()).then(|| entry.path()),
+                    kind => kind.map_or(true, |kind| kind.is_dir()).then(|| entry.path()),
                 };
                 // A link to a directory above would lead the walk out over everything beside it.
                 let real = real.filter(|real| !directory.starts_with(real));

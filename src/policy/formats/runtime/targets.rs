@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::io::ErrorKind;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Written;
@@ -9,6 +10,7 @@ use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::List;
 use crate::policy::formats::Translation;
+use crate::policy::paths::shell_expansion;
 use crate::text::shown;
 
 /// One path that an entry stands for.
@@ -30,6 +32,9 @@ pub fn named(entry: &At<Written>, denies: bool, to: &mut Translation) -> Result<
     };
     let next = |reading: &Written| reading.past_first_wildcard().filter(|_| is_named(reading, &reading.parts[0]));
     let readings: Vec<_> = std::iter::successors(Some(entry.value.clone()), next).collect();
+    if denies && shell_expansion(entry.front.as_os_str().as_bytes()).is_some() && !to.absolute(&entry.front).exists() {
+        to.note(&entry.place, format!("{} matches nothing: this format expands only ~/", shown(entry.literal())));
+    }
     let mut paths = Vec::new();
     for reading in &readings {
         let front = to.real(&reading.front);
