@@ -8,10 +8,13 @@ use serde::Serialize;
 
 use super::options::PolicyOptions;
 use super::output::{Colour, print};
+use crate::compile::{Request, compile};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::plan::Plan;
 use crate::plan::access::{Effect, Right, Rule};
+use crate::policy::Policy;
+use crate::session;
 use crate::text::{counted, listed, shown};
 
 /// The policy by itself, or one of its roles.
@@ -28,7 +31,7 @@ pub fn run(options: &PolicyOptions) -> Result<u8> {
     let treatments = options.load(&caller)?.treatments;
     let width = treatments.iter().map(|(key, _)| key.len()).max().unwrap_or(0);
     print(treatments.iter().map(|(key, how)| format!("{key:width$}  {how}\n")).collect::<String>())?;
-    let rows = rows(options, &caller)?;
+    let rows = rows(options, &caller, |_| None)?;
     if let [Row { error: Some(error), .. }] = &rows[..] {
         return Err(Error::new(error));
     }
@@ -37,16 +40,25 @@ pub fn run(options: &PolicyOptions) -> Result<u8> {
     if failed.is_empty() { Ok(0) } else { Err(Error::new(format!("cannot run: {}", listed(&failed)))) }
 }
 
-pub fn rows(options: &PolicyOptions, caller: &Caller) -> Result<Vec<Row>> {
+/// `fit` adapts each role's policy to this machine, and gives what the machine lacks for it.
+pub fn rows(
+    options: &PolicyOptions,
+    caller: &Caller,
+    mut fit: impl FnMut(&mut Policy) -> Option<Error>,
+) -> Result<Vec<Row>> {
     let policy = options.load(caller)?;
     let mut roles = if policy.needs_role { Vec::new() } else { vec![options.role.clone()] };
     roles.extend(policy.declared_roles.into_iter().filter(|_| options.role.is_none()).map(Some));
-    let compile = |role: &Option<String>| {
+    let plan_of = |role: &Option<String>| {
         let mut options = options.clone();
         options.role.clone_from(role);
-        options.plan(caller, &[])
+        let mut policy = options.load(caller)?;
+        let lack = fit(&mut policy);
+        let request = Request { command: &[], state_dir: options.state_dir.as_deref(), outputs: &[] };
+        let plan = compile(&policy, caller, request)?;
+        lack.map_or_else(|| session::rehearse(&plan), Err).map(|()| plan)
     };
-    let plans: Vec<_> = roles.iter().map(compile).collect();
+    let plans: Vec<_> = roles.iter().map(plan_of).collect();
     let peers: Vec<_> =
         roles.iter().zip(&plans).filter_map(|(role, plan)| role.as_deref().zip(plan.as_ref().ok())).collect();
     let row = |(role, plan): (&Option<String>, &Result<Plan>)| {

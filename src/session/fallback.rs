@@ -16,7 +16,7 @@ use crate::sys::files::Dir;
 use crate::text::shown;
 
 pub fn attempt(mut policy: Policy, mut launch: impl FnMut(&Policy) -> Result<()>) -> Result<()> {
-    let Some(fallback) = policy.fallback.clone().filter(|it| it.is_allowed && policy.engine.is_none()) else {
+    let Some(fallback) = policy.fallback.clone().filter(|_| is_allowed(&policy)) else {
         return launch(&policy);
     };
     let signal_mask = SigSet::thread_get_mask().context("cannot read the signal mask")?;
@@ -27,8 +27,16 @@ pub fn attempt(mut policy: Policy, mut launch: impl FnMut(&Policy) -> Result<()>
     signal_mask.thread_set_mask().context("cannot restore the signal mask")?;
     say(format!("falling back to the {} engine: {refusal}", name()));
     policy.fallback = Some(Fallback { reason: Some(refusal.message().into()), ..fallback });
-    policy.engine = Some(Sourced { value: FALLBACK, origin: Origin::BuiltIn("the fallback") });
+    take(&mut policy);
     launch(&policy)
+}
+
+pub fn is_allowed(policy: &Policy) -> bool {
+    policy.engine.is_none() && policy.fallback.as_ref().is_some_and(|fallback| fallback.is_allowed)
+}
+
+pub fn take(policy: &mut Policy) {
+    policy.engine = Some(Sourced { value: FALLBACK, origin: Origin::BuiltIn("the fallback") });
 }
 
 /// Writes the marker, or removes it, for a policy that is about to be launched.

@@ -60,3 +60,22 @@ fn check_and_doctor_give_each_role_a_row() {
     host.run("check --policy ../team.yaml --role reader").succeeds().prints("role reader").never_prints("greedy");
     host.shell("ls -A ~").prints_exactly(".ssh\n");
 }
+
+#[test]
+fn check_refuses_what_a_run_refuses_after_compiling() {
+    let host = Host::new().dir("home/.claude");
+    host.shell("truncate -s 65M ~/.claude/.credentials.json").succeeds();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let publish = format!("--publish {}", taken.local_addr().unwrap().port());
+    for (flags, words) in [(&*publish, "cannot listen"), ("--agent claude --login copy", "cannot copy the login")] {
+        host.run(&format!("{flags} -- true")).refuses(words);
+        host.run(&format!("check {flags}")).refuses(words);
+    }
+}
+
+#[test]
+fn doctor_fails_a_role_that_needs_what_the_machine_lacks() {
+    let host = Host::new().file("p.yaml", "roles: { a: {}, b: { limits: { memory: 1G, requireCgroup: true } } }");
+    run_sampled(&host, "--policy ../p.yaml --role b -- true").refuses("no cgroup");
+    run_sampled(&host, "doctor --policy ../p.yaml").exits(1).prints("ok    role a").prints("FAIL  role b");
+}

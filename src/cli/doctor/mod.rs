@@ -14,6 +14,7 @@ use crate::compile::workspace::opens_home;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
+use crate::origin::{Origin, Sourced};
 use crate::text::shown;
 use trials::{Bench, Check};
 
@@ -30,18 +31,24 @@ pub struct Arguments {
 }
 
 /// Returns the exit status: 0 if the policy and all its roles can run here, else 1.
-pub fn run(mut arguments: Arguments) -> Result<u8> {
+pub fn run(arguments: Arguments) -> Result<u8> {
     if arguments.apparmor_profile {
         return print(apparmor::profile()?).map(|()| 0);
     }
     let caller = Caller::current()?;
-    let (policy, bench) = (arguments.options.load(&caller)?, Bench::new()?);
-    let checks = trials::run(&bench, &policy);
-    // People try a new tool where their shell starts, which no run would accept and is no fault of the machine's.
-    if policy.workspace.path.is_none() && opens_home(&caller.cwd, &caller, &Resolver::default()) {
-        arguments.options.workspace = Some(bench.workspace());
-    }
-    let roles = check::rows(&arguments.options, &caller)?;
+    // A policy that cannot be read is told before the trials, which take a while.
+    arguments.options.load(&caller)?;
+    let bench = Bench::new()?;
+    let mut checks = trials::run(&bench);
+    let is_in_home = opens_home(&caller.cwd, &caller, &Resolver::default());
+    let roles = check::rows(&arguments.options, &caller, |policy| {
+        // People try a new tool where their shell starts, which no run would accept and is no fault of the machine's.
+        if is_in_home && policy.workspace.path.is_none() {
+            policy.workspace.path =
+                Some(Sourced { value: bench.workspace(), origin: Origin::BuiltIn("the workspace") });
+        }
+        trials::fit(policy, &mut checks)
+    })?;
     let ok = checks.iter().all(|check| check.ok || !check.needed) && roles.iter().all(|role| role.ok);
     let system = nix::sys::utsname::uname().context("cannot ask for the kernel's version")?;
     let (kernel, machine) = (shown(system.release()), shown(system.machine()));

@@ -9,8 +9,9 @@ use tempfile::TempDir;
 
 use crate::compile::engine::{Capabilities, STRONGEST_FIRST};
 use crate::error::{Context, Error, Result};
-use crate::policy::{Policy, or_default};
+use crate::policy::{Engine, Policy, or_default};
 use crate::report::Report;
+use crate::session::fallback;
 use crate::sys;
 
 const LIMITS: &str = r#"{ "limits": { "memory": "1G", "cpus": 1, "pids": 1000, "requireCgroup": true } }"#;
@@ -29,35 +30,56 @@ pub struct Check {
 }
 
 impl Check {
-    fn new(name: &'static str, needed: bool, result: Result<String, String>) -> Self {
+    fn new(name: &'static str, result: Result<String, String>) -> Self {
         let (ok, Ok(text) | Err(text)) = (result.is_ok(), result);
         let (detail, fix) = text.split_once("\n  help: ").map_or((&*text, None), |(detail, fix)| (detail, Some(fix)));
-        Self { name, ok, needed, detail: detail.lines().next().unwrap_or_default().into(), fix: fix.map(Into::into) }
+        Self {
+            name,
+            ok,
+            needed: false,
+            detail: detail.lines().next().unwrap_or_default().into(),
+            fix: fix.map(Into::into),
+        }
     }
 }
 
-pub fn run(bench: &Bench, policy: &Policy) -> Vec<Check> {
-    let nested = or_default(&policy.nested);
-    let engines = STRONGEST_FIRST.map(|engine| {
-        let (name, needed) = (Capabilities::of(engine).name.name(), engine == or_default(&policy.engine) && !nested);
-        Check::new(name, needed, bench.start(&["--engine", name]).map(|report| walls(&report)))
-    });
+/// Marks the checks that `policy` needs, once it has fallen back as its run would. Gives the first that failed.
+pub fn fit(policy: &mut Policy, checks: &mut [Check]) -> Option<Error> {
+    if checks.iter().any(|check| check.name == name(Engine::default()) && !check.ok) && fallback::is_allowed(policy) {
+        fallback::take(policy);
+    }
+    let walls = if or_default(&policy.nested) { "nested" } else { name(or_default(&policy.engine)) };
+    let needs = [Some(walls), or_default(&policy.limits.require_cgroup).then_some("cgroups")];
+    let mut lack = None;
+    for check in checks.iter_mut().filter(|check| needs.contains(&Some(check.name))) {
+        check.needed = true;
+        lack = lack.or((!check.ok).then(|| Error::new(format!("it needs what failed above: {}", check.name))));
+    }
+    lack
+}
+
+fn name(engine: Engine) -> &'static str {
+    Capabilities::of(engine).name.name()
+}
+
+pub fn run(bench: &Bench) -> Vec<Check> {
+    let engines = STRONGEST_FIRST.map(name);
+    let engines = engines.map(|name| Check::new(name, bench.start(&["--engine", name]).map(|report| walls(&report))));
     let best = engines.iter().find(|check| check.ok).unwrap_or(&engines[0]).name;
     let feature =
         |flags: &[&str], works: &str| bench.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
 
     let sampled = |error: String| error.replacen('\n', "; limits are sampled instead\n", 1);
     let features = [
-        Check::new("nested", nested, bench.nest(best)),
-        Check::new("network", false, feature(&["--network", "allowlist"], "the proxy and the name relay start")),
-        Check::new("seeds", false, feature(&["--seed", "../seed:/tmp/seed"], "an overlay can be mounted")),
+        Check::new("nested", bench.nest(best)),
+        Check::new("network", feature(&["--network", "allowlist"], "the proxy and the name relay start")),
+        Check::new("seeds", feature(&["--seed", "../seed:/tmp/seed"], "an overlay can be mounted")),
         Check::new(
             "cgroups",
-            or_default(&policy.limits.require_cgroup),
             feature(&["--policy", "../limits.json"], "memory, CPU and process limits are held by cgroup v2")
                 .map_err(sampled),
         ),
-        Check::new("trace", false, bench.trace(best)),
+        Check::new("trace", bench.trace(best)),
     ];
     engines.into_iter().chain(features).collect()
 }

@@ -244,3 +244,63 @@ fn what_a_role_left_at_the_marker_is_replaced_and_never_followed() {
         assert_eq!(host.read("home/f"), CANARY);
     }
 }
+
+#[test]
+fn a_read_only_role_writes_only_its_state_and_its_listed_paths() {
+    let host = fleet();
+    for (more, access) in [
+        ("", "r"),
+        ("permissions: { approval: ask }", "r"),
+        ("permissions: { filesystem: workspace }", "rw"),
+        ("permissions: { filesystem: workspace }, harness: codex, harness_options: { sandbox: read-only }", "r"),
+    ] {
+        let role = format!("{{ cwd: /mnt/work, isolation: {{ fs: {{ write: [/mnt/out] }} }}, {more} }}");
+        host.write(
+            "home/fleet.yaml",
+            format!("defaults: {{ permissions: {{ filesystem: read-only }} }}\nroles: {{ a: {role} }}"),
+        );
+        assert_access(&host, "--format fleet --role a", &format!("{access}:f rw:../out/f"));
+        as_role(&host, "a", &format!("touch /mnt/{STATE}/a/log")).succeeds();
+    }
+    host.write("home/fleet.yaml", "roles: { a: { permissions: { filesystem: readonly } } }");
+    as_role(&host, "a", "true").refuses("did you mean `read-only`?");
+}
+
+#[test]
+fn what_opens_the_network_or_is_passed_over_is_said() {
+    for isolation in ["{}", "{ network: broker }"] {
+        as_role(&one_role(isolation), "a", "true").succeeds().says("keeps the host's whole network");
+    }
+    let host = one_role("{ network: allow }");
+    as_role(&host, "a", "true").succeeds().never_prints("network");
+    host.write("home/fleet.yaml", "defaults: { network: deny }\nroles: { a: }");
+    as_role(&host, "a", "true").succeeds().says("`defaults.network` is ignored");
+    let host = Host::new().link("home/fleet.yaml", "gone").file("home/fleet.d/a.yaml", "roles: { a: }");
+    as_role(&host, "a", "true").refuses("fleet.yaml");
+}
+
+#[test]
+fn the_later_format_is_named_as_unsupported() {
+    let host = Host::new().file("home/fleet.yaml", "api_version: ours.network/fleet/v2\n");
+    for arguments in ["--format fleet --role a -- true", "check --format fleet --policy ~/fleet.yaml"] {
+        run(&host, arguments).refuses("ours.network/fleet/v2 is not supported");
+    }
+}
+
+#[test]
+fn doctor_gives_each_role_the_verdict_of_its_run() {
+    let host = fleet().file("home/fleet.d/10-writer.yml", "roles: { Lost: { cwd: /mnt/gone } }");
+    as_role(&host, "Lost", "true").refuses("does not exist");
+    let in_root = shell_off_tmp(&host, crate::policy::users(), "", "cd /; \"$SR\" doctor --format fleet");
+    in_root.exits(1).prints("FAIL  role Lost").prints("ok    role Builder");
+    host.write("home/fleet.yaml", "roles: { a: { isolation: {} } }");
+    host.write("home/fleet.d/10-writer.yml", "");
+    without_namespaces(&host, "--role a -- true").succeeds();
+    let doctor = || {
+        let setup = "echo 0 > /proc/sys/user/max_user_namespaces";
+        shell_off_tmp(&host, &format!("{OWN_USERS} --net"), setup, "\"$SR\" doctor --format fleet")
+    };
+    doctor().succeeds().prints("ok    role a");
+    host.write("home/fleet.d/10-writer.yml", "roles: { b: { isolation: { on_unavailable: strict } } }");
+    doctor().exits(1).prints("ok    role a").prints("FAIL  role b").prints("FAIL  namespaces");
+}
