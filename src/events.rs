@@ -167,5 +167,6 @@ pub enum Collection {
     Collected { path: String },
     Empty { source: String },
     NotRegular { paths: Vec<String> },
+    Denied { paths: Vec<String> },
     Guarded { paths: Vec<String> },
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use crate::error::Error;
 use crate::host::git::{config, index::Index, layout};
 use crate::host::mounts;
+use crate::host::second_mounts::SecondMounts;
 use crate::net::socks;
 use crate::plan::network::{Pattern, Target};
 pub use crate::policy::fuzz::{foreign, policy};
@@ -65,8 +66,10 @@ pub fn git(input: &[u8]) {
 
 pub fn mountinfo(input: &[u8]) {
     let table = mounts::parse(input);
-    for path in table.iter().take(20).map(|mount| &*mount.point).chain([Path::new("/")]) {
-        assert!(mounts::holding(&table, path).is_none_or(|mount| path.starts_with(&mount.point)));
+    let second = SecondMounts::of(&table, |layer| Some(layer.into()));
+    for mount in table.iter().take(20) {
+        assert_eq!(second.all_paths(&mount.point)[0], mount.point);
+        assert!(second.showing_parts(&mount.point).all(|(part, _)| part.starts_with(&mount.point)));
     }
 }
 

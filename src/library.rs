@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::cli::options::PolicyOptions;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
-use crate::host::paths::Resolver;
+use crate::host::second_mounts::SecondMounts;
 use crate::plan::access::Right;
 use crate::report::Report;
 use crate::{plan, sys};
@@ -118,6 +118,7 @@ impl Plan {
     }
 
     fn allows(&self, path: &Path, right: Right) -> bool {
-        self.plan.decide(&Resolver::default().resolve(&self.cwd.join(path)).path, right).allowed
+        let paths = SecondMounts::paths_of(&self.cwd.join(path));
+        paths.is_ok_and(|paths| self.plan.best_route(&paths, right).decision.allowed)
     }
 }

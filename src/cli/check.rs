@@ -11,6 +11,8 @@ use super::output::{Colour, print};
 use crate::compile::{Request, compile};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
+use crate::host::paths::Resolver;
+use crate::host::second_mounts::SecondMounts;
 use crate::plan::Plan;
 use crate::plan::access::{Effect, Right, Rule};
 use crate::policy::Policy;
@@ -61,12 +63,15 @@ pub fn rows(
     let plans: Vec<_> = roles.iter().map(plan_of).collect();
     let peers: Vec<_> =
         roles.iter().zip(&plans).filter_map(|(role, plan)| role.as_deref().zip(plan.as_ref().ok())).collect();
+    let mounts = SecondMounts::read(&Resolver::default())?;
     let row = |(role, plan): (&Option<String>, &Result<Plan>)| {
         let (error, mut notes) = match plan {
             Ok(plan) => (missing_agent(plan), plan.notes.clone()),
             Err(error) => (Some(error.clone()), Vec::new()),
         };
-        notes.extend(role.as_deref().zip(plan.as_ref().ok()).into_iter().flat_map(|writer| overlaps(writer, &peers)));
+        notes.extend(
+            role.as_deref().zip(plan.as_ref().ok()).into_iter().flat_map(|writer| overlaps(writer, &peers, &mounts)),
+        );
         Row { role: role.clone(), ok: error.is_none(), error: error.map(|error| error.to_string()), notes }
     };
     Ok(roles.iter().zip(&plans).map(row).collect())
@@ -81,15 +86,16 @@ fn missing_agent(plan: &Plan) -> Option<Error> {
 }
 
 /// Where `writer` can change what its peers read.
-fn overlaps((name, writer): (&str, &Plan), peers: &[(&str, &Plan)]) -> Vec<String> {
-    let is_copied = |path: &Path| writer.eval.copy.is_some() && path.starts_with(&writer.workspace);
+fn overlaps((name, writer): (&str, &Plan), peers: &[(&str, &Plan)], mounts: &SecondMounts) -> Vec<String> {
     let mut shared = std::collections::BTreeMap::<&Path, Vec<&str>>::new();
     for &(peer, reader) in peers.iter().filter(|(peer, _)| *peer != name) {
         let candidates: BTreeSet<_> = grants(writer).chain(grants(reader)).map(|rule| rule.path.as_path()).collect();
         let mut found: Vec<&Path> = Vec::new();
-        for path in candidates.into_iter().filter(|path| !path.starts_with("/dev") && !is_copied(path)) {
+        for path in candidates.into_iter().filter(|path| !path.starts_with("/dev")) {
             let is_new = !found.last().is_some_and(|above| path.starts_with(above));
-            if is_new && reaches(writer, path, Right::Write) && reaches(reader, path, Right::Read) {
+            let paths = mounts.all_paths(path);
+            let is_written = || writer.open_route(&paths, Right::Write).is_some_and(|route| route.reaches_host());
+            if is_new && is_written() && reader.open_route(&paths, Right::Read).is_some() {
                 found.push(path);
                 shared.entry(path).or_default().push(peer);
             }
@@ -104,12 +110,6 @@ fn overlaps((name, writer): (&str, &Plan), peers: &[(&str, &Plan)]) -> Vec<Strin
 fn grants(plan: &Plan) -> impl Iterator<Item = &Rule> {
     let rules = plan.access.rules().chain(plan.view.aliases.iter().map(|alias| &alias.grant));
     rules.filter(|rule| matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite))
-}
-
-/// Whether the host's `path` can be used, at its own place or through a mount.
-fn reaches(plan: &Plan, path: &Path, right: Right) -> bool {
-    let mut routes = plan.view.aliases.iter().map(|alias| Some(&alias.grant)).chain([None]);
-    routes.any(|route| plan.access.decide_with(route, path, right).allowed)
 }
 
 impl Row {

@@ -7,11 +7,12 @@ use super::options::PolicyOptions;
 use super::output::{Colour, print};
 use crate::error::Result;
 use crate::host::caller::Caller;
-use crate::host::paths::Resolver;
+use crate::host::second_mounts::SecondMounts;
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::quarantine::AtLaunch;
-use crate::plan::view::Shown;
+use crate::plan::routes::{By, Route};
+use crate::plan::view::{Shown, moved};
 use crate::text::{quoted, shown};
 
 #[derive(clap::Args)]
@@ -41,23 +42,31 @@ pub fn run(Arguments { path, write, host, command, options }: &Arguments) -> Res
             plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?
         }
         None => {
-            let path = Resolver::default().resolve(&caller.cwd.join(path.as_deref().unwrap_or(Path::new("")))).path;
-            about_path(&plan, &path, if *write { Right::Write } else { Right::Read })
+            let paths = SecondMounts::paths_of(&caller.cwd.join(path.as_deref().unwrap_or(Path::new(""))))?;
+            about_file(&plan, &paths, if *write { Right::Write } else { Right::Read })
         }
     };
     let verdict = if allowed { Colour::Green.paint("allowed") } else { Colour::Red.paint("denied") };
     print(format!("{verdict}: {answer}\n")).map(|()| u8::from(!allowed))
 }
 
-fn about_path(plan: &Plan, path: &Path, right: Right) -> (bool, String) {
-    let decision = plan.decide(path, right);
+/// `paths` are those of one file, the one that was asked about first.
+fn about_file(plan: &Plan, paths: &[PathBuf], right: Right) -> (bool, String) {
+    let (path, route) = (&paths[0], plan.best_route(paths, right));
     let verb = if right == Right::Read { "read" } else { "write" };
-    let answer = format!("{verb} {}\n  why: {}", shown(path), decision.reason());
-    match (decision.allowed, if right == Right::Read { read_caveat(plan, path) } else { write_caveat(plan, path) }) {
-        (false, _) => (false, format!("{answer}\n  help: {}", remedy(plan, decision, path, right))),
-        (true, Some(caveat)) => (true, format!("{answer}\n  note: {caveat}")),
-        (true, None) => (true, answer),
+    let answer = format!("{verb} {}\n  why: {}", shown(path), route.decision.reason());
+    if !route.decision.allowed {
+        return (false, format!("{answer}\n  help: {}", remedy(plan, route.decision, path, right)));
     }
+    let caveat = if right == Right::Read { read_caveat(plan, &route.inside) } else { write_caveat(plan, &route) };
+    let place = match route.by {
+        By::Collection(collect) => {
+            let source = moved(&route.inside, &collect.grant.path, &Path::new("~").join(&collect.source));
+            Some(format!("it is collected from {} when the command ends", shown(source)))
+        }
+        _ => (route.inside != *path).then(|| format!("inside, it is at {}", shown(&route.inside))),
+    };
+    (true, place.into_iter().chain(caveat).fold(answer, |answer, note| format!("{answer}\n  note: {note}")))
 }
 
 fn remedy(plan: &Plan, decision: Decision, path: &Path, right: Right) -> String {
@@ -87,14 +96,14 @@ fn read_caveat(plan: &Plan, path: &Path) -> Option<String> {
 }
 
 /// Why a write that is allowed may not stay where it was made.
-fn write_caveat(plan: &Plan, path: &Path) -> Option<String> {
-    if plan.eval.copy.is_some() && path.starts_with(&plan.workspace) {
+fn write_caveat(plan: &Plan, route: &Route) -> Option<String> {
+    if !route.reaches_host() {
         return Some("the write goes to the workspace's private copy".into());
     }
     let watched = plan
         .quarantine
         .files
         .iter()
-        .find(|file| file.at_launch == AtLaunch::Missing && path.starts_with(&file.path))?;
+        .find(|file| file.at_launch == AtLaunch::Missing && route.inside.starts_with(&file.path))?;
     Some(format!("the host would run {} later, so it is quarantined if it appears", shown(&watched.path)))
 }

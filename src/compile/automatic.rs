@@ -10,10 +10,8 @@ use crate::plan::access::{Authority, Effect, Opens, Rule};
 
 impl Rules<'_> {
     pub fn add_drafted(&mut self, draft: &Draft) {
-        let guards = draft.guards.iter().map(|(path, origin)| Rule::automatic(path, Effect::Guard, origin));
-        for rule in draft.protected.iter().cloned().chain(guards) {
-            let resolved = self.inputs.paths.resolve(&rule.path);
-            self.restrict(rule, &resolved);
+        for (path, origin) in &draft.guards {
+            self.restrict(Rule::automatic(path, Effect::Guard, origin), &self.inputs.paths.resolve(path));
         }
         for grant in &draft.grants {
             self.grant_automatically(grant);
@@ -23,7 +21,7 @@ impl Rules<'_> {
     fn grant_automatically(&mut self, AutomaticGrant { path: named, write, opens, origin }: &AutomaticGrant) {
         let resolved = self.inputs.paths.resolve(named);
         let path = &resolved.path;
-        let holds_home = self.inputs.caller.homes().any(|home| self.inputs.paths.resolve(home).path.starts_with(path));
+        let holds_home = self.inputs.homes.iter().any(|home| home.starts_with(path));
         let own_tree =
             self.access.at(path).iter().any(|rule| rule.effect == Effect::Private) || path.starts_with("/proc");
         if holds_home || own_tree || !self.may_show(&resolved, *opens) {
@@ -35,7 +33,7 @@ impl Rules<'_> {
             self.access.add(Rule::automatic(path, Effect::Guard, origin));
         } else if *write && !self.denied(path, |effect| effect == Effect::DenyWrite) {
             rule.effect = Effect::AllowWrite;
-            self.write_roots.push(path.clone());
+            self.write_roots.extend(self.inputs.mounts.all_paths(path));
         }
         self.access.add(rule);
         self.mirror(named, &resolved, Authority::Automatic, origin);
@@ -43,9 +41,7 @@ impl Rules<'_> {
 
     /// Whether we may show a path on our own account. `Opens::Stores` lets it lie in an agent's directory.
     pub fn may_show(&self, resolved: &Resolved, opens: Opens) -> bool {
-        let opened = |seal: &Rule| {
-            opens != Opens::Nothing && seal.effect == Effect::Store && self.agent_stores.contains(&seal.path)
-        };
+        let opened = |seal: &Rule| opens != Opens::Nothing && self.is_agent_store(seal);
         let seals_allow =
             || self.access.covering(None, &resolved.path).iter().all(|rule| !rule.effect.seals() || opened(rule));
         let hidden = |path| self.denied(path, |effect| effect == Effect::DenyRead);
@@ -54,6 +50,11 @@ impl Rules<'_> {
             && (self.access.seal(&resolved.path).is_none() || seals_allow())
             && !hidden(&resolved.path)
             && !resolved.links.iter().any(|link| hidden(&link.path))
+    }
+
+    pub fn is_agent_store(&self, seal: &Rule) -> bool {
+        let mut paths = self.inputs.mounts.all_paths(&seal.path).into_iter();
+        seal.effect == Effect::Store && paths.any(|path| self.agent_stores.contains(&path))
     }
 
     /// Whether such a deny covers `path`, with no grant of the user's between them.

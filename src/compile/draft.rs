@@ -6,23 +6,30 @@ use std::path::{Path, PathBuf};
 use crate::host::caller::Caller;
 use crate::host::git::Repository;
 use crate::host::paths::{Resolved, Resolver};
+use crate::host::second_mounts::SecondMounts;
 use crate::origin::Origin;
 use crate::plan::Variable;
-use crate::plan::access::{Authority, Opens, Rule};
-use crate::plan::view::Content;
-use crate::policy::Policy;
+use crate::plan::access::{Access, Authority, Opens, Right};
+use crate::plan::routes::{Route, Routes};
+use crate::plan::view::{Alias, Content};
+use crate::policy::{Policy, WorkspaceMode, or_default};
 
 /// What is settled before the first stage runs.
 pub struct Inputs<'a> {
     pub policy: &'a Policy,
     pub caller: &'a Caller,
     pub paths: &'a Resolver,
+    pub mounts: &'a SecondMounts,
+    /// The policy's mounts and seeds, before any is checked.
+    pub aliases: Vec<Alias>,
     /// Empty when a policy is only being asked about.
     pub command: &'a [OsString],
     /// Resolved.
     pub workspace: PathBuf,
     /// The repository whose worktree is, or holds, the workspace.
     pub repository: Option<Repository>,
+    /// Every path of the caller's homes on the host. Resolved.
+    pub homes: Vec<PathBuf>,
     /// `$HOME` inside. Resolved.
     pub home: PathBuf,
     /// The root of our state, which holds `roles/` and `copies/`. Resolved; it may not exist yet.
@@ -36,6 +43,17 @@ impl Inputs<'_> {
     pub fn resolve(&self, path: &Path) -> Resolved {
         self.paths.resolve(&self.workspace.join(path))
     }
+
+    pub fn is_copy(&self) -> bool {
+        or_default(&self.policy.workspace.mode) == WorkspaceMode::Copy
+    }
+
+    /// The open routes to the host's file at the resolved `path`, by any of its paths.
+    pub fn routes<'r>(&'r self, access: &'r Access, path: &Path, right: Right) -> Vec<Route<'r>> {
+        let routes = Routes { access, aliases: &self.aliases, copied: self.is_copy().then_some(&self.workspace) };
+        let paths = self.mounts.all_paths(path);
+        paths.iter().flat_map(|path| routes.to(path, right)).filter(|route| route.decision.allowed).collect()
+    }
 }
 
 /// What the stages ask for, beyond the policy's own rules. Host paths are absolute and may go through links.
@@ -46,8 +64,6 @@ pub struct Draft {
     pub guards: Vec<(PathBuf, Origin)>,
     /// Agents' config that a link leads to, in a write root.
     pub agent_config: Vec<PathBuf>,
-    /// More protected roots.
-    pub protected: Vec<Rule>,
     /// Agents' directories and logins: credential stores that the workspace may lie strictly inside.
     pub agent_stores: Vec<PathBuf>,
     /// More credential stores.

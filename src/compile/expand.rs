@@ -4,12 +4,13 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use super::draft::Inputs;
-use super::{readings, targets, unheld};
+use super::{git_files, readings, targets, unheld};
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Found, Search};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
+use crate::plan::view::moved;
 use crate::policy::PathRule;
 use crate::text::shown;
 
@@ -166,6 +167,10 @@ impl Named {
         for found in matches {
             let (index, named_base) = &owners[found.search];
             let (asked, rule) = rules[*index];
+            let Search { base, pattern, .. } = &searches[found.search];
+            if !asked.grants() && git_files::is_matched_in_passing(inputs, base, pattern, &found.path) {
+                continue;
+            }
             match found.found {
                 Found::Plain(kind) => inputs.paths.assume(&found.path, kind),
                 Found::Link => {}
@@ -176,12 +181,7 @@ impl Named {
                 }
             }
             // Through the base as it was named, so that the links on the way to it are seen.
-            self.push(
-                inputs,
-                asked,
-                rule,
-                &crate::plan::view::moved(&found.path, &searches[found.search].base, named_base),
-            );
+            self.push(inputs, asked, rule, &moved(&found.path, base, named_base));
             matched[*index] = true;
         }
         for (&(_, rule), _) in rules.iter().zip(matched).filter(|((_, rule), matched)| !matched && !rule.optional) {

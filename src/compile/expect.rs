@@ -38,7 +38,7 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
         }
         // A path that the host lacks can only mean what is shown there.
         let means_view = !is_on_host || path.starts_with("/proc");
-        if let Some(decision) = way_in(plan, &path).or_else(|| shown_at(plan, &path).filter(|_| means_view)) {
+        if let Some(decision) = way_in(inputs, plan, &path).or_else(|| shown_at(plan, &path).filter(|_| means_view)) {
             let error = Error::new(format!("expected {} to be denied, but {}", shown(&path), decision.reason()));
             return Err(error.origin(&expected.origin).help("deny it with --deny-read, or narrow that grant"));
         }
@@ -52,17 +52,14 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// How the command could read `path` or something in it, at its own place or through a mount.
-fn way_in<'a>(plan: &'a Plan, path: &Path) -> Option<Decision<'a>> {
+/// How the command could read `path` or something in it, by any route.
+fn way_in<'a>(inputs: &Inputs, plan: &'a Plan, path: &Path) -> Option<Decision<'a>> {
     let mounted = || plan.view.aliases.iter().map(|alias| &alias.grant);
     let inner = plan.access.rules().chain(mounted()).filter(|rule| rule.effect.grants()).map(|rule| &*rule.path);
     // One run's slot among its peers does not put the peers in reach.
     let inner = inner.filter(|place| place.starts_with(path) && !place.starts_with(&plan.workspace));
-    let mut decisions = [path].into_iter().chain(inner).flat_map(|place| {
-        let routes = mounted().map(Some).chain([None]);
-        routes.map(move |route| plan.access.decide_with(route, place, Right::Read))
-    });
-    decisions.find(|decision| decision.allowed)
+    let route = |place| plan.open_route(&inputs.mounts.all_paths(place), Right::Read);
+    [path].into_iter().chain(inner).find_map(route).map(|route| route.decision)
 }
 
 fn shown_at<'a>(plan: &'a Plan, path: &Path) -> Option<Decision<'a>> {

@@ -22,15 +22,17 @@ impl Rules<'_> {
         let path = &workspace.path;
         let mode = or_default(&self.inputs.policy.workspace.mode);
         let effect = if mode == WorkspaceMode::Read { Effect::AllowRead } else { Effect::AllowWrite };
-        let others: Vec<_> = self.write_roots.iter().filter(|root| *root != path).cloned().collect();
+        let own_paths = self.inputs.mounts.all_paths(path);
+        let others: Vec<_> = self.write_roots.iter().filter(|root| !own_paths.contains(root)).cloned().collect();
         links::refuse_planted(&others, &self.access, workspace, Right::Write, origin)?;
         refuse_kernel_tree(path, origin)?;
-        for seal in self.access.covering(None, path).into_iter().filter(|rule| rule.effect.seals()) {
-            let may_hold_it = seal.effect == Effect::Protected
-                || self.agent_stores.contains(&seal.path)
-                || is_in_a_copy(&seal.path, path);
-            if seal.path == *path || !may_hold_it {
-                return Err(sealed(path, path, seal).origin(origin).help("choose another workspace"));
+        for own in &own_paths {
+            for seal in self.access.covering(None, own).into_iter().filter(|rule| rule.effect.seals()) {
+                let may_hold_it =
+                    seal.effect == Effect::Protected || self.is_agent_store(seal) || is_in_a_copy(&seal.path, own);
+                if seal.path == *own || !may_hold_it {
+                    return Err(sealed(path, own, seal).origin(origin).help("choose another workspace"));
+                }
             }
         }
         if mode == WorkspaceMode::Write {

@@ -12,10 +12,11 @@ use crate::text::{quoted, shown};
 
 /// `granted`, and the other places that this run or an earlier one can write.
 pub fn write_roots(inputs: &Inputs, granted: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
-    let mounts = inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
-    let mounts = mounts.map(|mount| inputs.resolve(&mount.source).path);
+    let mounts = inputs.aliases.iter().filter(|alias| alias.grant.effect == Effect::AllowWrite);
+    let mounts = mounts.map(|alias| alias.grant.path.clone());
     let own = [Some(&inputs.workspace), inputs.state_dir.as_ref(), inputs.policy.harness_root.as_ref()];
-    granted.chain(mounts).chain(own.into_iter().flatten().cloned()).collect()
+    let roots = granted.chain(mounts).chain(own.into_iter().flatten().cloned());
+    roots.flat_map(|root| inputs.mounts.all_paths(&root)).collect()
 }
 
 /// With the git directory, and all else that `access` has come to grant for writing.

@@ -9,6 +9,7 @@ mod eval;
 mod expand;
 mod expect;
 mod git;
+mod git_files;
 mod grants;
 mod late;
 mod links;
@@ -18,6 +19,7 @@ mod projection;
 mod readings;
 mod restrictions;
 mod rules;
+mod second_mounts;
 mod sockets;
 mod stores;
 mod system;
@@ -34,6 +36,7 @@ use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::host::git::Repository;
 use crate::host::paths::Resolver;
+use crate::host::second_mounts::SecondMounts;
 use crate::origin::Sourced;
 use crate::plan::access::Right;
 use crate::plan::limits::Limits;
@@ -58,11 +61,15 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let mut draft = Draft { notes: policy.notes.clone(), ..Draft::default() };
     let engine = engine::Choice::make(policy, caller, &mut draft.notes)?;
     let role_state = policy.role_state.as_ref().map(|directory| paths.assume_made(directory));
-    let workspace = workspace::choose(policy, caller, &paths, &mut draft.notes)?;
+    let mounts = SecondMounts::read(&paths)?;
+    let workspace = workspace::choose(policy, caller, &paths, &mounts, &mut draft.notes)?;
     let mut inputs = Inputs {
         policy,
         caller,
         paths: &paths,
+        mounts: &mounts,
+        aliases: Vec::new(),
+        homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),
         command: request.command,
         repository: Repository::enclosing(&workspace.value.path, &paths),
         home: engine
@@ -73,6 +80,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
         write_roots: Vec::new(),
     };
+    inputs.aliases = placements::asked_aliases(&inputs);
     let written = policy.filesystem.allow_write.iter().map(|rule| inputs.resolve(&rule.path).path);
     inputs.write_roots = links::write_roots(&inputs, written);
 
@@ -81,13 +89,13 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     engine.check_network(policy, &network, agent.needs().is_some(), &mut draft.notes)?;
     let tools = toolchains::compile(&inputs, &defaults.system, &mut draft)?;
 
-    let mut rules = Rules::new(&inputs);
     let named = expand::Named::expand(&inputs, &mut draft.notes)?;
+    let mut rules = Rules::new(&inputs, &named, &defaults.system);
     system::grant(&mut rules, &defaults, &engine)?;
     rules.add_named(&named, &workspace, &mut draft)?;
     rules.guard_user_config();
     git::grant(&inputs, &rules.access, &mut draft)?;
-    eval::seal(&inputs, &rules.access, &mut draft)?;
+    eval::seal(&mut rules)?;
     rules.add_drafted(&draft);
     rules.refuse_sealed_grants()?;
     let reserved = rules.guard_own_files(request.outputs, &engine)?;

@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::draft::{Draft, Placed, Placement};
+use super::draft::{Draft, Inputs, Placed, Placement};
 use super::engine::Choice;
 use super::expand::Asked;
 use super::rules::Rules;
@@ -24,6 +24,24 @@ pub struct Resolution {
     pub seeds: Vec<PathBuf>,
     /// What is not the host's. Of two at one path, the later wins.
     pub entries: Vec<Entry>,
+}
+
+/// The policy's mounts and seeds, with their targets as it spells them.
+pub fn asked_aliases(inputs: &Inputs) -> Vec<Alias> {
+    let alias = |source, target, effect, origin| Alias {
+        target,
+        grant: Rule::user(inputs.resolve(source).path, effect, origin),
+    };
+    let mounts = inputs.policy.filesystem.mounts.iter().map(|mount| {
+        let effect = if mount.write { Effect::AllowWrite } else { Effect::AllowRead };
+        alias(&mount.source, inputs.workspace.join(&mount.target), effect, &mount.origin)
+    });
+    let seeds = inputs.policy.home.seed.iter().map(|seed| {
+        let own_target = seed.target.as_ref().map(|target| inputs.home.join(target));
+        let target = own_target.unwrap_or_else(|| inputs.workspace.join(&seed.source));
+        alias(&seed.source, target, Effect::AllowRead, &seed.origin)
+    });
+    mounts.chain(seeds).collect()
 }
 
 pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<Resolution> {
@@ -180,10 +198,10 @@ pub fn place(rules: &Rules, target: &Path, directory: bool) -> PathBuf {
         // A file is mounted on a link itself, so that it is there whatever the link says.
         let follows = directory || components.peek().is_some();
         let is_shown = || {
-            let mirrored = |route: &super::rules::Route| {
-                !route.named.starts_with(&rules.inputs.home) && route.links.iter().any(|link| link.path == place)
+            let mirrored = |chain: &super::rules::LinkChain| {
+                !chain.named.starts_with(&rules.inputs.home) && chain.links.iter().any(|link| link.path == place)
             };
-            rules.access.allows(&place, Right::Read) || rules.routes.iter().any(mirrored)
+            rules.access.allows(&place, Right::Read) || rules.link_chains.iter().any(mirrored)
         };
         if follows && is_shown() {
             place = rules.inputs.paths.resolve(&place).path;

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Effect, Right, Rule};
-use crate::policy::{WorkspaceMode, or_default};
+use crate::plan::routes::Route;
 use crate::text::shown;
 
 const POLICY_FILE: Origin = Origin::BuiltIn("a policy file in use");
@@ -28,12 +28,26 @@ impl Rules<'_> {
             };
             path = path.ancestors().find(in_the_way).unwrap_or(path);
         }
-        self.access.add(named.on(path));
-        self.pinned_links.extend(resolved.links.iter().map(|link| link.path.clone()));
-        if named.effect.seals() {
-            let names =
-                resolved.links.iter().map(|link| &link.path).filter(|link| link.file_name() == named.path.file_name());
-            self.lasting.extend(names.cloned().chain([path.into()]).map(|path| named.on(path)));
+        let links: Vec<_> = resolved.links.iter().flat_map(|link| self.inputs.mounts.all_paths(&link.path)).collect();
+        let rule = named.on(path);
+        if rule.effect.seals() {
+            let names = links.iter().filter(|link| link.file_name() == named.path.file_name());
+            self.lasting.extend(names.map(|link| named.on(link)).chain([rule.clone()]));
+        }
+        self.pinned_links.extend(links);
+        self.add_restriction(rule);
+    }
+
+    /// Adds a restriction on a resolved path, and on the other paths of its files.
+    pub fn add_restriction(&mut self, rule: Rule) {
+        self.restrict_elsewhere(&rule);
+        self.access.add(rule);
+    }
+
+    pub fn restrict_elsewhere(&mut self, rule: &Rule) {
+        for other in self.spreader.elsewhere(rule) {
+            self.lasting.extend(other.effect.seals().then(|| other.clone()));
+            self.access.add(other);
         }
     }
 
@@ -60,7 +74,7 @@ impl Rules<'_> {
                 _ => continue,
             };
             let existing = path.resolved.path.ancestors().find(|dir| self.inputs.paths.kind(dir).exists());
-            if existing.is_some_and(|dir| self.writes_through(dir)) {
+            if existing.is_some_and(|dir| !self.inputs.routes(&self.access, dir, Right::Write).is_empty()) {
                 let message =
                     format!("cannot {verb} {}: it does not exist, and the command could create it", shown(&path.named));
                 return Err(Error::new(message).origin(&path.origin).help(help));
@@ -69,22 +83,9 @@ impl Rules<'_> {
         Ok(())
     }
 
-    /// Whether the command can write `path`, at its own place or through a mount.
-    pub fn writes_through(&self, path: &Path) -> bool {
-        let mut mounts = self.inputs.policy.filesystem.mounts.iter().filter(|mount| mount.write);
-        self.access.allows(path, Right::Write)
-            || mounts.any(|mount| {
-                let source = self.inputs.resolve(&mount.source).path;
-                self.access
-                    .decide_with(Some(&Rule::user(source, Effect::AllowWrite, &mount.origin)), path, Right::Write)
-                    .allowed
-            })
-    }
-
     /// Whether a write to `path` would change the host's file, and not the one in a workspace copy.
     pub fn writes_host(&self, path: &Path) -> bool {
-        let copied = or_default(&self.inputs.policy.workspace.mode) == WorkspaceMode::Copy;
-        self.writes_through(path) && !(copied && path.starts_with(&self.inputs.workspace))
+        self.inputs.routes(&self.access, path, Right::Write).iter().any(Route::reaches_host)
     }
 
     /// Makes the policy files and the runner's outputs read-only. Returns the outputs that have to exist for that.

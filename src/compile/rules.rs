@@ -5,11 +5,13 @@ use std::path::PathBuf;
 
 use super::draft::{Draft, Inputs};
 use super::expand::{Asked, Named};
+use super::second_mounts::Spreader;
 use super::{links, stores};
 use crate::error::Result;
 use crate::host::paths::{Link, Resolved};
 use crate::origin::{Origin, Sourced};
-use crate::plan::access::{Access, Authority, Effect, Right, Rule};
+use crate::plan::access::{Access, Authority, Effect, Opens, Right, Rule};
+use crate::policy::{WorkspaceMode, or_default};
 
 pub struct Rules<'a> {
     pub inputs: &'a Inputs<'a>,
@@ -21,16 +23,17 @@ pub struct Rules<'a> {
     /// The grants that a seal must refuse, each with the path as it was named.
     pub asked_grants: Vec<(PathBuf, Rule)>,
     /// The links that lead to grants.
-    pub routes: Vec<Route>,
+    pub link_chains: Vec<LinkChain>,
     /// The links that lead to restrictions. Replacing one would turn the next run's rule elsewhere.
     pub pinned_links: BTreeSet<PathBuf>,
     /// Seals, and links that name them, which stay hidden even if the host creates or replaces them.
     pub lasting: Vec<Rule>,
     pub sockets: Vec<PathBuf>,
+    pub spreader: Spreader<'a>,
 }
 
 /// How a name leads to a granted path.
-pub struct Route {
+pub struct LinkChain {
     pub named: PathBuf,
     pub path: PathBuf,
     pub links: Vec<Link>,
@@ -39,17 +42,31 @@ pub struct Route {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(inputs: &'a Inputs<'a>) -> Self {
+    /// `system` is what every sandbox shows.
+    pub fn new(inputs: &'a Inputs<'a>, named: &Named, system: &[PathBuf]) -> Self {
+        let origin = Origin::BuiltIn("a grant");
+        let is_read_only = or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Read;
+        let effect = if is_read_only { Effect::AllowRead } else { Effect::AllowWrite };
+        let workspace = Rule::user(&inputs.workspace, effect, &origin).opening(Opens::Everything);
+        let named = named.0.iter().filter_map(|path| match path.asked {
+            Asked::Rule(effect) if effect.grants() => Some(Rule::user(&path.resolved.path, effect, &origin)),
+            _ => None,
+        });
+        let system =
+            system.iter().map(|path| Rule::system(inputs.paths.resolve(path).path, Effect::AllowRead, &origin));
+        let aliases = inputs.aliases.iter().map(|alias| alias.grant.clone());
+        let grants = [workspace].into_iter().chain(named).chain(system).chain(aliases);
         Self {
             inputs,
             access: Access::default(),
             write_roots: Vec::new(),
             agent_stores: Vec::new(),
             asked_grants: Vec::new(),
-            routes: Vec::new(),
+            link_chains: Vec::new(),
             pinned_links: BTreeSet::new(),
             lasting: Vec::new(),
             sockets: Vec::new(),
+            spreader: Spreader::new(inputs.mounts, &inputs.workspace, grants),
         }
     }
 
@@ -78,7 +95,7 @@ impl<'a> Rules<'a> {
     pub fn mirror(&mut self, named: impl Into<PathBuf>, resolved: &Resolved, authority: Authority, origin: &Origin) {
         if !resolved.links.is_empty() {
             let (path, links) = (resolved.path.clone(), resolved.links.clone());
-            self.routes.push(Route { named: named.into(), path, links, authority, origin: origin.clone() });
+            self.link_chains.push(LinkChain { named: named.into(), path, links, authority, origin: origin.clone() });
         }
     }
 }

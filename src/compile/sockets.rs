@@ -15,8 +15,9 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
     let bound = sockets::bound().context("cannot list the host's sockets in /proc/net/unix")?;
     let (absolute, relative): (Vec<_>, Vec<_>) = bound.into_iter().partition(|name| name.is_absolute());
     let aliased = || placed.aliases.iter().map(|alias| &alias.grant);
-    let in_view =
-        |path: &Path| rules.access.allows(path, Right::Read) || aliased().any(|grant| path.starts_with(&grant.path));
+    let is_shown =
+        |path: &PathBuf| rules.access.allows(path, Right::Read) || aliased().any(|grant| path.starts_with(&grant.path));
+    let in_view = |path: &Path| rules.inputs.mounts.all_paths(path).iter().any(is_shown);
     // Judged by name first: resolving every socket on the machine could wake a stalled mount.
     let near = |name: &&PathBuf| in_view(name) || name.starts_with("/var/run") || name.starts_with("/home");
     let mut found: Vec<_> = absolute.iter().filter(near).map(|name| rules.inputs.paths.resolve(name)).collect();
@@ -30,14 +31,16 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
         let searches = roots.flat_map(|root| {
             patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[], grants: false })
         });
-        let matches = globs::find(&searches.collect::<Vec<_>>()).unwrap_or_default();
+        let matches = globs::find(&searches.collect::<Vec<_>>()).map_err(|(_, error)| error);
+        let matches = matches.context("cannot look for the host's sockets")?;
         let matches = matches.iter().filter(|found| found.found == Found::Plain(Kind::Socket));
         found.extend(matches.map(|found| rules.inputs.paths.resolve(&found.path)));
     }
     found.retain(|socket| socket.kind == Kind::Socket && in_view(&socket.path));
-    found.retain(|socket| !rules.sockets.iter().any(|granted| socket.path.starts_with(granted)));
+    let is_granted = |path: &PathBuf| rules.sockets.iter().any(|granted| path.starts_with(granted));
+    found.retain(|socket| !rules.inputs.mounts.all_paths(&socket.path).iter().any(is_granted));
     for socket in found {
-        rules.access.add(Rule::automatic(socket.path, Effect::DenyRead, &Origin::BuiltIn("a host socket")));
+        rules.add_restriction(Rule::automatic(socket.path, Effect::DenyRead, &Origin::BuiltIn("a host socket")));
     }
     Ok(())
 }

@@ -50,7 +50,7 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
     if caller.uid == 0 {
         // Masked and watched, not `lasting`: rebuilding /etc would cost every run of root's a mount for each entry.
         for store in stores.system.iter().map(|store| paths.resolve(store)) {
-            rules.access.add(Rule::automatic(store.path, Effect::Store, &origin));
+            rules.add_restriction(Rule::automatic(store.path, Effect::Store, &origin));
         }
     }
     Ok(())

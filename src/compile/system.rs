@@ -49,6 +49,10 @@ pub fn grant(rules: &mut Rules, defaults: &Defaults, engine: &Choice) -> Result<
     }
     let whole_host = or_default(&policy.filesystem.base) == Base::Host;
     if let Some(base) = policy.filesystem.base.as_ref().filter(|_| whole_host) {
+        if rules.inputs.homes.is_empty() {
+            let error = Error::new("cannot hide your credential stores: neither HOME nor /etc/passwd names your home");
+            return Err(error.origin(&base.origin).help("set HOME"));
+        }
         rules.access.add(Rule::user("/", Effect::AllowRead, &base.origin));
     }
     for named in &defaults.system {

@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::host::git::Repository;
 use crate::host::paths::{Kind, Resolved, Resolver};
+use crate::host::second_mounts::SecondMounts;
 use crate::origin::{Origin, Sourced};
 use crate::policy::Policy;
 use crate::text::shown;
@@ -13,8 +14,8 @@ use crate::text::shown;
 const SPARE_HOME: &str = "/home/sandbox";
 
 /// The root of the enclosing git worktree, unless that is or holds a home. Else the current directory.
-pub fn default_for(caller: &Caller, paths: &Resolver) -> PathBuf {
-    let holds_home = |root: &PathBuf| caller.homes().any(|home| paths.resolve(home).path.starts_with(root));
+fn default_for(caller: &Caller, paths: &Resolver, mounts: &SecondMounts) -> PathBuf {
+    let holds_home = |root: &PathBuf| caller.homes().any(|home| holds(root, home, paths, mounts));
     let root = Repository::enclosing(&caller.cwd, paths).map(|repository| repository.worktree);
     root.filter(|root| !holds_home(root)).unwrap_or_else(|| caller.cwd.clone())
 }
@@ -23,10 +24,11 @@ pub(super) fn choose(
     policy: &Policy,
     caller: &Caller,
     paths: &Resolver,
+    mounts: &SecondMounts,
     notes: &mut Vec<String>,
 ) -> Result<Sourced<Resolved>> {
     let Sourced { value: named, origin } = policy.workspace.path.clone().unwrap_or_else(|| {
-        let root = default_for(caller, paths);
+        let root = default_for(caller, paths, mounts);
         if root != caller.cwd {
             notes.push(format!("the workspace is the repository at {}; --workspace . narrows it", shown(&root)));
         }
@@ -38,17 +40,21 @@ pub(super) fn choose(
         let why = if workspace.kind.exists() { "it is not a directory" } else { "it does not exist" };
         return Err(refuse(why.into()).origin(origin).help("name an existing directory"));
     }
-    if opens_home(&workspace.path, caller, paths) {
+    if opens_home(&workspace.path, caller, paths, mounts) {
         let help = "change to a project's directory, or name one with --workspace DIR";
-        return Err(refuse("that would open your whole home".into()).help(help));
+        let doubt = if caller.has_passwd_line { "" } else { "; if HOME is only set for this job, unset it" };
+        return Err(refuse("that would open your whole home".into()).help(format!("{help}{doubt}")));
     }
     Ok(Sourced { value: workspace, origin })
 }
 
-/// Whether the resolved `directory` is `/`, or is or holds the caller's passwd home.
-pub fn opens_home(directory: &Path, caller: &Caller, paths: &Resolver) -> bool {
-    let holds = |home: &PathBuf| paths.resolve(home).path.starts_with(directory);
-    directory.parent().is_none() || caller.passwd_home.as_ref().is_some_and(holds)
+/// Whether the resolved `directory` is `/`, or is or holds the account's home.
+pub fn opens_home(directory: &Path, caller: &Caller, paths: &Resolver, mounts: &SecondMounts) -> bool {
+    directory.parent().is_none() || caller.account_home.iter().any(|home| holds(directory, home, paths, mounts))
+}
+
+fn holds(directory: &Path, home: &Path, paths: &Resolver, mounts: &SecondMounts) -> bool {
+    mounts.all_paths(&paths.resolve(home).path).iter().any(|home| home.starts_with(directory))
 }
 
 /// The caller's own `$HOME` path, where a private directory can stand in for it.

@@ -22,19 +22,24 @@ pub struct Caller {
     pub env: BTreeMap<OsString, OsString>,
     /// `$HOME` as given, if it is an absolute path.
     pub home: Option<PathBuf>,
-    pub passwd_home: Option<PathBuf>,
+    /// The account's own home: the one in `/etc/passwd`, or `$HOME` for a user who has no line there, as from LDAP.
+    pub account_home: Option<PathBuf>,
+    pub has_passwd_line: bool,
 }
 
 impl Caller {
     pub fn current() -> Result<Self> {
         let uid = nix::unistd::geteuid().as_raw();
         let env: BTreeMap<_, _> = std::env::vars_os().collect();
+        let home = env.get(OsStr::new("HOME")).map(PathBuf::from).filter(|home| home.is_absolute());
+        let listed = passwd_home(uid);
         Ok(Self {
             uid,
             gid: nix::unistd::getegid().as_raw(),
             cwd: std::env::current_dir().context("cannot find the current directory")?,
-            home: env.get(OsStr::new("HOME")).map(PathBuf::from).filter(|home| home.is_absolute()),
-            passwd_home: passwd_home(uid),
+            has_passwd_line: listed.is_some(),
+            account_home: listed.or_else(|| home.clone().filter(|home| home.is_dir())),
+            home,
             env,
         })
     }
@@ -44,10 +49,10 @@ impl Caller {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
     }
 
-    /// `$HOME` and the passwd home, each once.
+    /// `$HOME` and the account's home, each once.
     pub fn homes(&self) -> impl Iterator<Item = &PathBuf> {
-        let passwd = self.passwd_home.as_ref();
-        self.home.iter().chain(passwd.filter(|home| self.home.as_ref() != Some(home)))
+        let account = self.account_home.as_ref();
+        self.home.iter().chain(account.filter(|home| self.home.as_ref() != Some(home)))
     }
 
     /// An XDG base directory: `variable` if it is absolute, else `fallback` under the home.

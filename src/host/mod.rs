@@ -7,5 +7,6 @@ pub mod globs;
 pub mod mounts;
 pub mod paths;
 pub mod processes;
+pub mod second_mounts;
 pub mod sockets;
 pub mod toolchains;

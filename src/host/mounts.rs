@@ -2,7 +2,9 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+
+use foldhash::{HashMap, HashSet};
 
 use crate::error::{Context, Result};
 
@@ -32,21 +34,21 @@ pub fn parse(text: &[u8]) -> Vec<Mount> {
     text.split(|&byte| byte == b'\n').filter_map(parse_line).collect()
 }
 
-/// The mount that a lookup of the resolved path `path` ends in.
-pub fn holding<'a>(mounts: &'a [Mount], path: &Path) -> Option<&'a Mount> {
-    let on_the_way: Vec<_> = mounts.iter().filter(|mount| path.starts_with(&mount.point)).collect();
-    let is_top = |mount: &&Mount| !on_the_way.iter().any(|other| other.id == mount.parent && other.id != mount.id);
-    let depth = |mount: &&Mount| mount.point.as_os_str().len();
-    let mut current = on_the_way.iter().copied().filter(is_top).min_by_key(depth)?;
+/// The mounts that a lookup can end in.
+pub fn visible(mounts: &[Mount]) -> Vec<&Mount> {
+    let by_id: HashMap<_, _> = mounts.iter().map(|mount| (mount.id, mount)).collect();
+    let parent = |id, parent| by_id.get(&parent).copied().filter(|_| parent != id);
+    let children = mounts.iter().filter(|mount| mount.parent != mount.id);
+    let mounted_on: HashSet<_> = children.map(|mount| (mount.parent, mount.point.as_os_str())).collect();
     // A lookup crosses the first mount point that it meets, which hides any that was made earlier below it.
-    for _ in 0..on_the_way.len() {
-        let children = on_the_way.iter().copied().filter(|mount| mount.parent == current.id && mount.id != current.id);
-        match children.min_by_key(depth) {
-            Some(child) => current = child,
-            None => break,
-        }
-    }
-    Some(current)
+    let is_bypassed = |mount: &Mount| {
+        mount.point.ancestors().skip(1).any(|above| mounted_on.contains(&(mount.parent, above.as_os_str())))
+    };
+    let is_visible = |mount: &&Mount| {
+        let mut chain = std::iter::successors(Some(*mount), |mount| parent(mount.id, mount.parent)).take(mounts.len());
+        !mounted_on.contains(&(mount.id, mount.point.as_os_str())) && !chain.any(is_bypassed)
+    };
+    mounts.iter().filter(is_visible).collect()
 }
 
 fn parse_line(line: &[u8]) -> Option<Mount> {
@@ -97,6 +99,8 @@ fn unescape(mut field: &[u8]) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use super::*;
 
     const TABLE: &[u8] = b"\
@@ -118,9 +122,8 @@ not a mount
     }
 
     #[test]
-    fn finds_the_mount_on_top() {
+    fn leaves_out_the_mounts_that_others_cover() {
         let mounts = parse(TABLE);
-        let id = |path| holding(&mounts, Path::new(path)).unwrap().id;
-        assert_eq!([id("/srv/older"), id("/srv/old/inner/x"), id("/srv/old/new/x")], [21, 31, 33]);
+        assert_eq!(visible(&mounts).iter().map(|mount| mount.id).collect::<Vec<_>>(), [21, 31, 33]);
     }
 }

@@ -15,7 +15,7 @@ pub enum Right {
     Write,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Effect {
     AllowWrite,
     AllowRead,
@@ -41,6 +41,10 @@ impl Effect {
         matches!(self, Self::AllowWrite | Self::AllowRead | Self::Automatic)
     }
 
+    pub fn restricts(self) -> bool {
+        !self.grants() && self != Self::Private
+    }
+
     pub fn hides(self) -> bool {
         self.seals() || self == Self::DenyRead
     }
@@ -57,7 +61,7 @@ pub struct Rule {
 }
 
 /// On whose word a rule, a mount or a variable stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Authority {
     /// A flag or a policy asks for it. It holds, or the run is refused.
     User,
@@ -115,7 +119,39 @@ pub struct Decision<'a> {
     pub rule: Option<&'a Rule>,
 }
 
-impl Decision<'_> {
+impl<'a> Decision<'a> {
+    /// What the rules on a path and above it say, deepest first. `extra` is the one among them that is a mount's.
+    pub fn among(covering: &[&'a Rule], extra: Option<&'a Rule>, right: Right) -> Self {
+        if let Some(seal) = unopened_seal(covering) {
+            return Decision { allowed: false, rule: Some(seal) };
+        }
+        let (mut automatic, mut private) = (None, None);
+        for level in covering.chunk_by(|a, b| a.path.as_os_str() == b.path.as_os_str()) {
+            let find = |effect| level.iter().copied().find(|rule| rule.effect == effect);
+            let (deny, grant) = match right {
+                Right::Read => (find(Effect::DenyRead), find(Effect::AllowWrite).or_else(|| find(Effect::AllowRead))),
+                Right::Write => (find(Effect::DenyRead).or_else(|| find(Effect::DenyWrite)), find(Effect::AllowWrite)),
+            };
+            let guard = find(Effect::Guard).filter(|_| right == Right::Write && grant.is_none());
+            if let Some(rule) = deny.or(guard) {
+                return Decision { allowed: false, rule: Some(rule) };
+            }
+            match grant {
+                Some(rule) if private.is_none() || Some(rule) == extra => {
+                    return Decision { allowed: true, rule: grant };
+                }
+                Some(_) => break,
+                None if private.is_none() => automatic = automatic.or_else(|| find(Effect::Automatic)),
+                None => {}
+            }
+            private = private.or_else(|| find(Effect::Private));
+        }
+        match right {
+            Right::Read => Decision { allowed: automatic.is_some(), rule: automatic.or(private) },
+            Right::Write => Decision { allowed: false, rule: Self::among(covering, extra, Right::Read).rule },
+        }
+    }
+
     /// Why, as a clause.
     pub fn reason(&self) -> String {
         let Some(Rule { path, effect, authority, origin, .. }) = self.rule else { return "no rule grants it".into() };
@@ -183,35 +219,7 @@ impl Access {
 
     /// Decides as if `extra` were one of the rules: a mount's grant holds at its target only.
     pub fn decide_with<'a>(&'a self, extra: Option<&'a Rule>, path: &Path, right: Right) -> Decision<'a> {
-        let covering = self.covering(extra, path);
-        if let Some(seal) = unopened_seal(&covering) {
-            return Decision { allowed: false, rule: Some(seal) };
-        }
-        let (mut automatic, mut private) = (None, None);
-        for level in covering.chunk_by(|a, b| a.path.as_os_str() == b.path.as_os_str()) {
-            let find = |effect| level.iter().copied().find(|rule| rule.effect == effect);
-            let (deny, grant) = match right {
-                Right::Read => (find(Effect::DenyRead), find(Effect::AllowWrite).or_else(|| find(Effect::AllowRead))),
-                Right::Write => (find(Effect::DenyRead).or_else(|| find(Effect::DenyWrite)), find(Effect::AllowWrite)),
-            };
-            let guard = find(Effect::Guard).filter(|_| right == Right::Write && grant.is_none());
-            if let Some(rule) = deny.or(guard) {
-                return Decision { allowed: false, rule: Some(rule) };
-            }
-            match grant {
-                Some(rule) if private.is_none() || Some(rule) == extra => {
-                    return Decision { allowed: true, rule: grant };
-                }
-                Some(_) => break,
-                None if private.is_none() => automatic = automatic.or_else(|| find(Effect::Automatic)),
-                None => {}
-            }
-            private = private.or_else(|| find(Effect::Private));
-        }
-        match right {
-            Right::Read => Decision { allowed: automatic.is_some(), rule: automatic.or(private) },
-            Right::Write => Decision { allowed: false, rule: self.decide_with(extra, path, Right::Read).rule },
-        }
+        Decision::among(&self.covering(extra, path), extra, right)
     }
 
     /// The rule that hides `path`. A path that nothing grants is out of view, but not hidden.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use crate::origin::Origin;
+use super::access::Rule;
 
 /// The directory in our state that holds the copies, each under its ID.
 pub const COPIES: &str = "copies";
@@ -66,11 +66,10 @@ pub enum CopiedHistory {
 pub struct Collect {
     /// Relative to the home.
     pub source: PathBuf,
-    /// Resolved.
-    pub destination: PathBuf,
+    /// On the destination.
+    pub grant: Rule,
     pub max_files: u64,
     pub max_bytes: u64,
-    pub origin: Origin,
 }
 
 /// Whether `path` lies in the tree of one copy in `state_dir`. It can then be a workspace: a grader's, or our git's.

@@ -9,6 +9,7 @@ pub mod late;
 pub mod limits;
 pub mod network;
 pub mod quarantine;
+pub mod routes;
 pub mod view;
 pub mod walls;
 
@@ -20,7 +21,7 @@ use sha2::{Digest, Sha256};
 
 use crate::origin::Origin;
 use crate::text::hexadecimal;
-use access::{Access, Authority, Decision, Right, Rule};
+use access::{Access, Authority, Right, Rule};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -70,34 +71,6 @@ pub struct Probe {
 }
 
 impl Plan {
-    /// What happens when the command uses the resolved path `path`.
-    pub fn decide(&self, path: &Path, right: Right) -> Decision<'_> {
-        if let Some(own) = self.own_proc(path).filter(|_| right == Right::Read) {
-            return own;
-        }
-        let Some(alias) = self.view.alias_at(path) else {
-            return self.access.decide(path, right);
-        };
-        let deeper_grant =
-            |rule: &&Rule| rule.effect.grants() && rule.path.starts_with(&alias.target) && rule.path != alias.target;
-        if self.access.covering(None, path).iter().any(deeper_grant) {
-            return self.access.decide(path, right);
-        }
-        let decision = self.access.decide_with(Some(&alias.grant), &alias.on_host(path), right);
-        // A write grant on the source does not reach into a read-only alias.
-        let is_read_only = right == Right::Write && alias.grant.effect != access::Effect::AllowWrite;
-        if decision.allowed && is_read_only { Decision { allowed: false, rule: Some(&alias.grant) } } else { decision }
-    }
-
-    /// The decision to read `path`, if the sandbox's `/proc` shows it. That leaves out only the host's processes.
-    fn own_proc(&self, path: &Path) -> Option<Decision<'_>> {
-        view::below(path, Path::new("/proc"))?;
-        // `/proc/self` has been resolved to our own id.
-        let is_shown = view::process_in_proc(path).is_none_or(|id| id == std::process::id());
-        let rule = self.access.decide(path, Right::Read).rule.filter(|rule| rule.effect == access::Effect::Private);
-        (is_shown && rule.is_some()).then_some(Decision { allowed: true, rule })
-    }
-
     /// Whether a directory can be listed where there are no mounts. Landlock's right covers all below it too.
     pub fn may_list(&self, directory: &Path) -> bool {
         let closed = |rule: &Rule| rule.effect.hides() || rule.effect == access::Effect::Private;
@@ -122,7 +95,7 @@ impl Plan {
         });
         let real_keys = self.agent.stored_keys.iter().filter(|key| key.brokered_for.is_none()).map(|key| &key.file);
         let logins = self.agent.login_copies.iter().map(|login| &login.source).chain(real_keys);
-        let collected = self.eval.collect.iter().map(|it| (&it.source, &it.destination));
+        let collected = self.eval.collect.iter().map(|it| (&it.source, &it.grant.path));
         let files: (BTreeSet<_>, BTreeSet<_>) = (copied.chain(logins).collect(), collected.collect());
         let agent = (&self.agent.name, self.agent.brokered_login.is_some(), self.agent.role.is_some());
         let aliases: BTreeSet<_> =

@@ -98,6 +98,9 @@ pub fn line(event: &Event) -> Option<String> {
         Event::Collection(Collection::NotRegular { paths }) => {
             format!("not collected, since only readable regular files are: {}", listed(paths))
         }
+        Event::Collection(Collection::Denied { paths }) => {
+            format!("not collected, since a rule denies writing there: {}", listed(paths))
+        }
         Event::Collection(Collection::Guarded { paths }) => {
             format!("not collected, since the host would run or trust it: {}", listed(paths))
         }

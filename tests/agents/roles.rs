@@ -158,6 +158,8 @@ fn a_role_of_another_format_is_left_alone() {
 #[test]
 fn an_agent_gets_no_role_that_would_lie_in_the_workspace() {
     let host = Host::new();
-    host.shell("HOME=$PWD \"$SR\" --agent claude -- true").succeeds().says("will not be kept");
+    host.with_mounts(&host.passwd_home("home"), "HOME=$PWD $SR --agent claude -- true")
+        .succeeds()
+        .says("will not be kept");
     host.shell("ls -A").prints_exactly("");
 }

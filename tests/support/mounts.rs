@@ -15,6 +15,12 @@ impl Host {
         self.spawn_unshared(if is_root() { "" } else { OWN_USER_NAMESPACE }, setup, script)
     }
 
+    /// The set-up that gives the caller a line in `/etc/passwd`, with this home.
+    pub fn passwd_home(&self, home: &str) -> String {
+        self.write("passwd", format!("user:x:{}:0::{}:/bin/sh\n", nix::unistd::geteuid(), self.path(home).display()));
+        "mount --bind $ROOT/passwd /etc/passwd".into()
+    }
+
     /// The script stops at its first failure.
     pub fn with_mounts(&self, setup: &str, script: &str) -> Run {
         self.spawn_with_mounts(setup, &format!("set -e; {script}")).wait()

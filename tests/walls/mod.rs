@@ -15,6 +15,7 @@ mod overlaps;
 mod process;
 mod questions;
 mod root;
+mod routes;
 mod scale;
 mod seals;
 mod sockets;

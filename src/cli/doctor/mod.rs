@@ -14,6 +14,7 @@ use crate::compile::workspace::opens_home;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
+use crate::host::second_mounts::SecondMounts;
 use crate::origin::{Origin, Sourced};
 use crate::text::shown;
 use trials::{Bench, Check};
@@ -40,7 +41,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     arguments.options.load(&caller)?;
     let bench = Bench::new()?;
     let mut checks = trials::run(&bench);
-    let is_in_home = opens_home(&caller.cwd, &caller, &Resolver::default());
+    let paths = Resolver::default();
+    let is_in_home = opens_home(&caller.cwd, &caller, &paths, &SecondMounts::read(&paths)?);
     let roles = check::rows(&arguments.options, &caller, |policy| {
         // People try a new tool where their shell starts, which no run would accept and is no fault of the machine's.
         if is_in_home && policy.workspace.path.is_none() {

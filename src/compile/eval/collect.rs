@@ -6,7 +6,7 @@ use crate::compile::draft::Inputs;
 use crate::compile::links;
 use crate::error::{Error, Result};
 use crate::host::paths::Kind;
-use crate::plan::access::{Access, Effect};
+use crate::plan::access::{Access, Effect, Rule};
 use crate::plan::eval::Collect;
 use crate::policy;
 use crate::text::shown;
@@ -41,9 +41,8 @@ fn plan_one(inputs: &Inputs, access: &Access, asked: &policy::Collect) -> Result
     }
     Ok(Collect {
         source: asked.source.clone(),
-        destination: destination.path,
+        grant: Rule::user(destination.path, Effect::AllowWrite, &asked.origin),
         max_files: asked.max_files.unwrap_or(MAX_FILES),
         max_bytes: asked.max_bytes.unwrap_or(MAX_BYTES),
-        origin: asked.origin.clone(),
     })
 }

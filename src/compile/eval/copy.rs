@@ -10,7 +10,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::git::{Repository, config, layout};
 use crate::plan::access::{Access, Effect};
 use crate::plan::eval::{COPIES, CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
-use crate::policy::{History, WorkspaceMode, or_default};
+use crate::policy::{History, or_default};
 use crate::sys::random;
 use crate::text::{listed, shown};
 
@@ -25,10 +25,6 @@ const KEPT_SETTINGS: [(&str, &str); 7] = [
     ("core", "symlinks"),
 ];
 
-fn is_copy(inputs: &Inputs) -> bool {
-    or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Copy
-}
-
 pub fn is_git_dir_of(inputs: &Inputs, path: &Path) -> bool {
     inputs.repository.as_ref().is_some_and(|own| own.common_dir.as_deref() == Some(path))
 }
@@ -39,7 +35,7 @@ pub fn other_history(inputs: &Inputs) -> Result<Vec<PathBuf>> {
     else {
         return Ok(Vec::new());
     };
-    if !is_copy(inputs) {
+    if !inputs.is_copy() {
         let error = Error::new("only a workspace copy can have its history cut down to HEAD").origin(&history.origin);
         return Err(error.help("add --workspace-mode copy, or --git-history all"));
     }
@@ -63,7 +59,7 @@ pub fn plan(
     holders: &[Holder],
     notes: &mut Vec<String>,
 ) -> Result<Option<WorkspaceCopy>> {
-    if !is_copy(inputs) {
+    if !inputs.is_copy() {
         return Ok(None);
     }
     let state_dir = inputs.state_dir.clone().ok_or_else(|| {

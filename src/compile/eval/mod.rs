@@ -4,38 +4,48 @@ mod collect;
 mod copy;
 mod hard_links;
 mod objects;
-mod twins;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::draft::{Draft, Inputs};
+use super::rules::Rules;
 use crate::error::Result;
 use crate::host::git::Repository;
 use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right, Rule};
 use crate::plan::eval::Eval;
+use crate::plan::routes::By;
 use crate::policy::or_default;
 
 /// The origin of the seals that keep the rest of the history away from a copy.
 const HEAD_ONLY: Origin = Origin::BuiltIn("--git-history head");
 
-/// Protects each protected root's twins: in other worktrees, and on other mounts.
-/// `access` holds the workspace and the policy's own rules.
-pub fn seal(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> {
-    let roots = protected_roots(access);
-    let mut more = twins::in_other_worktrees(inputs, access, &roots);
-    let history = copy::other_history(inputs)?;
-    let all = roots.iter().map(|root| (&root.path, &root.origin)).chain(more.iter().map(|(path, from)| (path, from)));
-    let mounted = twins::on_other_mounts(inputs, all.chain(history.iter().map(|path| (path, &HEAD_ONLY))).collect())?;
-    // The copy is made from the workspace's own git directory, so only its twins are sealed.
-    let own = |path: &Path| path.starts_with(&inputs.workspace) && copy::is_git_dir_of(inputs, path);
-    more.extend(history.into_iter().filter(|path| !own(path)).map(|path| (path, HEAD_ONLY)));
-    let rule = |(path, origin): (_, Origin)| match origin == HEAD_ONLY {
-        true => Rule::automatic(path, Effect::Protected, &origin),
-        false => Rule::user(path, Effect::Protected, &origin),
-    };
-    draft.protected.extend(more.into_iter().chain(mounted).map(rule));
+/// Protects each protected root in the other worktrees too, and the history that a copy must not have.
+pub fn seal(rules: &mut Rules) -> Result<()> {
+    let (inputs, access) = (rules.inputs, &rules.access);
+    let mut seals = Vec::new();
+    for holder in holders(inputs, &protected_roots(access)) {
+        for worktree in holder.repository.other_worktrees(inputs.paths) {
+            seals.extend(holder.roots.iter().map(|(path, root)| root.on(worktree.join(path))));
+        }
+    }
+    // Where the command cannot write, one is kept hidden even if a checkout on the host creates it later.
+    let may_come = |path: &Path| access.allows(path, Right::Read) && !access.allows(path, Right::Write);
+    seals.retain(|seal| inputs.paths.kind(&seal.path).exists() || may_come(&seal.path));
+    for path in copy::other_history(inputs)? {
+        let seal = Rule::automatic(&path, Effect::Protected, &HEAD_ONLY);
+        if path.starts_with(&inputs.workspace) && copy::is_git_dir_of(inputs, &path) {
+            // The copy is made from it.
+            rules.restrict_elsewhere(&seal);
+        } else {
+            seals.push(seal);
+        }
+    }
+    for seal in seals {
+        let resolved = inputs.paths.resolve(&seal.path);
+        rules.restrict(seal, &resolved);
+    }
     Ok(())
 }
 
@@ -80,13 +90,12 @@ fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<Holder<'a>> {
     by_directory.into_values().flatten().collect()
 }
 
-/// The origin of a mount or seed that shows the host's `path` at another place.
-fn shown_elsewhere<'a>(inputs: &Inputs<'a>, access: &Access, path: &Path) -> Option<&'a Origin> {
-    let mounts = inputs.policy.filesystem.mounts.iter().map(|mount| (&mount.source, &mount.origin));
-    let seeds = inputs.policy.home.seed.iter().map(|seed| (&seed.source, &seed.origin));
-    mounts.chain(seeds).find_map(|(source, origin)| {
-        let source = inputs.resolve(source).path;
-        let grant = Rule::user(source, Effect::AllowRead, origin);
-        (path.starts_with(&grant.path) && access.decide_with(Some(&grant), path, Right::Read).allowed).then_some(origin)
-    })
+/// The origin of the rule that shows the host's own `path` at another place.
+fn shown_elsewhere<'a>(inputs: &'a Inputs, access: &'a Access, path: &Path) -> Option<&'a Origin> {
+    let routes = inputs.routes(access, path, Right::Read);
+    let elsewhere = routes.iter().find(|route| matches!(route.by, By::Alias(_)) || route.inside != path)?;
+    match elsewhere.by {
+        By::Alias(alias) => Some(&alias.grant.origin),
+        _ => elsewhere.decision.rule.map(|rule| &rule.origin),
+    }
 }

@@ -58,7 +58,11 @@ impl<'a> Guards<'a> {
         let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
         let missing = grants.map(|rule| inputs.resolve(&rule.path).path);
         let granted = reach.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
-        let mut lifted: Vec<_> = granted.map(|rule| rule.path.clone()).chain(missing).collect();
+        let mut lifted: Vec<_> = granted
+            .map(|rule| rule.path.clone())
+            .chain(missing)
+            .flat_map(|path| inputs.mounts.all_paths(&path))
+            .collect();
         lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
         let (roots, mounts, agent_config) = (reach.roots(), &mut draft.guards, &draft.agent_config);
@@ -82,7 +86,9 @@ impl<'a> Guards<'a> {
         let roots = self.roots.clone();
         // Agents and shells also load these from where they are started.
         let on_the_way = caller.cwd.ancestors().filter(|dir| dir.starts_with(workspace) && dir != workspace);
-        for directory in roots.iter().copied().chain(on_the_way) {
+        // A workspace that is only for reading may still lie in a write root.
+        let unlisted = Some(workspace.as_path()).filter(|dir| !roots.contains(dir) && self.reach.inside(dir).is_some());
+        for directory in roots.iter().copied().chain(on_the_way).chain(unlisted) {
             listed.iter().for_each(|name| self.guard(&joined(directory, name), Purpose::Listed, Keep::Mount));
             self.worktree(directory, Keep::Mount);
         }
@@ -96,7 +102,7 @@ impl<'a> Guards<'a> {
     fn into_plan(self) -> Quarantine {
         let Self { inputs, reach, mut plan, .. } = self;
         let roots = self.roots.into_iter().chain(reach.git_dir.as_deref());
-        plan.roots = roots.filter(|root| !reach.is_copied(root)).filter_map(|root| reach.inside(root)).collect();
+        plan.roots = roots.filter(|root| !reach.is_only_copied(root)).filter_map(|root| reach.inside(root)).collect();
         plan.lifted = self.lifted.iter().filter_map(|path| reach.inside(path)).collect();
         let copied = self.lifted.iter().filter(|path| reach.is_copied(path));
         plan.held_back.lifted =
@@ -168,7 +174,7 @@ impl<'a> Guards<'a> {
             return;
         }
         Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.guard(&git_dir.join(name), purpose, keep));
-        let Some(inside) = self.reach.inside(git_dir).filter(|_| !self.reach.is_copied(git_dir)) else { return };
+        let Some(inside) = self.reach.inside(git_dir).filter(|_| !self.reach.is_only_copied(git_dir)) else { return };
         self.plan.git_dirs.push(inside);
         layout::inner_git_dirs(git_dir).iter().for_each(|inner| self.inner_git_dir(inner, keep));
     }
@@ -209,7 +215,7 @@ impl<'a> Guards<'a> {
     }
 
     fn can_mount(&self, path: &Path) -> bool {
-        Capabilities::under(self.inputs.policy).has_mounts() && !self.reach.is_copied(path)
+        Capabilities::under(self.inputs.policy).has_mounts() && !self.reach.is_only_copied(path)
     }
 
     fn missing_denies(&mut self) {
@@ -265,9 +271,10 @@ impl<'a> Guards<'a> {
     }
 
     fn watch(&mut self, path: &Path, inside: PathBuf, purpose: Purpose, at_launch: AtLaunch) {
-        match below(path, &self.inputs.workspace) {
-            Some(relative) if self.reach.is_copied(path) => self.plan.held_back.paths.push(relative.into()),
-            _ => self.plan.files.push(Watched { path: inside, purpose, at_launch }),
+        let in_copy = below(path, &self.inputs.workspace).filter(|_| self.reach.is_copied(path));
+        self.plan.held_back.paths.extend(in_copy.map(Into::into));
+        if !self.reach.is_only_copied(path) {
+            self.plan.files.push(Watched { path: inside, purpose, at_launch });
         }
     }
 }

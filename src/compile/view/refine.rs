@@ -49,13 +49,13 @@ pub fn prune_masks(mut entries: Vec<Entry>, cwd: &Path) -> Vec<Entry> {
 
 /// Adds the links that lead to grants, where the view does not show the host's own.
 pub fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
-    for route in &rules.routes {
-        for link in &route.links {
+    for chain in &rules.link_chains {
+        for link in &chain.links {
             let blocked =
                 occupied(entries, &link.path) && !matches!(holder_of(entries, &link.path).what, Shown::Link { .. });
             // A directory of ours stands where the link would, so a link in it gives the name its meaning.
             let (path, text) = if blocked {
-                (route.named.components().collect(), &route.path)
+                (chain.named.components().collect(), &chain.path)
             } else {
                 (link.path.clone(), &link.text)
             };
@@ -66,7 +66,7 @@ pub fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
                 && !occupied(entries, &path)
                 && !path.iter().any(|part| part == "..")
             {
-                insert(entries, Entry::new(path, Shown::Link { text: text.clone() }, route.authority, &route.origin));
+                insert(entries, Entry::new(path, Shown::Link { text: text.clone() }, chain.authority, &chain.origin));
             }
         }
     }

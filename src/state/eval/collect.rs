@@ -8,7 +8,6 @@ use bytesize::ByteSize;
 use crate::error::{Context, Error, Result};
 use crate::events::{Collection, Event, Sink};
 use crate::plan::Plan;
-use crate::plan::access::{Effect, Right, Rule};
 use crate::plan::eval::Collect;
 use crate::sys::files::{Copier, Dir, Type};
 use crate::text::shown;
@@ -17,35 +16,45 @@ use crate::text::shown;
 pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> Result<()> {
     let mut tell = |event| events.emit(Event::Collection(event));
     let named = |path: &Path| Path::new("~").join(path);
-    let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.origin))?;
+    let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.grant.origin))?;
     if files.is_empty() && passed_over.is_empty() {
         tell(Collection::Empty { source: shown(named(&asked.source)) });
     }
-    let (copier, mut guarded) = (Copier::default(), Vec::new());
+    let (copier, destination) = (Copier::default(), &asked.grant.path);
+    let (mut guarded, mut denied) = (Vec::new(), Vec::new());
     for path in files {
         let target = match (path.strip_prefix(&asked.source), path.file_name()) {
-            (Ok(below), _) if below.file_name().is_some() => asked.destination.join(below),
-            (_, Some(name)) if asked.destination.is_dir() => asked.destination.join(name),
-            _ => asked.destination.clone(),
+            (Ok(below), _) if below.file_name().is_some() => destination.join(below),
+            (_, Some(name)) if destination.is_dir() => destination.join(name),
+            _ => destination.clone(),
         };
         let Ok((source, stat)) = home.file(&path) else {
             passed_over.push(path);
             continue;
         };
-        let (Some(parent), Some(name), false) = (target.parent(), target.file_name(), is_guarded(plan, &target)) else {
-            guarded.push(target);
+        let (Some(route), Some(parent), Some(name)) =
+            (plan.collection(asked, &target), target.parent(), target.file_name())
+        else {
             continue;
         };
+        if !route.decision.allowed {
+            let is_users = route.decision.rule.is_some_and(|rule| rule.is_explicit() && !rule.effect.grants());
+            if is_users { &mut denied } else { &mut guarded }.push(target);
+            continue;
+        }
         // Never executable, and no more widely readable than it was.
         let permissions = stat.permissions() & 0o644 | 0o600;
         Dir::open_or_make(parent, 0o777)
             .and_then(|dir| dir.replace(name, permissions, |file| copier.copy(&source, &stat, file)))
             .with_context(|| format!("cannot collect {} into {}", shown(named(&path)), shown(&target)))
-            .map_err(|error| error.origin(&asked.origin))?;
+            .map_err(|error| error.origin(&asked.grant.origin))?;
         tell(Collection::Collected { path: shown(target) });
     }
     if !passed_over.is_empty() {
         tell(Collection::NotRegular { paths: passed_over.iter().map(|path| shown(named(path))).collect() });
+    }
+    if !denied.is_empty() {
+        tell(Collection::Denied { paths: denied.iter().map(shown).collect() });
     }
     if !guarded.is_empty() {
         tell(Collection::Guarded { paths: guarded.iter().map(shown).collect() });
@@ -89,20 +98,4 @@ fn survey(asked: &Collect, home: &Dir) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     files.sort();
     others.sort();
     Ok((files, others))
-}
-
-/// The command chooses the names, so collecting must not write what the command itself may not.
-fn is_guarded(plan: &Plan, target: &Path) -> bool {
-    let rule = plan.access.decide(target, Right::Write).rule;
-    let is_ours = |rule: &Rule| rule.effect == Effect::DenyWrite && !rule.is_explicit();
-    // The destination need not be a write root, so the plan may have no guard in it.
-    let is_listed = |path: &Path| {
-        plan.quarantine.listed.iter().any(|name| path.ends_with(name))
-            && !plan.quarantine.lifted.iter().any(|lifted| lifted == path)
-    };
-    rule.is_some_and(|rule| matches!(rule.effect, Effect::Guard | Effect::Store) || is_ours(rule))
-        || target.iter().any(|name| name.eq_ignore_ascii_case(".git"))
-        || target.ancestors().any(is_listed)
-        || plan.quarantine.files.iter().any(|watched| target.starts_with(&watched.path))
-        || target.strip_prefix(&plan.workspace).is_ok_and(|path| plan.quarantine.held_back.covers(path))
 }
