@@ -32,7 +32,6 @@ mod plan;
 mod policy;
 pub mod report;
 mod session;
-mod settings;
 mod state;
 mod sys;
 mod text;

@@ -15,6 +15,7 @@ mod late;
 mod links;
 mod network;
 mod placements;
+mod profiles;
 mod projection;
 mod readings;
 mod restrictions;

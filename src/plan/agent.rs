@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::network::Pattern;
-use crate::settings::{Broker, Key};
+use crate::plan::login::Broker;
+use crate::sys::settings::Key;
 
 #[derive(Clone, Debug, Default)]
 pub struct AgentPlan {

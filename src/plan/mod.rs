@@ -7,6 +7,7 @@ pub mod agent;
 pub mod eval;
 pub mod late;
 pub mod limits;
+pub mod login;
 pub mod network;
 pub mod quarantine;
 pub mod routes;

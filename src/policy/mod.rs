@@ -3,7 +3,6 @@
 //! A file, another tool's file and the flags each become a [`document::Document`]. Documents are merged, in layer
 //! order, into one [`Policy`].
 
-pub mod agent;
 pub mod data;
 pub mod document;
 mod formats;
@@ -23,5 +22,6 @@ pub use formats::Format;
 pub use load::Request;
 pub use located::{At, Place};
 pub use model::*;
+pub use native::check_role_name;
 pub use paths::{Surroundings, escaped, tidy};
-pub use tree::Pipes;
+pub use tree::{Pipes, Syntax, read_file, suggestion};

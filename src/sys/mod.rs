@@ -10,5 +10,6 @@ pub mod net;
 pub mod notify;
 pub mod process;
 pub mod random;
+pub mod settings;
 
 pub use entry::own_command;

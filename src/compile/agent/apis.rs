@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::Subject;
 use super::settings::{HostFile, referenced};
+use crate::compile::profiles::{self, Settings};
 use crate::plan::network::{Pattern, Target};
-use crate::policy::agent::{self, Settings};
 
 #[derive(Default)]
 pub struct Api {
@@ -44,7 +44,7 @@ pub fn in_use(subject: &Subject, files: &[Option<HostFile>], login: Option<&Valu
     apis
 }
 
-fn from_profile(subject: &Subject, api: &agent::Api, files: &[(&Settings, &HostFile)]) -> Api {
+fn from_profile(subject: &Subject, api: &profiles::Api, files: &[(&Settings, &HostFile)]) -> Api {
     let given = api.base_urls.iter().filter_map(|name| subject.var(name)?.to_str());
     let stored = files.iter().flat_map(|(spec, file)| {
         spec.variables

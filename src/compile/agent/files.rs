@@ -8,13 +8,13 @@ use super::{Agent, Selection, Subject, settings, shared};
 use crate::compile::draft::{Draft, Placed};
 use crate::compile::engine::Capabilities;
 use crate::compile::placements::place;
+use crate::compile::profiles::{Catalog, Spot};
 use crate::compile::rules::Rules;
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::access::{Opens, Right};
 use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, SettingsFile};
 use crate::plan::view::{Content, GENERATED_DIR, below};
-use crate::policy::agent::{Catalog, Spot};
 use crate::policy::{Login, or_default};
 
 const ROLE: Origin = Origin::BuiltIn("the role");
@@ -167,7 +167,8 @@ impl Home<'_> {
             self.may_leave_mount_point(&target);
             let host = host.as_ref().filter(|host| self.rules.may_show(&host.source, Opens::Stores));
             let document = settings::document(subject, spec, host, &brokered);
-            if self.is_given_by_policy(&target) || (document == crate::settings::empty() && spec.remembered.is_empty())
+            if self.is_given_by_policy(&target)
+                || (document == crate::sys::settings::empty() && spec.remembered.is_empty())
             {
                 continue;
             }

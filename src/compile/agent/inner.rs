@@ -3,7 +3,7 @@
 //! It cannot start inside ours, and agents report that as a problem of the machine, or only to the model.
 
 use super::Subject;
-use crate::settings;
+use crate::sys::settings;
 use crate::text::shown;
 
 pub fn note(subject: &Subject) -> Option<String> {

@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use crate::compile::draft::Inputs;
+use crate::compile::profiles::{Footprint, Spot};
 use crate::host::caller::Caller;
-use crate::policy::agent::{Footprint, Spot};
 
 pub struct Layout<'a> {
     footprint: &'a Footprint,

@@ -11,9 +11,10 @@ use crate::compile::draft::Draft;
 use crate::compile::network::{self, AgentNeeds};
 use crate::error::{Error, Result};
 use crate::plan::agent::StoredKey;
+use crate::plan::login::Broker;
 use crate::plan::network::Pattern;
 use crate::policy::{Login, Secret};
-use crate::settings::{self, Broker};
+use crate::sys::settings;
 use crate::text::shown;
 
 pub struct Choice {

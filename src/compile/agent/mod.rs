@@ -18,13 +18,13 @@ use super::draft::{AutomaticGrant, Draft, Inputs};
 use super::links;
 use super::network::AgentNeeds;
 use super::rules::Rules;
+use crate::compile::profiles::{Catalog, Footprint, Known, Profile};
 use crate::error::Result;
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Opens;
 use crate::plan::agent::{AgentPlan, Role};
 use crate::plan::network::Pattern;
-use crate::policy::agent::{Catalog, Footprint, Known, Profile};
 use crate::policy::or_default;
 use crate::text::shown;
 

@@ -8,13 +8,13 @@ use serde_json::Value;
 use super::layout::Layout;
 use super::{Subject, links};
 use crate::compile::draft::Inputs;
+use crate::compile::profiles::{Edits, Profile, Settings};
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Resolved;
 use crate::plan::access::{Access, Right};
 use crate::plan::network::PLACEHOLDER_SUFFIX;
-use crate::policy::agent::{Edits, Profile, Settings};
 use crate::policy::or_default;
-use crate::settings::{self, Key};
+use crate::sys::settings::{self, Key};
 use crate::text::shown;
 
 const LEAVE_OUT: &str = "correct the file, or leave it out with the policy key agent.shareConfig: false";

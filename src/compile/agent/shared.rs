@@ -7,10 +7,10 @@ use super::layout::Layout;
 use super::{Subject, links};
 use crate::compile::draft::{Draft, Inputs, Placed};
 use crate::compile::placements::place;
+use crate::compile::profiles::{Catalog, Profile};
 use crate::compile::rules::Rules;
 use crate::origin::Origin;
 use crate::plan::access::{Opens, Right};
-use crate::policy::agent::{Catalog, Profile};
 use crate::text::shown;
 
 const SHARED: Origin = Origin::BuiltIn("the agent's shared config");

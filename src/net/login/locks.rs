@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use nix::sys::time::TimeSpec;
 
-use crate::settings::{Lock, LockKind};
+use crate::plan::login::{Lock, LockKind};
 use crate::sys::files::Dir;
 
 const PATIENCE: Duration = Duration::from_secs(90);

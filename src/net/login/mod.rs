@@ -21,7 +21,7 @@ use crate::error::{Context, Result};
 use crate::plan::agent::BrokeredLogin;
 use crate::plan::network::Target;
 use crate::plan::{Plan, Staged};
-use crate::settings;
+use crate::sys::settings;
 use crate::text::shown;
 
 /// A login file that holds tokens.

@@ -17,9 +17,10 @@ use super::stand_in::claims;
 use crate::error::{Context, Error, Result};
 use crate::net::Client;
 use crate::plan::agent::BrokeredLogin;
+use crate::plan::login::Broker;
 use crate::plan::network::fits_header;
-use crate::settings::{self, Broker, Key};
 use crate::sys::files::Dir;
+use crate::sys::settings::{self, Key};
 use crate::text::shown;
 
 /// A token is renewed this long before it expires, so that none expires on its way.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::refresh::{field, now};
 use crate::error::Result;
 use crate::net::swap::placeholder;
-use crate::settings::Broker;
+use crate::plan::login::Broker;
 
 /// The runner watches the real token's expiry, so the agent need not. In seconds.
 const LIFETIME: u64 = 365 * 24 * 3600;

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use source::{Pipes, read};
+pub use source::Pipes;
 pub use suggest::{nearest, suggestion};
 
 use super::Place;
@@ -61,6 +61,12 @@ impl Syntax {
             Self::Toml => toml::parse(&source::Lines::new(&file, &text), &text),
         }
     }
+}
+
+/// Reads a file that is no policy, such as a profile, with the same syntaxes and errors.
+pub fn read_file<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
+    let name = shown(file);
+    Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &source::read(file, &name)?)?.read("")
 }
 
 /// Cheap to clone, which is all that a YAML alias does.

@@ -13,7 +13,7 @@ use crate::policy::Place;
 use crate::text::{input, shown};
 
 /// The file's bytes, up to one past the limit.
-pub fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
+pub(super) fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(4096);
     let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
     read.map(|_| bytes).with_context(|| format!("cannot read the policy {name}"))

@@ -14,8 +14,8 @@ use crate::error::{Context, Result};
 use crate::events::{self, Event, Sink};
 use crate::plan::agent::{Kept, Role, SettingsFile};
 use crate::plan::{Plan, Staged};
-use crate::settings::{self, Key};
 use crate::sys::files::Dir;
+use crate::sys::settings::{self, Key};
 use crate::text::shown;
 
 /// Marks the role as in use until it is dropped.

@@ -6,8 +6,8 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::plan::agent::Role;
-use crate::settings;
 use crate::sys::files::{Dir, Type};
+use crate::sys::settings;
 
 /// Opens a directory of the role's. Makes what is missing, and undoes whatever a command put in the way.
 pub fn directory(role: &Role, path: &Path) -> Result<Dir> {

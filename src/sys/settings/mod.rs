@@ -1,7 +1,6 @@
-//! An agent's own files, settings and logins alike, as trees of values.
+//! Another program's JSON and TOML files, settings and logins alike, as trees of values. No link is followed to one.
 
 mod key;
-mod login;
 
 use std::borrow::Cow;
 use std::io::{Error, Read, Result};
@@ -9,7 +8,6 @@ use std::path::Path;
 
 use jsonc_parser::errors::ParseErrorKind;
 pub use key::Key;
-pub use login::{Broker, Lock, LockKind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::de::{DeTable, DeValue};

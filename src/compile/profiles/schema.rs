@@ -6,7 +6,8 @@ use std::path::{Component, Path};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::settings::{Broker, Key};
+use crate::plan::login::Broker;
+use crate::sys::settings::Key;
 use crate::text::shown;
 
 #[derive(Debug, Deserialize)]

@@ -1,17 +1,15 @@
 //! Agent profiles: everything we know about an agent, as data.
 
-mod profile;
+mod schema;
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-pub use profile::{Api, Edits, Footprint, Profile, Settings, Spot};
+pub use schema::{Api, Edits, Footprint, Profile, Settings, Spot};
 use serde::Deserialize;
 
-use super::data;
-use super::native::check_role_name;
-use super::tree::{self, Syntax, suggestion};
 use crate::error::{Context, Error, Result};
+use crate::policy::{Syntax, check_role_name, data, read_file, suggestion};
 use crate::text::shown;
 
 struct BuiltIn {
@@ -112,8 +110,7 @@ fn profile_files(dir: &Path) -> Result<Vec<PathBuf>> {
 
 fn read(file: &Path) -> Result<Profile> {
     let name = shown(file);
-    let profile: Profile =
-        Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &tree::read(file, &name)?)?.read("")?;
+    let profile: Profile = read_file(file)?;
     if let Some(variable) = profile.variables().find(|name| name.is_empty() || name.contains(['=', '\0', '*'])) {
         return Err(Error::new(format!("`{}` is not the exact name of a variable", shown(variable))).origin(name));
     }
