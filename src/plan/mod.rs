@@ -18,9 +18,8 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use crate::origin::Origin;
+use crate::sys::sha256::Sha256;
 use crate::text::hexadecimal;
 use access::{Access, Authority, Right, Rule};
 

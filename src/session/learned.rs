@@ -5,12 +5,12 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::error::{Context, Error, Result};
-use crate::text::shown;
+use crate::text::{input, shown};
 
 /// What earlier rounds wrote to `file`, which is in use as a policy and is about to be rewritten.
 pub fn earlier(file: &Path) -> Result<Value> {
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    let text = text.trim_start_matches('\u{feff}');
+    let bytes = std::fs::read(file).unwrap_or_default();
+    let text = &input::decode(&bytes).unwrap_or_default();
     let parsed: Option<Value> = if is_toml(file) { toml::from_str(text).ok() } else { serde_json::from_str(text).ok() };
     let hashes = |text: &str| text.matches('#').count();
     let loses_nothing = |policy: &Value| render(file, policy).is_ok_and(|again| hashes(&again) == hashes(text));

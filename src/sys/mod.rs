@@ -11,5 +11,6 @@ pub mod notify;
 pub mod process;
 pub mod random;
 pub mod settings;
+pub mod sha256;
 
 pub use entry::own_command;

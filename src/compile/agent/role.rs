@@ -3,12 +3,11 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use sha2::{Digest, Sha256};
-
 use crate::compile::draft::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::agent::Role;
 use crate::policy::or_default;
+use crate::sys::sha256::Sha256;
 use crate::text::hexadecimal;
 
 pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> Result<Option<Role>> {

@@ -6,7 +6,6 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub use schema::{Api, Edits, Footprint, Profile, Settings, Spot};
-use serde::Deserialize;
 
 use crate::error::{Context, Error, Result};
 use crate::policy::{Syntax, check_role_name, data, read_file, suggestion};
@@ -14,8 +13,8 @@ use crate::text::shown;
 
 struct BuiltIn {
     name: &'static str,
-    /// The start of `text`, which holds the footprint.
-    head: &'static str,
+    /// That part of `text`, so that a plain run need not parse the rest.
+    footprint: &'static str,
     text: &'static str,
 }
 
@@ -38,10 +37,6 @@ enum Source {
 impl Catalog {
     /// Reads the profiles in `user_dir`, and the footprints of the built-in ones.
     pub fn load(user_dir: Option<&Path>) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Head {
-            footprint: Footprint,
-        }
         let mut known = Vec::new();
         for file in user_dir.map(profile_files).transpose()?.unwrap_or_default() {
             let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
@@ -53,8 +48,8 @@ impl Catalog {
             }
             known.push(Known { name, footprint: read(&file)?.footprint, source: Source::User(file) });
         }
-        for BuiltIn { name, head, text } in BUILT_IN {
-            let footprint = data::parse::<Head>(name, head)?.footprint;
+        for BuiltIn { name, footprint, text } in BUILT_IN {
+            let footprint = data::parse(name, footprint)?;
             known.push(Known { name: (*name).into(), footprint, source: Source::BuiltIn(text) });
         }
         Ok(Self(known))
@@ -141,6 +136,6 @@ mod tests {
 
     #[test]
     fn a_plain_run_parses_little() {
-        assert!(BUILT_IN.iter().map(|profile| profile.head.len()).sum::<usize>() < 3000);
+        assert!(BUILT_IN.iter().map(|profile| profile.footprint.len()).sum::<usize>() < 3000);
     }
 }

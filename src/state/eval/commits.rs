@@ -7,7 +7,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest as _, Sha256};
 
 use super::baseline::Digest;
 use super::store::Stored;
@@ -15,6 +14,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::git::confined::Git;
 use crate::plan::eval::CopiedRepository;
 use crate::sys::files::{Dir, Type, digest};
+use crate::sys::sha256::Sha256;
 use crate::text::shown;
 
 /// A file of refs that is larger than this is not read.
@@ -85,7 +85,7 @@ impl Repository {
                 _ => {}
             }
         }
-        Ok(hash.finalize().into())
+        Ok(hash.finalize())
     }
 
     /// Returns the refs that it made: `refs/sandbox-run/ID` for `HEAD`, and `refs/sandbox-run/ID-NAME` for the others.

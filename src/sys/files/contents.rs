@@ -12,10 +12,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nix::errno::Errno;
 use nix::fcntl::copy_file_range;
 use nix::unistd::{Whence, lseek};
-use sha2::{Digest, Sha256};
 use xattr::FileExt as _;
 
 use super::{Dir, Stat, Type};
+use crate::sys::sha256::Sha256;
 
 const BUFFER_BYTES: u64 = 128 * 1024;
 
@@ -101,13 +101,13 @@ pub fn copy_attributes(from: &File, to: &File) -> Result<()> {
 pub fn digest(root: &Dir, path: &Path, kind: Type) -> Result<[u8; 32]> {
     if kind == Type::Link {
         let (dir, name) = root.parent(path)?;
-        return Ok(Sha256::digest(dir.link_text(name)?.as_bytes()).into());
+        return Ok(Sha256::digest(dir.link_text(name)?.as_bytes()));
     }
     let (mut file, stat) = root.file(path)?;
     let (mut hash, mut buffer) = (Sha256::new(), vec![0; stat.size.clamp(1, BUFFER_BYTES) as usize]);
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(hash.finalize().into()),
+            0 => return Ok(hash.finalize()),
             count => hash.update(&buffer[..count]),
         }
     }
