@@ -82,8 +82,10 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))
 }
 
-fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> {
-    CertificateDer::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem)).flatten()
+fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> + use<> {
+    // A bundle's comments may be in any encoding.
+    let (Ok(text) | Err(text)) = crate::text::input::decode(pem);
+    CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect::<Vec<_>>().into_iter()
 }
 
 fn pem(certificate: &[u8]) -> String {
