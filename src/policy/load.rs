@@ -9,7 +9,7 @@ use super::document::Document;
 use super::formats::{Format, Purpose};
 use super::merge::Layer;
 use super::native::{self, check_role};
-use super::tree::{self, MAX_RULES, Syntax, suggestion};
+use super::tree::{Syntax, files_in, suggestion};
 use super::{Policy, Surroundings};
 use crate::error::{Context, Error, Result};
 use crate::text::shown;
@@ -57,7 +57,6 @@ impl Request<'_> {
         stack.select(self.role)?;
         let mut policy = stack.merged()?;
         Layer::of_flags(around).merge(&self.flags, &mut policy)?;
-        within_limit(&policy)?;
         Ok(policy)
     }
 
@@ -195,7 +194,6 @@ impl Stack<'_> {
         for sheet in &self.layers {
             let layer = if sheet.is_foreign { Layer::of_flags } else { Layer::of_file };
             layer(self.around).merge(&sheet.document, &mut self.policy)?;
-            within_limit(&self.policy)?;
         }
         Ok(self.policy)
     }
@@ -244,17 +242,4 @@ fn user_policy(dir: &Path) -> Result<Option<PathBuf>> {
         }
         _ => Ok(files.pop()),
     }
-}
-
-fn within_limit(policy: &Policy) -> Result<()> {
-    let Policy { filesystem: files, credentials, home, env, network, expect, .. } = policy;
-    let paths = [&files.allow_read, &files.allow_write, &files.deny_read, &files.deny_write, &files.protected];
-    let more_paths = [&files.sockets, &credentials.stores, &credentials.allow];
-    let names = [&env.pass, &env.drop, &network.allow, &network.deny, &expect.hosts];
-    let rules = paths.into_iter().chain(more_paths).map(Vec::len).chain(names.map(Vec::len));
-    let rules = rules.chain([&expect.read, &expect.write, &expect.denied].map(Vec::len));
-    let rules = rules.chain([files.mounts.len(), files.devices.len(), credentials.secrets.len(), env.set.len()]);
-    let rules = rules.chain([home.files.len(), home.seed.len(), home.collect.len()]);
-    let rules = rules.chain([network.host_ports.len(), network.publish.len()]);
-    if rules.sum::<usize>() > MAX_RULES { Err(tree::too_many_rules()) } else { Ok(()) }
 }

@@ -1,10 +1,12 @@
 //! Lays one document on top of a policy: lists add up, and for a scalar the last wins.
 
+use std::cell::Cell;
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 
 use super::document::{self, Document, List, PathEntry, Paths, Scalar};
 use super::forms::Either;
+use super::tree::{MAX_RULES, too_many_rules};
 use super::{
     At, Collect, Device, HomeFile, HomeFileSource, Mount, PathRule, Policy, Secret, Seed, Setting, Surroundings,
 };
@@ -13,24 +15,25 @@ use crate::origin::Sourced;
 use crate::text::shown;
 
 /// How one document's paths are read.
-#[derive(Clone, Copy)]
 pub struct Layer<'a> {
     around: Surroundings<'a>,
     /// Where relative paths start. Empty leaves them relative, and so to the workspace.
     start: &'a Path,
+    /// The entries of every list so far, those of lower layers too.
+    rules: Cell<usize>,
 }
 
 impl<'a> Layer<'a> {
     pub fn of_file(around: Surroundings<'a>) -> Self {
-        Self { around, start: Path::new("") }
+        Self { around, start: Path::new(""), rules: Cell::new(0) }
     }
 
     pub fn of_flags(around: Surroundings<'a>) -> Self {
-        Self { around, start: around.cwd }
+        Self { start: around.cwd, ..Self::of_file(around) }
     }
 
     /// Merges every key but `extends` and `roles`, which are layers of their own.
-    pub fn merge(self, document: &Document, policy: &mut Policy) -> Result<()> {
+    pub fn merge(&self, document: &Document, policy: &mut Policy) -> Result<()> {
         // Everything is taken apart by name here, so a new key does not compile until it is merged.
         let Document {
             workspace,
@@ -51,13 +54,14 @@ impl<'a> Layer<'a> {
             extends: _,
             roles: _,
         } = document;
+        self.rules.set(policy.rule_count);
         self.workspace(workspace, &mut policy.workspace)?;
         self.filesystem(filesystem, &mut policy.filesystem)?;
         self.credentials(credentials, &mut policy.credentials)?;
         self.home(home, &mut policy.home)?;
         self.expect(expect, &mut policy.expect)?;
-        merge_env(env, &mut policy.env)?;
-        merge_network(network, &mut policy.network)?;
+        self.env(env, &mut policy.env)?;
+        self.network(network, &mut policy.network)?;
         merge_limits(limits, &mut policy.limits);
         merge_agent(agent, &mut policy.agent);
         if let Some(uid) = uid.as_ref().filter(|uid| uid.value == u32::MAX) {
@@ -67,10 +71,11 @@ impl<'a> Layer<'a> {
         set(&mut policy.engine, engine);
         set(&mut policy.nested, nested);
         set(&mut policy.audit, audit);
-        Ok(())
+        policy.rule_count = self.rules.get();
+        if policy.rule_count > MAX_RULES { Err(too_many_rules()) } else { Ok(()) }
     }
 
-    fn workspace(self, from: &document::Workspace, to: &mut super::Workspace) -> Result<()> {
+    fn workspace(&self, from: &document::Workspace, to: &mut super::Workspace) -> Result<()> {
         let document::Workspace { path, mode, history } = from;
         if let Some(path) = path {
             let absolute = Self::of_flags(self.around).path(path).map_err(|error| error.origin(&path.place))?;
@@ -81,7 +86,7 @@ impl<'a> Layer<'a> {
         Ok(())
     }
 
-    fn filesystem(self, from: &document::Filesystem, to: &mut super::Filesystem) -> Result<()> {
+    fn filesystem(&self, from: &document::Filesystem, to: &mut super::Filesystem) -> Result<()> {
         let document::Filesystem {
             base,
             allow_read,
@@ -99,63 +104,71 @@ impl<'a> Layer<'a> {
         self.rules(&mut to.deny_read, deny_read)?;
         self.rules(&mut to.deny_write, deny_write)?;
         self.rules(&mut to.protected, protected)?;
-        add(&mut to.sockets, sockets, |entry| self.rule(entry, false))?;
-        add(&mut to.mounts, mounts, |mount| {
-            let (source, target) = (self.path(&mount.source)?, self.path(&mount.target)?);
-            Ok(Mount { source, target, write: mount.write, origin: mount.place.origin() })
+        self.add(&mut to.sockets, sockets, |entry| self.rule(entry, false))?;
+        self.add(&mut to.mounts, mounts, |mount| {
+            let document::Mount { source, target, write } = &mount.value;
+            Ok(Mount {
+                source: self.path(source)?,
+                target: self.path(target)?,
+                write: *write,
+                origin: mount.place.origin(),
+            })
         })?;
-        add(&mut to.devices, devices, |device| {
+        self.add(&mut to.devices, devices, |device| {
             let is_gpu = device.as_os_str().eq_ignore_ascii_case("gpu");
             Ok(device.sourced(if is_gpu { Device::Gpu } else { Device::Node(self.path(device)?) }))
         })
     }
 
-    fn credentials(self, from: &document::Credentials, to: &mut super::Credentials) -> Result<()> {
+    fn credentials(&self, from: &document::Credentials, to: &mut super::Credentials) -> Result<()> {
         let document::Credentials { stores, allow, secrets } = from;
         self.rules(&mut to.stores, stores)?;
-        add(&mut to.allow, allow, |entry| self.rule(entry, false))?;
-        add(&mut to.secrets, secrets, |secret| {
-            let env = variable_name(&secret.env)?;
-            if secret.hosts.is_empty() {
+        self.add(&mut to.allow, allow, |entry| self.rule(entry, false))?;
+        self.add(&mut to.secrets, secrets, |secret| {
+            let document::Secret { env, hosts } = &secret.value;
+            let env = variable_name(env)?;
+            if hosts.is_empty() {
                 return Err(Error::new(format!("the secret {} has no host to go to", shown(env))));
             }
-            Ok(Secret { env, hosts: secret.hosts.clone(), origin: secret.place.origin() })
+            Ok(Secret { env, hosts: hosts.clone(), origin: secret.place.origin() })
         })
     }
 
-    fn home(self, from: &document::Home, to: &mut super::Home) -> Result<()> {
+    fn home(&self, from: &document::Home, to: &mut super::Home) -> Result<()> {
         let document::Home { files, seed, collect, ephemeral } = from;
         set(&mut to.ephemeral, ephemeral);
-        add(&mut to.files, files, |file| self.home_file(file))?;
-        add(&mut to.seed, seed, |seed| self.seed(seed))?;
-        add(&mut to.collect, collect, |collect| {
+        self.add(&mut to.files, files, |file| self.home_file(file))?;
+        self.add(&mut to.seed, seed, |seed| self.seed(seed))?;
+        self.add(&mut to.collect, collect, |collect| {
+            let document::Collect { source, destination, max_files, max_bytes } = &collect.value;
             Ok(Collect {
-                source: self.around.in_home(&collect.source)?,
-                destination: self.path(&collect.destination)?,
-                max_files: collect.max_files.map(NonZeroU64::get),
-                max_bytes: collect.max_bytes.map(|size| size.0),
+                source: self.around.in_home(source)?,
+                destination: self.path(destination)?,
+                max_files: max_files.map(NonZeroU64::get),
+                max_bytes: max_bytes.map(|size| size.0),
                 origin: collect.place.origin(),
             })
         })
     }
 
-    fn home_file(self, file: &At<document::HomeFile>) -> Result<HomeFile> {
-        let from = match (&file.source, &file.content) {
+    fn home_file(&self, file: &At<document::HomeFile>) -> Result<HomeFile> {
+        let document::HomeFile { destination, source, content } = &file.value;
+        let from = match (source, content) {
             (Some(source), None) => HomeFileSource::File(self.path(source)?),
             (None, Some(content)) => HomeFileSource::Content(content.clone()),
             _ => return Err(Error::new("a home file needs either `source` or `content`, and not both")),
         };
-        let destination = self.around.in_home(&file.destination)?;
+        let destination = self.around.in_home(destination)?;
         if destination.as_os_str().is_empty() {
             return Err(Error::new("a home file's destination must name a file, not the home itself"));
         }
         Ok(HomeFile { destination, from, origin: file.place.origin() })
     }
 
-    fn seed(self, seed: &At<Either<document::Seed>>) -> Result<Seed> {
+    fn seed(&self, seed: &At<Either<document::Seed>>) -> Result<Seed> {
         let (source, target, optional) = match &seed.value {
             Either::Short(source) => (source, None, false),
-            Either::Long(seed) => (&seed.source, seed.target.as_ref(), seed.optional),
+            Either::Long(document::Seed { source, target, optional }) => (source, target.as_ref(), *optional),
         };
         let target = target.map(|target| match self.around.expand(target)? {
             absolute if absolute.is_absolute() && !target.starts_with("~") => Ok(absolute),
@@ -164,20 +177,20 @@ impl<'a> Layer<'a> {
         Ok(Seed { source: self.path(source)?, target: target.transpose()?, optional, origin: seed.place.origin() })
     }
 
-    fn expect(self, from: &document::Expect, to: &mut super::Expect) -> Result<()> {
+    fn expect(&self, from: &document::Expect, to: &mut super::Expect) -> Result<()> {
         let document::Expect { read, write, hosts, denied } = from;
         for (to, from) in [(&mut to.read, read), (&mut to.write, write), (&mut to.denied, denied)] {
-            add(to, from, |path| Ok(path.sourced(self.path(path)?)))?;
+            self.add(to, from, |path| Ok(path.sourced(self.path(path)?)))?;
         }
-        add(&mut to.hosts, hosts, copied)
+        self.add(&mut to.hosts, hosts, copied)
     }
 
-    fn rules(self, to: &mut Vec<PathRule>, from: &Paths) -> Result<()> {
-        add(to, from, |entry| self.rule(entry, true))
+    fn rules(&self, to: &mut Vec<PathRule>, from: &Paths) -> Result<()> {
+        self.add(to, from, |entry| self.rule(entry, true))
     }
 
-    fn rule(self, entry: &At<Either<PathEntry>>, takes_globs: bool) -> Result<PathRule> {
-        let (written, &PathEntry { optional, literal, ref except, best_effort, .. }) = match &entry.value {
+    fn rule(&self, entry: &At<Either<PathEntry>>, takes_globs: bool) -> Result<PathRule> {
+        let (written, &PathEntry { optional, literal, ref except, best_effort, path: _ }) = match &entry.value {
             Either::Short(path) => (path, &PathEntry::default()),
             Either::Long(long) => (&long.path, long),
         };
@@ -192,34 +205,43 @@ impl<'a> Layer<'a> {
         Ok(PathRule { path: self.placed(&path), glob, optional, best_effort, origin: entry.place.origin() })
     }
 
-    fn path(self, written: &Path) -> Result<PathBuf> {
+    fn path(&self, written: &Path) -> Result<PathBuf> {
         Ok(self.placed(&self.around.expand(written)?))
     }
 
-    fn placed(self, path: &Path) -> PathBuf {
+    fn placed(&self, path: &Path) -> PathBuf {
         self.start.components().chain(path.components()).collect()
     }
-}
 
-fn merge_env(from: &document::Env, to: &mut super::Env) -> Result<()> {
-    let document::Env { pass, set: values, drop, inherit } = from;
-    set(&mut to.inherit, inherit);
-    for (name, value) in &values.0 {
-        let checked = variable_name(name).map_err(|error| error.origin(&name.place))?;
-        to.set.push(name.sourced((checked, value.0.clone())));
+    fn env(&self, from: &document::Env, to: &mut super::Env) -> Result<()> {
+        let document::Env { pass, set: values, drop, inherit } = from;
+        set(&mut to.inherit, inherit);
+        self.rules.update(|count| count + values.0.len());
+        for (name, value) in &values.0 {
+            let checked = variable_name(name).map_err(|error| error.origin(&name.place))?;
+            to.set.push(name.sourced((checked, value.0.clone())));
+        }
+        self.add(&mut to.pass, pass, |name| Ok(name.sourced(variable_name(name)?)))?;
+        self.add(&mut to.drop, drop, |name| Ok(name.sourced(variable_name(name)?)))
     }
-    add(&mut to.pass, pass, |name| Ok(name.sourced(variable_name(name)?)))?;
-    add(&mut to.drop, drop, |name| Ok(name.sourced(variable_name(name)?)))
-}
 
-fn merge_network(from: &document::Network, to: &mut super::Network) -> Result<()> {
-    let document::Network { mode, allow, deny, host_ports, publish, local_by_address } = from;
-    set(&mut to.mode, mode);
-    set(&mut to.local_by_address, local_by_address);
-    add(&mut to.allow, allow, copied)?;
-    add(&mut to.deny, deny, copied)?;
-    add(&mut to.host_ports, host_ports, |port| Ok(port.sourced(port.get())))?;
-    add(&mut to.publish, publish, copied)
+    fn network(&self, from: &document::Network, to: &mut super::Network) -> Result<()> {
+        let document::Network { mode, allow, deny, host_ports, publish, local_by_address } = from;
+        set(&mut to.mode, mode);
+        set(&mut to.local_by_address, local_by_address);
+        self.add(&mut to.allow, allow, copied)?;
+        self.add(&mut to.deny, deny, copied)?;
+        self.add(&mut to.host_ports, host_ports, |port| Ok(port.sourced(port.get())))?;
+        self.add(&mut to.publish, publish, copied)
+    }
+
+    fn add<T, U>(&self, to: &mut Vec<U>, from: &List<T>, convert: impl Fn(&At<T>) -> Result<U>) -> Result<()> {
+        self.rules.update(|count| count + from.len());
+        for entry in from {
+            to.push(convert(entry).map_err(|error| error.origin(&entry.place))?);
+        }
+        Ok(())
+    }
 }
 
 fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
@@ -259,13 +281,6 @@ fn set_as<T, U>(to: &mut Setting<U>, from: &Scalar<T>, convert: impl Fn(&T) -> U
     if let Some(from) = from {
         *to = Some(from.sourced(convert(from)));
     }
-}
-
-fn add<T, U>(to: &mut Vec<U>, from: &List<T>, convert: impl Fn(&At<T>) -> Result<U>) -> Result<()> {
-    for entry in from {
-        to.push(convert(entry).map_err(|error| error.origin(&entry.place))?);
-    }
-    Ok(())
 }
 
 fn copied<T: Clone>(entry: &At<T>) -> Result<Sourced<T>> {

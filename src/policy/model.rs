@@ -30,6 +30,8 @@ pub struct Policy {
     pub nested: Setting<bool>,
     pub uid: Setting<u32>,
     pub audit: Setting<bool>,
+    /// The entries of all lists together.
+    pub rule_count: usize,
     /// The role named with `--role`. Its layer is merged in.
     pub role: Option<String>,
     /// Every role that the layers declare.
