@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::draft::Inputs;
 use crate::host::globs::remainders;
-use crate::policy::{PathRule, escaped};
+use crate::policy::PathRule;
+use crate::text::escaped;
 
 /// The rules that `rule` stands for. The walk matches such names too, but only a rule of its own treats one as any
 /// plain name is treated: links are followed, exceptions start below it, and what is missing in it is missed.

@@ -9,6 +9,7 @@ use globset::{Candidate, Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::paths::Kind;
+use crate::text::escaped;
 
 /// The kernel's own file systems are endless or slow to walk, and hold nobody's files. Only a search that
 /// starts in one enters it.
@@ -198,8 +199,7 @@ fn both_readings(name: &str) -> String {
     if !name.contains(['[', '{', '\\']) || one_reading(name).is_err() {
         return name.into();
     }
-    let marks = if name.contains('\\') { r"[]{},\*?" } else { "[]{}," };
-    let plain: String = name.chars().flat_map(|c| marks.contains(c).then_some('\\').into_iter().chain([c])).collect();
+    let plain = if name.contains('\\') { escaped(name) } else { escaped(name).replace(r"\*", "*").replace(r"\?", "?") };
     // A comma that is plain in `name` would end the first choice.
     let (mut pattern, mut depth, mut rest) = (String::new(), 0, name);
     while let Some(first) = rest.chars().next() {

@@ -1,7 +1,6 @@
 //! Finds the layers, and puts them in order.
 
 use std::collections::{HashMap, HashSet};
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -11,7 +10,7 @@ use super::merge::Layer;
 use super::native::{self, check_role};
 use super::tree::{Syntax, files_in, suggestion};
 use super::{Policy, Surroundings};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::text::shown;
 
 const MAX_EXTENDS: usize = 16;
@@ -222,19 +221,10 @@ fn missing(named: &Path, cause: &std::io::Error) -> Error {
     }
 }
 
-/// The one `policy.*` in `dir`. Where there is no such directory, this costs one system call.
+/// The one `policy.*` in `dir`.
 fn user_policy(dir: &Path) -> Result<Option<PathBuf>> {
-    let entries = match dir.read_dir() {
-        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(None),
-        // `HOME` is someone else's, as after `su`.
-        Err(cause) if cause.kind() == ErrorKind::PermissionDenied && !dir.exists() => return Ok(None),
-        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
-    };
-    let entries = entries.with_context(|| format!("cannot look for a policy in {}", shown(dir)))?;
-    let is_policy =
-        |path: &PathBuf| path.file_stem().is_some_and(|stem| stem == "policy") && Syntax::of(path).is_some();
-    let mut files: Vec<_> = entries.iter().map(|entry| entry.path()).filter(is_policy).collect();
-    files.sort();
+    let mut files = files_in(dir)?;
+    files.retain(|path| path.file_stem().is_some_and(|stem| stem == "policy"));
     match &files[..] {
         [first, second, ..] => {
             Err(Error::new(format!("there are two user policies: {} and {}", shown(first), shown(second)))

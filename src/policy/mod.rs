@@ -23,5 +23,5 @@ pub use load::Request;
 pub use located::{At, Place};
 pub use model::*;
 pub use native::check_role_name;
-pub use paths::{Surroundings, escaped, tidy};
-pub use tree::{Pipes, Syntax, read_file, suggestion};
+pub use paths::{Surroundings, tidy};
+pub use tree::{Pipes, files_in, read_file, suggestion};

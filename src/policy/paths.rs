@@ -7,10 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::{Glob, PathRule, Pipes};
 use crate::error::{Error, Result};
-use crate::text::{quoted, shown};
-
-/// What a glob does not take as itself.
-const MARKS: &str = r"*?[]{},\";
+use crate::text::{GLOB_MARKS, escaped, quoted, shown};
 
 /// What a policy's paths are read against.
 #[derive(Clone, Copy)]
@@ -171,11 +168,6 @@ impl PathRule {
     }
 }
 
-/// The glob that matches just `text`.
-pub fn escaped(text: &str) -> String {
-    text.chars().flat_map(|c| MARKS.contains(c).then_some('\\').into_iter().chain([c])).collect()
-}
-
 /// What to write for a path that starts with `$NAME` or `~user/`. Taken as a name, a deny of it would hide nothing.
 pub fn shell_expansion(path: &[u8]) -> Option<String> {
     let first = str::from_utf8(path.split(|&byte| byte == b'/').next()?).ok()?;
@@ -241,7 +233,7 @@ fn pattern(bytes: &[Byte]) -> Option<String> {
     for name in bytes.split(|byte| byte.value == b'/').filter(|name| !matches!(name, [] | [Byte { value: b'.', .. }])) {
         let wild = has_wildcard(name);
         for byte in name {
-            if !(wild && byte.spelled) && MARKS.as_bytes().contains(&byte.value) {
+            if !(wild && byte.spelled) && GLOB_MARKS.as_bytes().contains(&byte.value) {
                 pattern.push(b'\\');
             }
             pattern.push(byte.value);
@@ -268,13 +260,13 @@ fn anchored(glob: &str, has_front: bool) -> Result<String> {
     }
     let repaired = |name: &str| if name.contains('*') || is_valid(name) { name.into() } else { escaped(name) };
     let pattern = pattern.split('/').map(repaired).collect::<Vec<_>>().join("/");
-    match globset::Glob::new(&pattern) {
-        Ok(_) => Ok(pattern),
-        Err(error) => {
-            Err(Error::new(format!("cannot read the glob {}: {}", shown(glob), shown(error.kind().to_string())))
-                .help("put \\ in front of a character that is no wildcard, or write { path, literal: true }"))
-        }
-    }
+    let help = "put \\ in front of a character that is no wildcard, or write { path, literal: true }";
+    globset::Glob::new(&pattern).map_err(|error| invalid_glob(glob, &error).help(help))?;
+    Ok(pattern)
+}
+
+pub fn invalid_glob(glob: &str, error: &globset::Error) -> Error {
+    Error::new(format!("cannot read the glob {}: {}", shown(glob), shown(error.kind().to_string())))
 }
 
 #[cfg(test)]

@@ -31,6 +31,14 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     if !text.is_empty() && text.chars().all(plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// What a glob does not take as itself.
+pub const GLOB_MARKS: &str = r"*?[]{},\";
+
+/// The glob that matches just `text`.
+pub fn escaped(text: &str) -> String {
+    text.chars().flat_map(|c| GLOB_MARKS.contains(c).then_some('\\').into_iter().chain([c])).collect()
+}
+
 /// The first few `names`, and how many more there are.
 pub fn listed(names: &[impl AsRef<OsStr>]) -> String {
     const NAMED: usize = 3;

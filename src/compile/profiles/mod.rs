@@ -2,13 +2,12 @@
 
 mod schema;
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 pub use schema::{Api, Edits, Footprint, Profile, Settings, Spot};
 
-use crate::error::{Context, Error, Result};
-use crate::policy::{Syntax, check_role_name, data, read_file, suggestion};
+use crate::error::{Error, Result};
+use crate::policy::{check_role_name, data, files_in, read_file, suggestion};
 use crate::text::shown;
 
 struct BuiltIn {
@@ -38,7 +37,10 @@ impl Catalog {
     /// Reads the profiles in `user_dir`, and the footprints of the built-in ones.
     pub fn load(user_dir: Option<&Path>) -> Result<Self> {
         let mut known = Vec::new();
-        for file in user_dir.map(profile_files).transpose()?.unwrap_or_default() {
+        let mut files = user_dir.map(files_in).transpose()?.unwrap_or_default();
+        // Editors keep their lock files under hidden names.
+        files.retain(|file| !file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".")));
+        for file in files {
             let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
             // It becomes part of a role's name.
             if check_role_name(&name).is_err() {
@@ -88,19 +90,6 @@ impl Known {
             Source::User(file) => Some(file),
         }
     }
-}
-
-fn profile_files(dir: &Path) -> Result<Vec<PathBuf>> {
-    let files = match dir.read_dir() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound || !dir.is_dir() => return Ok(Vec::new()),
-        entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
-    };
-    let mut files: Vec<PathBuf> = files.with_context(|| format!("cannot look for profiles in {}", shown(dir)))?;
-    // Editors keep their lock files under hidden names.
-    let is_hidden = |file: &Path| file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|file| Syntax::of(file).is_some() && !is_hidden(file));
-    files.sort();
-    Ok(files)
 }
 
 fn read(file: &Path) -> Result<Profile> {

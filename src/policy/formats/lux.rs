@@ -8,12 +8,12 @@ use serde::Deserialize;
 use super::Translation;
 use super::keys::Treatment::{Closed, Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
-use super::translation::{Harness, SandboxMode, exactly, not_empty, overlap, rule, unexpanded, variable_name};
+use super::translation::{
+    Harness, SandboxMode, exactly, not_empty, overlap, rule, set_variables, unexpanded, variable_name,
+};
 use crate::error::Result;
 use crate::policy::document::{HomeFile, List, Mount, PathEntry};
-use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax, nearest, suggestion};
-use crate::policy::values::Value;
 use crate::policy::{At, Base, NetworkMode, Place, WorkspaceMode};
 use crate::text::shown;
 
@@ -144,10 +144,9 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     document.agent.share_config = name.place.setting(sees_host);
     document.agent.name = harness.as_ref().map(|harness| name.place.holding(&harness.profile));
     for key in ["config.env", "execution.env"] {
-        for (name, value) in tree.setting::<Named<Value>>(key)?.map(|set| set.value).unwrap_or_default().0 {
-            document.env.set.0.retain(|(earlier, _)| earlier.value != name.value);
-            document.env.set.0.push((variable_name(&name)?, value));
-        }
+        let variables = tree.named(key)?;
+        variables.iter().try_for_each(|(name, _)| variable_name(name).map(drop))?;
+        set_variables(document, variables);
     }
     isolate(&tree, harness.as_ref(), to)?;
     if harness.is_some_and(|harness| harness.has_sandbox_modes) {

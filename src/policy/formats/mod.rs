@@ -82,26 +82,23 @@ impl Format {
         }
         document.version = Place::Flag("import").setting(1u64);
         // What a run would refuse is refused here, with its place in the file that it came from.
-        let layers = [&document].into_iter().chain(document.roles.0.iter().map(|(_, role)| role));
-        layers.into_iter().try_for_each(|layer| Layer::of_file(around).merge(layer, &mut Policy::default()))?;
-        document
-            .roles
-            .0
-            .iter()
-            .try_for_each(|(name, _)| check_role(name, &[]).map_err(|error| error.origin(&name.place)))?;
+        Layer::of_file(around).merge(&document, &mut Policy::default())?;
+        for (name, role) in &document.roles.0 {
+            Layer::of_file(around).merge(role, &mut Policy::default())?;
+            check_role(name, &[]).map_err(|error| error.origin(&name.place))?;
+        }
         Ok((document, notes))
     }
 
     /// The format that has a key of this file which no other has, nor a native policy.
     pub fn of(tree: &Node) -> Option<Self> {
-        let has = |node: &Node, keys: &[&str]| keys.iter().any(|key| node.get(key).is_some());
-        if has(tree, &["sandbox", "permissions"]) {
+        if tree.has_any("sandbox permissions") {
             Some(Self::Claude)
-        } else if has(tree, &["network.allowedDomains", "network.deniedDomains"]) {
+        } else if tree.has_any("network.allowedDomains network.deniedDomains") {
             Some(Self::Srt)
         } else if tree.get("format").and_then(Node::as_str).is_some_and(|format| format.starts_with("sevro")) {
             Some(Self::Sevro)
-        } else if has(tree, &["name"]) && has(tree, &["config", "execution"]) {
+        } else if tree.has_any("name") && tree.has_any("config execution") {
             Some(Self::Lux)
         } else {
             fleet::recognises(tree).then_some(Self::Fleet)

@@ -1,5 +1,6 @@
 //! What a translation builds, and the steps that the formats share.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -14,6 +15,7 @@ use crate::policy::forms::Either;
 use crate::policy::paths::shell_expansion;
 use crate::policy::tidy;
 use crate::policy::tree::{Node, Syntax};
+use crate::policy::values::Value;
 use crate::policy::{At, Place, Policy, Surroundings};
 use crate::text::shown;
 
@@ -140,6 +142,13 @@ impl<'a> Translation<'a> {
             path.ancestors().find_map(|part| Some((part.canonicalize().ok()?, path.strip_prefix(part).ok()?)));
         existing.map_or_else(|| tidy(&path), |(real, rest)| tidy(&real.join(rest)))
     }
+}
+
+/// Sets `variables`, in place of any of the same names.
+pub fn set_variables(document: &mut Document, variables: Vec<(At<String>, Value)>) {
+    let names: HashSet<_> = variables.iter().map(|(name, _)| &name.value).collect();
+    document.env.set.0.retain(|(earlier, _)| !names.contains(&earlier.value));
+    document.env.set.0.extend(variables);
 }
 
 pub fn overlap(one: &Path, other: &Path) -> bool {

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeseriali
 
 use super::{Kind, Node, suggestion};
 use crate::error::Error;
-use crate::policy::forms::{ONE_OR_MORE, STRING_OR_MAPPING};
+use crate::policy::forms::{Named, ONE_OR_MORE, STRING_OR_MAPPING};
 use crate::policy::located::{ASKS_FOR_PLACE, PLACE};
 use crate::policy::values::ASKS_FOR_SPELLING;
 use crate::policy::{At, Place};
@@ -32,6 +32,11 @@ impl Node {
 
     pub fn list<T: DeserializeOwned>(&self, key: &'static str) -> Result<Vec<At<T>>, Error> {
         Ok(self.setting(key)?.map(|list| list.value).unwrap_or_default())
+    }
+
+    /// The entries of the mapping under `key`.
+    pub fn named<T: DeserializeOwned>(&self, key: &'static str) -> Result<Vec<(At<String>, T)>, Error> {
+        Ok(self.setting::<Named<T>>(key)?.map(|mapping| mapping.value.0).unwrap_or_default())
     }
 
     /// Where the boolean under `key` is, if it is true.

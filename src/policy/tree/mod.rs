@@ -8,7 +8,8 @@ mod toml;
 mod yaml;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -16,7 +17,7 @@ pub use source::Pipes;
 pub use suggest::{nearest, suggestion};
 
 use super::Place;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::text::input::{self, MAX_NESTING};
 use crate::text::shown;
 
@@ -61,6 +62,21 @@ impl Syntax {
             Self::Toml => toml::parse(&source::Lines::new(&file, &text), &text),
         }
     }
+}
+
+/// The files in `dir` whose names tell their syntax, in order. Where there is no such directory, this costs one
+/// system call.
+pub fn files_in(dir: &Path) -> Result<Vec<PathBuf>> {
+    let files = match dir.read_dir() {
+        Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(Vec::new()),
+        // `HOME` is someone else's, as after `su`.
+        Err(cause) if cause.kind() == ErrorKind::PermissionDenied && !dir.exists() => return Ok(Vec::new()),
+        entries => entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect()),
+    };
+    let mut files: Vec<PathBuf> = files.with_context(|| format!("cannot list {}", shown(dir)))?;
+    files.retain(|file| Syntax::of(file).is_some());
+    files.sort();
+    Ok(files)
 }
 
 /// Reads a file that is no policy, such as a profile, with the same syntaxes and errors.
@@ -157,6 +173,11 @@ impl Node {
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Place, &Node)> {
         let entries = if let Kind::Map(entries) = &self.kind { &entries[..] } else { &[] };
         entries.iter().map(|(key, value)| (key.as_str().unwrap_or_default(), &key.place, value))
+    }
+
+    /// Whether it has one of the dotted `keys`, which spaces set apart.
+    pub fn has_any(&self, keys: &str) -> bool {
+        keys.split(' ').any(|key| self.get(key).is_some())
     }
 
     /// A list's items. Anything else has none.

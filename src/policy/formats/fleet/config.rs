@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::policy::At;
 use crate::policy::formats::Translation;
 use crate::policy::formats::keys::Treatment::{Closed, Enforced, Irrelevant};
 use crate::policy::formats::keys::{Keys, Table, Unknown};
-use crate::policy::forms::Named;
-use crate::policy::tree::{Kind, MAX_BYTES, Node, Syntax};
+use crate::policy::tree::{Kind, MAX_BYTES, Node, Syntax, files_in};
 use crate::text::shown;
 
 const TOP: Table = &[
@@ -32,8 +31,10 @@ pub struct Config {
 
 impl Config {
     pub fn read(base: Option<Node>, home: &Path, to: &mut Translation) -> Result<Self> {
-        let (mut config, drop_ins, usual) =
-            (Self::default(), drop_ins(&home.join("fleet.d"))?, home.join("fleet.yaml"));
+        let (mut config, usual) = (Self::default(), home.join("fleet.yaml"));
+        let mut drop_ins = files_in(&home.join("fleet.d"))?;
+        // An editor's lock file is a link to nothing.
+        drop_ins.retain(|file| Syntax::of(file) == Some(Syntax::Yaml) && file.is_file());
         let is_absent = usual.symlink_metadata().is_err_and(|cause| cause.kind() == ErrorKind::NotFound);
         let base = match base {
             None if !is_absent || drop_ins.is_empty() => Some(to.open(&usual, Syntax::Yaml)?),
@@ -47,8 +48,7 @@ impl Config {
                 );
             }
             Keys { tables: &[TOP], unknown: |_| Unknown::Dropped, prefix: "" }.treat(base, to)?;
-            let variables = base.setting::<Named<String>>("vars")?.map(|set| set.value).unwrap_or_default();
-            config.variables = variables.0.into_iter().map(|(name, value)| (name.value, value)).collect();
+            config.variables = base.named("vars")?.into_iter().map(|(name, value)| (name.value, value)).collect();
             config.defaults = base.get("defaults").cloned();
             let keys = Keys { tables: &[DEFAULTS, super::ROLE], unknown: |_| Unknown::Dropped, prefix: "defaults." };
             config.defaults.iter().try_for_each(|defaults| keys.treat(defaults, to))?;
@@ -70,7 +70,7 @@ impl Config {
     }
 
     fn add_roles(&mut self, tree: &Node) -> Result<()> {
-        tree.setting::<Named<serde::de::IgnoredAny>>("roles")?;
+        tree.named::<serde::de::IgnoredAny>("roles")?;
         for (name, place, role) in tree.get("roles").into_iter().flat_map(Node::entries) {
             if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '-') {
                 let error = place.error(format!("`{}` is not a valid role name", shown(name)));
@@ -112,17 +112,4 @@ impl Config {
         };
         Node::new(kind, node.place.clone())
     }
-}
-
-fn drop_ins(directory: &Path) -> Result<Vec<PathBuf>> {
-    let entries = match directory.read_dir() {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-        entries => entries.and_then(Iterator::collect::<Result<Vec<_>, _>>),
-    };
-    let entries = entries.with_context(|| format!("cannot list {}", shown(directory)))?;
-    let mut files: Vec<_> = entries.iter().map(|entry| entry.path()).collect();
-    // An editor's lock file is a link to nothing.
-    files.retain(|file| Syntax::of(file) == Some(Syntax::Yaml) && file.is_file());
-    files.sort();
-    Ok(files)
 }

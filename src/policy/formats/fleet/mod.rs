@@ -8,12 +8,10 @@ use std::path::{Path, PathBuf};
 use super::Translation;
 use super::keys::Treatment::{Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
-use super::translation::{Harness, SandboxMode, not_empty, unexpanded};
+use super::translation::{Harness, SandboxMode, not_empty, set_variables, unexpanded};
 use crate::error::{Error, Result};
 use crate::policy::document::Document;
-use crate::policy::forms::Named;
 use crate::policy::tree::{Node, Syntax, suggestion};
-use crate::policy::values::Value;
 use crate::policy::{At, Fallback, WorkspaceMode};
 use crate::text::shown;
 use config::Config;
@@ -42,19 +40,16 @@ pub const ROLE: Table = &[
 const MARKER: &str = ".isolation-degraded";
 
 pub fn recognises(tree: &Node) -> bool {
-    let has = |node: &Node, keys: &str| keys.split(' ').any(|key| node.get(key).is_some());
     let mut roles = tree.get("roles").into_iter().flat_map(Node::entries);
     is_bare(tree)
-        || has(tree, "vars defaults start_stagger_ms api_version")
-        || roles.any(|(_, _, role)| has(role, "isolation harness cwd mission persona identity model coordinator"))
+        || tree.has_any("vars defaults start_stagger_ms api_version")
+        || roles.any(|(_, _, role)| role.has_any("isolation harness cwd mission persona identity model coordinator"))
 }
 
 fn is_bare(tree: &Node) -> bool {
     let network = tree.get("network").and_then(Node::as_str);
     matches!(network, Some("broker" | "deny" | "allow"))
-        || "isolation backend on_unavailable allow_hosts fs.read fs.write resources"
-            .split(' ')
-            .any(|key| tree.get(key).is_some())
+        || tree.has_any("isolation backend on_unavailable allow_hosts fs.read fs.write resources")
 }
 
 pub fn translate(file: Option<&PathBuf>, to: &mut Translation) -> Result<()> {
@@ -141,9 +136,7 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
         }
     }
     for layer in defaults.iter().chain([role]) {
-        let Named(variables) = layer.setting::<Named<Value>>("env")?.map(|set| set.value).unwrap_or_default();
-        document.env.set.0.retain(|(earlier, _)| !variables.iter().any(|(name, _)| name.value == earlier.value));
-        document.env.set.0.extend(variables);
+        set_variables(&mut document, layer.named("env")?);
     }
     document.agent.name = place.setting(harness.profile);
 

@@ -7,10 +7,11 @@ use super::Written;
 use super::pattern::{is_kernels, matcher};
 use super::targets::{Set, Target, lies_in};
 use crate::error::Result;
+use crate::policy::At;
 use crate::policy::document::{List, PathEntry, Paths};
 use crate::policy::formats::Translation;
 use crate::policy::formats::translation::{exactly, rule, unexpanded};
-use crate::policy::{At, escaped};
+use crate::text::escaped;
 
 /// The rules for the `targets` of `entries`, less those that a grant has `lifted`.
 pub fn rules(

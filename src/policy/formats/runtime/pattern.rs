@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use globset::{Glob, GlobBuilder, GlobMatcher};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::policy::At;
 use crate::policy::formats::translation::not_empty;
+use crate::policy::paths::invalid_glob;
 use crate::text::shown;
 
 /// An entry of one of the file lists.
@@ -162,8 +163,9 @@ pub fn is_wild(name: &str) -> bool {
 }
 
 pub fn matcher(glob: &str) -> Result<GlobMatcher> {
-    let invalid = |error: globset::Error| {
-        Error::new(format!("cannot read the glob {}: {}", shown(glob), shown(error.kind().to_string())))
-    };
-    Ok(GlobBuilder::new(glob).literal_separator(true).build().map_err(invalid)?.compile_matcher())
+    Ok(GlobBuilder::new(glob)
+        .literal_separator(true)
+        .build()
+        .map_err(|error| invalid_glob(glob, &error))?
+        .compile_matcher())
 }

@@ -8,7 +8,6 @@ use crate::error::Result;
 use crate::policy::At;
 use crate::policy::formats::Translation;
 use crate::policy::formats::translation::variable_name;
-use crate::policy::forms::Named;
 use crate::policy::tree::Node;
 use crate::policy::values::Value;
 use crate::text::shown;
@@ -40,7 +39,7 @@ impl Environment {
                 }
             }
         }
-        let Named(set) = tree.setting::<Named<String>>("environment.set")?.map(|set| set.value).unwrap_or_default();
+        let set = tree.named::<String>("environment.set")?;
         at_most(MAX_VARIABLES, set.iter().map(|(name, _)| name.clone()).collect())?;
         let home = to.around.home().map(|home| home.to_string_lossy().into_owned())?;
         for (name, value) in set {

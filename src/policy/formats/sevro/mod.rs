@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::Translation;
 use super::keys::Treatment::{Closed, Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
-use super::translation::{exactly, overlap, rule, unexpanded};
+use super::translation::{exactly, not_empty, overlap, rule, unexpanded};
 use crate::error::{Error, Result};
 use crate::policy::document::{Document, List, Mount, PathEntry, Seed};
 use crate::policy::forms::Either;
@@ -153,10 +153,7 @@ fn read_roots(tree: &Node, taken: &[(PathBuf, &str)], paths: &Paths, to: &mut Tr
 impl Paths {
     /// The path as a rule should name it, and its real path.
     fn resolve(&self, written: &At<String>, to: &Translation) -> Result<(PathBuf, PathBuf)> {
-        let path = PathBuf::from(self.environment.expand(written)?);
-        if path.as_os_str().is_empty() {
-            return Err(written.place.error("a path cannot be empty"));
-        }
+        let path = not_empty(&written.place.holding(self.environment.expand(written)?))?.to_owned();
         let named = if path.starts_with("~") { path } else { self.project.join(path) };
         Ok((named.clone(), to.real(&named)))
     }
