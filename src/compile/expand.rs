@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::draft::Inputs;
 use super::{git_files, readings, targets, unheld};
 use crate::error::{Error, Result};
-use crate::host::globs::{self, Found, Search};
+use crate::host::globs::{self, MatchKind, Search};
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
@@ -150,7 +150,7 @@ impl Named {
             let Search { base, pattern, grants, .. } = &searches[found.search];
             let relative = found.path.strip_prefix(base).ok().filter(|_| *grants);
             let Some(name) = relative.and_then(|path| globs::namesake(pattern, base, path)) else { return true };
-            if found.found != Found::Unlistable && noted.replace(found.search) != Some(found.search) {
+            if found.kind != MatchKind::Unlistable && noted.replace(found.search) != Some(found.search) {
                 let origin = &rules[owners[found.search].0].1.origin;
                 notes.push(format!("{origin} does not grant {}, since {} exists", shown(&found.path), shown(name)));
             }
@@ -171,12 +171,12 @@ impl Named {
             if !asked.grants() && git_files::is_matched_in_passing(inputs, base, pattern, &found.path) {
                 continue;
             }
-            match found.found {
-                Found::Plain(kind) => inputs.paths.assume(&found.path, kind),
-                Found::Link => {}
-                Found::Unlistable if asked.grants() => continue,
+            match found.kind {
+                MatchKind::Plain(kind) => inputs.paths.assume(&found.path, kind),
+                MatchKind::Link => {}
+                MatchKind::Unlistable if asked.grants() => continue,
                 // The command could make it listable again, or open a name in it that it knows.
-                Found::Unlistable => {
+                MatchKind::Unlistable => {
                     notes.push(format!("{} covers all of {}, which cannot be listed", rule.origin, shown(&found.path)))
                 }
             }

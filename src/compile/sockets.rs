@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::placements::Resolution;
 use super::rules::Rules;
 use crate::error::{Context, Result};
-use crate::host::globs::{self, Found, Search};
+use crate::host::globs::{self, MatchKind, Search};
 use crate::host::paths::Kind;
 use crate::host::sockets;
 use crate::origin::Origin;
@@ -33,7 +33,7 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
         });
         let matches = globs::find(&searches.collect::<Vec<_>>()).map_err(|(_, error)| error);
         let matches = matches.context("cannot look for the host's sockets")?;
-        let matches = matches.iter().filter(|found| found.found == Found::Plain(Kind::Socket));
+        let matches = matches.iter().filter(|found| found.kind == MatchKind::Plain(Kind::Socket));
         found.extend(matches.map(|found| rules.inputs.paths.resolve(&found.path)));
     }
     found.retain(|socket| socket.kind == Kind::Socket && in_view(&socket.path));

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::draft::Inputs;
 use crate::compile::engine::Capabilities;
 use crate::error::{Error, Result};
-use crate::host::globs::{self, Found, Match, Search, remainders};
+use crate::host::globs::{self, Match, MatchKind, Search, remainders};
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::view::{below, process_in_proc};
@@ -37,7 +37,7 @@ pub fn refuse_granted_exception<'a>(
     origin: &Origin,
 ) -> Result<()> {
     let mut inside = Vec::new();
-    for found in granted.filter(|found| found.found != Found::Unlistable) {
+    for found in granted.filter(|found| found.kind != MatchKind::Unlistable) {
         let directory = Some(inputs.paths.resolve(&found.path)).filter(|resolved| resolved.kind == Kind::Directory);
         if let Some((directory, way)) = directory.zip(below(&found.path, &search.base)) {
             let patterns = search.except.iter().flat_map(|pattern| remainders(pattern, way));
@@ -52,7 +52,7 @@ pub fn refuse_granted_exception<'a>(
         .map(|(base, pattern)| Search { base: base.clone(), pattern, except: &[], grants: false })
         .collect();
     let excepted = globs::find(&searches).unwrap_or_default();
-    let excepted = excepted.iter().filter(|found| found.found != Found::Unlistable).map(|found| &found.path);
+    let excepted = excepted.iter().filter(|found| found.kind != MatchKind::Unlistable).map(|found| &found.path);
     let Some(path) = excepted.min() else { return Ok(()) };
     let error = Error::new(format!("cannot except {}: the rule grants a directory above it", shown(path)));
     Err(error.origin(origin).help("use a denyRead or a denyWrite for it instead"))

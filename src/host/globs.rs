@@ -28,11 +28,11 @@ pub struct Match {
     /// The index of the search.
     pub search: usize,
     pub path: PathBuf,
-    pub found: Found,
+    pub kind: MatchKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Found {
+pub enum MatchKind {
     Plain(Kind),
     Link,
     /// A directory that could hold a match, but cannot be listed.
@@ -78,7 +78,7 @@ pub fn find(searches: &[Search]) -> Result<Vec<Match>, (usize, globset::Error)> 
                         let report = |&(search, _): &(usize, bool)| Match {
                             search,
                             path: directory.into(),
-                            found: Found::Unlistable,
+                            kind: MatchKind::Unlistable,
                         };
                         group.members.iter().map(report).for_each(|found| drop(sender.send(found)));
                     }
@@ -102,8 +102,8 @@ fn visit(groups: &[Group], entry: &DirEntry, matches: &mpsc::Sender<Match>) -> W
             group.patterns.matches_candidate(&candidate).iter().map(|&hit| group.members[hit])
         {
             if file_type.is_dir() || !directories_only {
-                let found = if file_type.is_symlink() { Found::Link } else { Found::Plain(Kind::of(file_type)) };
-                let _ = matches.send(Match { search, path: path.into(), found });
+                let kind = if file_type.is_symlink() { MatchKind::Link } else { MatchKind::Plain(Kind::of(file_type)) };
+                let _ = matches.send(Match { search, path: path.into(), kind });
             }
         }
     }

@@ -36,36 +36,36 @@ pub struct Request<'a> {
 
 impl Request<'_> {
     pub fn load(self, around: Surroundings) -> Result<Policy> {
-        let mut stack = Stack { around, policy: Policy::default(), read: HashMap::new(), layers: Vec::new() };
+        let mut loader = Loader { around, policy: Policy::default(), read: HashMap::new(), layers: Vec::new() };
         if let Some(file) = self.user_dir.as_deref().map(user_policy).transpose()?.flatten() {
-            let user = stack.open(&file, Path::new(""))?;
-            stack.push(user)?;
+            let user = loader.open(&file, Path::new(""))?;
+            loader.push(user)?;
         }
         // Another tool's files make one layer, which stands where the first of them does.
         let is_foreign = |name: &&PathBuf| self.format.is_some() && built_in(name).is_none();
         let foreign: Vec<_> = self.policies.iter().filter(is_foreign).cloned().collect();
-        let mut translated = self.format.map(|format| self.translate(format, &foreign, &mut stack)).transpose()?;
+        let mut translated = self.format.map(|format| self.translate(format, &foreign, &mut loader)).transpose()?;
         for name in self.policies {
-            let sheet = match is_foreign(&name) {
+            let file = match is_foreign(&name) {
                 true => translated.take(),
-                false => Some(stack.open(name, Path::new("")).map_err(|error| error.origin("--policy"))?),
+                false => Some(loader.open(name, Path::new("")).map_err(|error| error.origin("--policy"))?),
             };
-            sheet.into_iter().try_for_each(|sheet| stack.push(sheet))?;
+            file.into_iter().try_for_each(|file| loader.push(file))?;
         }
-        translated.into_iter().try_for_each(|sheet| stack.push(sheet))?;
-        stack.select(self.role)?;
-        let mut policy = stack.merged()?;
+        translated.into_iter().try_for_each(|file| loader.push(file))?;
+        loader.select(self.role)?;
+        let mut policy = loader.merged()?;
         Layer::of_flags(around).merge(&self.flags, &mut policy)?;
         Ok(policy)
     }
 
-    fn translate(&self, format: Format, files: &[PathBuf], stack: &mut Stack) -> Result<Rc<Sheet>> {
-        let workspace = self.flags.workspace.path.as_ref().map_or(stack.around.cwd, |path| path);
-        let to = format.translate(files, Purpose { role: self.role, workspace, import: false }, stack.around)?;
-        let earlier = std::mem::replace(&mut stack.policy, to.policy);
-        stack.policy.files.extend(earlier.files);
-        stack.policy.notes.extend(earlier.notes);
-        Ok(Rc::new(Sheet { document: to.document, dir: PathBuf::new(), is_foreign: true }))
+    fn translate(&self, format: Format, files: &[PathBuf], loader: &mut Loader) -> Result<Rc<PolicyFile>> {
+        let workspace = self.flags.workspace.path.as_ref().map_or(loader.around.cwd, |path| path);
+        let to = format.translate(files, Purpose { role: self.role, workspace, import: false }, loader.around)?;
+        let earlier = std::mem::replace(&mut loader.policy, to.policy);
+        loader.policy.files.extend(earlier.files);
+        loader.policy.notes.extend(earlier.notes);
+        Ok(Rc::new(PolicyFile { document: to.document, dir: PathBuf::new(), is_foreign: true }))
     }
 }
 
@@ -74,23 +74,23 @@ fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
 }
 
 /// A document, and the directory that its `extends` start at.
-struct Sheet {
+struct PolicyFile {
     document: Document,
     dir: PathBuf,
     /// Its relative paths start at the current directory, wherever the workspace is.
     is_foreign: bool,
 }
 
-struct Stack<'a> {
+struct Loader<'a> {
     around: Surroundings<'a>,
     policy: Policy,
     /// By real path, or by built-in name.
-    read: HashMap<PathBuf, Rc<Sheet>>,
-    layers: Vec<Rc<Sheet>>,
+    read: HashMap<PathBuf, Rc<PolicyFile>>,
+    layers: Vec<Rc<PolicyFile>>,
 }
 
-impl Stack<'_> {
-    fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<Sheet>> {
+impl Loader<'_> {
+    fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<PolicyFile>> {
         if let Some((built_in, text)) = built_in(name) {
             let parse = || native::parse(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
             return self.once(name.into(), PathBuf::new(), parse);
@@ -118,30 +118,35 @@ impl Stack<'_> {
         })
     }
 
-    fn once(&mut self, id: PathBuf, dir: PathBuf, parse: impl FnOnce() -> Result<Document>) -> Result<Rc<Sheet>> {
-        if let Some(sheet) = self.read.get(&id) {
-            return Ok(sheet.clone());
+    fn once(&mut self, id: PathBuf, dir: PathBuf, parse: impl FnOnce() -> Result<Document>) -> Result<Rc<PolicyFile>> {
+        if let Some(file) = self.read.get(&id) {
+            return Ok(file.clone());
         }
-        let sheet = Rc::new(Sheet { document: parse()?, dir, is_foreign: false });
-        self.read.insert(id, sheet.clone());
-        Ok(sheet)
+        let file = Rc::new(PolicyFile { document: parse()?, dir, is_foreign: false });
+        self.read.insert(id, file.clone());
+        Ok(file)
     }
 
-    /// Puts a sheet on top, with what it extends just below it. A layer that is there already moves up.
-    fn push(&mut self, sheet: Rc<Sheet>) -> Result<()> {
+    /// Puts a file on top, with what it extends just below it. A layer that is there already moves up.
+    fn push(&mut self, file: Rc<PolicyFile>) -> Result<()> {
         let mut added = Vec::new();
-        self.visit(sheet, &mut Vec::new(), &mut added)?;
+        self.visit(file, &mut Vec::new(), &mut added)?;
         self.layers.retain(|layer| !holds(&added, layer));
         self.layers.extend(added.into_iter().rev());
         Ok(())
     }
 
-    /// Finds the sheet and all that it extends, from the top down, each at the highest of its places.
-    fn visit(&mut self, sheet: Rc<Sheet>, chain: &mut Vec<Rc<Sheet>>, found: &mut Vec<Rc<Sheet>>) -> Result<()> {
-        chain.push(sheet.clone());
-        found.push(sheet.clone());
-        for name in sheet.document.extends.0.iter().rev() {
-            let base = self.open(name, &sheet.dir).map_err(|error| error.origin(&name.place))?;
+    /// Finds the file and all that it extends, from the top down, each at the highest of its places.
+    fn visit(
+        &mut self,
+        file: Rc<PolicyFile>,
+        chain: &mut Vec<Rc<PolicyFile>>,
+        found: &mut Vec<Rc<PolicyFile>>,
+    ) -> Result<()> {
+        chain.push(file.clone());
+        found.push(file.clone());
+        for name in file.document.extends.0.iter().rev() {
+            let base = self.open(name, &file.dir).map_err(|error| error.origin(&name.place))?;
             if holds(chain, &base) {
                 return Err(name.place.error(format!("the policy {} extends itself", shown(&name.value))));
             } else if chain.len() > MAX_EXTENDS {
@@ -158,10 +163,10 @@ impl Stack<'_> {
     fn select(&mut self, role: Option<&str>) -> Result<()> {
         let (layers, mut seen, mut selected) = (self.layers.clone(), HashSet::new(), Vec::new());
         let mut others = Vec::new();
-        for sheet in &layers {
-            for (name, document) in &sheet.document.roles.0 {
+        for file in &layers {
+            for (name, document) in &file.document.roles.0 {
                 self.policy.declared_roles.extend(seen.insert(&name.value).then(|| name.value.clone()));
-                let own = || Rc::new(Sheet { document: document.clone(), dir: sheet.dir.clone(), ..**sheet });
+                let own = || Rc::new(PolicyFile { document: document.clone(), dir: file.dir.clone(), ..**file });
                 if role == Some(name) {
                     selected.push(own());
                 } else if !document.extends.0.is_empty() {
@@ -173,33 +178,33 @@ impl Stack<'_> {
         let Some(role) = role else { return Ok(()) };
         check_role(role, &self.policy.declared_roles).map_err(|error| error.origin("--role"))?;
         self.policy.role = Some(role.to_owned());
-        selected.into_iter().try_for_each(|sheet| self.push(sheet))?;
-        let mut brought_in = self.layers.iter().filter(|sheet| !holds(&layers, sheet));
-        brought_in.try_for_each(|sheet| native::refuse_roles(&sheet.document))
+        selected.into_iter().try_for_each(|file| self.push(file))?;
+        let mut brought_in = self.layers.iter().filter(|file| !holds(&layers, file));
+        brought_in.try_for_each(|file| native::refuse_roles(&file.document))
     }
 
     /// Their files count as in use, so that no role can rewrite another's. A role's faults stop only itself.
-    fn open_bases(&mut self, mut pending: Vec<Rc<Sheet>>) {
+    fn open_bases(&mut self, mut pending: Vec<Rc<PolicyFile>>) {
         let (mut tried, mut opened) = (HashSet::new(), HashSet::new());
-        while let Some(sheet) = pending.pop() {
-            let names = sheet.document.extends.0.iter().map(|name| &name.value);
-            for name in names.filter(|name| tried.insert((sheet.dir.clone(), name.as_os_str().to_owned()))) {
-                pending.extend(self.open(name, &sheet.dir).ok().filter(|base| opened.insert(Rc::as_ptr(base))));
+        while let Some(file) = pending.pop() {
+            let names = file.document.extends.0.iter().map(|name| &name.value);
+            for name in names.filter(|name| tried.insert((file.dir.clone(), name.as_os_str().to_owned()))) {
+                pending.extend(self.open(name, &file.dir).ok().filter(|base| opened.insert(Rc::as_ptr(base))));
             }
         }
     }
 
     fn merged(mut self) -> Result<Policy> {
-        for sheet in &self.layers {
-            let layer = if sheet.is_foreign { Layer::of_flags } else { Layer::of_file };
-            layer(self.around).merge(&sheet.document, &mut self.policy)?;
+        for file in &self.layers {
+            let layer = if file.is_foreign { Layer::of_flags } else { Layer::of_file };
+            layer(self.around).merge(&file.document, &mut self.policy)?;
         }
         Ok(self.policy)
     }
 }
 
-fn holds(sheets: &[Rc<Sheet>], sheet: &Rc<Sheet>) -> bool {
-    sheets.iter().any(|other| Rc::ptr_eq(other, sheet))
+fn holds(files: &[Rc<PolicyFile>], file: &Rc<PolicyFile>) -> bool {
+    files.iter().any(|other| Rc::ptr_eq(other, file))
 }
 
 fn syntax(path: &Path, named: &Path, bytes: &[u8]) -> Result<Syntax> {

@@ -17,7 +17,7 @@ use crate::host::paths::Resolver;
 use crate::host::second_mounts::SecondMounts;
 use crate::origin::{Origin, Sourced};
 use crate::text::shown;
-use trials::{Bench, Check};
+use trials::{Check, TrialDirectory};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -39,15 +39,15 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let caller = Caller::current()?;
     // A policy that cannot be read is told before the trials, which take a while.
     arguments.options.load(&caller)?;
-    let bench = Bench::new()?;
-    let mut checks = trials::run(&bench);
+    let directory = TrialDirectory::new()?;
+    let mut checks = trials::run(&directory);
     let paths = Resolver::default();
     let is_in_home = opens_home(&caller.cwd, &caller, &paths, &SecondMounts::read(&paths)?);
     let roles = check::rows(&arguments.options, &caller, |policy| {
         // People try a new tool where their shell starts, which no run would accept and is no fault of the machine's.
         if is_in_home && policy.workspace.path.is_none() {
             policy.workspace.path =
-                Some(Sourced { value: bench.workspace(), origin: Origin::BuiltIn("the workspace") });
+                Some(Sourced { value: directory.workspace(), origin: Origin::BuiltIn("the workspace") });
         }
         trials::fit(policy, &mut checks)
     })?;

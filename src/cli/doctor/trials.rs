@@ -62,16 +62,17 @@ fn name(engine: Engine) -> &'static str {
     Capabilities::of(engine).name.name()
 }
 
-pub fn run(bench: &Bench) -> Vec<Check> {
+pub fn run(directory: &TrialDirectory) -> Vec<Check> {
     let engines = STRONGEST_FIRST.map(name);
-    let engines = engines.map(|name| Check::new(name, bench.start(&["--engine", name]).map(|report| walls(&report))));
+    let engines =
+        engines.map(|name| Check::new(name, directory.start(&["--engine", name]).map(|report| walls(&report))));
     let best = engines.iter().find(|check| check.ok).unwrap_or(&engines[0]).name;
     let feature =
-        |flags: &[&str], works: &str| bench.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
+        |flags: &[&str], works: &str| directory.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
 
     let sampled = |error: String| error.replacen('\n', "; limits are sampled instead\n", 1);
     let features = [
-        Check::new("nested", bench.nest(best)),
+        Check::new("nested", directory.nest(best)),
         Check::new("network", feature(&["--network", "allowlist"], "the proxy and the name relay start")),
         Check::new("seeds", feature(&["--seed", "../seed:/tmp/seed"], "an overlay can be mounted")),
         Check::new(
@@ -79,7 +80,7 @@ pub fn run(bench: &Bench) -> Vec<Check> {
             feature(&["--policy", "../limits.json"], "memory, CPU and process limits are held by cgroup v2")
                 .map_err(sampled),
         ),
-        Check::new("trace", bench.trace(best)),
+        Check::new("trace", directory.trace(best)),
     ];
     engines.into_iter().chain(features).collect()
 }
@@ -95,12 +96,12 @@ fn walls(Report { layers, .. }: &Report) -> String {
 }
 
 /// A temporary directory that holds the trials' workspace, and what they need beside it.
-pub struct Bench {
+pub struct TrialDirectory {
     directory: TempDir,
     binary: PathBuf,
 }
 
-impl Bench {
+impl TrialDirectory {
     pub fn new() -> Result<Self> {
         let set_up = || {
             let directory = tempfile::Builder::new().prefix("sandbox-run-doctor-").tempdir()?;

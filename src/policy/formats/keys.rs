@@ -3,7 +3,7 @@
 use super::Translation;
 use crate::error::Result;
 use crate::policy::Place;
-use crate::policy::tree::{Kind, Node, nearest, suggestion};
+use crate::policy::tree::{Content, Node, nearest, suggestion};
 use crate::text::shown;
 
 /// Each holds the words that `check` prints after it.
@@ -52,7 +52,7 @@ impl Keys<'_> {
     }
 
     fn treat_below(self, parent: &str, node: &Node, to: &mut Translation) -> Result<()> {
-        if !matches!(node.kind, Kind::Map(_)) && !node.is_null() {
+        if !matches!(node.content, Content::Map(_)) && !node.is_null() {
             return Err(node.place.error("expected a mapping"));
         }
         let rows = self.tables.iter().copied().flatten();
@@ -97,9 +97,9 @@ fn unknown(rule: Unknown, key: &str, name: &str, place: &Place, valid: &[&str], 
 }
 
 fn asks_nothing(value: &Node) -> bool {
-    match &value.kind {
-        Kind::List(items) => items.is_empty(),
-        Kind::Map(entries) => entries.is_empty(),
+    match &value.content {
+        Content::List(items) => items.is_empty(),
+        Content::Map(entries) => entries.is_empty(),
         _ => value.is_null() || value.as_bool() == Some(false),
     }
 }

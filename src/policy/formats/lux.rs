@@ -71,7 +71,7 @@ const PERMISSION_MODES: [&str; 2] = ["inherit", IN_SANDBOX];
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Kind {
+enum ExecutionKind {
     Host,
     Container,
 }
@@ -95,11 +95,11 @@ struct ContainerMount {
 #[serde(deny_unknown_fields)]
 struct CopiedFile {
     destination: String,
-    source: Source,
+    source: HomeFileSource,
 }
 
 #[derive(Deserialize)]
-struct Source {
+struct HomeFileSource {
     kind: SourceKind,
     path: Option<PathBuf>,
 }
@@ -123,7 +123,8 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
             format!("the driver `{}` has no profile, and sees only what is granted", shown(&name.value)),
         );
     }
-    let in_container = tree.get("execution").is_some() && *tree.require::<Kind>("execution.kind")? == Kind::Container;
+    let in_container = tree.get("execution").is_some()
+        && *tree.require::<ExecutionKind>("execution.kind")? == ExecutionKind::Container;
     let has_own_home = private_home(&tree, harness.as_ref(), to)?;
     let sees_host = !in_container && !has_own_home && harness.as_ref().is_some_and(|harness| harness.sees_host);
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::Translation;
 use super::keys::Treatment::{Closed, Enforced, Irrelevant, Refused};
 use super::keys::{Keys, Table};
-use super::runtime::{self, Rules, Written};
+use super::runtime::{self, PathPattern, Rules};
 use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::List;
@@ -89,7 +89,7 @@ fn read_files(tree: &Node, files: &mut runtime::Files) -> Result<()> {
                 Either::Long(_) => return Err(place.error("`literal` must be true").help("write a glob as a string")),
             };
             let text = path.to_string_lossy();
-            let entry = Written::at(&place.holding(&path), literal, Path::new(""))?;
+            let entry = PathPattern::at(&place.holding(&path), literal, Path::new(""))?;
             if key.contains("deny") && !entry.parts.is_empty() && text.starts_with(['/', '~']) && text.ends_with('/') {
                 return Err(place.error("a deny glob cannot end in /").help("drop the /, or end it in /**"));
             }

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use serde::de::value::{SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
 
-use super::{Kind, Node, suggestion};
+use super::{Content, Node, suggestion};
 use crate::error::Error;
 use crate::policy::forms::{Named, ONE_OR_MORE, STRING_OR_MAPPING};
 use crate::policy::located::{ASKS_FOR_PLACE, PLACE};
@@ -46,17 +46,17 @@ impl Node {
 }
 
 #[derive(Debug)]
-struct Fault(Error);
+struct ReadError(Error);
 
-impl Display for Fault {
+impl Display for ReadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
 }
 
-impl std::error::Error for Fault {}
+impl std::error::Error for ReadError {}
 
-impl de::Error for Fault {
+impl de::Error for ReadError {
     fn custom<T: Display>(message: T) -> Self {
         Self(Error::new(message.to_string()))
     }
@@ -88,33 +88,33 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn placed<T>(self, result: Result<T, Fault>) -> Result<T, Fault> {
-        result.map_err(|fault| Fault(fault.0.origin(self.node.place.under(self.key))))
+    fn placed<T>(self, result: Result<T, ReadError>) -> Result<T, ReadError> {
+        result.map_err(|fault| ReadError(fault.0.origin(self.node.place.under(self.key))))
     }
 
-    fn mismatch(self, expected: impl Display) -> Fault {
+    fn mismatch(self, expected: impl Display) -> ReadError {
         let start = |text: &str| shown(text.chars().take(60).collect::<String>());
-        let found = match &self.node.kind {
-            Kind::Bool(value) => value.to_string(),
-            Kind::Number(text) => format!("the number {}", start(text)),
-            Kind::Text(text) => format!("the string \"{}\"", start(text)),
-            Kind::Plain(text) if !text.is_empty() => format!("`{}`", start(text)),
-            Kind::Null | Kind::Plain(_) => "nothing".into(),
-            Kind::List(_) => "a list".into(),
-            Kind::Map(_) => "a mapping".into(),
+        let found = match &self.node.content {
+            Content::Bool(value) => value.to_string(),
+            Content::Number(text) => format!("the number {}", start(text)),
+            Content::Text(text) => format!("the string \"{}\"", start(text)),
+            Content::Plain(text) if !text.is_empty() => format!("`{}`", start(text)),
+            Content::Null | Content::Plain(_) => "nothing".into(),
+            Content::List(_) => "a list".into(),
+            Content::Map(_) => "a mapping".into(),
         };
-        Fault(self.node.place.under(self.key).error(format!("expected {expected}, found {found}")))
+        ReadError(self.node.place.under(self.key).error(format!("expected {expected}, found {found}")))
     }
 
-    fn text(self, expected: impl Display) -> Result<&'a str, Fault> {
+    fn text(self, expected: impl Display) -> Result<&'a str, ReadError> {
         self.node.as_str().ok_or_else(|| self.mismatch(expected))
     }
 
     /// The type is `nonzero` if the visitor says so; that is all that serde tells.
-    fn whole<'de, V: Visitor<'de>>(self, max: u64, visitor: V) -> Result<V::Value, Fault> {
+    fn whole<'de, V: Visitor<'de>>(self, max: u64, visitor: V) -> Result<V::Value, ReadError> {
         let min = u64::from((&visitor as &dyn Expected).to_string().contains("nonzero"));
-        let number = match &self.node.kind {
-            Kind::Number(text) | Kind::Plain(text) => text.parse::<f64>().ok(),
+        let number = match &self.node.content {
+            Content::Number(text) | Content::Plain(text) => text.parse::<f64>().ok(),
             _ => None,
         };
         match number.filter(|number| number.fract() == 0.0 && (min as f64..=max as f64).contains(number)) {
@@ -124,21 +124,21 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn list<'de, V: Visitor<'de>>(self, items: &'a [Node], visitor: V) -> Result<V::Value, Fault> {
+    fn list<'de, V: Visitor<'de>>(self, items: &'a [Node], visitor: V) -> Result<V::Value, ReadError> {
         self.placed(visitor.visit_seq(SeqDeserializer::new(items.iter().map(|node| Self { node, ..self }))))
     }
 
-    fn mapping<'de, V: Visitor<'de>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value, Fault> {
-        let rest = match &self.node.kind {
-            Kind::Map(entries) => &entries[..],
+    fn mapping<'de, V: Visitor<'de>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value, ReadError> {
+        let rest = match &self.node.content {
+            Content::Map(entries) => &entries[..],
             _ if self.node.is_null() => &[],
             _ => return Err(self.mismatch("a mapping")),
         };
-        self.placed(visitor.visit_map(Entries { owner: self, fields, rest }))
+        self.placed(visitor.visit_map(MapReader { owner: self, fields, rest }))
     }
 }
 
-impl<'de> IntoDeserializer<'de, Fault> for Reader<'_> {
+impl<'de> IntoDeserializer<'de, ReadError> for Reader<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -147,20 +147,20 @@ impl<'de> IntoDeserializer<'de, Fault> for Reader<'_> {
 }
 
 impl<'de> de::Deserializer<'de> for Reader<'_> {
-    type Error = Fault;
+    type Error = ReadError;
 
     serde::forward_to_deserialize_any! {
         i8 i16 i32 i64 i128 u8 u128 f32 f64 char bytes byte_buf unit unit_struct tuple tuple_struct
     }
 
     /// For a value that may be of any type. Unquoted YAML has the type that it would have as JSON, or else is a string.
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match &self.node.kind {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
+        match &self.node.content {
             _ if self.node.is_null() => visitor.visit_unit(),
-            Kind::List(items) => self.list(items, visitor),
-            Kind::Map(_) => self.mapping(&[], visitor),
-            Kind::Bool(value) => visitor.visit_bool(*value),
-            Kind::Number(text) | Kind::Plain(text) => match text.parse::<serde_json::Value>() {
+            Content::List(items) => self.list(items, visitor),
+            Content::Map(_) => self.mapping(&[], visitor),
+            Content::Bool(value) => visitor.visit_bool(*value),
+            Content::Number(text) | Content::Plain(text) => match text.parse::<serde_json::Value>() {
                 Ok(value) => self.placed(value.deserialize_any(visitor).map_err(de::Error::custom)),
                 Err(_) => self.deserialize_str(visitor),
             },
@@ -168,56 +168,60 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         }
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.placed(visitor.visit_str(self.text("a string")?))
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_identifier<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.deserialize_str(visitor)
     }
 
-    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_ignored_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_unit()
     }
 
-    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_bool<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         visitor.visit_bool(self.node.as_bool().ok_or_else(|| self.mismatch("true or false"))?)
     }
 
-    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_u16<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.whole(u16::MAX.into(), visitor)
     }
 
-    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_u32<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.whole(u32::MAX.into(), visitor)
     }
 
-    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_u64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.whole(1 << 53, visitor)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, Fault> {
-        let result = match (name, &self.node.kind) {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        name: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, ReadError> {
+        let result = match (name, &self.node.content) {
             (ASKS_FOR_PLACE, _) => {
                 PLACE.set(Some(self.node.place.under(self.key)));
                 visitor.visit_newtype_struct(self)
             }
-            (ASKS_FOR_SPELLING, Kind::Number(text)) => visitor.visit_str(text),
-            (ASKS_FOR_SPELLING, Kind::Bool(value)) => visitor.visit_str(&value.to_string()),
-            (STRING_OR_MAPPING, Kind::Map(_)) => self.mapping(&[], visitor),
+            (ASKS_FOR_SPELLING, Content::Number(text)) => visitor.visit_str(text),
+            (ASKS_FOR_SPELLING, Content::Bool(value)) => visitor.visit_str(&value.to_string()),
+            (STRING_OR_MAPPING, Content::Map(_)) => self.mapping(&[], visitor),
             (ASKS_FOR_SPELLING | STRING_OR_MAPPING, _) => {
                 let text = self.text(&visitor as &dyn Expected)?;
                 visitor.visit_str(text)
             }
-            (ONE_OR_MORE, Kind::Text(_) | Kind::Plain(_)) if !self.node.is_null() => {
+            (ONE_OR_MORE, Content::Text(_) | Content::Plain(_)) if !self.node.is_null() => {
                 visitor.visit_newtype_struct(SeqDeserializer::new([self].into_iter()))
             }
             _ => visitor.visit_newtype_struct(self),
@@ -225,15 +229,15 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         self.placed(result)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        match &self.node.kind {
-            Kind::List(items) => self.list(items, visitor),
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
+        match &self.node.content {
+            Content::List(items) => self.list(items, visitor),
             _ if self.node.is_null() => self.list(&[], visitor),
-            _ => Err(Fault(self.mismatch("a list").0.help("even one item goes in [ ]"))),
+            _ => Err(ReadError(self.mismatch("a list").0.help("even one item goes in [ ]"))),
         }
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
+    fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, ReadError> {
         self.mapping(&[], visitor)
     }
 
@@ -242,7 +246,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         _: &'static str,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         self.mapping(fields, visitor)
     }
 
@@ -251,26 +255,26 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         _: &'static str,
         variants: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Fault> {
+    ) -> Result<V::Value, ReadError> {
         let text = self.text(format!("one of {}", variants.join(", ")))?;
         self.placed(visitor.visit_enum(StrDeserializer::new(text)))
     }
 }
 
-struct Entries<'a> {
+struct MapReader<'a> {
     owner: Reader<'a>,
     fields: &'static [&'static str],
     rest: &'a [(Node, Node)],
 }
 
-impl<'de> de::MapAccess<'de> for Entries<'_> {
-    type Error = Fault;
+impl<'de> de::MapAccess<'de> for MapReader<'_> {
+    type Error = ReadError;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Fault> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, ReadError> {
         self.rest.first().map(|(node, _)| seed.deserialize(Reader { node, ..self.owner })).transpose()
     }
 
-    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Fault> {
+    fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, ReadError> {
         let (name, node) = self.rest.split_off_first().ok_or_else(|| self.owner.mismatch("a value"))?;
         let reader = match self.fields.iter().find(|&&field| name.as_str() == Some(field)) {
             Some(field) => {

@@ -6,7 +6,7 @@ use jsonc_parser::errors::ParseErrorKind;
 use jsonc_parser::{CollectOptions, parse_to_ast};
 
 use super::source::{Lines, invalid};
-use super::{Kind, Node, too_deep};
+use super::{Content, Node, too_deep};
 use crate::error::Result;
 use crate::text::input::JSON;
 
@@ -24,17 +24,19 @@ pub fn parse(lines: &Lines, text: &str) -> Result<Node> {
 
 fn node(lines: &Lines, value: &Value) -> Result<Node> {
     let kind = match value {
-        Value::NullKeyword(_) => Kind::Null,
-        Value::BooleanLit(literal) => Kind::Bool(literal.value),
-        Value::NumberLit(literal) => Kind::Number(literal.value.into()),
-        Value::StringLit(literal) => Kind::Text(literal.value.as_ref().into()),
-        Value::Array(array) => Kind::List(array.elements.iter().map(|item| node(lines, item)).collect::<Result<_>>()?),
+        Value::NullKeyword(_) => Content::Null,
+        Value::BooleanLit(literal) => Content::Bool(literal.value),
+        Value::NumberLit(literal) => Content::Number(literal.value.into()),
+        Value::StringLit(literal) => Content::Text(literal.value.as_ref().into()),
+        Value::Array(array) => {
+            Content::List(array.elements.iter().map(|item| node(lines, item)).collect::<Result<_>>()?)
+        }
         Value::Object(object) => {
             let entries = object.properties.iter().map(|property| {
-                let key = Node::new(Kind::Text(property.name.as_str().into()), lines.place(property.start()))?;
+                let key = Node::new(Content::Text(property.name.as_str().into()), lines.place(property.start()))?;
                 Ok((key, node(lines, &property.value)?))
             });
-            Kind::Map(entries.collect::<Result<_>>()?)
+            Content::Map(entries.collect::<Result<_>>()?)
         }
     };
     Node::new(kind, lines.place(value.start()))

@@ -88,13 +88,13 @@ pub fn read_file<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
 /// Cheap to clone, which is all that a YAML alias does.
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub kind: Kind,
+    pub content: Content,
     pub place: Place,
     weight: Weight,
 }
 
 #[derive(Clone, Debug)]
-pub enum Kind {
+pub enum Content {
     Null,
     Bool(bool),
     Number(Rc<str>),
@@ -115,14 +115,14 @@ struct Weight {
 
 impl Node {
     /// Every node is made here, so none is ever over a limit or has a key twice.
-    pub fn new(kind: Kind, place: Place) -> Result<Self> {
-        let weight = match &kind {
-            Kind::Null | Kind::Bool(_) => Weight { bytes: 1, ..Weight::default() },
-            Kind::Number(text) | Kind::Text(text) | Kind::Plain(text) => {
+    pub fn new(content: Content, place: Place) -> Result<Self> {
+        let weight = match &content {
+            Content::Null | Content::Bool(_) => Weight { bytes: 1, ..Weight::default() },
+            Content::Number(text) | Content::Text(text) | Content::Plain(text) => {
                 Weight { bytes: text.len() + 1, ..Weight::default() }
             }
-            Kind::List(items) => weigh(items.iter(), items.len()),
-            Kind::Map(entries) => {
+            Content::List(items) => weigh(items.iter(), items.len()),
+            Content::Map(entries) => {
                 refuse_duplicates(entries)?;
                 weigh(entries.iter().flat_map(|(key, value)| [key, value]), 0)
             }
@@ -134,33 +134,33 @@ impl Node {
         } else if weight.nesting > MAX_NESTING {
             Err(too_deep(&place))
         } else {
-            Ok(Self { kind, place, weight })
+            Ok(Self { content, place, weight })
         }
     }
 
     pub fn nothing(place: &Place) -> Self {
-        Self { kind: Kind::Null, place: place.clone(), weight: Weight::default() }
+        Self { content: Content::Null, place: place.clone(), weight: Weight::default() }
     }
 
     pub fn is_null(&self) -> bool {
-        match &self.kind {
-            Kind::Plain(text) => matches!(&**text, "" | "~" | "null" | "Null" | "NULL"),
-            kind => matches!(kind, Kind::Null),
+        match &self.content {
+            Content::Plain(text) => matches!(&**text, "" | "~" | "null" | "Null" | "NULL"),
+            kind => matches!(kind, Content::Null),
         }
     }
 
     pub fn as_str(&self) -> Option<&str> {
-        match &self.kind {
-            Kind::Plain(text) if &**text == "~" || !self.is_null() => Some(text),
-            Kind::Text(text) => Some(text),
+        match &self.content {
+            Content::Plain(text) if &**text == "~" || !self.is_null() => Some(text),
+            Content::Text(text) => Some(text),
             _ => None,
         }
     }
 
     pub fn as_bool(&self) -> Option<bool> {
-        match &self.kind {
-            Kind::Bool(value) => Some(*value),
-            Kind::Plain(text) => match text.to_ascii_lowercase().as_str() {
+        match &self.content {
+            Content::Bool(value) => Some(*value),
+            Content::Plain(text) => match text.to_ascii_lowercase().as_str() {
                 "true" | "yes" | "on" => Some(true),
                 "false" | "no" | "off" => Some(false),
                 _ => None,
@@ -171,7 +171,7 @@ impl Node {
 
     /// A mapping's keys, where they stand, and their values. Anything else has none.
     pub fn entries(&self) -> impl Iterator<Item = (&str, &Place, &Node)> {
-        let entries = if let Kind::Map(entries) = &self.kind { &entries[..] } else { &[] };
+        let entries = if let Content::Map(entries) = &self.content { &entries[..] } else { &[] };
         entries.iter().map(|(key, value)| (key.as_str().unwrap_or_default(), &key.place, value))
     }
 
@@ -182,7 +182,7 @@ impl Node {
 
     /// A list's items. Anything else has none.
     pub fn items(&self) -> &[Node] {
-        if let Kind::List(items) = &self.kind { items } else { &[] }
+        if let Content::List(items) = &self.content { items } else { &[] }
     }
 
     /// The value under a dotted key, unless it is null.

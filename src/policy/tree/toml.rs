@@ -5,7 +5,7 @@ use std::ops::Range;
 use toml::de::{DeTable, DeValue};
 
 use super::source::{Lines, invalid};
-use super::{Kind, Node, too_deep};
+use super::{Content, Node, too_deep};
 use crate::error::Result;
 use crate::text::shown;
 
@@ -30,25 +30,27 @@ fn node(lines: &Lines, value: &DeValue, span: Range<usize>, depth: usize) -> Res
     }
     let child = |value: &toml::Spanned<DeValue>| node(lines, value.get_ref(), value.span(), depth + 1);
     let kind = match value {
-        DeValue::Boolean(value) => Kind::Bool(*value),
-        DeValue::String(text) => Kind::Text(text.as_ref().into()),
-        DeValue::Datetime(time) => Kind::Text(time.to_string().into()),
-        DeValue::Float(number) => Kind::Number(number.as_str().into()),
+        DeValue::Boolean(value) => Content::Bool(*value),
+        DeValue::String(text) => Content::Text(text.as_ref().into()),
+        DeValue::Datetime(time) => Content::Text(time.to_string().into()),
+        DeValue::Float(number) => Content::Number(number.as_str().into()),
         DeValue::Integer(number) => {
             let number = i64::from_str_radix(number.as_str(), number.radix());
-            Kind::Number(number.map_err(|_| place.error("invalid TOML: the number is too large"))?.to_string().into())
+            Content::Number(
+                number.map_err(|_| place.error("invalid TOML: the number is too large"))?.to_string().into(),
+            )
         }
-        DeValue::Array(items) => Kind::List(items.iter().map(child).collect::<Result<_>>()?),
+        DeValue::Array(items) => Content::List(items.iter().map(child).collect::<Result<_>>()?),
         DeValue::Table(table) => {
             let mut entries: Vec<_> = table.iter().collect();
             entries.sort_by_key(|(key, _)| key.span().start);
             let entries = entries.into_iter().map(|(key, value)| {
                 Ok((
-                    Node::new(Kind::Text(key.get_ref().as_ref().into()), lines.place(key.span().start))?,
+                    Node::new(Content::Text(key.get_ref().as_ref().into()), lines.place(key.span().start))?,
                     child(value)?,
                 ))
             });
-            Kind::Map(entries.collect::<Result<_>>()?)
+            Content::Map(entries.collect::<Result<_>>()?)
         }
     };
     Node::new(kind, place)

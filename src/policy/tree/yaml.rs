@@ -6,7 +6,7 @@ use std::sync::Arc;
 use saphyr_parser::{Event, Marker, Parser, ScalarStyle, StrInput, Tag};
 
 use super::source::invalid;
-use super::{Kind, MAX_BYTES, MAX_NESTING, MAX_VALUES, Node, too_deep, too_many_values};
+use super::{Content, MAX_BYTES, MAX_NESTING, MAX_VALUES, Node, too_deep, too_many_values};
 use crate::error::Result;
 use crate::policy::Place;
 use crate::text::shown;
@@ -27,7 +27,7 @@ pub fn parse(file: &Arc<str>, text: &str) -> Result<Node> {
                 }
                 node => root = root.or(node),
             },
-            (Event::StreamEnd, place) => return root.map_or_else(|| Node::new(Kind::Null, place), Ok),
+            (Event::StreamEnd, place) => return root.map_or_else(|| Node::new(Content::Null, place), Ok),
             _ => {}
         }
     }
@@ -69,10 +69,10 @@ impl<'a> Reader<'a> {
         let (kind, anchor, tag) = match event {
             Event::Alias(anchor) => return self.alias(anchor, &place).map(Some),
             Event::Scalar(text, ScalarStyle::Plain, anchor, tag) if !tag.as_deref().is_some_and(is_string) => {
-                (Kind::Plain(text.as_ref().into()), anchor, tag)
+                (Content::Plain(text.as_ref().into()), anchor, tag)
             }
-            Event::Scalar(text, _, anchor, tag) => (Kind::Text(text.as_ref().into()), anchor, tag),
-            Event::SequenceStart(anchor, tag) => (Kind::List(self.children(depth)?.into()), anchor, tag),
+            Event::Scalar(text, _, anchor, tag) => (Content::Text(text.as_ref().into()), anchor, tag),
+            Event::SequenceStart(anchor, tag) => (Content::List(self.children(depth)?.into()), anchor, tag),
             Event::MappingStart(anchor, tag) => (mapping(&self.children(depth)?)?, anchor, tag),
             _ => return Ok(None),
         };
@@ -105,17 +105,17 @@ fn is_string(tag: &Tag) -> bool {
 }
 
 /// Keys and values by turns, with what `<<` brings in for the keys that are not given.
-fn mapping(children: &[Node]) -> Result<Kind> {
+fn mapping(children: &[Node]) -> Result<Content> {
     let entries: Vec<_> = children.as_chunks().0.iter().map(|[key, value]| (key.clone(), value.clone())).collect();
     super::refuse_duplicates(&entries)?;
     let (merged, mut entries): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|(key, _)| matches!(&key.kind, Kind::Plain(name) if &**name == "<<"));
+        entries.into_iter().partition(|(key, _)| matches!(&key.content, Content::Plain(name) if &**name == "<<"));
     if let Some((_, value)) = merged.first() {
         let mut given: HashSet<_> = children.iter().step_by(2).map(Node::as_str).collect();
-        for source in if let Kind::List(sources) = &value.kind { sources } else { std::slice::from_ref(value) } {
-            let Kind::Map(more) = &source.kind else { return Err(source.place.error("`<<` takes mappings")) };
+        for source in if let Content::List(sources) = &value.content { sources } else { std::slice::from_ref(value) } {
+            let Content::Map(more) = &source.content else { return Err(source.place.error("`<<` takes mappings")) };
             entries.extend(more.iter().filter(|(key, _)| given.insert(key.as_str())).cloned());
         }
     }
-    Ok(Kind::Map(entries.into()))
+    Ok(Content::Map(entries.into()))
 }

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 
 use super::keys::Treatment::{Closed, Enforced, Irrelevant};
 use super::keys::{Keys, Table, Unknown};
-use super::runtime::{self, Rules, Written, check_host};
+use super::runtime::{self, PathPattern, Rules, check_host};
 use super::{Format, Translation};
 use crate::error::Result;
 use crate::policy::At;
@@ -103,7 +103,7 @@ pub fn translate(files: &[PathBuf], to: &mut Translation) -> Result<()> {
             }
         }
         for directory in tree.list("permissions.additionalDirectories")? {
-            rules.files.allow_write.push(Written::at(&directory, true, Path::new(""))?);
+            rules.files.allow_write.push(PathPattern::at(&directory, true, Path::new(""))?);
         }
         if tree.is_on("sandbox.filesystem.allowManagedReadPathsOnly")?.is_some() {
             managed_reads = true;
@@ -119,8 +119,11 @@ pub fn translate(files: &[PathBuf], to: &mut Translation) -> Result<()> {
     rules.allowed_hosts = managed_hosts.unwrap_or(rules.allowed_hosts);
     let Some(place) = first.map(|place| place.under("the format's defaults")) else { return Ok(()) };
     // No project's file asks for this grant, so it holds below what a managed file hides.
-    rules.files.allow_write.push(place.holding(Written { managed: true, ..Written::path(".") }));
-    rules.files.deny_write.extend(GUARDED.map(|name| place.holding(Written::path(Path::new(DIRECTORY).join(name)))));
+    rules.files.allow_write.push(place.holding(PathPattern { managed: true, ..PathPattern::path(".") }));
+    rules
+        .files
+        .deny_write
+        .extend(GUARDED.map(|name| place.holding(PathPattern::path(Path::new(DIRECTORY).join(name)))));
     rules.translate(&place, to)
 }
 
@@ -184,7 +187,7 @@ fn read_block(block: &Node, start: &Path, rules: &mut Rules, to: &mut Translatio
 fn read_paths(block: &Node, start: &Path, files: &mut runtime::Files) -> Result<()> {
     for (key, list) in files.lists() {
         for path in block.list(key)? {
-            list.push(Written::at(&path, false, start)?);
+            list.push(PathPattern::at(&path, false, start)?);
         }
     }
     for key in ["filesystem.allow", "filesystem.deny", "filesystem.ask"] {
@@ -194,7 +197,7 @@ fn read_paths(block: &Node, start: &Path, files: &mut runtime::Files) -> Result<
                 Either::Long(PathRule { path, access }) => (path.0, access),
             };
             for path in paths {
-                let entry = Written::at(&path, false, start)?;
+                let entry = PathPattern::at(&path, false, start)?;
                 match (key, access.as_deref()) {
                     ("filesystem.allow", Some("read")) => files.allow_read.push(entry),
                     ("filesystem.allow", None | Some("write")) => files.allow_write.push(entry),

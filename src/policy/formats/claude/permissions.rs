@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::error::Result;
 use crate::policy::At;
 use crate::policy::formats::Translation;
-use crate::policy::formats::runtime::{Rules, Written, check_host};
+use crate::policy::formats::runtime::{PathPattern, Rules, check_host};
 use crate::policy::tree::Node;
 use crate::text::shown;
 
@@ -34,7 +34,7 @@ pub fn read(tree: &Node, key: &'static str, start: &Path, rules: &mut Rules, to:
             ("Edit", _, false) if !subject.is_empty() => rules.files.allow_write.extend(paths()?),
             ("Edit", _, true) if !subject.is_empty() => rules.files.deny_write.extend(paths()?),
             ("Read", _, true) if !subject.is_empty() => {
-                rules.files.deny_read.extend(paths()?.into_iter().map(Written::firm))
+                rules.files.deny_read.extend(paths()?.into_iter().map(PathPattern::winning_ties))
             }
             ("WebFetch", Some(host), true) => rules.denied_hosts.push(place.holding(host)),
             // The agent's own tool takes more patterns than the sandbox does. Those grant nothing here.
@@ -75,7 +75,7 @@ fn unescaped(subject: &str) -> String {
 }
 
 /// `//` is the root, `/` is `start`, and a deny of a bare name holds at any depth, as in gitignore.
-fn permission_path(subject: &At<String>, denies: bool, start: &Path) -> Result<At<Written>> {
+fn permission_path(subject: &At<String>, denies: bool, start: &Path) -> Result<At<PathPattern>> {
     let (path, start) = match subject.strip_prefix('/') {
         Some(absolute) if absolute.starts_with('/') => (absolute.to_owned(), start),
         Some(relative) => (format!("./{relative}"), start),
@@ -87,5 +87,5 @@ fn permission_path(subject: &At<String>, denies: bool, start: &Path) -> Result<A
         }
         None => (subject.value.clone(), Path::new("")),
     };
-    Written::at(&subject.place.holding(path), false, start)
+    PathPattern::at(&subject.place.holding(path), false, start)
 }

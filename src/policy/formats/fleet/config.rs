@@ -9,7 +9,7 @@ use crate::policy::At;
 use crate::policy::formats::Translation;
 use crate::policy::formats::keys::Treatment::{Closed, Enforced, Irrelevant};
 use crate::policy::formats::keys::{Keys, Table, Unknown};
-use crate::policy::tree::{Kind, MAX_BYTES, Node, Syntax, files_in};
+use crate::policy::tree::{Content, MAX_BYTES, Node, Syntax, files_in};
 use crate::text::shown;
 
 const TOP: Table = &[
@@ -89,12 +89,12 @@ impl Config {
     /// `room` is what the values may still add.
     fn substituted_within(&self, node: &Node, room: &mut usize) -> Result<Node> {
         let mut inner = |node: &Node| self.substituted_within(node, room);
-        let kind = match &node.kind {
-            Kind::List(items) => Kind::List(items.iter().map(inner).collect::<Result<_>>()?),
-            Kind::Map(entries) => {
-                Kind::Map(entries.iter().map(|(key, value)| Ok((key.clone(), inner(value)?))).collect::<Result<_>>()?)
-            }
-            Kind::Text(text) | Kind::Plain(text) if text.contains("${") => {
+        let kind = match &node.content {
+            Content::List(items) => Content::List(items.iter().map(inner).collect::<Result<_>>()?),
+            Content::Map(entries) => Content::Map(
+                entries.iter().map(|(key, value)| Ok((key.clone(), inner(value)?))).collect::<Result<_>>()?,
+            ),
+            Content::Text(text) | Content::Plain(text) if text.contains("${") => {
                 let mut pieces = text.split("${");
                 let mut text = pieces.next().unwrap_or_default().to_owned();
                 for piece in pieces {
@@ -106,7 +106,7 @@ impl Config {
                     *room = room.checked_sub(value.len()).ok_or_else(too_large)?;
                     text.extend([value, rest]);
                 }
-                Kind::Plain(text.into())
+                Content::Plain(text.into())
             }
             _ => return Ok(node.clone()),
         };

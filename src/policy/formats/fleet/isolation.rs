@@ -55,15 +55,15 @@ enum Network {
     Allowlist,
 }
 
-/// Where a role runs.
-pub struct Site<'a> {
+/// What a role's mounts are checked against.
+pub struct RoleMounts<'a> {
     pub home: &'a Path,
     pub state: Option<&'a Path>,
     /// Real paths.
     pub writable: Vec<PathBuf>,
 }
 
-impl Site<'_> {
+impl RoleMounts<'_> {
     pub fn grant_write(&mut self, path: &At<PathBuf>, to: &mut Translation) -> Result<At<Either<PathEntry>>> {
         self.writable.push(self.checked(path, to)?);
         Ok(rule(&path.place, exactly(&as_written(path))))
@@ -106,7 +106,12 @@ pub fn as_written(path: &Path) -> PathBuf {
 }
 
 /// Returns whether the role may fall back to a weaker engine.
-pub fn translate(mapping: &Node, mut site: Site, document: &mut Document, to: &mut Translation) -> Result<bool> {
+pub fn translate(
+    mapping: &Node,
+    mut mounts: RoleMounts,
+    document: &mut Document,
+    to: &mut Translation,
+) -> Result<bool> {
     Keys { tables: &[KEYS], unknown: |_| Unknown::Fails, prefix: "isolation." }.treat(mapping, to)?;
     let place = mapping.place.under("isolation");
     if let Some(none) = mapping.setting::<Backend>("backend")?.filter(|backend| backend.value == Backend::None) {
@@ -132,16 +137,16 @@ pub fn translate(mapping: &Node, mut site: Site, document: &mut Document, to: &m
     document.limits.pids = mapping.setting("resources.pids")?;
 
     for path in mapping.list("fs.write")? {
-        document.filesystem.allow_write.push(site.grant_write(&path, to)?);
+        document.filesystem.allow_write.push(mounts.grant_write(&path, to)?);
     }
     for path in mapping.list("fs.read")? {
-        site.grant_read(&path, document, to)?;
+        mounts.grant_read(&path, document, to)?;
     }
     for At { value, place } in mapping.list::<String>("secrets")? {
         let (source, target) = value.split_once(':').unwrap_or((&value, &value));
         let (source, target) = (place.holding(source), place.holding(target));
-        if site.checked(&source, to)? == site.checked(&target, to)? {
-            site.grant_read(&target, document, to)?;
+        if mounts.checked(&source, to)? == mounts.checked(&target, to)? {
+            mounts.grant_read(&target, document, to)?;
         } else {
             let [source, target] = [source, target].map(|path| unexpanded(&as_written(&path)));
             document.filesystem.mounts.push(place.holding(Mount { source, target, write: false }));
@@ -149,7 +154,7 @@ pub fn translate(mapping: &Node, mut site: Site, document: &mut Document, to: &m
     }
 
     let on_unavailable = mapping.setting::<OnUnavailable>("on_unavailable")?;
-    if let Some(setting) = on_unavailable.as_ref().filter(|_| site.state.is_none()) {
+    if let Some(setting) = on_unavailable.as_ref().filter(|_| mounts.state.is_none()) {
         to.treat(
             "isolation.on_unavailable",
             &setting.place,

@@ -17,7 +17,7 @@ use crate::text::shown;
 use config::Config;
 #[cfg(test)]
 pub use isolation::KEYS as ISOLATION;
-use isolation::Site;
+use isolation::RoleMounts;
 
 pub const ROLE: Table = &[
     ("isolation", Enforced("see its keys")),
@@ -72,10 +72,10 @@ fn bare(tree: &Node, home: &Path, to: &mut Translation) -> Result<()> {
         [("isolation", _, mapping)] => mapping,
         _ => tree,
     };
-    let site = Site { home, state: None, writable: vec![to.real(to.purpose.workspace)] };
+    let mounts = RoleMounts { home, state: None, writable: vec![to.real(to.purpose.workspace)] };
     let (mut document, place) = (Document::default(), tree.place.under("the format's defaults"));
     document.workspace.path = place.setting(".");
-    isolation::translate(mapping, site, &mut document, to)?;
+    isolation::translate(mapping, mounts, &mut document, to)?;
     to.document = document;
     Ok(())
 }
@@ -115,12 +115,12 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
     };
     let (mut document, place) = (Document::default(), name.place.under("roles"));
     let state = home.join(".ours-fleet/agents").join(&name.value);
-    let mut site = Site { home, state: Some(&state), writable: Vec::new() };
+    let mut mounts = RoleMounts { home, state: Some(&state), writable: Vec::new() };
 
-    document.filesystem.allow_write.push(site.grant_write(&place.holding(&state), to)?);
+    document.filesystem.allow_write.push(mounts.grant_write(&place.holding(&state), to)?);
     let cwd = role.setting("cwd")?.unwrap_or_else(|| place.holding(&state));
     not_empty(&cwd)?;
-    site.grant_write(&cwd, to)?;
+    mounts.grant_write(&cwd, to)?;
     document.workspace.path = cwd.place.setting(unexpanded(&isolation::as_written(&cwd)));
     let harness = harness(holder("harness").setting("harness")?)?;
     let has_own_mode =
@@ -132,7 +132,7 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
         if harness.takes_add_dirs {
             let files = &mut document.filesystem;
             let grants = if read_only.is_some() { &mut files.allow_read } else { &mut files.allow_write };
-            grants.push(site.grant_write(&directory, to)?);
+            grants.push(mounts.grant_write(&directory, to)?);
         }
     }
     for layer in defaults.iter().chain([role]) {
@@ -148,7 +148,7 @@ fn role(name: &At<String>, role: &Node, config: &Config, home: &Path, to: &mut T
         );
         &unconfined
     });
-    let is_allowed = isolation::translate(mapping, site, &mut document, to)?;
+    let is_allowed = isolation::translate(mapping, mounts, &mut document, to)?;
     to.policy.fallback = Some(Fallback { is_allowed, marker: state.join(MARKER), reason: None });
     to.policy.harness_root = Some(state.join("harness"));
     to.policy.role_state = Some(state);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::hosts::{check_host, covers, host_of, overlap, port_of};
-use super::{Files, Written};
+use super::{Files, PathPattern};
 use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::{List, Secret};
@@ -64,7 +64,7 @@ impl Credentials {
             to,
         )?;
         for At { value: File { path, mode }, place } in node.list("credentials.files")? {
-            files.deny_read.push(Written::firm(Written::at(&path, mode == Mode::Mask, start)?));
+            files.deny_read.push(PathPattern::winning_ties(PathPattern::at(&path, mode == Mode::Mask, start)?));
             self.masked_files.extend((mode == Mode::Mask).then(|| place.holding(path.value)));
         }
         self.variables.extend(node.list("credentials.envVars")?);

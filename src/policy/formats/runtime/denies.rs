@@ -3,9 +3,9 @@
 use std::path::Path;
 use std::ptr;
 
-use super::Written;
+use super::PathPattern;
 use super::pattern::{is_kernels, matcher};
-use super::targets::{Set, Target, lies_in};
+use super::targets::{PathSet, Target, lies_in};
 use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::{List, PathEntry, Paths};
@@ -15,10 +15,10 @@ use crate::text::escaped;
 
 /// The rules for the `targets` of `entries`, less those that a grant has `lifted`.
 pub fn rules(
-    entries: &List<Written>,
+    entries: &List<PathPattern>,
     targets: &[Target],
-    lifted: &Set,
-    granted: &Set,
+    lifted: &PathSet,
+    granted: &PathSet,
     to: &Translation,
 ) -> Result<Paths> {
     let mut rules = Paths::new();
@@ -28,7 +28,7 @@ pub fn rules(
         (own, rest) = rest.split_at(rest.iter().take_while(|target| ptr::eq(target.entry, entry)).count());
         let (spared, mut held): (Vec<_>, Vec<_>) = own.iter().partition(|target| lifted.contains(&*target.real));
         // A glob such as `**/node_modules/**` matches whole trees, which would pass the limit on rules.
-        let matched: Set = held.iter().map(|target| &*target.real).collect();
+        let matched: PathSet = held.iter().map(|target| &*target.real).collect();
         held.retain(|it| granted.contains(&*it.real) || it.real.parent().is_none_or(|dir| !matched.contains(dir)));
         let stays_a_glob = |front: &Path| to.purpose.import && front.parent().is_some() || is_kernels(front);
         if !entry.parts.is_empty() && stays_a_glob(&to.real(&entry.front)) {
@@ -40,7 +40,7 @@ pub fn rules(
 }
 
 /// `entry` as a native glob. Leaves in `held` what that misses: it follows no link, and enters no exception.
-fn glob(entry: &At<Written>, spared: &[&Target], held: &mut Vec<&Target>, to: &Translation) -> Result<PathEntry> {
+fn glob(entry: &At<PathPattern>, spared: &[&Target], held: &mut Vec<&Target>, to: &Translation) -> Result<PathEntry> {
     let (front, pattern) = (to.real(&entry.front), entry.native_parts().join("/"));
     let spared: Vec<_> = spared.iter().filter_map(|target| target.named.strip_prefix(&front).ok()).collect();
     let (matcher, skipped) = (matcher(&pattern)?, spared.iter().copied().collect());

@@ -8,8 +8,8 @@ use std::path::Path;
 
 use super::guards::{GIT_CONFIG, Guards};
 use super::pattern::is_wild;
-use super::targets::{Set, Target, denied, lies_in, named, reals};
-use super::{Written, denies};
+use super::targets::{PathSet, Target, denied, lies_in, named, reals};
+use super::{PathPattern, denies};
 use crate::error::Result;
 use crate::policy::document::{List, PathEntry};
 use crate::policy::formats::Translation;
@@ -20,26 +20,26 @@ use crate::text::shown;
 
 #[derive(Default)]
 pub struct Files {
-    pub allow_read: List<Written>,
-    pub allow_write: List<Written>,
-    pub deny_read: List<Written>,
-    pub deny_write: List<Written>,
+    pub allow_read: List<PathPattern>,
+    pub allow_write: List<PathPattern>,
+    pub deny_read: List<PathPattern>,
+    pub deny_write: List<PathPattern>,
     pub guards: Guards,
     /// Where the file asks that the host be hidden but for the system and what is granted.
     pub hides_host: Option<Place>,
 }
 
 /// The runtime's answers, by real path.
-struct Verdicts<'a> {
-    read: Set<'a>,
-    written: Set<'a>,
-    read_only: Set<'a>,
-    hidden: Set<'a>,
+struct RuntimeAccess<'a> {
+    read: PathSet<'a>,
+    written: PathSet<'a>,
+    read_only: PathSet<'a>,
+    hidden: PathSet<'a>,
     /// Denied for reading, and reopened by a grant of the same path.
-    lifted: Set<'a>,
+    lifted: PathSet<'a>,
 }
 
-impl Verdicts<'_> {
+impl RuntimeAccess<'_> {
     fn shows(&self, path: &Path) -> bool {
         let decides = |dir: &&Path| [&self.hidden, &self.read, &self.written].iter().any(|set| set.contains(dir));
         path.ancestors().find(decides).is_none_or(|dir| !self.hidden.contains(dir))
@@ -57,7 +57,7 @@ impl Verdicts<'_> {
 
 impl Files {
     /// Each list, with its key.
-    pub fn lists(&mut self) -> [(&'static str, &mut List<Written>); 4] {
+    pub fn lists(&mut self) -> [(&'static str, &mut List<PathPattern>); 4] {
         [
             ("filesystem.allowRead", &mut self.allow_read),
             ("filesystem.allowWrite", &mut self.allow_write),
@@ -71,7 +71,7 @@ impl Files {
         let (hides, keeps) = (reals(&hidden), reals(&read_only));
         let mut readable = self.readable(to)?;
         let (mut writable, mut overruled) = self.writable(&hides, &keeps, to);
-        let firm = firm(&hidden, &readable);
+        let never_reopened = never_reopened(&hidden, &readable);
         keep_out_of_managed(&hidden, &readable, [&mut writable, &mut overruled], to);
         // A deny of the root spares the kernel's directories.
         let root = hidden.iter().find(|target| target.real.parent().is_none());
@@ -79,31 +79,38 @@ impl Files {
         // A write grant reopens a denied directory, but not a denied file.
         let reopens = |real: &Path| !hides.contains(real) || real.is_dir();
         readable.extend(overruled.into_iter().filter(|target| reopens(&target.real)));
-        let logs = place.holding(Written::path("~/.npm/_logs"));
+        let logs = place.holding(PathPattern::path("~/.npm/_logs"));
         let logs = Some(Target { entry: &logs, named: logs.front.clone(), real: to.real(&logs.front) });
         let logs = logs.filter(|_| self.hides_host.is_none());
         writable.extend(logs.filter(|logs| !lies_in(&hides, &logs.real) && !lies_in(&keeps, &logs.real)));
 
         let (read, written) = (reals(&readable), reals(&writable));
-        let is_lifted =
-            |real: &&Path| !firm.contains(real) && (read.contains(real) || (written.contains(real) && reopens(real)));
+        let is_lifted = |real: &&Path| {
+            !never_reopened.contains(real) && (read.contains(real) || (written.contains(real) && reopens(real)))
+        };
         let (lifted, hides) = hides.iter().copied().partition(is_lifted);
-        let verdicts = Verdicts { read, written, read_only: keeps, hidden: hides, lifted };
-        grant(&readable, &writable, &verdicts, place, to);
-        self.deny(&hidden, &read_only, &verdicts, to)?;
+        let access = RuntimeAccess { read, written, read_only: keeps, hidden: hides, lifted };
+        grant(&readable, &writable, &access, place, to);
+        self.deny(&hidden, &read_only, &access, to)?;
         let cwd = to.around.cwd;
-        if verdicts.written.iter().any(|path| overlap(path, cwd)) {
-            self.guards.add(place, verdicts.writes(&cwd.join(GIT_CONFIG)), &mut to.document.filesystem);
+        if access.written.iter().any(|path| overlap(path, cwd)) {
+            self.guards.add(place, access.writes(&cwd.join(GIT_CONFIG)), &mut to.document.filesystem);
         }
         Ok(())
     }
 
-    fn deny(&self, hidden: &[Target], read_only: &[Target], verdicts: &Verdicts, to: &mut Translation) -> Result<()> {
-        let granted = &verdicts.read | &verdicts.written;
-        let deny_read = denies::rules(&self.deny_read, hidden, &verdicts.lifted, &granted, to)?;
-        let deny_write = denies::rules(&self.deny_write, read_only, &Set::new(), &granted, to)?;
-        let lifted = hidden.iter().filter(|it| verdicts.lifted.contains(&*it.real));
-        let stays_read_only = lifted.filter(|it| it.real.is_dir() && !verdicts.written.contains(&*it.real));
+    fn deny(
+        &self,
+        hidden: &[Target],
+        read_only: &[Target],
+        access: &RuntimeAccess,
+        to: &mut Translation,
+    ) -> Result<()> {
+        let granted = &access.read | &access.written;
+        let deny_read = denies::rules(&self.deny_read, hidden, &access.lifted, &granted, to)?;
+        let deny_write = denies::rules(&self.deny_write, read_only, &PathSet::new(), &granted, to)?;
+        let lifted = hidden.iter().filter(|it| access.lifted.contains(&*it.real));
+        let stays_read_only = lifted.filter(|it| it.real.is_dir() && !access.written.contains(&*it.real));
         let files = &mut to.document.filesystem;
         files.deny_read.extend(deny_read);
         files.deny_write.extend(stays_read_only.map(|it| rule(&it.entry.place, exactly(&it.named))));
@@ -125,7 +132,12 @@ impl Files {
     }
 
     /// The write grants that hold, and those that a deny leaves only readable.
-    fn writable(&self, hidden: &Set, read_only: &Set, to: &mut Translation) -> (Vec<Target<'_>>, Vec<Target<'_>>) {
+    fn writable(
+        &self,
+        hidden: &PathSet,
+        read_only: &PathSet,
+        to: &mut Translation,
+    ) -> (Vec<Target<'_>>, Vec<Target<'_>>) {
         let (mut targets, mut overruled) = (Vec::new(), Vec::new());
         for entry in &self.allow_write {
             let named = entry.literal();
@@ -157,7 +169,7 @@ impl Files {
 }
 
 /// `[old]/../out` grants `out` only if there is an `[old]`.
-fn leaves_a_glob(entry: &Written, to: &Translation) -> bool {
+fn leaves_a_glob(entry: &PathPattern, to: &Translation) -> bool {
     let mut left = entry.front.ancestors().filter(|path| path.ends_with("..")).flat_map(Path::ancestors);
     left.any(|path| {
         path.file_name().is_some_and(|name| is_wild(&name.to_string_lossy())) && !to.absolute(path).exists()
@@ -165,9 +177,9 @@ fn leaves_a_glob(entry: &Written, to: &Translation) -> bool {
 }
 
 /// The denied paths that no grant of the same path reopens. Beside a managed file, only its own `readable` are left.
-fn firm<'a>(hidden: &'a [Target], readable: &[Target]) -> Set<'a> {
+fn never_reopened<'a>(hidden: &'a [Target], readable: &[Target]) -> PathSet<'a> {
     let read = reals(readable);
-    reals(hidden.iter().filter(|it| it.entry.firm || (it.entry.managed && !read.contains(&*it.real))))
+    reals(hidden.iter().filter(|it| it.entry.wins_ties || (it.entry.managed && !read.contains(&*it.real))))
 }
 
 /// A write grant lets the command read too, so other files get none in what a managed file hides.
@@ -188,11 +200,11 @@ fn keep_out_of_managed(hidden: &[Target], readable: &[Target], writes: [&mut Vec
 }
 
 /// The current directory is no grant to the runtime, so the workspace gets only what the rules give it.
-fn grant(readable: &[Target], writable: &[Target], verdicts: &Verdicts, place: &Place, to: &mut Translation) {
+fn grant(readable: &[Target], writable: &[Target], access: &RuntimeAccess, place: &Place, to: &mut Translation) {
     let (cwd, workspace) = (to.around.cwd, to.real(to.purpose.workspace));
     to.document.workspace.path = place.setting(".");
     // Writing is the default. To say so would undo a lower layer's `read` or `copy`.
-    to.document.workspace.mode = (!verdicts.writes(&workspace)).then(|| place.holding(WorkspaceMode::Read));
+    to.document.workspace.mode = (!access.writes(&workspace)).then(|| place.holding(WorkspaceMode::Read));
     let granted = |it: &Target| rule(&it.entry.place, PathEntry { best_effort: true, ..exactly(&it.named) });
     let files = &mut to.document.filesystem;
     files.allow_read.extend(readable.iter().map(granted));
@@ -200,5 +212,5 @@ fn grant(readable: &[Target], writable: &[Target], verdicts: &Verdicts, place: &
     files.allow_write.extend(writable.iter().filter(|target| target.real != workspace).map(granted));
     // What the compiler would grant by itself, such as a git directory elsewhere, loses to this.
     files.deny_write.push(rule(place, exactly(Path::new("/"))));
-    files.deny_read.extend((!verdicts.shows(cwd)).then(|| rule(place, exactly(Path::new(".")))));
+    files.deny_read.extend((!access.shows(cwd)).then(|| rule(place, exactly(Path::new(".")))));
 }

@@ -19,7 +19,7 @@ use crate::policy::{Base, NetworkMode, Place};
 use credentials::Credentials;
 pub use files::Files;
 pub use hosts::{check_host, overlap};
-pub use pattern::Written;
+pub use pattern::PathPattern;
 
 /// The keys that mean the same in both.
 pub const KEYS: Table = &[

@@ -14,13 +14,13 @@ use crate::text::shown;
 
 /// An entry of one of the file lists.
 #[derive(Clone, Default)]
-pub struct Written {
+pub struct PathPattern {
     /// The whole path, or the part in front of the first wildcard.
     pub front: PathBuf,
     /// The parts from there on, as written. `**` stands alone.
     pub parts: Vec<String>,
     /// A read deny that wins a tie.
-    pub firm: bool,
+    pub wins_ties: bool,
     /// From a file that alone may reopen what it hides.
     pub managed: bool,
 }
@@ -33,7 +33,7 @@ pub struct Matches {
     pub unlistable: Vec<PathBuf>,
 }
 
-impl Written {
+impl PathPattern {
     /// A relative `path` starts at `start`, whose name is never a glob.
     pub fn at(path: &At<PathBuf>, literal: bool, start: &Path) -> Result<At<Self>> {
         let text = not_empty(path)?.to_string_lossy();
@@ -71,8 +71,8 @@ impl Written {
         Self { front: path.into(), ..Self::default() }
     }
 
-    pub fn firm(entry: At<Self>) -> At<Self> {
-        At { value: Self { firm: true, ..entry.value }, place: entry.place }
+    pub fn winning_ties(entry: At<Self>) -> At<Self> {
+        At { value: Self { wins_ties: true, ..entry.value }, place: entry.place }
     }
 
     /// The entry as a path: a glob is that too, if something has just that name.

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::Written;
+use super::PathPattern;
 use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::List;
@@ -15,22 +15,22 @@ use crate::text::shown;
 
 /// One path that an entry stands for.
 pub struct Target<'a> {
-    pub entry: &'a At<Written>,
+    pub entry: &'a At<PathPattern>,
     pub named: PathBuf,
     pub real: PathBuf,
 }
 
-pub type Set<'a> = HashSet<&'a Path>;
+pub type PathSet<'a> = HashSet<&'a Path>;
 
 /// The paths that an entry names now.
-pub fn named(entry: &At<Written>, denies: bool, to: &mut Translation) -> Result<Vec<PathBuf>> {
+pub fn named(entry: &At<PathPattern>, denies: bool, to: &mut Translation) -> Result<Vec<PathBuf>> {
     // The runtime reads a leading `[id]` as a name too, if something has it. A grant does not take a link for that.
-    let is_named = |reading: &Written, name: &String| {
+    let is_named = |reading: &PathPattern, name: &String| {
         let found = to.absolute(&reading.front.join(name)).symlink_metadata();
         found
             .map_or_else(|cause| denies && cause.kind() == ErrorKind::PermissionDenied, |it| denies || !it.is_symlink())
     };
-    let next = |reading: &Written| reading.past_first_wildcard().filter(|_| is_named(reading, &reading.parts[0]));
+    let next = |reading: &PathPattern| reading.past_first_wildcard().filter(|_| is_named(reading, &reading.parts[0]));
     let readings: Vec<_> = std::iter::successors(Some(entry.value.clone()), next).collect();
     if denies && shell_expansion(entry.front.as_os_str().as_bytes()).is_some() && !to.absolute(&entry.front).exists() {
         to.note(&entry.place, format!("{} matches nothing: this format expands only ~/", shown(entry.literal())));
@@ -51,7 +51,7 @@ pub fn named(entry: &At<Written>, denies: bool, to: &mut Translation) -> Result<
     Ok(paths)
 }
 
-pub fn denied<'a>(entries: &'a List<Written>, to: &mut Translation) -> Result<Vec<Target<'a>>> {
+pub fn denied<'a>(entries: &'a List<PathPattern>, to: &mut Translation) -> Result<Vec<Target<'a>>> {
     let mut targets = Vec::new();
     for entry in entries {
         let found = named(entry, true, to)?.into_iter().map(|named| Target { entry, real: to.real(&named), named });
@@ -61,10 +61,10 @@ pub fn denied<'a>(entries: &'a List<Written>, to: &mut Translation) -> Result<Ve
     Ok(targets)
 }
 
-pub fn reals<'a>(targets: impl IntoIterator<Item = &'a Target<'a>>) -> Set<'a> {
+pub fn reals<'a>(targets: impl IntoIterator<Item = &'a Target<'a>>) -> PathSet<'a> {
     targets.into_iter().map(|target| &*target.real).collect()
 }
 
-pub fn lies_in(roots: &Set, path: &Path) -> bool {
+pub fn lies_in(roots: &PathSet, path: &Path) -> bool {
     path.ancestors().any(|dir| roots.contains(dir))
 }
