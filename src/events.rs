@@ -75,6 +75,11 @@ pub enum Guarded {
         path: String,
         cause: String,
     },
+    /// It is not known whether the command changed it, or anything in it.
+    Unchecked {
+        path: String,
+        cause: String,
+    },
 }
 
 /// What took the place of a quarantined file.

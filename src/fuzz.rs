@@ -57,7 +57,7 @@ pub fn git(input: &[u8]) {
     if input.starts_with(b"DIRC") {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("index"), input).unwrap();
-        match Index::read(directory.path(), directory.path()) {
+        match Index::read(directory.path()) {
             Ok(index) => assert!(index.paths().all(|path| index.tracks(path))),
             Err(error) => assert_printable(&error),
         }

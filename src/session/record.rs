@@ -73,7 +73,8 @@ fn fold(report: &mut Report, event: Event) {
                 ErrorKind::NamespacesRefused | ErrorKind::Other => EXIT_REFUSED,
             };
         }
-        Event::Mask(_)
+        Event::Guarded(_)
+        | Event::Mask(_)
         | Event::Untraced(_)
         | Event::Role(_)
         | Event::Copy(WorkspaceCopy::Lacks { .. })

@@ -127,6 +127,9 @@ fn guarded(event: &Guarded) -> String {
             };
             format!("quarantined {path} as {new_name}{also}: {why}")
         }
+        Guarded::Unchecked { path, cause } => {
+            format!("cannot check {path} for what the host would run later: {cause}; look at it first")
+        }
         Guarded::NotQuarantined { path, cause } => {
             format!("cannot quarantine {path}: {cause}; check it before the host runs it")
         }

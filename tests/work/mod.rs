@@ -3,6 +3,7 @@
 mod git_config;
 mod git_layouts;
 mod guards;
+mod indexes;
 mod litter;
 mod new_repositories;
 mod quarantine;

@@ -20,7 +20,10 @@ pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Ve
     if hidden.is_empty() {
         return Vec::new();
     }
-    let index = repository.index().unwrap_or_default();
+    let index = repository.index().unwrap_or_else(|error| {
+        notes.push(format!("cannot tell whether git tracks what is hidden, which `git show` could read: {error}"));
+        Default::default()
+    });
     let tracked: Vec<_> = hidden.iter().copied().filter(|path| index.tracks(path)).collect();
     notes.extend(tracked_note(&tracked));
     hidden.into_iter().flat_map(pattern).collect()

@@ -1,8 +1,8 @@
 //! Looks at and renames files in a tree that the command controls. No link is followed.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata, Permissions};
-use std::io::Write;
+use std::fs::{File, FileType, Metadata, Permissions};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat, rename
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, fstatat};
 use nix::time::{ClockId, clock_gettime};
+use nix::unistd::geteuid;
 
 use super::StandIn;
 
@@ -22,7 +23,7 @@ pub const SUFFIX: &str = ".quarantined";
 pub struct Moment(i64, i64);
 
 impl Moment {
-    /// By the clock that stamps files, which lags the exact one.
+    /// By the clock that stamps files, which lags the exact one. Without it, every file counts as changed.
     pub fn now() -> Self {
         clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map(|now| Self(now.tv_sec(), now.tv_nsec())).unwrap_or_default()
     }
@@ -37,13 +38,33 @@ pub enum Found {
     It(Metadata),
     /// A link stands where a directory on the way should be.
     LinkAbove(PathBuf),
+    Failed(Errno),
 }
 
 pub fn find(path: &Path, roots: &[PathBuf]) -> Found {
     match locate(path) {
-        Ok(file) => file.metadata().map_or(Found::Nothing, Found::It),
         Err(Errno::ELOOP | Errno::EACCES) => find_stepwise(path, roots),
-        Err(_) => Found::Nothing,
+        located => located.and_then(|file| metadata(&file)).map_or_else(Found::from, Found::It),
+    }
+}
+
+impl From<Errno> for Found {
+    fn from(errno: Errno) -> Self {
+        match errno {
+            // Our own directories are unlocked on the way. Another user's is closed to the command too.
+            Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES => Self::Nothing,
+            _ => Self::Failed(errno),
+        }
+    }
+}
+
+/// The first `limit` entries of a directory. One that is gone has none, and so has another user's that is closed to us.
+pub fn children(directory: &Path, limit: usize) -> io::Result<Vec<(PathBuf, FileType)>> {
+    let is_foreign = || directory.symlink_metadata().is_ok_and(|meta| meta.uid() != geteuid().as_raw());
+    match directory.read_dir() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && is_foreign() => Ok(Vec::new()),
+        entries => entries?.take(limit).map(|entry| entry.and_then(|it| Ok((it.path(), it.file_type()?)))).collect(),
     }
 }
 
@@ -55,13 +76,13 @@ pub fn is_missing(path: &Path) -> bool {
 fn find_stepwise(path: &Path, roots: &[PathBuf]) -> Found {
     let mut steps: Vec<_> = path.ancestors().filter(|step| roots.iter().any(|root| step.starts_with(root))).collect();
     while let Some(step) = steps.pop() {
-        let Ok(file) = locate(step) else { break };
-        match file.metadata() {
-            Ok(meta) if steps.is_empty() => return Found::It(meta),
-            Ok(meta) if meta.is_symlink() => return Found::LinkAbove(step.into()),
+        match locate(step).and_then(|file| Ok((metadata(&file)?, file))) {
+            Err(errno) => return errno.into(),
+            Ok((meta, _)) if steps.is_empty() => return Found::It(meta),
+            Ok((meta, _)) if meta.is_symlink() => return Found::LinkAbove(step.into()),
             // A directory that the command locked would be unlocked by the user sooner or later.
-            Ok(meta) if meta.is_dir() && meta.mode() & 0o100 == 0 => _ = set_mode(&file, meta.mode() | 0o700),
-            _ => {}
+            Ok((meta, file)) if meta.is_dir() && meta.mode() & 0o100 == 0 => _ = set_mode(&file, meta.mode() | 0o700),
+            Ok(_) => {}
         }
     }
     Found::Nothing
@@ -141,6 +162,10 @@ fn create(parent: &File, name: &OsStr, stand_in: &StandIn) -> std::io::Result<()
 /// A descriptor that names `path` itself, even if it is a link or a FIFO.
 fn locate(path: &Path) -> nix::Result<File> {
     crate::sys::mount::locate(AT_FDCWD, path).map(File::from)
+}
+
+fn metadata(file: &File) -> nix::Result<Metadata> {
+    file.metadata().map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))
 }
 
 // `fchmod` refuses an `O_PATH` descriptor.

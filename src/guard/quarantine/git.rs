@@ -1,7 +1,8 @@
 //! Tells what an honest `git init`, `clone` or `worktree add` writes from what would make the host's git run something.
 
 use std::collections::HashSet;
-use std::fs::Metadata;
+use std::fmt::Display;
+use std::fs::{FileType, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -9,9 +10,11 @@ use std::path::{Component, Path, PathBuf};
 use super::disk::{self, Found, Moment};
 use super::harmless::{adds_only_harmless, harmless_part, in_roots, is_lfs_hook};
 use super::{StandIn, Suspect};
+use crate::events::Guarded;
 use crate::host::git::index::Index;
-use crate::host::git::{file, layout};
+use crate::host::git::layout;
 use crate::plan::quarantine::{Purpose, Quarantine, Watched};
+use crate::text::shown;
 
 /// How far below a write root changed directories are searched for repositories.
 const MAX_DEPTH: usize = 4;
@@ -32,9 +35,16 @@ pub struct Inspection<'a> {
     /// Worktrees and their git directories, whose index may name more repositories.
     worktrees: Vec<(PathBuf, PathBuf)>,
     visited: HashSet<PathBuf>,
+    /// The directories that `search_all` has entered.
+    searched: HashSet<PathBuf>,
+    /// The plan's `files` and `lifted`.
+    planned: HashSet<&'a Path>,
+    known_git_dirs: HashSet<&'a Path>,
     /// With whether it is missing.
     last_directory: (PathBuf, bool),
     pub suspects: Vec<Suspect>,
+    /// What could not be looked at, at exit.
+    pub unchecked: Vec<Guarded>,
 }
 
 impl<'a> Inspection<'a> {
@@ -47,8 +57,12 @@ impl<'a> Inspection<'a> {
             pending,
             worktrees: Vec::new(),
             visited: HashSet::new(),
+            searched: HashSet::new(),
+            planned: plan.lifted.iter().chain(plan.files.iter().map(|file| &file.path)).map(PathBuf::as_path).collect(),
+            known_git_dirs: plan.git_dirs.iter().map(PathBuf::as_path).collect(),
             last_directory: Default::default(),
             suspects: Vec::new(),
+            unchecked: Vec::new(),
         }
     }
 
@@ -59,6 +73,7 @@ impl<'a> Inspection<'a> {
         }
         match disk::find(path, &self.plan.roots) {
             Found::Nothing => {}
+            Found::Failed(errno) => self.cannot_check(path, errno.desc()),
             Found::It(meta) => {
                 if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
                     let kept = (purpose == Purpose::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
@@ -67,11 +82,16 @@ impl<'a> Inspection<'a> {
                 }
             }
             Found::LinkAbove(link) => {
-                if link.symlink_metadata().is_ok_and(|meta| is_changed(&meta, since)) {
+                if link.symlink_metadata().ok().is_none_or(|meta| is_changed(&meta, since)) {
                     self.suspects.push(Suspect::new(link, purpose));
                 }
             }
         }
+    }
+
+    /// Until the run ends, the command may be changing it.
+    pub fn cannot_check(&mut self, path: &Path, cause: impl Display) {
+        self.unchecked.extend(self.at_exit.then(|| Guarded::Unchecked { path: shown(path), cause: cause.to_string() }));
     }
 
     /// Whether a clone or a worktree took the place of one that was removed. It is then judged as a new one.
@@ -88,7 +108,7 @@ impl<'a> Inspection<'a> {
     fn is_in_missing_directory(&mut self, path: &Path) -> bool {
         let Some(parent) = path.parent() else { return false };
         if self.last_directory.0.as_os_str() != parent.as_os_str() {
-            let is_known = self.plan.roots.iter().chain(&self.plan.git_dirs).any(|known| known.as_os_str() == parent);
+            let is_known = self.known_git_dirs.contains(parent) || self.plan.roots.iter().any(|root| root == parent);
             self.last_directory = (parent.into(), !is_known && disk::is_missing(parent));
         }
         self.last_directory.1
@@ -102,7 +122,7 @@ impl<'a> Inspection<'a> {
                 self.pending.push((root.clone(), Some(self.started)));
             }
             if self.at_exit && !self.plan.git_dirs.contains(root) {
-                let is_changed = root.metadata().is_ok_and(|meta| is_changed(&meta, Some(self.started)));
+                let is_changed = root.metadata().ok().is_none_or(|meta| is_changed(&meta, Some(self.started)));
                 self.search(root, if is_changed { usize::MAX } else { MAX_CHILDREN }, MAX_DEPTH);
             }
         }
@@ -137,7 +157,7 @@ impl<'a> Inspection<'a> {
             Purpose::GitConfig => adds_only_harmless(path, &[], self.plan),
             Purpose::GitHooks => {
                 let is_open = meta.is_dir() && meta.mode() & 0o500 == 0o500;
-                for (hook, kind) in is_open.then(|| file::children(path)).into_iter().flatten() {
+                for (hook, kind) in if is_open { self.children(path, usize::MAX) } else { Vec::new() } {
                     // No hook's name has a dot in it.
                     let is_hook =
                         !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.'));
@@ -171,15 +191,17 @@ impl<'a> Inspection<'a> {
         if !self.visited.insert(git_dir.join("HEAD")) {
             return;
         }
-        if !self.plan.git_dirs.contains(&git_dir) {
+        let is_known = self.known_git_dirs.contains(git_dir.as_path());
+        if !is_known {
             Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.unplanned(&git_dir.join(name), purpose, since));
         }
         if matches!(disk::find(&git_dir, &self.plan.roots), Found::It(meta) if meta.is_dir()) {
-            let inner = layout::inner_git_dirs(&git_dir).into_iter().filter(|inner| !self.is_planned(inner));
+            let inner =
+                layout::inner_git_dirs(&git_dir).into_iter().filter(|inner| !self.planned.contains(inner.as_path()));
             self.pending.extend(inner.map(|inner| (inner, since)).collect::<Vec<_>>());
         }
         // A worktree that was added anywhere in a write root.
-        let is_new = self.at_exit && !self.plan.git_dirs.contains(&git_dir);
+        let is_new = self.at_exit && !is_known;
         if let Some(worktree) = is_new.then(|| self.in_roots(layout::linked_worktree(&git_dir), &git_dir)).flatten() {
             self.unplanned(&worktree.join(".git"), Purpose::DotGit, Some(self.started));
         }
@@ -187,19 +209,45 @@ impl<'a> Inspection<'a> {
 
     /// The host's `git status` enters every repository that the index names, whatever `.gitmodules` says.
     fn gitlinks(&mut self, worktree: &Path, git_dir: &Path) {
-        let common_dir = layout::claimed_common_dir(git_dir).unwrap_or_else(|| git_dir.into());
-        for gitlink in Index::read(git_dir, &common_dir).unwrap_or_default().gitlinks() {
-            if gitlink.components().all(|component| matches!(component, Component::Normal(_))) {
-                self.unplanned(&worktree.join(gitlink).join(".git"), Purpose::DotGit, Some(self.started));
+        let Ok(index) = Index::read(git_dir) else { return self.search_all(worktree) };
+        let is_below = |path: &&Path| path.components().all(|component| matches!(component, Component::Normal(_)));
+        for gitlink in index.gitlinks().filter(is_below) {
+            self.unplanned(&worktree.join(gitlink).join(".git"), Purpose::DotGit, Some(self.started));
+        }
+        index.folded().filter(is_below).for_each(|folded| self.search_all(&worktree.join(folded)));
+    }
+
+    /// Looks at every directory, where the index does not say which are repositories.
+    fn search_all(&mut self, top: &Path) {
+        let mut pending = vec![top.components().collect::<PathBuf>()];
+        while let Some(directory) = pending.pop() {
+            // Git enters no repository that lies behind a link.
+            let is_directory = match disk::find(&directory, &self.plan.roots) {
+                Found::It(meta) => meta.is_dir(),
+                Found::Nothing | Found::LinkAbove(_) => false,
+                Found::Failed(_) => true,
+            };
+            if is_directory && self.searched.insert(directory.clone()) {
+                self.unplanned(&directory.join(".git"), Purpose::DotGit, Some(self.started));
+                let children = self.children(&directory, usize::MAX).into_iter();
+                pending
+                    .extend(children.filter(|(child, kind)| kind.is_dir() && !child.ends_with(".git")).map(|it| it.0));
             }
         }
+    }
+
+    fn children(&mut self, directory: &Path, limit: usize) -> Vec<(PathBuf, FileType)> {
+        disk::children(directory, limit).unwrap_or_else(|error| {
+            self.cannot_check(directory, error);
+            Vec::new()
+        })
     }
 
     /// Enters only directories whose own entries changed, so the cost follows the work and not the tree.
     fn search(&mut self, directory: &Path, limit: usize, depth: usize) {
         let since = Some(self.started);
-        for (child, _) in file::children(directory).take(limit).filter(|(_, kind)| kind.is_dir()) {
-            if child.ends_with(".git") || !child.symlink_metadata().is_ok_and(|meta| is_changed(&meta, since)) {
+        for (child, _) in self.children(directory, limit).into_iter().filter(|(_, kind)| kind.is_dir()) {
+            if child.ends_with(".git") || child.symlink_metadata().is_ok_and(|meta| !is_changed(&meta, since)) {
                 continue;
             }
             self.unplanned(&child.join(".git"), Purpose::DotGit, since);
@@ -212,17 +260,9 @@ impl<'a> Inspection<'a> {
     }
 
     fn unplanned(&mut self, path: &Path, purpose: Purpose, since: Since) {
-        if !self.visited.contains(path) && !self.is_planned(path) {
+        if !self.visited.contains(path) && !self.planned.contains(path) {
             self.new_file(path, purpose, since);
         }
-    }
-
-    fn is_planned(&self, path: &Path) -> bool {
-        self.plan
-            .lifted
-            .iter()
-            .chain(self.plan.files.iter().map(|file| &file.path))
-            .any(|other| other.as_os_str() == path)
     }
 
     fn in_roots(&self, path: Option<PathBuf>, base: &Path) -> Option<PathBuf> {

@@ -100,6 +100,7 @@ impl<'a> Watch<'a> {
                 }
                 State::Unheld(snapshot) if at_exit => match disk::find(&file.path, &self.plan.roots) {
                     Found::Nothing => {}
+                    Found::Failed(errno) => inspection.cannot_check(&file.path, errno.desc()),
                     Found::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
                     Found::It(meta) => {
                         let changes = snapshot.changes(file, self.plan);
@@ -114,12 +115,9 @@ impl<'a> Watch<'a> {
         inspection.repositories();
         let is_remounted = |suspect: &&Suspect| !at_exit && self.was_held(&suspect.path);
         inspection.suspects.iter().filter(is_remounted).for_each(|suspect| disk::unmount(&suspect.path));
-        inspection
-            .suspects
-            .into_iter()
-            .filter_map(|suspect| self.quarantine(suspect, at_exit))
-            .map(Event::Guarded)
-            .collect()
+        let Inspection { suspects, unchecked, .. } = inspection;
+        let renamed = suspects.into_iter().filter_map(|suspect| self.quarantine(suspect, at_exit));
+        renamed.chain(unchecked).map(Event::Guarded).collect()
     }
 
     fn was_held(&self, path: &Path) -> bool {

@@ -1,4 +1,4 @@
-//! The paths in git's index, versions 2 to 4.
+//! The paths in git's index, versions 2 to 4, split or sparse, with SHA-1 or SHA-256.
 
 use std::ffi::{CStr, OsStr};
 use std::io::ErrorKind;
@@ -6,120 +6,191 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::{config, file};
+use super::file;
 use crate::error::{Context, Error, Result};
 use crate::text::{hexadecimal, shown};
 
 /// For the file, and for its names once they are spelled out. Millions of entries fit.
 const MAX_BYTES: usize = 512 << 20;
 
+const HASH_LENGTHS: [usize; 2] = [20, 32];
 const GITLINK_MODE: u32 = 0o160000;
 const EXTENDED_FLAG: u16 = 0x4000;
+const NAME_LENGTH_MASK: u16 = 0x0fff;
 
-/// Paths are relative to the worktree. A split index may still list a path that was removed lately.
+/// Paths are relative to the worktree.
 #[derive(Debug, Default)]
 pub struct Index {
     /// The names, end to end. A directory that a sparse index leaves folded ends in a slash.
     text: Vec<u8>,
-    /// Sorted by name.
-    names: Vec<Range<usize>>,
-    gitlinks: Vec<Range<usize>>,
+    /// Sorted by name, once `read` returns.
+    entries: Vec<IndexEntry>,
+}
+
+#[derive(Debug)]
+struct IndexEntry {
+    name: Range<usize>,
+    is_gitlink: bool,
+}
+
+/// What a split index says of its shared index.
+struct Link<'a> {
+    hash: &'a [u8],
+    /// Two bitmaps over the shared entries: the deleted ones, and the replaced ones.
+    bitmaps: &'a [u8],
 }
 
 impl Index {
-    pub fn read(git_dir: &Path, common_dir: &Path) -> Result<Self> {
-        let settings = config::read(&common_dir.join("config")).unwrap_or_default();
-        let is_sha256 = config::last(&settings, "extensions.objectformat").is_some_and(|format| format == "sha256");
-        let hash_length = if is_sha256 { 32 } else { 20 };
-        let mut index = Self::default();
-        if let Some(shared) = index.add_file(&git_dir.join("index"), hash_length)? {
-            index.add_file(&git_dir.join(shared), hash_length)?;
+    /// Empty if there is no index yet.
+    pub fn read(git_dir: &Path) -> Result<Self> {
+        let path = git_dir.join("index");
+        let bytes = match file::read(&path, MAX_BYTES as u64) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            bytes => bytes.with_context(|| cannot_read(&path))?,
+        };
+        // The config names the hash too, but may be changed or set aside before git reads the index.
+        let readings = HASH_LENGTHS.map(|hash_length| Self::parse(&bytes, hash_length));
+        let ([Some((mut index, link)), None] | [None, Some((mut index, link))]) = readings else {
+            return Err(damaged(&path));
+        };
+        if let Some(link) = link.filter(|link| link.hash.iter().any(|&byte| byte != 0)) {
+            let path = git_dir.join(format!("sharedindex.{}", hexadecimal(link.hash)));
+            let bytes = file::read(&path, MAX_BYTES as u64).with_context(|| cannot_read(&path))?;
+            let shared = Self::parse(&bytes, link.hash.len());
+            index = shared.and_then(|(shared, _)| shared.merge(index, link.bitmaps)).ok_or_else(|| damaged(&path))?;
         }
-        let Self { text, names, .. } = &mut index;
-        names.sort_by_key(|name| &text[name.clone()]);
-        names.dedup_by_key(|name| &text[name.clone()]);
+        let Self { text, entries } = &mut index;
+        // Of a conflict's stages, a gitlink is kept.
+        entries.sort_by_key(|entry| (&text[entry.name.clone()], !entry.is_gitlink));
+        entries.dedup_by_key(|entry| &text[entry.name.clone()]);
         Ok(index)
     }
 
     /// Whether `path` is tracked, holds something that is, or lies in a folded directory and so may be.
     pub fn tracks(&self, path: &Path) -> bool {
         let as_directory = |path: &Path| [path.as_os_str().as_bytes(), b"/"].concat();
-        let has = |name: &[u8]| self.names.binary_search_by(|other| self.name(other).cmp(name)).is_ok();
+        let has = |name: &[u8]| self.entries.binary_search_by(|other| self.name(other).cmp(name)).is_ok();
         let directory = as_directory(path);
         let next = self
-            .names
-            .get(self.names.partition_point(|name| *self.name(name) < *directory))
-            .map(|name| self.name(name));
+            .entries
+            .get(self.entries.partition_point(|entry| *self.name(entry) < *directory))
+            .map(|entry| self.name(entry));
         has(path.as_os_str().as_bytes())
             || next.is_some_and(|name| name.starts_with(&directory) || path.as_os_str().is_empty())
             || path.ancestors().any(|ancestor| has(&as_directory(ancestor)))
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        self.names.iter().map(|name| Path::new(OsStr::from_bytes(self.name(name))))
+        self.entries.iter().map(|entry| self.path(entry))
     }
 
     /// The submodules, and other repositories that were added as a whole.
     pub fn gitlinks(&self) -> impl Iterator<Item = &Path> {
-        self.gitlinks.iter().map(|name| Path::new(OsStr::from_bytes(self.name(name))))
+        self.entries.iter().filter(|entry| entry.is_gitlink).map(|entry| self.path(entry))
     }
 
-    fn name(&self, name: &Range<usize>) -> &[u8] {
-        &self.text[name.clone()]
+    /// The directories that a sparse index gives as one tree, whose gitlinks it does not list.
+    pub fn folded(&self) -> impl Iterator<Item = &Path> {
+        self.entries.iter().filter(|entry| self.name(entry).ends_with(b"/")).map(|entry| self.path(entry))
     }
 
-    /// Gives the name of the shared index, if this is a split one.
-    fn add_file(&mut self, path: &Path, hash_length: usize) -> Result<Option<String>> {
-        let step = || format!("cannot read the git index {}", shown(path));
-        let bytes = match file::read(path, MAX_BYTES as u64) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            result => result.with_context(step)?,
-        };
-        let extensions = self.add_entries(&bytes, hash_length).ok_or_else(|| {
-            Error::new(format!("{}: it is damaged, or of an unknown version", step()))
-                .help("if git cannot read it either, remove it and run `git reset`")
-        })?;
-        Ok(shared_index(extensions, hash_length))
+    fn name(&self, entry: &IndexEntry) -> &[u8] {
+        &self.text[entry.name.clone()]
     }
 
-    /// Gives the bytes behind the entries.
-    fn add_entries<'a>(&mut self, bytes: &'a [u8], hash_length: usize) -> Option<&'a [u8]> {
-        let mut rest = bytes.strip_prefix(b"DIRC")?;
+    fn path(&self, entry: &IndexEntry) -> &Path {
+        Path::new(OsStr::from_bytes(self.name(entry)))
+    }
+
+    /// One file, with its entries in their own order.
+    fn parse(bytes: &[u8], hash_length: usize) -> Option<(Self, Option<Link<'_>>)> {
+        let mut rest = bytes.get(..bytes.len().checked_sub(hash_length)?)?.strip_prefix(b"DIRC")?;
         let version = Some(u32::from_be_bytes(take(&mut rest)?)).filter(|version| (2..=4).contains(version))?;
-        let (mut name, mut room) = (Vec::new(), MAX_BYTES);
+        let (mut index, mut name) = (Self::default(), Vec::new());
         for _ in 0..u32::from_be_bytes(take(&mut rest)?) {
             let start = rest.len();
             rest.split_off(..24)?;
             let mode = u32::from_be_bytes(take(&mut rest)?);
             rest.split_off(..12 + hash_length)?;
-            if u16::from_be_bytes(take(&mut rest)?) & EXTENDED_FLAG != 0 {
+            let flags = u16::from_be_bytes(take(&mut rest)?);
+            if flags & EXTENDED_FLAG != 0 {
                 rest.split_off(..2)?;
             }
             // Version 4 keeps the front of the name before; the others pad each entry to eight bytes.
             name.truncate(if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 });
             name.extend(rest.split_off(..CStr::from_bytes_until_nul(rest).ok()?.count_bytes())?);
             rest.split_off(..if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 })?;
-            room = room.checked_sub(name.len())?;
-            if !name.is_empty() {
-                let place = self.text.len()..self.text.len() + name.len();
-                self.text.extend(&name);
-                self.gitlinks.extend((mode == GITLINK_MODE).then(|| place.clone()));
-                self.names.push(place);
+            // Git goes by the stated length, and would read other entries from here on.
+            let is_as_stated = name.len().min(NAME_LENGTH_MASK.into()) == usize::from(flags & NAME_LENGTH_MASK);
+            if !is_as_stated || index.text.len() + name.len() > MAX_BYTES {
+                return None;
+            }
+            index.push(&name, mode & libc::S_IFMT == GITLINK_MODE);
+        }
+        let mut link = None;
+        while !rest.is_empty() {
+            let signature: [u8; 4] = take(&mut rest)?;
+            let length = u32::from_be_bytes(take(&mut rest)?);
+            let mut data = rest.split_off(..length as usize)?;
+            match &signature {
+                b"link" => link = Some(Link { hash: data.split_off(..hash_length)?, bitmaps: data }),
+                // An extension that starts with a capital letter may be ignored.
+                b"sdir" | [b'A'..=b'Z', ..] => {}
+                _ => return None,
             }
         }
-        Some(rest)
+        Some((index, link))
+    }
+
+    fn push(&mut self, name: &[u8], is_gitlink: bool) {
+        self.entries.push(IndexEntry { name: self.text.len()..self.text.len() + name.len(), is_gitlink });
+        self.text.extend(name);
+    }
+
+    /// Applies a split index to this shared one. Its first entries have no names, and replace the marked ones in turn.
+    fn merge(mut self, split: Self, mut bitmaps: &[u8]) -> Option<Self> {
+        let count = self.entries.len();
+        let (deleted, replaced) = match bitmaps {
+            [] => (vec![false; count], Vec::new()),
+            _ => (bitmap(&mut bitmaps, count)?, bitmap(&mut bitmaps, count)?),
+        };
+        let mut changes = split.entries.iter();
+        for (entry, _) in self.entries.iter_mut().zip(replaced).filter(|(_, is_replaced)| *is_replaced) {
+            entry.is_gitlink = changes.next()?.is_gitlink;
+        }
+        let mut deleted = deleted.into_iter();
+        self.entries.retain(|_| deleted.next() != Some(true));
+        changes.for_each(|added| self.push(split.name(added), added.is_gitlink));
+        Some(self)
     }
 }
 
-fn shared_index(mut extensions: &[u8], hash_length: usize) -> Option<String> {
-    loop {
-        let signature: [u8; 4] = take(&mut extensions)?;
-        let length = u32::from_be_bytes(take(&mut extensions)?);
-        let data = extensions.split_off(..length as usize)?;
-        if &signature == b"link" {
-            return Some(format!("sharedindex.{}", hexadecimal(data.get(..hash_length)?)));
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read the git index {}", shown(path))
+}
+
+fn damaged(path: &Path) -> Error {
+    Error::new(format!("{}: it is damaged, or of an unknown version", cannot_read(path)))
+        .help("if git cannot read it either, remove the index and run `git reset`")
+}
+
+/// The first `count` bits of an EWAH bitmap. Each marker word gives a run of equal words, and how many plain ones follow.
+fn bitmap(bytes: &mut &[u8], count: usize) -> Option<Vec<bool>> {
+    bytes.split_off(..4)?;
+    let length = u32::from_be_bytes(take(bytes)?) as usize;
+    let mut words = bytes.split_off(..length.checked_mul(8)?)?;
+    bytes.split_off(..4)?;
+    let mut bits = Vec::new();
+    while let Some(marker) = take(&mut words).map(u64::from_be_bytes).filter(|_| bits.len() < count) {
+        let run = usize::try_from((marker >> 1 & 0xffff_ffff) * 64).ok()?;
+        bits.resize(count.min(bits.len().saturating_add(run)), marker & 1 == 1);
+        for _ in 0..marker >> 33 {
+            let word = u64::from_be_bytes(take(&mut words)?);
+            bits.extend((0..64).map(|bit| word >> bit & 1 == 1).take(count - bits.len()).collect::<Vec<_>>());
         }
     }
+    bits.resize(count, false);
+    Some(bits)
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

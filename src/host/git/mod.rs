@@ -81,10 +81,7 @@ impl Repository {
 
     /// The paths that this worktree tracks. Empty if there is no index yet, or no git directory.
     pub fn index(&self) -> Result<Index> {
-        match (&self.git_dir, &self.common_dir) {
-            (Some(git_dir), Some(common_dir)) => Index::read(git_dir, common_dir),
-            _ => Ok(Index::default()),
-        }
+        self.git_dir.as_deref().map_or(Ok(Index::default()), Index::read)
     }
 
     /// The submodules that are checked out, at any depth, each before its own.
