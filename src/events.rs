@@ -75,6 +75,12 @@ pub enum Guarded {
         path: String,
         cause: String,
     },
+    /// What stood there before is not back. The runner sets `saved_as`, if it could write that elsewhere.
+    NotRestored {
+        path: String,
+        cause: String,
+        saved_as: Option<String>,
+    },
     /// It is not known whether the command changed it, or anything in it.
     Unchecked {
         path: String,

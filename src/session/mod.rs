@@ -20,6 +20,7 @@ use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use crate::error::{Context, Result};
 use crate::guard::limits::Limiter;
+use crate::guard::quarantine::Backstop;
 use crate::host::diagnose;
 use crate::plan::view::below;
 use crate::plan::{Plan, Staged};
@@ -60,6 +61,7 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
     let eval = state::eval::prepare(plan, options.quiet)?;
     let foreign_trees = ids::foreign_trees(plan)?;
     let terminal = Terminal::controlling();
+    let mut backstop = Backstop::new(plan);
 
     sys::process::restore_default(Signal::SIGCHLD);
     let signal_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
@@ -73,7 +75,7 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
     tracing::debug!(%init, "cloned init");
 
     let mut supervisor = Supervisor::new(plan, options.kept, init, outer, terminal, limiter, gateway)?;
-    let ran = supervisor.run(record, aftermath);
+    let ran = supervisor.run(record, aftermath, &mut backstop);
     if !supervisor.has_started() {
         return ran;
     }

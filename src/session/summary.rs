@@ -127,6 +127,10 @@ fn guarded(event: &Guarded) -> String {
             };
             format!("quarantined {path} as {new_name}{also}: {why}")
         }
+        Guarded::NotRestored { path, cause, saved_as } => {
+            let saved = saved_as.as_ref().map(|copy| format!("; the original is saved as {copy}")).unwrap_or_default();
+            format!("cannot restore {path}: {cause}{saved}")
+        }
         Guarded::Unchecked { path, cause } => {
             format!("cannot check {path} for what the host would run later: {cause}; look at it first")
         }

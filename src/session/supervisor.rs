@@ -19,6 +19,7 @@ use super::terminal::Terminal;
 use crate::error::{Error, Result};
 use crate::events::{Ending, Event, Sink};
 use crate::guard::limits::{Limiter, Window};
+use crate::guard::quarantine::Backstop;
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
 use crate::plan::Plan;
@@ -88,12 +89,12 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Returns once the command has failed to start, or every process inside but init is gone.
-    pub fn run(&mut self, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
+    pub fn run(&mut self, record: &mut Record, aftermath: &mut Aftermath, backstop: &mut Backstop) -> Result<()> {
         if self.plan.walls.id_map == Some(IdMap::All) {
             ids::map_all(self.plan, self.init).map_err(|errno| self.explain(Failure::namespaces(errno), record))?;
             self.channel.send(&Order::Go);
         }
-        let ran = self.follow(record);
+        let ran = self.follow(record, backstop);
         self.relay.release_terminal();
         aftermath.interrupted = self.relay.interrupted;
         if let Some(gateway) = self.running_gateway.take() {
@@ -110,7 +111,7 @@ impl<'a> Supervisor<'a> {
         ran
     }
 
-    fn follow(&mut self, record: &mut Record) -> Result<()> {
+    fn follow(&mut self, record: &mut Record, backstop: &mut Backstop) -> Result<()> {
         loop {
             let sampling = self.limiter.as_ref().filter(|_| self.started).and_then(Limiter::interval);
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
@@ -118,8 +119,8 @@ impl<'a> Supervisor<'a> {
             let sources = [self.channel.as_fd(), self.relay.as_fd()].map(|source| Some((source, PollFlags::POLLIN)));
             let [has_event, has_signal] = wait_for(sources, patience)?;
             if has_event {
-                let received = self.channel.receive().ok_or_else(|| self.lost(record))?;
-                if self.handle(received, record)? {
+                let received = self.channel.receive().ok_or_else(|| self.lost(record, backstop))?;
+                if self.handle(received, record, backstop)? {
                     return Ok(());
                 }
             }
@@ -138,7 +139,7 @@ impl<'a> Supervisor<'a> {
     }
 
     /// True once the run is over.
-    fn handle(&mut self, received: Received<Notice>, record: &mut Record) -> Result<bool> {
+    fn handle(&mut self, received: Received<Notice>, record: &mut Record, backstop: &Backstop) -> Result<bool> {
         let Received { message, descriptors, sender } = received;
         let mut descriptors = descriptors.into_iter();
         match message {
@@ -165,7 +166,7 @@ impl<'a> Supervisor<'a> {
             Notice::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}
             Notice::Stopped(signal) => self.relay.command_stopped(signal, &self.channel),
             Notice::Keyed(signal) => self.relay.keyed(signal, &self.channel),
-            Notice::Happened(event) => record.emit(event),
+            Notice::Happened(event) => record.emit(backstop.save_original(event)),
             Notice::Ended { status, usage, error } => {
                 record.emit(Event::Ended { ending: self.ending(ExitStatus::from_raw(status)), usage });
                 return error.map(Error).map_or(Ok(true), Err);
@@ -219,7 +220,10 @@ impl<'a> Supervisor<'a> {
     }
 
     /// Init ended without a word. The kernel took the command with it, and every process in its namespace.
-    fn lost(&self, record: &mut Record) -> Error {
+    fn lost(&self, record: &mut Record, backstop: &mut Backstop) -> Error {
+        // Init can be reaped only once they are gone. The command may have run before we were told of its start.
+        let _ = sys::process::wait(Some(self.init), 0);
+        backstop.sweep().into_iter().for_each(|event| record.emit(event));
         if self.started {
             record.emit(Event::Ended { ending: Ending::Signaled(libc::SIGKILL as u8), usage: Usage::default() });
         }

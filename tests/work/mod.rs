@@ -1,5 +1,6 @@
 //! Git, toolchains, and the files that the host runs later.
 
+mod failures;
 mod git_config;
 mod git_layouts;
 mod guards;

@@ -3,20 +3,24 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileType, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, openat, renameat, renameat2};
+use nix::fcntl::{AT_FDCWD, AtFlags, FallocateFlags, OFlag, RenameFlags, fallocate, open, openat, renameat, renameat2};
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{Mode, fstatat};
 use nix::time::{ClockId, clock_gettime};
-use nix::unistd::geteuid;
+use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::StandIn;
 
 pub const SUFFIX: &str = ".quarantined";
+
+/// What a file may need besides its content: the rest of its last block, and a block for its new name.
+const BYTES_PER_FILE: usize = 8 << 10;
+const MAX_RESERVED_BYTES: usize = 8 << 20;
 
 /// A time to compare with a file's `ctime`, which a command cannot set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -99,13 +103,13 @@ pub fn is_still_guarded(path: &Path, guarded: u64) -> bool {
     inode(path).is_some_and(|now| now == guarded || set_aside.all(|other| other != guarded))
 }
 
-/// Renames `path`, and writes `stand_in` in its place. Gives the new name, and whether the stand-in is there.
-pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsString, bool)> {
+/// Renames `path`, and writes `stand_in` in its place. Gives the new name, and how the writing went.
+pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsString, io::Result<()>)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::EINVAL)?;
     let parent = locate(parent)?;
     let attempt = || {
         let new_name = rename(&parent, name)?;
-        Ok((new_name, stand_in.is_some_and(|stand_in| create(&parent, name, stand_in).is_ok())))
+        Ok((new_name, stand_in.map_or(Ok(()), |stand_in| create(&parent, name, stand_in))))
     };
     match (attempt(), parent.metadata()) {
         (Err(Errno::EACCES), Ok(meta)) if meta.is_dir() && set_mode(&parent, meta.mode() | 0o700).is_ok() => {
@@ -115,6 +119,14 @@ pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsStri
         }
         (result, _) => result,
     }
+}
+
+/// A nameless file that holds room for files of these sizes, in case the command fills the disk. Where there can be
+/// none, the `Backstop` saves an original on another disk.
+pub fn reserve(directory: &Path, sizes: impl Iterator<Item = usize>) -> Option<OwnedFd> {
+    let bytes = Some(sizes.map(|size| size + BYTES_PER_FILE).sum::<usize>()).filter(|&bytes| bytes > 0)?;
+    let file = open(directory, OFlag::O_TMPFILE | OFlag::O_WRONLY | OFlag::O_CLOEXEC, Mode::empty()).ok()?;
+    fallocate(&file, FallocateFlags::empty(), 0, bytes.min(MAX_RESERVED_BYTES) as i64).ok().map(|()| file)
 }
 
 /// A guard is put back on whatever takes its file's place, and a mount point cannot be renamed.
@@ -155,8 +167,10 @@ fn names(name: &OsStr) -> impl Iterator<Item = OsString> {
 fn create(parent: &File, name: &OsStr, stand_in: &StandIn) -> std::io::Result<()> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
     let mut file = File::from(openat(parent, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
-    file.write_all(&stand_in.bytes)?;
-    file.set_permissions(Permissions::from_mode(stand_in.mode))
+    let written =
+        file.write_all(&stand_in.bytes).and_then(|()| file.set_permissions(Permissions::from_mode(stand_in.mode)));
+    // A part of a file would pass for the whole.
+    written.and_then(|()| file.sync_all()).inspect_err(|_| _ = unlinkat(parent, name, UnlinkatFlags::NoRemoveDir))
 }
 
 /// A descriptor that names `path` itself, even if it is a link or a FIFO.

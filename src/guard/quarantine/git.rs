@@ -78,7 +78,7 @@ impl<'a> Inspection<'a> {
                 if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
                     let kept = (purpose == Purpose::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
                     let stand_in = kept.map(|bytes| StandIn { mode: meta.mode() & 0o666, bytes, is_original: false });
-                    self.suspects.push(Suspect { path: path.into(), purpose, stand_in });
+                    self.suspects.push(Suspect { stand_in, ..Suspect::new(path, purpose) });
                 }
             }
             Found::LinkAbove(link) => {

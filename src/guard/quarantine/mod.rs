@@ -1,13 +1,16 @@
 //! Renames files that the host would run later, if they appear during the run.
 //!
-//! It runs in init, which outlives a killed runner. Init sees each write root at the host's own path.
+//! It runs in init, which outlives a killed runner. The runner keeps a `Backstop` for a killed init.
 
+mod backstop;
 mod disk;
 mod git;
 mod harmless;
 mod snapshot;
 
+use std::borrow::Cow;
 use std::collections::HashSet;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
@@ -15,17 +18,22 @@ use nix::errno::Errno;
 use crate::events::{Event, Guarded, Replacement};
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
 use crate::text::{quoted, shown};
+pub use backstop::Backstop;
 use disk::{Found, Moment};
 use git::Inspection;
 use snapshot::Snapshot;
 
+const NOT_KEPT: &str = "it was a link, could not be read, or lay past the first 4 MiB";
+
 pub struct Watch<'a> {
-    plan: &'a Quarantine,
+    plan: Cow<'a, Quarantine>,
     started: Moment,
     /// One for each of the plan's files.
     states: Vec<State>,
-    /// A command that keeps writing the same file gets one line.
-    reported: HashSet<PathBuf>,
+    /// With whether it was renamed. A command that keeps writing the same file gets one line.
+    reported: HashSet<(PathBuf, bool)>,
+    /// Room on each root's disk for putting the originals back.
+    reserves: Vec<OwnedFd>,
 }
 
 enum State {
@@ -42,6 +50,8 @@ struct Suspect {
     path: PathBuf,
     purpose: Purpose,
     stand_in: Option<StandIn>,
+    /// Something else stood here at launch.
+    had_original: bool,
 }
 
 /// A file to put in a suspect's place: what was there at launch, or else the suspect's harmless part.
@@ -53,19 +63,33 @@ struct StandIn {
 
 impl Suspect {
     fn new(path: impl Into<PathBuf>, purpose: Purpose) -> Self {
-        Self { path: path.into(), purpose, stand_in: None }
+        Self { path: path.into(), purpose, stand_in: None, had_original: false }
     }
 }
 
 impl<'a> Watch<'a> {
     /// Runs before the command starts.
     pub fn new(plan: &'a Quarantine) -> Self {
+        let mut watch = Self::over(Cow::Borrowed(plan));
+        for root in &plan.roots {
+            let snapshots = watch.states.iter().filter_map(|state| match state {
+                State::Unheld(snapshot) => Some(snapshot),
+                _ => None,
+            });
+            let originals = snapshots.flat_map(Snapshot::contents).filter(|(path, _)| path.starts_with(root));
+            watch.reserves.extend(disk::reserve(root, originals.map(|(_, bytes)| bytes.len())));
+        }
+        watch
+    }
+
+    fn over(plan: Cow<'a, Quarantine>) -> Self {
         let state = |file: &Watched| match file.at_launch {
             AtLaunch::Missing => State::Missing,
             AtLaunch::Held => disk::inode(&file.path).map_or(State::Missing, |inode| State::Held(inode, None)),
             AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
         };
-        Self { plan, started: Moment::now(), states: plan.files.iter().map(state).collect(), reported: HashSet::new() }
+        let (started, states) = (Moment::now(), plan.files.iter().map(state).collect());
+        Self { plan, started, states, reported: HashSet::new(), reserves: Vec::new() }
     }
 
     /// Runs a few times a second.
@@ -75,11 +99,12 @@ impl<'a> Watch<'a> {
 
     /// Runs once every other process inside is gone.
     pub fn sweep(&mut self) -> Vec<Event> {
+        self.reserves.clear();
         self.check(true)
     }
 
     fn check(&mut self, at_exit: bool) -> Vec<Event> {
-        let mut inspection = Inspection::new(self.plan, self.started, at_exit);
+        let mut inspection = Inspection::new(&self.plan, self.started, at_exit);
         for (file, state) in self.plan.files.iter().zip(&mut self.states) {
             if let State::Held(inode, snapshot) = state {
                 if !disk::is_still_guarded(&file.path, *inode) {
@@ -94,7 +119,7 @@ impl<'a> Watch<'a> {
                 }
                 State::Removed(snapshot) if at_exit => {
                     let is_there = matches!(disk::find(&file.path, &self.plan.roots), Found::It(_));
-                    if !is_there || !snapshot.changes(file, self.plan).is_empty() {
+                    if !is_there || !snapshot.changes(file, &self.plan).is_empty() {
                         inspection.new_file(&file.path, file.purpose, None);
                     }
                 }
@@ -103,7 +128,7 @@ impl<'a> Watch<'a> {
                     Found::Failed(errno) => inspection.cannot_check(&file.path, errno.desc()),
                     Found::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
                     Found::It(meta) => {
-                        let changes = snapshot.changes(file, self.plan);
+                        let changes = snapshot.changes(file, &self.plan);
                         if !changes.is_empty() && !inspection.is_honest_successor(file, &meta) {
                             inspection.suspects.extend(changes);
                         }
@@ -116,7 +141,7 @@ impl<'a> Watch<'a> {
         let is_remounted = |suspect: &&Suspect| !at_exit && self.was_held(&suspect.path);
         inspection.suspects.iter().filter(is_remounted).for_each(|suspect| disk::unmount(&suspect.path));
         let Inspection { suspects, unchecked, .. } = inspection;
-        let renamed = suspects.into_iter().filter_map(|suspect| self.quarantine(suspect, at_exit));
+        let renamed = suspects.into_iter().flat_map(|suspect| self.quarantine(suspect, at_exit));
         renamed.chain(unchecked).map(Event::Guarded).collect()
     }
 
@@ -124,26 +149,39 @@ impl<'a> Watch<'a> {
         self.plan.files.iter().any(|file| file.at_launch == AtLaunch::Held && file.path == path)
     }
 
-    fn quarantine(&mut self, Suspect { path, purpose, stand_in }: Suspect, at_exit: bool) -> Option<Guarded> {
+    fn quarantine(
+        &mut self,
+        Suspect { path, purpose, stand_in, had_original }: Suspect,
+        at_exit: bool,
+    ) -> Vec<Guarded> {
         if purpose != Purpose::Denied && self.plan.lifted.contains(&path) {
-            return None;
+            return Vec::new();
         }
-        let finding = match disk::set_aside(&path, stand_in.as_ref()) {
+        let (renamed, unplaced) = match disk::set_aside(&path, stand_in.as_ref()) {
             // Another run in the same workspace was faster.
-            Err(Errno::ENOENT) => return None,
+            Err(Errno::ENOENT) => return Vec::new(),
             // A guard was mounted on it meanwhile. At exit it is gone.
-            Err(Errno::EBUSY | Errno::EROFS) if !at_exit => return None,
-            Ok((name, is_placed)) => Guarded::Quarantined {
+            Err(Errno::EBUSY | Errno::EROFS) if !at_exit => return Vec::new(),
+            Err(errno) => (Err(errno), had_original.then(|| errno.desc().to_owned())),
+            Ok((name, Err(error))) => (Ok(name), Some(error.to_string())),
+            Ok((name, Ok(()))) => (Ok(name), (had_original && stand_in.is_none()).then(|| NOT_KEPT.to_owned())),
+        };
+        if !self.reported.insert((path.clone(), renamed.is_ok())) {
+            return Vec::new();
+        }
+        let finding = match renamed {
+            Ok(name) => Guarded::Quarantined {
                 path: shown(&path),
                 new_name: shown(name),
-                replacement: stand_in.filter(|_| is_placed).map(|placed| match placed.is_original {
+                replacement: stand_in.filter(|_| unplaced.is_none()).map(|placed| match placed.is_original {
                     true => Replacement::Original,
                     false => Replacement::HarmlessSettings,
                 }),
                 fix: (purpose != Purpose::Denied).then(|| format!("--allow-write {}", quoted(&path))),
             },
-            Err(cause) => Guarded::NotQuarantined { path: shown(&path), cause: cause.desc().into() },
+            Err(errno) => Guarded::NotQuarantined { path: shown(&path), cause: errno.desc().into() },
         };
-        self.reported.insert(path).then_some(finding)
+        let unplaced = unplaced.map(|cause| Guarded::NotRestored { path: shown(&path), cause, saved_as: None });
+        [finding].into_iter().chain(unplaced).collect()
     }
 }

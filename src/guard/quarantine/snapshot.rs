@@ -35,6 +35,14 @@ impl Snapshot {
         Self(files(path, MAX_DEPTH).into_iter().filter_map(take).collect())
     }
 
+    /// The files that can be put back.
+    pub fn contents(&self) -> impl Iterator<Item = (&Path, &[u8])> {
+        self.0.iter().filter_map(|(path, fingerprint)| match fingerprint {
+            Fingerprint::Content { bytes, .. } => Some((path.as_path(), bytes.as_slice())),
+            _ => None,
+        })
+    }
+
     /// What is new or different. A file that is gone runs nothing.
     pub fn changes(&self, watched: &Watched, plan: &Quarantine) -> Vec<Suspect> {
         let suspect = |path: PathBuf| {
@@ -55,7 +63,12 @@ impl Snapshot {
                 Purpose::GitHooks => before.is_none() && harmless::is_lfs_hook(&path),
                 _ => false,
             };
-            (!is_honest).then_some(Suspect { path, purpose: watched.purpose, stand_in: original })
+            (!is_honest).then_some(Suspect {
+                path,
+                purpose: watched.purpose,
+                stand_in: original,
+                had_original: before.is_some(),
+            })
         };
         files(&watched.path, MAX_DEPTH).into_iter().filter_map(suspect).collect()
     }

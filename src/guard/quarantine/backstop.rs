@@ -1,0 +1,73 @@
+//! The runner's own record of the guarded files, for when init is killed or cannot put an original back.
+
+use std::borrow::Cow;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::{State, Watch, disk};
+use crate::events::{Event, Guarded};
+use crate::plan::Plan;
+use crate::plan::quarantine::Quarantine;
+use crate::plan::view::moved;
+use crate::text::shown;
+
+pub struct Backstop<'a> {
+    inside: &'a Quarantine,
+    /// Over the host's paths.
+    watch: Watch<'a>,
+}
+
+impl<'a> Backstop<'a> {
+    /// Runs before the command starts.
+    pub fn new(plan: &'a Plan) -> Self {
+        let mut on_host = Cow::Borrowed(&plan.quarantine);
+        if !plan.view.aliases.is_empty() {
+            let Quarantine { files, roots, git_dirs, lifted, .. } = on_host.to_mut();
+            for path in files.iter_mut().map(|file| &mut file.path).chain(roots).chain(git_dirs).chain(lifted) {
+                if let Some(alias) = plan.view.alias_at(path) {
+                    *path = alias.on_host(path);
+                }
+            }
+        }
+        Self { inside: &plan.quarantine, watch: Watch::over(on_host) }
+    }
+
+    /// The check at exit, in place of init's.
+    pub fn sweep(&mut self) -> Vec<Event> {
+        let is_replaced = |path: &Path, state: &State| matches!(state, State::Held(inode, _) if disk::inode(path).is_some_and(|now| now != *inode));
+        let files = self.watch.plan.files.iter().zip(&self.watch.states);
+        let replaced = files.filter(|(file, state)| is_replaced(&file.path, state)).map(|(file, _)| {
+            let cause = "it was replaced, and only init knew whether by the host".into();
+            Event::Guarded(Guarded::Unchecked { path: shown(&file.path), cause })
+        });
+        let events = [replaced.collect(), self.watch.sweep()].concat();
+        events.into_iter().map(|event| self.save_original(event)).collect()
+    }
+
+    /// If `event` tells of an original that could not be put back, saves it elsewhere and adds where.
+    pub fn save_original(&self, mut event: Event) -> Event {
+        if let Event::Guarded(Guarded::NotRestored { path, saved_as, .. }) = &mut event {
+            let directories = [std::env::temp_dir(), "/var/tmp".into(), "/dev/shm".into()];
+            let save = |bytes| directories.iter().find_map(|directory| save(bytes, directory).ok());
+            *saved_as = self.original(path).and_then(save).map(shown);
+        }
+        event
+    }
+
+    /// `name` is how init or the runner prints the file's path.
+    fn original(&self, name: &str) -> Option<&[u8]> {
+        let mut files = self.inside.files.iter().zip(&self.watch.plan.files).zip(&self.watch.states);
+        files.find_map(|((inside, on_host), state)| {
+            let State::Unheld(snapshot) = state else { return None };
+            let is_named = |path: &Path| shown(path) == name || shown(moved(path, &on_host.path, &inside.path)) == name;
+            snapshot.contents().find_map(|(path, bytes)| is_named(path).then_some(bytes))
+        })
+    }
+}
+
+fn save(bytes: &[u8], directory: &Path) -> std::io::Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("sandbox-run-original-").tempfile_in(directory)?;
+    file.write_all(bytes)?;
+    file.as_file().sync_all()?;
+    Ok(file.keep()?.1)
+}
