@@ -1,4 +1,6 @@
 //! Tells apart the reasons why a host refuses a sandbox, and knows the fix for each.
+//!
+//! The run is refused already, so a sign that cannot be read only makes the message less exact.
 
 use std::path::Path;
 

@@ -31,6 +31,7 @@ pub struct Process {
 }
 
 impl Process {
+    /// Unset for a process that is being reaped, which has -1 in some fields.
     fn parse(pid: u32, stat: &str) -> Option<Self> {
         // The name in front is the command's choice, and may hold anything.
         let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
@@ -52,7 +53,7 @@ impl Process {
     }
 }
 
-/// The processes below this one, each after its parent.
+/// The processes below this one, each after its parent. None if `/proc` fails, and init then waits for them to end.
 pub fn descendants() -> Vec<Process> {
     let children = Table::open().and_then(|table| table.by_parent());
     take_descendants(&mut children.unwrap_or_default(), std::process::id())
@@ -102,14 +103,16 @@ impl Table {
 
     pub fn numbered(&self, directory: &str) -> nix::Result<Vec<u32>> {
         let entries = Dir::openat(&self.0, directory, READ, Mode::empty())?.into_iter();
-        Ok(entries.flatten().filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect())
+        entries
+            .filter_map(|entry| entry.map(|entry| entry.file_name().to_str().ok()?.parse().ok()).transpose())
+            .collect()
     }
 
     pub fn text(&self, path: &str) -> nix::Result<String> {
         let mut bytes = Vec::with_capacity(2048);
         let file = self.file(path)?;
         // Through `take`, because a plain `File` would first ask for a size that `/proc` does not know.
-        file.take(u64::MAX).read_to_end(&mut bytes).map_err(|_| Errno::ESRCH)?;
+        file.take(u64::MAX).read_to_end(&mut bytes).map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 }

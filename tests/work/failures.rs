@@ -87,3 +87,12 @@ fn the_runner_restores_when_init_is_killed() {
     // Init would have removed its private directories.
     host.outside("home=$(grep /sandbox-run- home); rm -rf \"${home%/home}\"");
 }
+
+#[test]
+fn a_protected_root_is_refused_if_the_other_worktrees_cannot_be_found() {
+    let host = Host::new().repository().dir("work/answers");
+    host.outside("git worktree add -q ../other");
+    host.run("--protect answers -- true").succeeds();
+    host.outside("rm .git/worktrees/other/gitdir; mkfifo .git/worktrees/other/gitdir");
+    host.run("--protect answers -- true").refuses("cannot find the other worktrees");
+}

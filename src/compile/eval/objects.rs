@@ -25,6 +25,7 @@ pub fn refuse_exposed(
     if roots.is_empty() {
         return Ok(());
     }
+    inputs.repository.iter().try_for_each(Repository::check_worktree_records)?;
     let exposed = |common_dir: &&Path| is_visible(inputs, access, copy, common_dir);
     let mut audited = HashSet::new();
     for Holder { repository, roots } in holders {

@@ -42,7 +42,10 @@ impl Cgroup {
         let mut limits = limits.clone();
         // The command leaves these cgroups, and must not get more than they allowed it.
         let kept = |cgroup: &Path| matches!(&site, Site::Directory(parent) if parent.starts_with(cgroup));
-        hierarchy::lineage(&own).filter(|cgroup| !kept(cgroup)).for_each(|cgroup| tighten(&mut limits, cgroup));
+        for cgroup in hierarchy::lineage(&own).filter(|cgroup| !kept(cgroup)) {
+            tighten(&mut limits, cgroup)
+                .map_err(|cause| format!("cannot read the limits of {}: {cause}", shown(cgroup)))?;
+        }
         let parent = match site {
             Site::Directory(parent) => parent,
             Site::Manager(socket) => {
@@ -115,6 +118,7 @@ impl Cgroup {
         fs::create_dir(directory.join(LEAF))
     }
 
+    /// For the report and an early end. The kernel holds the limits whether or not this can be read.
     fn read(&self, file: &str) -> String {
         fs::read_to_string(self.directory.join(file)).unwrap_or_default()
     }
@@ -122,7 +126,7 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        // After a failed launch, the command's process may still be on its way out.
+        // After a failed launch, the command's process may still be on its way out. A later run removes what stays.
         for _ in 0..100 {
             match remove(&self.directory) {
                 Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
@@ -155,16 +159,18 @@ fn enter_scope(socket: &Path, name: &str) -> Result<PathBuf, String> {
 }
 
 /// Lowers `limits` to those of `cgroup`.
-fn tighten(limits: &mut Limits, cgroup: &Path) {
-    let numbers = |file| -> Vec<u64> {
-        let text = fs::read_to_string(cgroup.join(file)).unwrap_or_default();
-        text.split_whitespace().map_while(|word| word.parse().ok()).collect()
+fn tighten(limits: &mut Limits, cgroup: &Path) -> io::Result<()> {
+    // Without the controller there is no file, and without a limit it says `max`.
+    let numbers = |file| match fs::read_to_string(cgroup.join(file)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        text => text.map(|text| text.split_whitespace().map_while(|word| word.parse::<u64>().ok()).collect()),
     };
-    limits.memory = numbers("memory.max").into_iter().chain(limits.memory).min();
-    limits.pids = numbers("pids.max").into_iter().chain(limits.pids).min();
-    if let [quota, period] = numbers("cpu.max")[..] {
+    limits.memory = numbers("memory.max")?.into_iter().chain(limits.memory).min();
+    limits.pids = numbers("pids.max")?.into_iter().chain(limits.pids).min();
+    if let [quota, period] = numbers("cpu.max")?[..] {
         limits.cpus = Some(limits.cpus.unwrap_or(f64::INFINITY).min(quota as f64 / period as f64));
     }
+    Ok(())
 }
 
 /// Removes the empty cgroups that the caller's killed runners left in `parent`.
@@ -199,5 +205,7 @@ fn write(cgroup: &Path, file: &str, value: impl ToString) -> io::Result<()> {
 }
 
 fn has_swap() -> bool {
-    fs::read_to_string("/proc/swaps").is_ok_and(|table| table.lines().count() > 1)
+    // A kernel that cannot swap has no such file.
+    fs::read_to_string("/proc/swaps")
+        .map_or_else(|error| error.kind() != io::ErrorKind::NotFound, |table| table.lines().count() > 1)
 }

@@ -1,4 +1,6 @@
 //! Finds where the caller may make a cgroup. It only reads.
+//!
+//! What cannot be read offers nothing. The limit is then sampled, and the user is told.
 
 use std::fs;
 use std::path::{Path, PathBuf};

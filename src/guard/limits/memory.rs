@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::os::fd::OwnedFd;
 
+use nix::errno::Errno;
 use nix::sys::stat::{fstat, major, minor};
 use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
@@ -20,44 +21,48 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    pub fn new(private: Vec<OwnedFd>) -> Self {
-        let by_device = |root: OwnedFd| {
-            let device = fstat(&root).ok()?.st_dev;
-            let in_memory = fstatfs(&root).ok()?.filesystem_type() == TMPFS_MAGIC;
-            in_memory.then(|| (format!("{:02x}:{:02x}", major(device), minor(device)), root))
-        };
-        Self { private: private.into_iter().filter_map(by_device).collect() }
+    pub fn new(private: Vec<OwnedFd>) -> nix::Result<Self> {
+        let mut by_device = BTreeMap::new();
+        for root in private {
+            let device = fstat(&root)?.st_dev;
+            if fstatfs(&root)?.filesystem_type() == TMPFS_MAGIC {
+                by_device.insert(format!("{:02x}:{:02x}", major(device), minor(device)), root);
+            }
+        }
+        Ok(Self { private: by_device })
     }
 
     /// Quick, and too high where processes share pages.
-    pub fn upper_bound(&self, tree: &Tree, processes: &[Process]) -> u64 {
-        self.files() + processes.iter().map(|process| resident(tree, process)).sum::<u64>()
+    pub fn upper_bound(&self, tree: &Tree, processes: &[Process]) -> nix::Result<u64> {
+        Ok(self.files()? + processes.iter().map(|process| resident(tree, process)).sum::<nix::Result<u64>>()?)
     }
 
     /// Counts each page once, for which the kernel walks every page table.
-    pub fn exact(&self, tree: &Tree, processes: &[Process]) -> u64 {
+    pub fn exact(&self, tree: &Tree, processes: &[Process]) -> nix::Result<u64> {
         let sizes = |process: &Process| (process.virtual_size, process.resident_pages);
         let by_pid: HashMap<_, _> = processes.iter().map(|process| (process.pid, sizes(process))).collect();
         // Between `vfork` and `execve`, a child shows all of its parent's memory as its own.
         let borrows = |process: &Process| process.forked && by_pid.get(&process.parent) == Some(&sizes(process));
         let owners = processes.iter().filter(|process| process.state == 'Z' || !borrows(process));
-        let shares = owners.map(|process| self.share(tree, process).unwrap_or_else(|| resident(tree, process)));
-        self.files() + shares.sum::<u64>()
+        let shares = owners.map(|process| self.share(tree, process).map_or_else(|| resident(tree, process), Ok));
+        Ok(self.files()? + shares.sum::<nix::Result<u64>>()?)
     }
 
-    fn files(&self) -> u64 {
-        let used = self.private.values().filter_map(|root| fstatfs(root).ok()).map(|usage| {
-            usage.blocks().saturating_sub(usage.blocks_free()) * usage.block_size() as u64
-                + usage.files().saturating_sub(usage.files_free()) * INODE_BYTES
+    fn files(&self) -> nix::Result<u64> {
+        let used = self.private.values().map(|root| {
+            let usage = fstatfs(root)?;
+            Ok(usage.blocks().saturating_sub(usage.blocks_free()) * usage.block_size() as u64
+                + usage.files().saturating_sub(usage.files_free()) * INODE_BYTES)
         });
         used.sum()
     }
 
+    /// Unset for a process that hides its mappings. It is charged all that is resident.
     fn share(&self, tree: &Tree, process: &Process) -> Option<u64> {
-        let totals = tree.read(process, "smaps_rollup")?;
+        let totals = tree.read(process, "smaps_rollup").ok()?;
         let mut shared = field(&totals, "Pss_Shmem:")?;
         if shared > 0 {
-            shared = shared.saturating_sub(self.mapped_files(&tree.read(process, "smaps")?));
+            shared = shared.saturating_sub(self.mapped_files(&tree.read(process, "smaps").ok()?));
         }
         Some((field(&totals, "Pss_Anon:")? + field(&totals, "SwapPss:")? + shared) * KIB)
     }
@@ -77,7 +82,10 @@ impl Gauge {
     }
 }
 
-fn resident(tree: &Tree, process: &Process) -> u64 {
-    let status = tree.read(process, "status").unwrap_or_default();
-    ["RssAnon:", "RssShmem:", "VmSwap:"].iter().filter_map(|name| field(&status, name)).sum::<u64>() * KIB
+fn resident(tree: &Tree, process: &Process) -> nix::Result<u64> {
+    let status = match tree.read(process, "status") {
+        Err(Errno::ENOENT | Errno::ESRCH) => return Ok(0),
+        status => status?,
+    };
+    Ok(["RssAnon:", "RssShmem:", "VmSwap:"].iter().filter_map(|name| field(&status, name)).sum::<u64>() * KIB)
 }

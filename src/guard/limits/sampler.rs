@@ -18,10 +18,11 @@ const REST_PER_WORK: u32 = 10;
 
 pub struct Sampler {
     limits: Limits,
+    /// An error ends the run at the first sample, and so does one in `gauge`.
     tree: nix::Result<Tree>,
     /// Init's other children, which do not count against the limit on processes.
     helpers: u64,
-    gauge: Gauge,
+    gauge: nix::Result<Gauge>,
     throttle: Option<Throttle>,
     due: Instant,
     /// The upper bound at which the peak is next measured exactly.
@@ -32,6 +33,7 @@ pub struct Sampler {
 impl Sampler {
     pub fn new(limits: Limits, window: Window) -> Self {
         let tree = Tree::new(window.proc);
+        // If they cannot be counted, the limit is only stricter.
         let waiting = tree.as_ref().ok().and_then(|tree| tree.snapshot().ok()).map_or(0, |now| now.processes.len());
         Self {
             tree,
@@ -85,9 +87,10 @@ impl Sampler {
         let tasks: u64 = snapshot.processes.iter().map(|process| process.threads).sum();
         self.observed.too_many_tasks = self.limits.pids.is_some_and(|limit| tasks.saturating_sub(self.helpers) > limit);
         if let Some(limit) = self.limits.memory {
-            let bound = self.gauge.upper_bound(tree, &snapshot.processes);
+            let gauge = self.gauge.as_ref().map_err(|errno| *errno)?;
+            let bound = gauge.upper_bound(tree, &snapshot.processes)?;
             if bound > limit.min(self.next_peak) {
-                let used = settled_use(&self.gauge, tree, &snapshot.processes, limit)?;
+                let used = settled_use(gauge, tree, &snapshot.processes, limit)?;
                 self.observed.peak_memory = self.observed.peak_memory.max(used);
                 self.observed.out_of_memory = used > limit;
                 self.next_peak = self.next_peak.max(bound + bound / 16);
@@ -101,6 +104,6 @@ impl Sampler {
 
 /// A sum taken while processes fork and end can count a page twice, so one that is over `limit` is taken again.
 fn settled_use(gauge: &Gauge, tree: &Tree, processes: &[Process], limit: u64) -> nix::Result<u64> {
-    let used = gauge.exact(tree, processes);
-    Ok(if used > limit { used.min(gauge.exact(tree, &tree.snapshot()?.processes)) } else { used })
+    let used = gauge.exact(tree, processes)?;
+    Ok(if used > limit { used.min(gauge.exact(tree, &tree.snapshot()?.processes)?) } else { used })
 }

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
 use crate::host::processes::{Process, Table, take_descendants};
@@ -41,17 +42,17 @@ impl Tree {
         Ok(Snapshot { ticks: reaped + processes.iter().map(|process| process.own_ticks).sum::<u64>(), processes })
     }
 
-    /// One of a process's files, or `None` if it has ended or may not be read.
-    pub fn read(&self, process: &Process, file: &str) -> Option<String> {
+    /// One of a process's files. `ENOENT` and `ESRCH` mean that it has ended.
+    pub fn read(&self, process: &Process, file: &str) -> nix::Result<String> {
         // Once the first thread has exited, only the others show the memory.
         let thread = match process.state {
-            'Z' => self.table.numbered(&format!("{}/task", process.pid)).ok()?.pop()?,
+            'Z' => self.table.numbered(&format!("{}/task", process.pid))?.pop().ok_or(Errno::ESRCH)?,
             _ => process.pid,
         };
-        self.table.text(&format!("{thread}/{file}")).ok()
+        self.table.text(&format!("{thread}/{file}"))
     }
 
-    /// Signals `process`, and never another that has its number by now.
+    /// Signals `process`, and never another that has its number by now. One that is missed stays in the throttle's debt.
     pub fn signal(&self, process: &Process, signal: Signal) {
         if let Ok(directory) = self.table.file(&process.pid.to_string())
             && self.table.process(process.pid).ok().flatten().is_some_and(|now| now.started == process.started)

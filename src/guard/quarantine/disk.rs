@@ -92,6 +92,7 @@ fn find_stepwise(path: &Path, roots: &[PathBuf]) -> Found {
     Found::Nothing
 }
 
+/// A file whose inode cannot be had counts as gone, so what is found there later is judged as new.
 pub fn inode(path: &Path) -> Option<u64> {
     path.symlink_metadata().ok().map(|meta| meta.ino())
 }
@@ -114,6 +115,7 @@ pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsStri
     match (attempt(), parent.metadata()) {
         (Err(Errno::EACCES), Ok(meta)) if meta.is_dir() && set_mode(&parent, meta.mode() | 0o700).is_ok() => {
             let result = attempt();
+            // At worst it stays open to its owner.
             let _ = set_mode(&parent, meta.mode());
             result
         }
@@ -130,7 +132,7 @@ pub fn reserve(directory: &Path, sizes: impl Iterator<Item = usize>) -> Option<O
 }
 
 /// A guard is put back on whatever takes its file's place, and a mount point cannot be renamed.
-/// Only for a file that is about to be set aside.
+/// Only for a file that is about to be set aside. If the mount stays, so does the guard.
 pub fn unmount(path: &Path) {
     if let Some((Ok(parent), name)) = path.parent().map(locate).zip(path.file_name()) {
         let point = Path::new("/proc/self/fd").join(parent.as_raw_fd().to_string()).join(name);

@@ -1,4 +1,4 @@
-//! Which git settings, hooks and pointers make the host's git run nothing.
+//! Which git settings, hooks and pointers make the host's git run nothing. What cannot be read is not harmless.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -1,10 +1,11 @@
 //! The check at exit, for a guarded path that no mount is sure to hold.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::{Moment, SUFFIX};
+use super::disk::{self, Moment, SUFFIX};
 use super::{StandIn, Suspect, harmless};
 use crate::host::git::{config, file};
 use crate::plan::quarantine::{Purpose, Quarantine, Watched};
@@ -22,6 +23,7 @@ enum Fingerprint {
     Content { mode: u32, bytes: Vec<u8> },
     Link(PathBuf),
     Stamp { inode: u64, changed: Moment },
+    Unknown,
 }
 
 impl Snapshot {
@@ -56,6 +58,7 @@ impl Snapshot {
                 }
                 _ => None,
             };
+            // If the old settings cannot be read, each one has to be harmless.
             let old_settings =
                 original.as_ref().and_then(|original| config::parse(&original.bytes)).unwrap_or_default();
             let is_honest = match watched.purpose {
@@ -75,10 +78,15 @@ impl Snapshot {
 }
 
 impl Fingerprint {
+    /// Unset if nothing is there.
     fn of(path: &Path, room: u64) -> Option<Self> {
-        let meta = path.symlink_metadata().ok()?;
+        let meta = match path.symlink_metadata() {
+            Ok(meta) => meta,
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return None,
+            Err(_) => return Some(Self::Unknown),
+        };
         if meta.is_symlink() {
-            return path.read_link().ok().map(Self::Link);
+            return Some(path.read_link().map_or(Self::Unknown, Self::Link));
         }
         Some(match meta.is_file().then(|| file::read(path, room)) {
             Some(Ok(bytes)) => Self::Content { mode: meta.mode(), bytes },
@@ -98,12 +106,12 @@ impl Fingerprint {
 /// A directory that cannot be entered counts as one file.
 fn files(path: &Path, depth: usize) -> Vec<PathBuf> {
     let is_open = path.symlink_metadata().is_ok_and(|meta| meta.is_dir() && meta.mode() & 0o500 == 0o500);
-    if !is_open || depth == 0 {
+    let Some(Ok(children)) = (is_open && depth > 0).then(|| disk::children(path, usize::MAX)) else {
         return vec![path.into()];
-    }
+    };
     let is_inert = |child: &Path| {
         let name = child.file_name().unwrap_or_default().to_string_lossy();
         name.ends_with(".sample") || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(SUFFIX)
     };
-    file::children(path).filter(|(child, _)| !is_inert(child)).flat_map(|(child, _)| files(&child, depth - 1)).collect()
+    children.into_iter().filter(|(child, _)| !is_inert(child)).flat_map(|(child, _)| files(&child, depth - 1)).collect()
 }

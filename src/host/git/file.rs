@@ -24,7 +24,8 @@ pub fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The entries of a directory, or none if it cannot be listed.
+/// The entries of a directory, or none if it cannot be listed. For callers that then grant less, or that have a second
+/// check: the quarantine judges a repository that the launch has missed as a new one.
 pub fn children(directory: &Path) -> impl Iterator<Item = (PathBuf, FileType)> + use<> {
     let entries = directory.read_dir().into_iter().flatten().map_while(Result::ok);
     entries.filter_map(|entry| Some((entry.path(), entry.file_type().ok()?)))

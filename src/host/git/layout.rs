@@ -1,4 +1,6 @@
 //! The small files that tie worktrees and git directories together. What they claim is not checked here.
+//!
+//! One that cannot be read claims nothing: it earns no grant, and the quarantine does not count it as harmless.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -21,8 +23,12 @@ pub fn parse_pointer<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
     (!path.is_empty() && !path.contains(&0)).then(|| Path::new(OsStr::from_bytes(path)))
 }
 
+pub fn read_pointer(file: &Path) -> std::io::Result<Vec<u8>> {
+    file::read(file, MAX_POINTER_BYTES)
+}
+
 fn pointer(file: &Path, prefix: &str, base: &Path) -> Option<PathBuf> {
-    Some(base.join(parse_pointer(&file::read(file, MAX_POINTER_BYTES).ok()?, prefix)?))
+    Some(base.join(parse_pointer(&read_pointer(file).ok()?, prefix)?))
 }
 
 /// The git directory that the pointer file `dot_git` names.
@@ -71,7 +77,7 @@ pub fn alternates_file(common_dir: &Path) -> PathBuf {
 
 /// The directories that it lists, as after `git clone --shared`.
 pub fn alternates(common_dir: &Path) -> Vec<PathBuf> {
-    let text = file::read(&alternates_file(common_dir), MAX_POINTER_BYTES).unwrap_or_default();
+    let text = read_pointer(&alternates_file(common_dir)).unwrap_or_default();
     let lines = text.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"#"));
     lines.filter_map(|line| Some(common_dir.join("objects").join(parse_pointer(line, "")?))).collect()
 }

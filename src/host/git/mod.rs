@@ -9,11 +9,14 @@ pub mod index;
 pub mod layout;
 mod wildcard;
 
+use std::fs::DirEntry;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::paths::{Kind, Resolver};
-use crate::error::Result;
+use crate::error::{Context, Result};
+use crate::text::shown;
 use index::Index;
 
 /// All paths are resolved.
@@ -67,6 +70,19 @@ impl Repository {
         worktrees.sort();
         worktrees.dedup();
         worktrees
+    }
+
+    /// Fails if `other_worktrees` would miss one, because a run or the user has locked its record.
+    pub fn check_worktree_records(&self) -> Result<()> {
+        let Some(records) = self.common_dir.as_ref().map(|dir| dir.join("worktrees")) else { return Ok(()) };
+        let is_absent =
+            |error: &io::Error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory);
+        let readable =
+            |result: io::Result<()>| result.or_else(|error| if is_absent(&error) { Ok(()) } else { Err(error) });
+        let read =
+            |record: io::Result<DirEntry>| readable(layout::read_pointer(&record?.path().join("gitdir")).map(drop));
+        readable(records.read_dir().and_then(|mut records| records.try_for_each(read)))
+            .with_context(|| format!("cannot find the other worktrees in {}", shown(&records)))
     }
 
     /// The other linked worktrees that exist and point here.
