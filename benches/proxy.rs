@@ -70,7 +70,7 @@ fn compare(host: &Host, url: &str, ways: &[(&str, &str, &str)], rounds: usize) {
     }
 }
 
-/// Counts the runner and its init. The binary is a copy, so that no other process takes a share of its pages.
+/// Counts the runner and its children: init, and the gateway once it has started. The binary is a copy, so that no other process takes a share of its pages.
 ///
 /// A file that was just written lies in the page cache in large pieces, and one touch maps a whole piece.
 fn idle_memory(host: Host) {

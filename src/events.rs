@@ -2,9 +2,10 @@
 //!
 //! Every string in an event is escaped already, so it is safe to print. None holds a secret.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::error::Parts;
+use crate::plan::network::Target;
 use crate::report::{Denial, Layers, Usage};
 
 /// Where events go. A run has one, which keeps a bounded part of any flood.
@@ -32,6 +33,11 @@ pub enum Event {
     },
     Guarded(Guarded),
     Mask(Mask),
+    Network(Traffic),
+    /// The gateway ended before the run did, or could not start.
+    GatewayLost {
+        cause: String,
+    },
     Denied {
         denial: Denial,
         reason: String,
@@ -58,6 +64,50 @@ pub enum Ending {
     Exited(u8),
     Signaled(u8),
     TimedOut(std::time::Duration),
+}
+
+/// What the gateway saw. It reads hostile bytes, so its texts are cut short and escaped as they are read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "what", rename_all = "kebab-case", rename_all_fields = "camelCase")]
+pub enum Traffic {
+    Allowed {
+        target: Target,
+    },
+    /// Port 0 stands for a lookup.
+    Refused {
+        target: Target,
+        #[serde(deserialize_with = "printable")]
+        reason: String,
+        is_telemetry: bool,
+    },
+    /// An allowed host could not be reached, or was not trusted.
+    Failed {
+        target: Target,
+        #[serde(deserialize_with = "printable")]
+        reason: String,
+    },
+    /// A request that names no host that can be read.
+    Unreadable {
+        #[serde(deserialize_with = "printable")]
+        reason: String,
+    },
+    /// A secret's host got the placeholder.
+    Unswapped {
+        target: Target,
+        #[serde(deserialize_with = "printable")]
+        reason: String,
+    },
+}
+
+impl Traffic {
+    pub fn failed(target: &Target, reason: impl ToString) -> Self {
+        Self::Failed { target: target.clone(), reason: reason.to_string() }
+    }
+}
+
+fn printable<'de, D: Deserializer<'de>>(text: D) -> Result<String, D::Error> {
+    const MOST_CHARACTERS: usize = 1000;
+    Ok(crate::text::shown(String::deserialize(text)?.chars().take(MOST_CHARACTERS).collect::<String>()))
 }
 
 /// What became of a file that the host would run later.

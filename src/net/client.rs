@@ -1,7 +1,6 @@
-//! Requests that the runner makes by itself.
+//! Requests that the gateway makes by itself.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,8 +9,8 @@ use hyper::{Request, Response};
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-use super::dial::Failure;
-use super::gateway::Gateway;
+use super::admit::{Failure, Gate};
+use super::dial::Dialer;
 use super::server::{Destination, Server};
 use crate::error::{Error, Result};
 
@@ -20,13 +19,13 @@ pub const MAX_BODY_BYTES: usize = 1 << 20;
 const REQUEST_TIME: Duration = Duration::from_secs(60);
 
 pub struct Client {
-    gateway: Arc<Gateway>,
+    dialer: &'static Dialer,
     runtime: Handle,
 }
 
 impl Client {
-    pub(super) fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, runtime: Handle::current() }
+    pub fn new(dialer: &'static Dialer) -> Self {
+        Self { dialer, runtime: Handle::current() }
     }
 
     /// Sends a request with an absolute URI, and blocks until the whole reply is there.
@@ -40,7 +39,7 @@ impl Client {
     }
 
     async fn exchange(&self, destination: &Destination, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        let mut server = Server::open(&self.gateway, destination, None).await?;
+        let mut server = Server::open(self.dialer, &Gate::default(), destination, None).await?;
         if !server.is_private {
             return Err(io::Error::other("a login is not sent over plain HTTP").into());
         }

@@ -1,4 +1,4 @@
-//! The gateway reads hostile bytes outside the sandbox, so its threads first give up what they do not need.
+//! The gateway reads hostile bytes outside the sandbox, so it first gives up what it does not need.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,6 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::gateway::Setup;
 use crate::error::{Context, Result};
 
 /// The resolver's settings and modules. Whole directories, because a rule on a file ends when the host replaces it.
@@ -73,11 +72,10 @@ const OLDER_SYSCALLS: &[libc::c_long] = &[
 const OLDER_SYSCALLS: &[libc::c_long] = &[];
 
 /// The threads that this one starts inherit all of it.
-pub fn this_thread(setup: &Setup) -> Result<()> {
-    let logins: Vec<_> = setup.broker.iter().flat_map(|broker| broker.login_directories()).collect();
-    restrict_files(setup.roots.system.as_deref(), &logins).context("the proxy cannot restrict its own file access")?;
-    drop_capabilities(!logins.is_empty()).context("the proxy cannot drop its capabilities")?;
-    restrict_syscalls(!logins.is_empty()).context("the proxy cannot filter its own system calls")
+pub fn this_thread(roots: Option<&Path>, logins: &[PathBuf]) -> Result<()> {
+    restrict_files(roots, logins).context("the gateway cannot restrict its own file access")?;
+    drop_capabilities(!logins.is_empty()).context("the gateway cannot drop its capabilities")?;
+    restrict_syscalls(!logins.is_empty()).context("the gateway cannot filter its own system calls")
 }
 
 /// Takes what this kernel's Landlock has, which under `--engine mounts` may be nothing.
@@ -145,9 +143,7 @@ mod tests {
         };
         assert_eq!(attempts(), [true; 4]);
         let confined = || {
-            restrict_files(None, std::slice::from_ref(&login)).unwrap();
-            drop_capabilities(true).unwrap();
-            restrict_syscalls(true).unwrap();
+            this_thread(None, std::slice::from_ref(&login)).unwrap();
             std::thread::scope(|scope| scope.spawn(attempts).join().unwrap())
         };
         assert_eq!(std::thread::scope(|scope| scope.spawn(confined).join().unwrap()), [true, false, false, false]);

@@ -1,10 +1,10 @@
 //! Reads the sandbox's HTTP requests, checks each one, and passes it on as a stream.
 
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use bytes::Bytes;
-use http_body_util::{Either, Full};
+use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::Incoming;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
@@ -14,34 +14,38 @@ use hyper::upgrade::{self, OnUpgrade, Upgraded};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::dial::{Failure, Io, Link};
-use super::gateway::{Gateway, STEP_TIME};
+use super::admit::{Failure, Gate, Verdict, rules};
+use super::channel::tell;
+use super::client::{Client, MAX_BODY_BYTES};
 use super::server::{Destination, Server, host_and_port};
-use super::tunnel::{self, Tunnel};
+use super::setup::Setup;
+use super::stream::{Io, Link, MAX_HEADERS, STEP_TIME};
+use super::swap::Swap;
 use super::upload::Upload;
-use super::{pump, swap};
-use crate::error::Error;
-use crate::plan::network::{PLACEHOLDER_SUFFIX, Target};
+use super::{login, names, pump, swap};
+use crate::error::{Context, Error};
+use crate::events::Traffic;
+use crate::plan::network::{Host, PLACEHOLDER_SUFFIX, Target};
 
 /// Also the size of each buffer.
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
-pub const MAX_HEADERS: usize = 200;
 
 type Reply = Response<Either<Incoming, Full<Bytes>>>;
 
-/// One connection from the sandbox.
-pub struct Session {
-    gateway: Arc<Gateway>,
+/// One HTTP connection from the sandbox.
+pub struct Connection<'a> {
+    setup: &'static Setup,
+    gate: &'a Gate,
     /// Unset at the proxy's port, where each request names its own.
     fixed: Option<Destination>,
     unused_link: Mutex<Option<Link>>,
     server: Mutex<Option<Server<Upload>>>,
-    sequel: Mutex<Option<(OnUpgrade, Sequel)>>,
+    upgrade: Mutex<Option<(OnUpgrade, Upgrade)>>,
 }
 
 /// What the connection becomes when it stops being HTTP.
-enum Sequel {
-    Tunnel(Box<Tunnel>),
+enum Upgrade {
+    Tunnel(Target, Option<Box<Link>>),
     Switched(OnUpgrade),
 }
 
@@ -54,37 +58,28 @@ enum Stop {
     HungUp(hyper::Error),
 }
 
-impl Session {
-    pub fn new(gateway: &Arc<Gateway>, fixed: Option<Destination>, link: Option<Link>) -> Self {
-        let (server, sequel) = Default::default();
-        Self { gateway: gateway.clone(), fixed, unused_link: Mutex::new(link), server, sequel }
+impl<'a> Connection<'a> {
+    pub fn new(setup: &'static Setup, gate: &'a Gate, fixed: Option<Destination>, link: Option<Link>) -> Self {
+        let (server, upgrade) = Default::default();
+        Self { setup, gate, fixed, unused_link: Mutex::new(link), server, upgrade }
     }
 
-    /// Returns the tunnel that a `CONNECT` opened, and the client's end of it.
-    pub async fn serve(self, client: impl Io + 'static) -> io::Result<Option<(Tunnel, Upgraded)>> {
+    /// After a `CONNECT`, returns where the tunnel leads and its two ends.
+    pub async fn serve(self, client: impl Io + 'static) -> io::Result<Option<(Target, Option<Link>, Upgraded)>> {
         // `nc` and its like stop sending and then wait for the reply. A TLS client that stops has gone.
         let may_half_close = self.fixed.as_ref().is_none_or(|fixed| fixed.tls.is_none());
         let service = service_fn(|request| Box::pin(self.reply(request)));
         let connection = builder().half_close(may_half_close).serve_connection(TokioIo::new(client), service);
         let served = Box::pin(connection.with_upgrades()).await;
-        served.inspect_err(|error| self.note_if_unreadable(error)).map_err(io::Error::other)?;
-        let Some((client, sequel)) = self.sequel.lock().unwrap().take() else { return Ok(None) };
+        served.inspect_err(tell_if_unreadable).map_err(io::Error::other)?;
+        let Some((client, upgrade)) = self.upgrade.lock().unwrap().take() else { return Ok(None) };
         let client = client.await.map_err(io::Error::other)?;
-        match sequel {
-            Sequel::Tunnel(tunnel) => Ok(Some((*tunnel, client))),
-            Sequel::Switched(server) => {
+        match upgrade {
+            Upgrade::Tunnel(target, link) => Ok(Some((target, link.map(|link| *link), client))),
+            Upgrade::Switched(server) => {
                 let server = server.await.map_err(io::Error::other)?;
                 pump::streams(TokioIo::new(client), TokioIo::new(server), None).await.map(|()| None)
             }
-        }
-    }
-
-    /// hyper has answered such a request by itself, with no reason.
-    fn note_if_unreadable(&self, error: &hyper::Error) {
-        if error.is_parse() {
-            let why = error.to_string();
-            let advice = if why == "invalid URI" { "; percent-encode characters such as \", < and >" } else { "" };
-            self.gateway.log.unreadable(&format!("{why}{advice}"));
         }
     }
 
@@ -97,7 +92,7 @@ impl Session {
             Stop::Malformed(why) => Ok(own_reply(StatusCode::BAD_REQUEST, why)),
             Stop::Failed(target, failure) => Ok(failure_reply(&target, &failure)),
             Stop::Login(target, error) => {
-                self.gateway.log.failed(&target, &error.to_string().replace("\n  ", "; "));
+                tell(Traffic::failed(&target, error.to_string().replace("\n  ", "; ")));
                 Ok(own_reply(StatusCode::BAD_GATEWAY, &error.to_string()))
             }
             Stop::HungUp(error) => Err(error),
@@ -107,47 +102,45 @@ impl Session {
     async fn connect(&self, request: Request<Incoming>) -> Result<Reply, Stop> {
         let target = host_and_port(request.uri()).and_then(|text| Target::from_authority(text, 443));
         let target = target.filter(|_| self.fixed.is_none()).ok_or(Stop::Malformed("CONNECT takes HOST:PORT, once"))?;
-        let target = self.gateway.relay.named(target);
-        let tunnel = tunnel::open(&self.gateway, target.clone()).await;
-        let tunnel = tunnel.map_err(|failure| Stop::Failed(target, failure))?;
-        *self.sequel.lock().unwrap() = Some((upgrade::on(request), Sequel::Tunnel(tunnel.into())));
+        let target = names::named(target);
+        let link = self.setup.dialer.dial_tunnel(self.gate, &target).await;
+        let link = link.map_err(|failure| Stop::Failed(target.clone(), failure))?;
+        *self.upgrade.lock().unwrap() = Some((upgrade::on(request), Upgrade::Tunnel(target, link.map(Box::new))));
         Ok(Response::new(Either::Right(Full::default())))
     }
 
     async fn forward(&self, mut request: Request<Incoming>) -> Result<Reply, Stop> {
-        let gateway = &self.gateway;
         let destination = self.fixed.clone().or_else(|| Destination::of(request.uri()));
         let destination = destination.ok_or(Stop::Malformed("a proxy takes an absolute http:// or https:// URL"))?;
-        let target = &destination.target;
+        let (target, path) = (&destination.target, request.uri().path());
         let failed = |failure| Stop::Failed(target.clone(), failure);
         let login_failed = |error| Stop::Login(target.clone(), error);
-        gateway.admit(target).map_err(failed)?;
-        let claimed = self.check_claims(target, &request)?;
-        let broker = gateway.broker.as_ref();
-        if let Some(broker) = broker.filter(|broker| broker.answers(target, &request)) {
-            let reply = broker.answer(gateway, target, request).await.map_err(login_failed)?;
-            return Ok(reply.map(|body| Either::Right(body.into())));
-        }
+        // The gate watches one target, so no connection to another may stay open.
+        self.server.lock().unwrap().take_if(|server| server.destination != destination);
+        let verdict =
+            self.gate.admit_request(target, &claims(&request).map_err(Stop::Malformed)?, path).map_err(failed)?;
+        let broker = self.setup.broker.as_ref();
+        let claimed = match (verdict, broker.filter(|broker| broker.answers(target, path))) {
+            (Verdict::Forward(claimed), None) => claimed,
+            (verdict, login) => {
+                let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
+                let body = body.context("cannot read the token request").map_err(login_failed)?.to_bytes();
+                let reply = match login.filter(|_| matches!(verdict, Verdict::Forward(_))) {
+                    Some(broker) => broker.answer(Client::new(&self.setup.dialer), body).await.map_err(login_failed)?,
+                    None => login::denial(),
+                };
+                return Ok(reply.map(|body| Either::Right(body.into())));
+            }
+        };
         remove_hop_headers(request.headers_mut());
 
         let (mut server, is_reused) = self.server_for(&destination).await.map_err(failed)?;
         // TRACE asks the server to send the request back.
         let swaps = match broker.filter(|_| server.is_private && request.method() != Method::TRACE) {
-            Some(broker) => broker.swaps(gateway, target, &claimed, request.headers()).await.map_err(login_failed)?,
-            None => Vec::new(),
+            Some(broker) => broker.swaps(Client::new(&self.setup.dialer), target, &claimed, request.headers()).await,
+            None => Ok(Vec::new()),
         };
-        let is_in_url_alone = request.uri().to_string().contains(PLACEHOLDER_SUFFIX)
-            && !swap::mentions(request.headers(), PLACEHOLDER_SUFFIX);
-        let swapped = swap::apply(swaps, request.headers_mut());
-        if gateway.network.has_secret_for(target)
-            && (is_in_url_alone || swap::mentions(request.headers(), PLACEHOLDER_SUFFIX))
-        {
-            let why = match server.is_private {
-                true => "only its own secrets are swapped, once in each header, and not in a URL or for TRACE",
-                false => "a secret is not sent over plain HTTP",
-            };
-            gateway.log.unswapped(target, why);
-        }
+        let swapped = swap_or_tell(swaps.map_err(login_failed)?, &mut request, &server);
         let mut request = Upload::of(request);
         server.address(&mut request).map_err(|error| failed(error.into()))?;
         let asks_upgrade = request.headers().contains_key(UPGRADE).then(|| upgrade::on(&mut request));
@@ -157,37 +150,57 @@ impl Session {
         })?;
         swap::undo(&swapped, &mut reply);
         match asks_upgrade.filter(|_| reply.status() == StatusCode::SWITCHING_PROTOCOLS) {
-            Some(client) => *self.sequel.lock().unwrap() = Some((client, Sequel::Switched(upgrade::on(&mut reply)))),
+            Some(client) => *self.upgrade.lock().unwrap() = Some((client, Upgrade::Switched(upgrade::on(&mut reply)))),
             None => *self.server.lock().unwrap() = Some(server),
         }
         Ok(reply.map(Either::Left))
     }
 
-    /// Returns the host that the request says it is for.
-    fn check_claims(&self, target: &Target, request: &Request<Incoming>) -> Result<Target, Stop> {
-        let mut headers = request.headers().get_all(HOST).iter().map(|value| value.to_str().unwrap_or_default());
-        let (header, None) = (headers.next(), headers.next()) else {
-            return Err(Stop::Malformed("the request has two Host headers"));
-        };
-        let mut claimed = target.clone();
-        for text in host_and_port(request.uri()).into_iter().chain(header) {
-            let named = Target::from_authority(text, target.port).ok_or(Stop::Malformed("the Host is not a host"))?;
-            claimed.host = named.host;
-            self.gateway.admit_claim(target, &claimed).map_err(|failure| Stop::Failed(claimed.clone(), failure))?;
-        }
-        Ok(claimed)
-    }
-
     /// Also says whether the connection has been used before.
     async fn server_for(&self, destination: &Destination) -> Result<(Server<Upload>, bool), Failure> {
         let last = self.server.lock().unwrap().take();
-        if let Some(mut server) = last.filter(|server| server.destination == *destination)
+        if let Some(mut server) = last
             && server.sender.ready().await.is_ok()
         {
             return Ok((server, true));
         }
         let link = self.unused_link.lock().unwrap().take();
-        Ok((Server::open(&self.gateway, destination, link).await?, false))
+        Ok((Server::open(&self.setup.dialer, self.gate, destination, link).await?, false))
+    }
+}
+
+/// The hosts that a request says it is for.
+fn claims(request: &Request<Incoming>) -> Result<Vec<Host>, &'static str> {
+    let mut headers = request.headers().get_all(HOST).iter().map(|value| value.to_str().unwrap_or_default());
+    let (header, None) = (headers.next(), headers.next()) else {
+        return Err("the request has two Host headers");
+    };
+    let host = |text| Some(Target::from_authority(text, 0)?.host);
+    let hosts: Option<_> = host_and_port(request.uri()).into_iter().chain(header).map(host).collect();
+    hosts.ok_or("the Host is not a host")
+}
+
+/// Returns what `swap::undo` needs.
+fn swap_or_tell(swaps: Vec<Swap>, request: &mut Request<Incoming>, server: &Server<Upload>) -> Vec<Swap> {
+    let is_in_headers = |request: &Request<Incoming>| swap::mentions(request.headers(), PLACEHOLDER_SUFFIX);
+    let is_in_url_alone = request.uri().to_string().contains(PLACEHOLDER_SUFFIX) && !is_in_headers(request);
+    let (swapped, target) = (swap::apply(swaps, request.headers_mut()), &server.destination.target);
+    if rules().has_secret_for(target) && (is_in_url_alone || is_in_headers(request)) {
+        let reason = match server.is_private {
+            true => "only its own secrets are swapped, once in each header, and not in a URL or for TRACE",
+            false => "a secret is not sent over plain HTTP",
+        };
+        tell(Traffic::Unswapped { target: target.clone(), reason: reason.into() });
+    }
+    swapped
+}
+
+/// hyper has answered such a request by itself, with no reason.
+fn tell_if_unreadable(error: &hyper::Error) {
+    if error.is_parse() {
+        let why = error.to_string();
+        let advice = if why == "invalid URI" { "; percent-encode characters such as \", < and >" } else { "" };
+        tell(Traffic::Unreadable { reason: format!("{why}{advice}") });
     }
 }
 
@@ -229,7 +242,7 @@ pub async fn refuse(client: impl Io + 'static, target: &Target, failure: &Failur
 }
 
 fn failure_reply(target: &Target, failure: &Failure) -> Reply {
-    let status = if matches!(failure, Failure::Refused(_)) { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
+    let status = if matches!(failure, Failure::Refused(..)) { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
     own_reply(status, &failure.about(target))
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::dial::Io;
+use super::stream::Io;
 
 pub struct Lenient {
     server: Box<dyn Io>,

@@ -8,10 +8,9 @@ use nix::fcntl::{FcntlArg, OFlag, SpliceFFlags, fcntl, splice};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
-use tokio::sync::Semaphore;
+use tokio::sync::{RwLockReadGuard, Semaphore};
 
-use super::dial::Io;
-use super::gateway::Sending;
+use super::stream::Io;
 
 /// Few, because the kernel shrinks all of a user's new pipes once their total passes 64 MiB.
 const MAX_PIPES: usize = 8;
@@ -19,20 +18,15 @@ const PIPE_BYTES: usize = 256 << 10;
 const BUFFER_BYTES: usize = 16 << 10;
 
 /// The pipes that `splice` needs. A connection has one only while its bytes are on their way.
-pub struct Pipes {
-    available: Semaphore,
-    empty: Mutex<Vec<Pipe>>,
-}
+static AVAILABLE_PIPES: Semaphore = Semaphore::const_new(MAX_PIPES);
+static EMPTY_PIPES: Mutex<Vec<Pipe>> = Mutex::new(Vec::new());
+
+/// Held while a connection may still have bytes from the sandbox to deliver.
+pub type Sending = RwLockReadGuard<'static, ()>;
 
 struct Pipe {
     exit: OwnedFd,
     entry: OwnedFd,
-}
-
-impl Default for Pipes {
-    fn default() -> Self {
-        Self { available: Semaphore::new(MAX_PIPES), empty: Mutex::default() }
-    }
 }
 
 impl Pipe {
@@ -44,14 +38,9 @@ impl Pipe {
     }
 }
 
-pub async fn sockets(
-    pipes: &Pipes,
-    mut client: TcpStream,
-    mut server: TcpStream,
-    sending: Option<Sending>,
-) -> io::Result<()> {
+pub async fn sockets(mut client: TcpStream, mut server: TcpStream, sending: Option<Sending>) -> io::Result<()> {
     let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
-    let result = both(forward(pipes, from_client, to_server), forward(pipes, from_server, to_client), sending).await;
+    let result = both(forward(from_client, to_server), forward(from_server, to_client), sending).await;
     if result.is_err() {
         // A reset must not reach the other side as an orderly end.
         let _ = (client.set_zero_linger(), server.set_zero_linger());
@@ -90,11 +79,11 @@ async fn both(
     tokio::try_join!(biased; down, up).map(drop)
 }
 
-async fn forward(pipes: &Pipes, from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+async fn forward(from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
     loop {
         from.readable().await?;
-        let moved = match pipes.available.try_acquire() {
-            Ok(_held) => splice_once(pipes, from.as_ref(), to.as_ref()).await,
+        let moved = match AVAILABLE_PIPES.try_acquire() {
+            Ok(_held) => splice_once(from.as_ref(), to.as_ref()).await,
             Err(_) => copy_once(from.as_ref(), &mut to).await,
         };
         match moved {
@@ -106,18 +95,18 @@ async fn forward(pipes: &Pipes, from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io
     }
 }
 
-async fn splice_once(pipes: &Pipes, from: &TcpStream, to: &TcpStream) -> io::Result<usize> {
+async fn splice_once(from: &TcpStream, to: &TcpStream) -> io::Result<usize> {
     let shift = |from: BorrowedFd, to: BorrowedFd| {
         Ok(splice(from, None, to, None, PIPE_BYTES, SpliceFFlags::SPLICE_F_NONBLOCK)?)
     };
-    let spare = pipes.empty.lock().unwrap().pop();
+    let spare = EMPTY_PIPES.lock().unwrap().pop();
     let pipe = spare.map_or_else(Pipe::new, Ok)?;
     let taken = from.try_io(Interest::READABLE, || shift(from.as_fd(), pipe.entry.as_fd()));
     let mut left = *taken.as_ref().unwrap_or(&0);
     while left > 0 {
         left -= to.async_io(Interest::WRITABLE, || shift(pipe.exit.as_fd(), to.as_fd())).await?;
     }
-    pipes.empty.lock().unwrap().push(pipe);
+    EMPTY_PIPES.lock().unwrap().push(pipe);
     taken
 }
 

@@ -3,20 +3,17 @@
 use std::io;
 
 use hyper::body::Body;
-use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper::client::conn::http1::SendRequest;
 use hyper::header::{HOST, HeaderValue};
-use hyper::{Method, Request, Uri};
-use hyper_util::rt::TokioIo;
+use hyper::{HeaderMap, Method, Request, Uri};
 
-use super::dial::{Carrying, Failure, Io, Link, in_time};
-use super::gateway::Gateway;
-use super::http::MAX_HEADERS;
+use super::admit::{Failure, Gate};
+use super::channel::tell;
+use super::dial::Dialer;
 use super::lenient::Lenient;
-use super::upstream::Proxy;
+use super::stream::{Carrying, Link, handshake, in_time};
+use crate::events::Traffic;
 use crate::plan::network::{Host, Target};
-
-/// The buffer grows to this during a fast download. It also bounds a reply's head.
-const MAX_REPLY_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Destination {
@@ -47,25 +44,31 @@ pub struct Server<B> {
     pub sender: SendRequest<B>,
     /// Whether nobody on the way can read a request.
     pub is_private: bool,
-    proxy: Option<Proxy>,
+    proxy_headers: Option<HeaderMap>,
 }
 
 impl<B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static> Server<B> {
     /// `link` is a connection to the destination that has carried nothing yet.
-    pub async fn open(gateway: &Gateway, destination: &Destination, link: Option<Link>) -> Result<Self, Failure> {
+    pub async fn open(
+        dialer: &Dialer,
+        gate: &Gate,
+        destination: &Destination,
+        link: Option<Link>,
+    ) -> Result<Self, Failure> {
         let Destination { target, tls } = destination;
-        let Link { stream, is_loopback, ends_at } = match link {
+        let Link { stream, is_loopback, proxy_headers } = match link {
             Some(link) => link,
-            None => gateway.dial(target, if tls.is_some() { Carrying::Bytes } else { Carrying::PlainHttp }).await?,
+            None => {
+                dialer.dial(gate, target, if tls.is_some() { Carrying::Bytes } else { Carrying::PlainHttp }).await?
+            }
         };
         let mut stream = stream.boxed();
         if let Some(name) = tls {
-            let secured = in_time(gateway.roots.connect(name, stream)).await;
-            stream =
-                secured.map_err(with_advice).inspect_err(|error| gateway.log.failed(target, &error.to_string()))?;
+            let secured = in_time(dialer.roots.connect(name, stream)).await;
+            stream = secured.map_err(with_advice).inspect_err(|error| tell(Traffic::failed(target, error)))?;
         }
         let (sender, is_private) = (handshake(Box::new(Lenient::new(stream))).await?, is_loopback || tls.is_some());
-        Ok(Self { destination: destination.clone(), sender, is_private, proxy: ends_at })
+        Ok(Self { destination: destination.clone(), sender, is_private, proxy_headers })
     }
 
     /// Writes the request's target in the form that the other end expects, from what was checked.
@@ -75,11 +78,11 @@ impl<B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'stati
         let authority = if target.port == default_port { target.host.to_string() } else { target.to_string() };
         let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
         let mut uri = format!("{}{query}", request.uri().path());
-        if let Some(proxy) = &self.proxy {
+        if let Some(headers) = &self.proxy_headers {
             uri = format!("http://{authority}{}", if uri.starts_with('/') { &uri } else { "/" });
             // The proxy may answer TRACE itself, with the request that it got.
             if request.method() != Method::TRACE {
-                proxy.authorize(request.headers_mut());
+                request.headers_mut().extend(headers.clone());
             }
         }
         *request.uri_mut() = uri.parse().map_err(io::Error::other)?;
@@ -101,23 +104,4 @@ fn with_advice(error: io::Error) -> io::Error {
         }
         _ => error,
     }
-}
-
-/// The connection lives until its sender and its last reply are dropped.
-pub async fn handshake<B>(stream: Box<dyn Io>) -> io::Result<SendRequest<B>>
-where
-    B: Body<Data: Send, Error: std::error::Error + Send + Sync> + Send + 'static,
-{
-    let mut builder = Builder::new();
-    builder
-        .preserve_header_case(true)
-        .title_case_headers(true)
-        .max_buf_size(MAX_REPLY_BUFFER_BYTES)
-        .max_headers(MAX_HEADERS);
-    // Clients put up with these, and what they get from us is written afresh.
-    builder.allow_obsolete_multiline_headers_in_responses(true).allow_spaces_after_header_name_in_responses(true);
-    builder.ignore_invalid_headers_in_responses(true);
-    let (sender, connection) = builder.handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
-    tokio::spawn(connection.with_upgrades());
-    Ok(sender)
 }

@@ -5,7 +5,8 @@ use std::net::IpAddr;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::dial::{Failure, Io};
+use super::admit::Failure;
+use super::stream::Io;
 use crate::plan::network::{Host, Target};
 
 pub const VERSION: u8 = 5;
@@ -47,7 +48,7 @@ pub async fn accept(client: &mut impl Io) -> io::Result<Target> {
 pub async fn reply(client: &mut impl Io, failure: Option<&Failure>) -> io::Result<()> {
     let code = match failure {
         None => SUCCEEDED,
-        Some(Failure::Refused(_)) => NOT_ALLOWED,
+        Some(Failure::Refused(..)) => NOT_ALLOWED,
         Some(Failure::Unreachable(error)) if error.kind() == io::ErrorKind::ConnectionRefused => CONNECTION_REFUSED,
         Some(Failure::Unreachable(_)) => HOST_UNREACHABLE,
     };

@@ -1,35 +1,41 @@
 //! Placeholders, and how they become real values in a request's headers.
 
+use std::collections::BTreeSet;
+
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hyper::ext::ReasonPhrase;
 use hyper::header::{AUTHORIZATION, HOST, HeaderValue, TRAILER};
 use hyper::{HeaderMap, Response};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
 use crate::plan::network::{MIN_TRACEABLE_BYTES, PLACEHOLDER_SUFFIX, Pattern};
 use crate::sys::random;
 
 /// Has no `Debug`, so that no log can show it.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Swap {
     pub placeholder: String,
     pub real: String,
 }
 
 /// The values that stay the same for the whole run, and the hosts that may receive each.
-#[derive(Default)]
-pub struct Secrets(Vec<(Vec<Pattern>, Swap)>);
+#[derive(Default, Serialize, Deserialize)]
+pub struct Secrets(Vec<(BTreeSet<Pattern>, Swap)>);
 
 impl Secrets {
     /// Returns the placeholder.
-    pub fn add(&mut self, real: &str, hosts: &[Pattern]) -> Result<String> {
+    pub fn add<'a>(&mut self, real: &str, hosts: impl IntoIterator<Item = &'a Pattern>) -> Result<String> {
         let placeholder = placeholder()?;
-        self.0.push((hosts.to_vec(), Swap { placeholder: placeholder.clone(), real: real.trim().to_owned() }));
+        self.0.push((
+            hosts.into_iter().cloned().collect(),
+            Swap { placeholder: placeholder.clone(), real: real.trim().to_owned() },
+        ));
         Ok(placeholder)
     }
 
-    pub fn swaps(&self, may_receive: impl Fn(&[Pattern]) -> bool) -> Vec<Swap> {
+    pub fn swaps(&self, may_receive: impl Fn(&BTreeSet<Pattern>) -> bool) -> Vec<Swap> {
         self.0.iter().filter(|(hosts, _)| may_receive(hosts)).map(|(_, swap)| swap.clone()).collect()
     }
 }

@@ -1,19 +1,19 @@
-//! The run's own certificate authority. Its key exists only in the runner's memory.
+//! The run's own certificate authority. Its key exists only in memory, outside the sandbox.
 
 use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
-    KeyUsagePurpose,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsAcceptor;
 
-use super::dial::Io;
+use super::stream::Io;
 use crate::error::{Context, Result};
 use crate::plan::network::Host;
 use crate::sys::random;
@@ -23,25 +23,23 @@ pub const HTTP1: &[u8] = b"http/1.1";
 /// A wildcard lets the command ask for any number of names.
 const MAX_CACHED_SERVERS: usize = 64;
 
+#[derive(Serialize, Deserialize)]
 pub struct Authority {
-    issuer: CertifiedIssuer<'static, KeyPair>,
+    name: String,
+    key: Vec<u8>,
+    #[serde(skip)]
+    pub certificate: Vec<u8>,
+    #[serde(skip)]
     servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
 impl Authority {
     pub fn new() -> Result<Self> {
-        let mut params = CertificateParams::default();
         // The name differs from that of an enclosing sandbox's authority, which is trusted too.
         let name = format!("sandbox-run {:016x}", random::number().context("cannot name the run's authority")?);
-        params.distinguished_name.push(DnType::CommonName, name);
-        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(params, key));
-        Ok(Self { issuer: issuer.context("cannot make the run's certificate authority")?, servers: Mutex::default() })
-    }
-
-    pub fn certificate(&self) -> &CertificateDer<'static> {
-        self.issuer.der()
+        let made = KeyPair::generate().and_then(|key| Ok((own_params(&name).self_signed(&key)?, key)));
+        let (certificate, key) = made.context("cannot make the run's certificate authority")?;
+        Ok(Self { name, key: key.serialize_der(), certificate: certificate.der().to_vec(), servers: Mutex::default() })
     }
 
     /// Shakes hands with `client` as `name`.
@@ -74,9 +72,18 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let key = KeyPair::generate()?;
-        Ok((params.signed_by(&key, &self.issuer)?.into(), key.serialize_der().into()))
+        let (key, issuer) =
+            (KeyPair::generate()?, Issuer::new(own_params(&self.name), KeyPair::try_from(&self.key[..])?));
+        Ok((params.signed_by(&key, &issuer)?.into(), key.serialize_der().into()))
     }
+}
+
+fn own_params(name: &str) -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
 }
 
 /// `ring` builds with a C compiler alone, and links statically.

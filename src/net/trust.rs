@@ -10,9 +10,10 @@ use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA1_OUTPUT_LEN, digest};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
+use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsConnector;
 
-use super::dial::Io;
+use super::stream::Io;
 use super::tls::HTTP1;
 use crate::error::{Context, Result};
 use crate::plan::Staged;
@@ -22,11 +23,13 @@ use crate::text::shown;
 const JAVA_STORE_START: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
 const JAVA_TRUSTED_ENTRY: u32 = 2;
 
+#[derive(Default, Serialize, Deserialize)]
 pub struct Roots {
     /// Parsed when the first server is verified.
     pub system: Option<PathBuf>,
     /// Read before the launch, since the command may be able to write these files.
-    extra: Vec<CertificateDer<'static>>,
+    extra: Vec<Vec<u8>>,
+    #[serde(skip)]
     client: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
 }
 
@@ -48,7 +51,9 @@ impl Roots {
     fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
         let system = self.system.iter().flat_map(std::fs::read).next().unwrap_or_default();
         let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(certificates(&system).chain(self.extra.iter().cloned()));
+        store.add_parsable_certificates(
+            certificates(&system).chain(self.extra.iter().cloned()).map(CertificateDer::from),
+        );
         let builder = ClientConfig::builder_with_provider(super::tls::provider());
         let mut config =
             builder.with_safe_default_protocol_versions()?.with_root_certificates(store).with_no_client_auth();
@@ -57,7 +62,7 @@ impl Roots {
     }
 
     /// Only certificates are taken from the caller's files, which may hold private keys too.
-    pub fn stage(&self, authority: Option<&CertificateDer<'static>>, trust: &Trust, staged: &mut Staged) -> Result<()> {
+    pub fn stage(&self, authority: Option<&Vec<u8>>, trust: &Trust, staged: &mut Staged) -> Result<()> {
         let additions: Vec<_> = authority.into_iter().chain(&self.extra).cloned().collect();
         let added: String = additions.iter().map(|certificate| pem(certificate)).collect();
         let mut bundle = self.system.as_deref().map(read).transpose()?.unwrap_or_default();
@@ -82,10 +87,10 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))
 }
 
-fn certificates(pem: &[u8]) -> impl Iterator<Item = CertificateDer<'static>> + use<> {
+fn certificates(pem: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
     // A bundle's comments may be in any encoding.
     let (Ok(text) | Err(text)) = crate::text::input::decode(pem);
-    CertificateDer::pem_slice_iter(text.as_bytes()).flatten().collect::<Vec<_>>().into_iter()
+    CertificateDer::pem_slice_iter(text.as_bytes()).flatten().map(|der| der.to_vec()).collect::<Vec<_>>().into_iter()
 }
 
 fn pem(certificate: &[u8]) -> String {
@@ -94,7 +99,7 @@ fn pem(certificate: &[u8]) -> String {
 }
 
 /// `store` with `additions`. Unset unless it is in the JKS format, which every JVM reads whatever its default is.
-fn java_store(store: &[u8], additions: &[CertificateDer]) -> Option<Vec<u8>> {
+fn java_store(store: &[u8], additions: &[Vec<u8>]) -> Option<Vec<u8>> {
     let (count, rest) = store.strip_prefix(&JAVA_STORE_START)?.split_first_chunk()?;
     let (entries, _checksum) = rest.split_last_chunk::<SHA1_OUTPUT_LEN>()?;
     let first = u32::from_be_bytes(*count);

@@ -1,7 +1,6 @@
 //! A connection to one host. Its first bytes decide whether it is passed on, read as HTTP, or opened up.
 
 use std::io::{self, Cursor};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::server::Acceptor;
@@ -9,11 +8,15 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::dial::{Carrying, Failure, Io, Link, Stream, in_time};
-use super::gateway::{Gateway, Sending};
-use super::http::{MAX_HEAD_BYTES, Session};
+use super::admit::{Gate, Learned, rules};
+use super::channel::tell;
+use super::http::{Connection, MAX_HEAD_BYTES};
+use super::pump::{self, Sending};
 use super::server::Destination;
-use super::{pump, tls};
+use super::setup::Setup;
+use super::stream::{Io, Link, Stream, in_time};
+use super::tls;
+use crate::events::Traffic;
 use crate::plan::network::{Host, Target};
 
 const TLS_HANDSHAKE: u8 = 22;
@@ -24,11 +27,12 @@ const MAX_REQUEST_LINE_BYTES: usize = 8192;
 /// How long the rest of what may be a request line is waited for.
 const REQUEST_LINE_TIME: Duration = Duration::from_millis(500);
 
-pub struct Tunnel {
-    gateway: Arc<Gateway>,
-    target: Target,
-    /// Unset for port 80, which carries only HTTP and is dialled for the first request.
-    link: Option<Link>,
+pub struct Tunnel<'a> {
+    pub setup: &'static Setup,
+    pub gate: &'a Gate,
+    pub target: Target,
+    /// As `Dialer::dial_tunnel` gave it.
+    pub link: Option<Link>,
 }
 
 enum Protocol {
@@ -43,45 +47,35 @@ struct Hello {
     offers_http1: bool,
 }
 
-pub async fn open(gateway: &Arc<Gateway>, target: Target) -> Result<Tunnel, Failure> {
-    let link = if target.port == 80 && !gateway.network.forwards(&target) {
-        gateway.admit(&target).map(|()| None)?
-    } else {
-        Some(gateway.dial(&target, Carrying::Bytes).await?)
-    };
-    Ok(Tunnel { gateway: gateway.clone(), target, link })
-}
-
-impl Tunnel {
+impl Tunnel<'_> {
     /// `head` has been read from `client` already.
     pub async fn serve(self, mut client: TcpStream, mut head: Vec<u8>, sending: Sending) -> io::Result<()> {
-        let Self { gateway, target, link } = self;
-        let Some(mut link) = link else {
-            return serve_http(&gateway, Destination { target, tls: None }, None, replaying(head, client)).await;
+        let Self { setup, gate, target, link } = self;
+        let serve_http = |tls, link, client: Box<dyn Io>| {
+            let destination = Destination { target: target.clone(), tls };
+            async move { Connection::new(setup, gate, Some(destination), link).serve(client).await.map(drop) }
         };
-        let protocol = if gateway.network.forwards(&target) {
+        let Some(mut link) = link else { return serve_http(None, None, replaying(head, client)).await };
+        let protocol = if rules().forwards(&target) {
             Protocol::Other(Vec::new())
         } else {
             recognise(&mut client, &mut head, link.stream.io(), target.is_web()).await?
         };
         match protocol {
-            Protocol::Http => {
-                return serve_http(&gateway, Destination { target, tls: None }, Some(link), replaying(head, client))
-                    .await;
-            }
+            Protocol::Http => return serve_http(None, Some(link), replaying(head, client)).await,
             Protocol::Tls => {
                 let hello = in_time(read_hello(&mut client, &mut head)).await?;
                 let name = hello.name.unwrap_or_else(|| target.host.clone());
-                if gateway.admit_claim(&target, &Target { host: name.clone(), port: target.port }).is_err() {
+                if gate.admit_connection(&target, Learned::Claim(name.clone())).is_err() {
                     return client.write_all(&TLS_ACCESS_DENIED).await;
                 }
-                let wants_broker = hello.offers_http1 && gateway.network.brokers(&target);
-                if let Some(broker) = gateway.broker.as_ref().filter(|_| wants_broker) {
-                    let client = in_time(broker.authority.accept(&name, replaying(head, client))).await?;
-                    return serve_http(&gateway, Destination { target, tls: Some(name) }, Some(link), client).await;
-                }
-                if gateway.network.brokers(&target) {
-                    gateway.log.unswapped(&target, "the client does not offer HTTP/1.1");
+                if let Some(broker) = setup.broker.as_ref().filter(|_| rules().brokers(&target)) {
+                    if hello.offers_http1 {
+                        let client = in_time(broker.authority.accept(&name, replaying(head, client))).await?;
+                        return serve_http(Some(name), Some(link), client).await;
+                    }
+                    let reason = "the client does not offer HTTP/1.1".into();
+                    tell(Traffic::Unswapped { target: target.clone(), reason });
                 }
             }
             Protocol::Other(greeting) => client.write_all(&greeting).await?,
@@ -90,19 +84,10 @@ impl Tunnel {
         link.stream.io().flush().await?;
         drop(head);
         match link.stream {
-            Stream::Tcp(server) => pump::sockets(&gateway.pipes, client, server, Some(sending)).await,
+            Stream::Tcp(server) => pump::sockets(client, server, Some(sending)).await,
             Stream::Layered(server) => pump::streams(client, server, Some(sending)).await,
         }
     }
-}
-
-async fn serve_http(
-    gateway: &Arc<Gateway>,
-    to: Destination,
-    link: Option<Link>,
-    client: Box<dyn Io>,
-) -> io::Result<()> {
-    Session::new(gateway, Some(to), link).serve(client).await.map(drop)
 }
 
 fn replaying(head: Vec<u8>, client: TcpStream) -> Box<dyn Io> {

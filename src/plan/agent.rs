@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::network::Pattern;
@@ -54,18 +55,22 @@ pub enum Kept {
     Keys(Vec<Key>, PathBuf),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LoginFile {
+    #[serde(with = "super::any_path")]
     pub source: PathBuf,
+    #[serde(with = "super::any_path")]
     pub inside: PathBuf,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct BrokeredLogin {
     pub file: LoginFile,
     /// Where the agent on the host looks for the file. It differs from the source if that is reached by a link.
+    #[serde(with = "super::any_path")]
     pub named: PathBuf,
     /// The agent's directory on the host, which holds its locks.
+    #[serde(with = "super::any_path")]
     pub directory: PathBuf,
     pub broker: Broker,
     pub token_hosts: Vec<Pattern>,

@@ -4,6 +4,7 @@
 
 pub mod access;
 pub mod agent;
+mod any_path;
 pub mod eval;
 pub mod late;
 pub mod limits;

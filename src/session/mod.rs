@@ -4,6 +4,7 @@
 //! starts the command and outlives every process inside.
 
 pub mod fallback;
+mod hosts;
 mod learned;
 pub mod outputs;
 pub mod record;
@@ -45,7 +46,7 @@ pub struct Aftermath {
 pub fn rehearse(plan: &Plan) -> Result<()> {
     let mut staged = Staged::default();
     state::roles::stage_logins(plan, &mut staged)?;
-    net::prepare(plan, &mut staged).map(drop)
+    net::Gateway::prepare(plan, &mut staged).map(drop)
 }
 
 /// Runs the plan. The process must have one thread, and is left with its signals blocked.
@@ -57,7 +58,7 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
         Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
     }
     let lease = state::roles::prepare(plan, &mut staged, record)?;
-    let (gateway, inside) = net::prepare(plan, &mut staged)?.unzip();
+    let (gateway, inside) = net::Gateway::prepare(plan, &mut staged)?.unzip();
     let eval = state::eval::prepare(plan, options.quiet)?;
     let foreign_trees = ids::foreign_trees(plan)?;
     let terminal = Terminal::controlling();
@@ -66,7 +67,7 @@ pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut 
     sys::process::restore_default(Signal::SIGCHLD);
     let signal_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
     let reads_view = plan.agent.name.is_some() || !plan.eval.collect.is_empty();
-    let pauses = reads_view || gateway.is_some() || limiter.is_some() || terminal.is_some();
+    let pauses = reads_view || limiter.is_some() || terminal.is_some();
     let brief = Brief { plan, staged: &staged, options, signal_mask, has_terminal: terminal.is_some(), pauses };
     let (outer, inner) = channel::pair()?;
     let init =

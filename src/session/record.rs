@@ -1,7 +1,8 @@
 //! The one sink of a run. It folds events into the report and the closing summary.
 
+use super::hosts::Hosts;
 use super::stderr::note;
-use super::summary::{self, Summary};
+use super::summary::{self, Summary, Topic};
 use crate::error::{Error, ErrorKind};
 use crate::events::{Collection, Ending, Event, Guarded, Limit, Sink, WorkspaceCopy};
 use crate::report::{EXIT_REFUSED, Outcome, Probe, Report};
@@ -16,6 +17,7 @@ const EXIT_KILLED: u8 = 128 + libc::SIGKILL as u8;
 pub struct Record {
     pub report: Report,
     pub summary: Summary,
+    hosts: Hosts,
 }
 
 impl Default for Record {
@@ -23,15 +25,27 @@ impl Default for Record {
         Self {
             report: Report { version: 1, exit_code: EXIT_REFUSED, ..Report::default() },
             summary: Summary::default(),
+            hosts: Hosts::default(),
         }
+    }
+}
+
+impl Record {
+    /// Runs once the gateway has ended.
+    pub fn sum_up_hosts(&mut self) {
+        self.report.network = self.hosts.uses();
+        self.hosts.lines().into_iter().for_each(|line| self.summary.add_line(Topic::Network, line));
     }
 }
 
 impl Sink for Record {
     fn emit(&mut self, event: Event) {
         match event {
-            // The user should know this before the command starts.
-            Event::Limit(Limit::Sampled { .. }) => summary::line(&event).into_iter().for_each(note),
+            Event::Network(traffic) => return self.hosts.add(traffic),
+            // The user should know these at once.
+            Event::Limit(Limit::Sampled { .. }) | Event::GatewayLost { .. } => {
+                summary::line(&event).into_iter().for_each(note)
+            }
             _ => self.summary.add(&event),
         }
         fold(&mut self.report, event);
@@ -73,6 +87,7 @@ fn fold(report: &mut Report, event: Event) {
                 ErrorKind::NamespacesRefused | ErrorKind::Other => EXIT_REFUSED,
             };
         }
+        Event::Network(_) | Event::GatewayLost { .. } => {}
         Event::Guarded(_)
         | Event::Mask(_)
         | Event::Untraced(_)

@@ -93,6 +93,7 @@ pub fn line(event: &Event) -> Option<String> {
             "the agent refreshed its copy of {path}, which is not written back, so you may have to log in again; \
              --login own gives a role a login of its own"
         ),
+        Event::GatewayLost { cause } => format!("{cause}; the command goes on without a network"),
         Event::Copy(event) => copy(event)?,
         Event::Collection(Collection::Empty { source }) => format!("nothing to collect at {source}"),
         Event::Collection(Collection::NotRegular { paths }) => {
@@ -105,6 +106,7 @@ pub fn line(event: &Event) -> Option<String> {
             format!("not collected, since the host would run or trust it: {}", listed(paths))
         }
         Event::Collection(Collection::Collected { .. })
+        | Event::Network(_)
         | Event::Planned { .. }
         | Event::Exposed { .. }
         | Event::Started { .. }

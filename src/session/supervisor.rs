@@ -14,7 +14,6 @@ use nix::unistd::Pid;
 use super::Aftermath;
 use super::record::Record;
 use super::relay::Relay;
-use super::summary::Topic;
 use super::terminal::Terminal;
 use crate::error::{Error, Result};
 use crate::events::{Ending, Event, Sink};
@@ -22,14 +21,15 @@ use crate::guard::limits::{Limiter, Window};
 use crate::guard::quarantine::Backstop;
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
+use crate::net::Gateway;
 use crate::plan::Plan;
 use crate::plan::walls::{IdMap, Namespace};
 use crate::report::{Layers, Usage};
+use crate::sys;
 use crate::sys::memory::Settling;
 use crate::text::shown;
 use crate::walls::channel::{Audience, Failure, Notice, Order, OuterEnd, Received};
-use crate::walls::{ids, wait_for};
-use crate::{net, sys};
+use crate::walls::{ids, poll_all};
 
 /// Between TERM and KILL at a timeout. A launch gets at least as long to finish starting.
 const GRACE: Duration = Duration::from_secs(5);
@@ -41,8 +41,7 @@ pub struct Supervisor<'a> {
     channel: OuterEnd,
     relay: Relay,
     limiter: Option<Limiter>,
-    gateway: Option<net::Outside>,
-    running_gateway: Option<net::Running>,
+    gateway: Option<Gateway>,
     tracer: Option<Tracer>,
     root: Option<OwnedFd>,
     started: bool,
@@ -59,7 +58,7 @@ impl<'a> Supervisor<'a> {
         channel: OuterEnd,
         terminal: Option<Terminal>,
         limiter: Option<Limiter>,
-        gateway: Option<net::Outside>,
+        gateway: Option<Gateway>,
     ) -> Result<Self> {
         Ok(Self {
             plan,
@@ -69,7 +68,6 @@ impl<'a> Supervisor<'a> {
             relay: Relay::new(terminal, &plan.limits)?,
             limiter,
             gateway,
-            running_gateway: None,
             tracer: None,
             root: None,
             started: false,
@@ -97,18 +95,15 @@ impl<'a> Supervisor<'a> {
         let ran = self.follow(record, backstop);
         self.relay.release_terminal();
         aftermath.interrupted = self.relay.interrupted;
-        if let Some(gateway) = self.running_gateway.take() {
-            let (hosts, lines) = gateway.finish();
-            record.report.network = hosts;
-            lines.into_iter().for_each(|line| record.summary.add_line(Topic::Network, line));
-        }
+        let served = self.gateway.take().map_or(Ok(()), |gateway| gateway.finish(record));
+        record.sum_up_hosts();
         if let Some(tracer) = self.tracer.take().filter(|_| self.started) {
             aftermath.learned = Some(tracer.finish(self.plan, &record.report.network.clone(), record));
         }
         if let Some(limiter) = self.limiter.take_if(|_| self.started) {
             limiter.finish(record);
         }
-        ran
+        ran.and(served)
     }
 
     fn follow(&mut self, record: &mut Record, backstop: &mut Backstop) -> Result<()> {
@@ -116,8 +111,14 @@ impl<'a> Supervisor<'a> {
             let sampling = self.limiter.as_ref().filter(|_| self.started).and_then(Limiter::interval);
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let patience = sampling.into_iter().chain(left).chain(self.settling.advance()).min();
-            let sources = [self.channel.as_fd(), self.relay.as_fd()].map(|source| Some((source, PollFlags::POLLIN)));
-            let [has_event, has_signal] = wait_for(sources, patience)?;
+            let mut sources = vec![self.channel.as_fd(), self.relay.as_fd()];
+            sources.extend(self.gateway.iter().flat_map(Gateway::descriptors));
+            let ready = poll_all(sources.into_iter().map(|source| (source, PollFlags::POLLIN)), patience)?;
+            let (has_event, has_signal) = (ready[0], ready[1]);
+            if let Some(gateway) = self.gateway.as_mut().filter(|_| ready[2..].contains(&true)) {
+                gateway.serve(record);
+                self.settling = Settling::begin();
+            }
             if has_event {
                 let received = self.channel.receive().ok_or_else(|| self.lost(record, backstop))?;
                 if self.handle(received, record, backstop)? {
@@ -183,7 +184,6 @@ impl<'a> Supervisor<'a> {
             let proc = proc.map_err(|errno| Error::new(format!("cannot open the sandbox's /proc: {errno}")))?;
             limiter.watch(Window { proc, private });
         }
-        self.running_gateway = self.gateway.take().map(net::Outside::start).transpose()?;
         self.relay.offer_terminal(command);
         self.channel.send(&Order::Go);
         Ok(())

@@ -1,10 +1,13 @@
 //! Descriptors that are known by number, or that come from another process.
 
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recv, recvmsg};
+use nix::sys::socket::{
+    AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixCredentials, recv, recvmsg,
+    sendmsg, socketpair,
+};
 use nix::unistd::Pid;
 
 /// The kernel's limit for one message.
@@ -48,6 +51,16 @@ fn for_others(kept: impl Iterator<Item = RawFd>, flags: u32) -> nix::Result<()> 
         first = number.saturating_add(1);
     }
     Ok(())
+}
+
+pub fn packet_pair() -> nix::Result<(OwnedFd, OwnedFd)> {
+    socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC)
+}
+
+pub fn send(socket: BorrowedFd, bytes: &[u8], attached: &[BorrowedFd]) -> nix::Result<()> {
+    let numbers: Vec<_> = attached.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = (!numbers.is_empty()).then(|| ControlMessage::ScmRights(&numbers));
+    sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None).map(drop)
 }
 
 pub struct Packet {

@@ -3,9 +3,11 @@
 //! The runner clones without `execve`, which is only sound with one thread. A fresh process has one, whatever the
 //! program that asked for the run is doing.
 
+use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 
 use nix::fcntl::{OFlag, open};
@@ -38,6 +40,17 @@ pub fn runner_command() -> Command {
         unsafe { command.pre_exec(|| Err(std::io::Error::from_raw_os_error(libc::ENOTSUP))) };
     }
     command
+}
+
+/// The directories of the shared libraries that are loaded. A command may have planted a library in any other
+/// directory of the caller's `LD_LIBRARY_PATH`; one that can write to these could change our own code anyway.
+pub fn loaded_library_path() -> std::io::Result<OsString> {
+    let maps = std::fs::read("/proc/self/maps")?;
+    let files =
+        maps.split(|&byte| byte == b'\n').filter_map(|line| line.get(line.iter().position(|&it| it == b'/')?..));
+    let is_library = |file: &&Path| file.file_name().is_some_and(|name| name.to_string_lossy().contains(".so"));
+    let libraries = files.map(|file| Path::new(OsStr::from_bytes(file))).filter(is_library);
+    std::env::join_paths(libraries.filter_map(Path::parent).collect::<BTreeSet<_>>()).map_err(std::io::Error::other)
 }
 
 fn is_set_id() -> bool {

@@ -1,11 +1,15 @@
 //! System calls for the sandbox's network and the gateway.
 
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use nix::errno::Errno;
-use nix::sys::socket::{AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, recv, send, socket};
+use nix::sys::socket::{
+    AddressFamily, Backlog, MsgFlags, SockFlag, SockProtocol, SockType, SockaddrStorage, bind, listen, recv, send,
+    setsockopt, socket, sockopt,
+};
 
 const LOOPBACK_INDEX: u32 = 1;
 const TCP_CLOSE_WAIT: u8 = 8;
@@ -90,4 +94,18 @@ pub fn pin_resolvers() {
         // SAFETY: both are C strings that live for ever, and no other thread looks up a name yet.
         unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
     }
+}
+
+pub fn tcp_socket(family: AddressFamily) -> nix::Result<OwnedFd> {
+    socket(family, SockType::Stream, SockFlag::SOCK_CLOEXEC | SockFlag::SOCK_NONBLOCK, None)
+}
+
+/// The gateway may take a low port too, because its user owns the sandbox's user namespace.
+pub fn listen_at(socket: OwnedFd, address: SocketAddr) -> nix::Result<TcpListener> {
+    // Lets a listener on every address stand beside one on a single address.
+    setsockopt(&socket, sockopt::ReusePort, &true)?;
+    setsockopt(&socket, sockopt::ReuseAddr, &true)?;
+    bind(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
+    listen(&socket, Backlog::MAXCONN)?;
+    Ok(socket.into())
 }

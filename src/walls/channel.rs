@@ -1,13 +1,10 @@
 //! The typed messages between the supervisor and the processes inside. The command never holds an end.
 
-use std::io::IoSlice;
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{
-    AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sendmsg, setsockopt, socketpair, sockopt,
-};
+use nix::sys::socket::{setsockopt, sockopt};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -89,8 +86,7 @@ pub struct Received<T> {
 }
 
 pub fn pair() -> Result<(OuterEnd, InnerEnd)> {
-    let ends = socketpair(AddressFamily::Unix, SockType::SeqPacket, None, SockFlag::SOCK_CLOEXEC);
-    let (outer, inner) = ends.context("cannot make a socket pair")?;
+    let (outer, inner) = descriptors::packet_pair().context("cannot make a socket pair")?;
     // The kernel then translates the command's process id for us.
     setsockopt(&outer, sockopt::PassCred, &true).context("cannot ask for senders' ids")?;
     Ok((Channel(outer, PhantomData), Channel(inner, PhantomData)))
@@ -103,12 +99,7 @@ impl<Sent: Serialize, Heard: DeserializeOwned> Channel<Sent, Heard> {
     }
 
     pub fn send_with(&self, message: &Sent, attached: &[BorrowedFd]) -> bool {
-        let numbers: Vec<_> = attached.iter().map(AsRawFd::as_raw_fd).collect();
-        let rights = (!numbers.is_empty()).then(|| ControlMessage::ScmRights(&numbers));
-        let send = |bytes: Vec<u8>| {
-            sendmsg::<()>(self.0.as_raw_fd(), &[IoSlice::new(&bytes)], rights.as_slice(), MsgFlags::MSG_NOSIGNAL, None)
-        };
-        serde_json::to_vec(message).is_ok_and(|bytes| send(bytes).is_ok())
+        serde_json::to_vec(message).is_ok_and(|bytes| descriptors::send(self.as_fd(), &bytes, attached).is_ok())
     }
 
     /// Waits for a message. `None` once the other end is gone.

@@ -4,7 +4,7 @@
 //! It keeps its capabilities, to put masks back. That also keeps the command from tracing it or reading its memory.
 
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -22,13 +22,13 @@ use super::descriptors::{self, Passed};
 use super::ids::{self, ForeignTree};
 use super::scratch::Scratch;
 use super::tree::{self, Tree};
-use super::{Brief, mounts, network, wait_for};
+use super::{Brief, listeners, mounts, network, wait_for};
 use crate::error::{Context, Result};
 use crate::events::Event;
 use crate::guard::quarantine::Watch;
 use crate::plan::walls::{IdMap, Namespace, Walls};
+use crate::sys;
 use crate::walls::masks::Masks;
-use crate::{net, sys};
 
 /// How often the quarantine looks at the disk, unless looking takes long.
 const TICK: Duration = Duration::from_millis(250);
@@ -39,7 +39,7 @@ const ENDS_GRACE: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::S
 struct Init<'a> {
     brief: &'a Brief<'a>,
     channel: &'a InnerEnd,
-    gateway: Option<net::Inside>,
+    gateway: Option<OwnedFd>,
     masks: Option<Masks<'a>>,
     scratch: Option<Scratch<'a>>,
 }
@@ -51,7 +51,7 @@ pub fn namespaces(walls: &Walls) -> CloneFlags {
     all - CloneFlags::CLONE_NEWNET - CloneFlags::CLONE_NEWCGROUP
 }
 
-pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<net::Inside>, foreign_trees: Vec<ForeignTree>) -> u8 {
+pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<OwnedFd>, foreign_trees: Vec<ForeignTree>) -> u8 {
     let mut init = Init { brief, channel: &channel, gateway, masks: None, scratch: None };
     if let Err(failure) = init.live(foreign_trees) {
         tree::end_all();
@@ -83,7 +83,7 @@ impl Init<'_> {
             let furnish = || furnish(brief, self.channel, foreign_trees);
             let (passed, masks) = match plan.walls.has(Namespace::Network) {
                 false => furnish()?,
-                true => network::enter_after(&mut self.gateway, furnish)?,
+                true => network::enter_after(&plan.network.listeners, self.gateway.as_ref().map(AsFd::as_fd), furnish)?,
             };
             self.masks = Some(masks);
             passed
@@ -116,7 +116,7 @@ impl Init<'_> {
     fn let_go(&self, foreign_trees: &[ForeignTree]) -> Result<()> {
         // A signal for the caller's whole group must not end the process that cleans up.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
-        let own = [Some(self.channel.as_fd()), self.gateway.as_ref().and_then(net::Inside::requests)];
+        let own = [Some(self.channel.as_fd()), self.gateway.as_ref().map(AsFd::as_fd)];
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
         let kept = descriptors::all(self.brief.options.kept).map(|passed| passed.as_raw_fd());
         let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
@@ -134,7 +134,7 @@ impl Init<'_> {
             let sources = [
                 Some((exits.as_fd(), PollFlags::POLLIN)),
                 Some((self.channel.as_fd(), PollFlags::POLLIN)),
-                self.gateway.as_ref().and_then(net::Inside::requests).map(|requests| (requests, PollFlags::POLLIN)),
+                self.gateway.as_ref().map(AsFd::as_fd).map(|requests| (requests, PollFlags::POLLIN)),
                 self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
             ];
             let wake = self.masks.as_ref().and_then(Masks::due).map_or(next_tick, |due| due.min(next_tick));
@@ -172,7 +172,7 @@ impl Init<'_> {
                 }
             }
             if has_request {
-                self.gateway.iter_mut().for_each(net::Inside::serve);
+                self.gateway.take_if(|gateway| !listeners::serve(gateway.as_fd()));
             }
         }
     }

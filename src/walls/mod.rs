@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod ids;
 pub mod init;
 mod landlock;
+mod listeners;
 mod masks;
 mod mounts;
 mod network;
@@ -67,7 +68,16 @@ pub fn wait_for<const N: usize>(
     sources: [Option<(BorrowedFd, PollFlags)>; N],
     patience: Option<Duration>,
 ) -> Result<[bool; N]> {
-    let mut polled: Vec<_> = sources.iter().flatten().map(|&(source, events)| PollFd::new(source, events)).collect();
+    let mut ready = poll_all(sources.iter().flatten().copied(), patience)?.into_iter();
+    Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
+}
+
+/// As `wait_for`, for any number of sources.
+pub fn poll_all<'a>(
+    sources: impl Iterator<Item = (BorrowedFd<'a>, PollFlags)>,
+    patience: Option<Duration>,
+) -> Result<Vec<bool>> {
+    let mut polled: Vec<_> = sources.map(|(source, events)| PollFd::new(source, events)).collect();
     let milliseconds = patience.map(|patience| patience.as_micros().div_ceil(1000));
     match poll(
         &mut polled,
@@ -76,8 +86,7 @@ pub fn wait_for<const N: usize>(
         Ok(_) | Err(Errno::EINTR) => {}
         Err(errno) => return Err(errno).context("cannot wait for the sandbox"),
     }
-    let mut ready = polled.iter().map(|source| source.any().unwrap_or(true));
-    Ok(sources.map(|source| source.is_some() && ready.next() == Some(true)))
+    Ok(polled.iter().map(|source| source.any().unwrap_or(true)).collect())
 }
 
 /// The bytes of a file in memory. Nothing if the supervisor staged none for it.

@@ -2,14 +2,15 @@
 //!
 //! The kernel takes as long to make one as init takes to build the view, so a thread makes it meanwhile.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::sched::{CloneFlags, sched_getaffinity, sched_getcpu, sched_setaffinity, setns, unshare};
 use nix::unistd::Pid;
 
 use super::channel::Failure;
+use super::listeners;
 use crate::error::Error;
-use crate::net::Inside;
+use crate::plan::network::Listeners;
 use crate::sys;
 
 const STACK_BYTES: usize = 256 * 1024;
@@ -18,15 +19,19 @@ const THIS_THREAD: Pid = Pid::from_raw(0);
 const MAKER: Pid = Pid::from_raw(2);
 
 /// Runs `work`, and then moves into a new network namespace that has loopback and the gateway's listeners.
-pub fn enter_after<T>(gateway: &mut Option<Inside>, work: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
+pub fn enter_after<T>(
+    planned: &Listeners,
+    gateway: Option<BorrowedFd>,
+    work: impl FnOnce() -> Result<T, Failure>,
+) -> Result<T, Failure> {
     let (namespace, done) = std::thread::scope(|scope| {
-        let maker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || make(gateway));
+        let maker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || make(planned, gateway));
         let _ = send_maker_to_another_cpu();
         let done = work();
         (maker.map(|maker| maker.join().unwrap_or_else(|_| Err(Error::new("cannot make the network").into()))), done)
     });
     // A tight limit on processes may leave no room for the thread.
-    let namespace = namespace.unwrap_or_else(|_| make(gateway))?;
+    let namespace = namespace.unwrap_or_else(|_| make(planned, gateway))?;
     setns(namespace, CloneFlags::CLONE_NEWNET).map_err(Failure::namespaces)?;
     done
 }
@@ -40,7 +45,7 @@ fn send_maker_to_another_cpu() -> nix::Result<()> {
 }
 
 /// Moves the calling thread alone.
-fn make(gateway: &mut Option<Inside>) -> Result<OwnedFd, Failure> {
+fn make(planned: &Listeners, gateway: Option<BorrowedFd>) -> Result<OwnedFd, Failure> {
     let create = || {
         unshare(CloneFlags::CLONE_NEWNET)?;
         let socket = sys::net::any_socket()?;
@@ -48,6 +53,6 @@ fn make(gateway: &mut Option<Inside>) -> Result<OwnedFd, Failure> {
         sys::net::namespace_of(socket.as_fd())
     };
     let namespace = create().map_err(Failure::namespaces)?;
-    gateway.iter_mut().try_for_each(Inside::listen)?;
+    gateway.into_iter().try_for_each(|gateway| listeners::open(planned, gateway))?;
     Ok(namespace)
 }

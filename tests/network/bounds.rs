@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use super::mock::{Server, echo, listen};
+use super::process::{gateway, status};
 use super::{https, on_mock_network, python};
 use crate::support::{Host, Running, eventually};
 
@@ -13,14 +14,14 @@ print(urllib.request.urlopen("http://api.test/").read().decode(), flush=True)
 open("done", "w")
 while os.path.exists("done"): time.sleep(0.01)"#;
 
-/// Runs `script`, and returns the runner's peak memory in MiB.
+/// Runs `script`, and returns the peak memory in MiB.
 fn survives(host: &Host, options: &str, script: &str) -> u64 {
     Server::saying("api.test:80", None, "still here");
     let probe = python(host, &[script, STILL_SERVES].concat());
     let running =
         host.spawn(&format!("--secret TOKEN=api.test --timeout 5m {options} -- sh -c '{probe} || touch done'"));
     // Slow on a busy machine. A runner that has crashed or timed out has no memory left to show.
-    while !host.has("work/done") && status(&running, "VmHWM:").is_some() {
+    while !host.has("work/done") && status(running.pid(), "VmHWM:").is_some() {
         std::thread::sleep(std::time::Duration::from_millis(20));
     }
     let peak = kibibytes(&running, "VmHWM:");
@@ -29,16 +30,10 @@ fn survives(host: &Host, options: &str, script: &str) -> u64 {
     peak.unwrap() >> 10
 }
 
+/// Of the runner or its gateway, whichever has more. A sum would count the binary's pages twice.
 fn kibibytes(running: &Running, key: &str) -> Option<u64> {
-    status(running, key)?.trim_end_matches(" kB").parse().ok()
-}
-
-fn status(running: &Running, key: &str) -> Option<String> {
-    field(&format!("/proc/{}/status", running.pid()), key)
-}
-
-fn field(file: &str, key: &str) -> Option<String> {
-    std::fs::read_to_string(file).ok()?.lines().find_map(|line| Some(line.strip_prefix(key)?.trim().to_owned()))
+    let of = |process| status(process, key)?.trim_end_matches(" kB").parse::<u64>().ok();
+    Some(of(running.pid())?.max(of(gateway(running)?)?))
 }
 
 #[test]
@@ -172,33 +167,6 @@ for number in range(2500):
         let run = host.run(&format!("--allow-host api.test -- {}", python(&host, script)));
         assert_eq!(run.says("attempts went unrecorded").stderr.lines().count(), 12);
     });
-}
-
-#[test]
-fn the_thread_that_reads_the_sandboxs_bytes_has_given_up_its_rights() {
-    on_mock_network(|host, _| {
-        let running = host.spawn("--allow-host api.test -- sh -c 'getent hosts api.test; touch done; sleep 600'");
-        host.wait_for("work/done");
-        let tasks = std::fs::read_dir(format!("/proc/{}/task", running.pid())).unwrap();
-        let files = tasks.map(|task| format!("{}/status", task.unwrap().path().display()));
-        let gateway = files.into_iter().find(|file| field(file, "Name:").unwrap() == "gateway").unwrap();
-        let filters = |count: Option<String>| count.unwrap().parse::<u32>().unwrap();
-        assert_eq!(filters(field(&gateway, "Seccomp_filters:")), filters(status(&running, "Seccomp_filters:")) + 1);
-        assert_eq!(field(&gateway, "CapPrm:").unwrap(), "0000000000000000");
-    });
-}
-
-#[test]
-fn a_run_with_no_network_starts_no_proxy() {
-    let host = Host::new();
-    for (options, threads, variables) in [("", "1", "0\n"), ("--allow-host api.test", "2", "8\n")] {
-        let script = "env | grep -ic _proxy=; mkdir started; while test -d started; do sleep 0.01; done";
-        let running = host.spawn(&format!("{options} -- sh -c '{script}'"));
-        host.wait_for("work/started");
-        assert_eq!(status(&running, "Threads:").unwrap(), threads);
-        std::fs::remove_dir(host.path("work/started")).unwrap();
-        running.wait().prints_exactly(variables);
-    }
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod http;
 pub mod mock;
 mod names;
 mod ports;
+mod process;
 mod refusals;
 mod rules;
 mod secrets;

@@ -5,6 +5,7 @@
 mod locks;
 mod refresh;
 mod stand_in;
+mod tokens;
 
 use std::path::PathBuf;
 
@@ -12,11 +13,12 @@ use bytes::Bytes;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::{HeaderMap, Response, StatusCode, Uri};
 use refresh::HostLogin;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stand_in::StandIn;
 
-use super::swap::{Secrets, mentions};
-use super::{Client, Swap};
+use super::client::Client;
+use super::swap::{Secrets, Swap, mentions};
 use crate::error::{Context, Result};
 use crate::plan::agent::BrokeredLogin;
 use crate::plan::network::Target;
@@ -25,6 +27,7 @@ use crate::sys::settings;
 use crate::text::shown;
 
 /// A login file that holds tokens.
+#[derive(Serialize, Deserialize)]
 pub struct Login {
     host: HostLogin,
     stand_in: StandIn,
@@ -50,7 +53,7 @@ impl Login {
             key.set(&mut file, secrets.add(value, &brokered.key_hosts)?);
         }
         let login = broker.access.text(&real).map(|access| Self::new(brokered, &real, access)).transpose()?;
-        login.iter().for_each(|login| refresh::store(broker, &login.stand_in.reply, &mut file));
+        login.iter().for_each(|login| tokens::store(broker, &login.stand_in.reply, &mut file));
         let bytes = settings::print(&brokered.file.inside, &file).context("cannot stage the login")?;
         staged.files.push((brokered.file.inside.clone(), bytes));
         Ok(login)

@@ -5,22 +5,22 @@ use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::sleep;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
 use hyper::{Request, StatusCode};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::locks::{GivesUp, Turn};
-use super::stand_in::claims;
+use super::tokens::{expiry, field, now, store, token_in};
 use crate::error::{Context, Error, Result};
-use crate::net::Client;
+use crate::net::client::Client;
 use crate::plan::agent::BrokeredLogin;
-use crate::plan::login::Broker;
 use crate::plan::network::fits_header;
 use crate::sys::files::Dir;
-use crate::sys::settings::{self, Key};
+use crate::sys::settings;
 use crate::text::shown;
 
 /// A token is renewed this long before it expires, so that none expires on its way.
@@ -34,6 +34,7 @@ const REST: Duration = Duration::from_secs(5);
 const SAVING_TIME: Duration = Duration::from_secs(5);
 const SAVING_PAUSE: Duration = Duration::from_millis(50);
 
+#[derive(Serialize, Deserialize)]
 pub struct HostLogin {
     pub login: BrokeredLogin,
     state: Mutex<State>,
@@ -41,13 +42,16 @@ pub struct HostLogin {
     is_closed: AtomicBool,
 }
 
+#[derive(Serialize, Deserialize)]
 struct State {
     access: String,
     /// When this run first saw `access`, unless it has been there since the launch or was about to expire.
+    #[serde(skip)]
     changed: Option<Instant>,
     /// A refresh token that the provider has turned down, and that it will not be shown again.
     rejected: Option<String>,
     /// When the provider last failed, and how.
+    #[serde(skip)]
     failed: Option<(Instant, String)>,
 }
 
@@ -218,46 +222,4 @@ pub fn read(login: &BrokeredLogin) -> Result<Value> {
 /// An agent that saves by renaming puts a file in place of a link, whose target is stale from then on.
 fn current_path(login: &BrokeredLogin) -> &Path {
     if login.named.symlink_metadata().is_ok_and(|found| found.is_file()) { &login.named } else { &login.file.source }
-}
-
-/// Writes what a token endpoint answered into a login file.
-pub fn store(broker: &Broker, reply: &Value, file: &mut Value) {
-    let keys = [
-        ("access_token", Some(&broker.access)),
-        ("refresh_token", Some(&broker.refresh)),
-        ("id_token", broker.id.as_ref()),
-    ];
-    for (key, token) in keys.into_iter().filter_map(|(name, key)| Some((key?, token_in(reply, name)?))) {
-        key.set(file, token);
-    }
-    if let Some(key) = &broker.expires_at_ms {
-        let lifetime = reply["expires_in"].as_u64();
-        key.set(file, lifetime.map(|seconds| now().as_secs().saturating_add(seconds).saturating_mul(1000)));
-    }
-    if let Some(key) = &broker.refreshed_at {
-        key.set(file, humantime::format_rfc3339_seconds(SystemTime::now()).to_string());
-    }
-}
-
-fn token_in<'a>(reply: &'a Value, name: &str) -> Option<&'a str> {
-    reply[name].as_str().filter(|token| !token.is_empty())
-}
-
-/// A value of the login file, as a field of a token request.
-pub fn field(key: &Key, file: &Value) -> Option<String> {
-    match key.get(file)? {
-        Value::Array(items) => Some(items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ")),
-        value => value.as_str().map(Into::into),
-    }
-}
-
-fn expiry(broker: &Broker, file: &Value) -> Option<Duration> {
-    match &broker.expires_at_ms {
-        Some(key) => key.get(file)?.as_u64().map(Duration::from_millis),
-        None => claims(broker.access.text(file)?)?["exp"].as_u64().map(Duration::from_secs),
-    }
-}
-
-pub fn now() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }

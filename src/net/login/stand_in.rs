@@ -2,16 +2,18 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::refresh::{field, now};
+use super::tokens::{claims, field, now};
 use crate::error::Result;
 use crate::net::swap::placeholder;
 use crate::plan::login::Broker;
 
-/// The runner watches the real token's expiry, so the agent need not. In seconds.
+/// The gateway watches the real token's expiry, so the agent need not. In seconds.
 const LIFETIME: u64 = 365 * 24 * 3600;
 
+#[derive(Serialize, Deserialize)]
 pub struct StandIn {
     pub access: String,
     pub refresh: String,
@@ -41,11 +43,4 @@ fn resembling(real: Option<&str>) -> Result<String> {
     let [header, claims] =
         [json!({"alg": "RS256", "typ": "JWT"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
     Ok(format!("{header}.{claims}.{}", placeholder()?))
-}
-
-/// The payload of a JWT.
-pub fn claims(token: &str) -> Option<Value> {
-    let [_, payload, _] = token.split('.').collect::<Vec<_>>()[..] else { return None };
-    let payload = URL_SAFE_NO_PAD.decode(payload.trim_end_matches('=')).ok()?;
-    serde_json::from_slice(&payload).ok().filter(Value::is_object)
 }

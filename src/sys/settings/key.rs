@@ -2,19 +2,25 @@
 
 use std::fmt::{self, Display};
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 const DIRECTORY: &str = "{directory}";
 
 /// In a profile, a name may start with `*`, which stands for any text, and `{directory}` stands for a path.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
 pub struct Key(Vec<String>);
 
 impl From<String> for Key {
     fn from(dotted: String) -> Self {
         Self(dotted.split('.').map(String::from).collect())
+    }
+}
+
+impl From<Key> for String {
+    fn from(key: Key) -> Self {
+        key.0.join(".")
     }
 }
 

@@ -1,0 +1,125 @@
+//! Every decision on traffic: `admit_connection` and `admit_request` ask the rules, and tell of a refusal.
+
+use std::io;
+use std::net::IpAddr;
+use std::sync::{Arc, LazyLock, Mutex};
+
+use tokio::sync::watch;
+
+use super::channel::tell;
+use crate::events::Traffic;
+use crate::plan::network::{Host, Network, Refusal, Scope, Target};
+
+static RULES: LazyLock<watch::Sender<Arc<Network>>> = LazyLock::new(watch::Sender::default);
+
+/// What one connection from the sandbox has been admitted to, so that new rules can judge it again.
+#[derive(Default)]
+pub struct Gate(Mutex<Option<Route>>);
+
+#[derive(Clone)]
+struct Route {
+    target: Target,
+    addresses: Vec<(IpAddr, Scope)>,
+    claimed: Option<Host>,
+}
+
+/// What has just become known about a connection.
+pub enum Learned {
+    Target,
+    Addresses(Vec<(IpAddr, Scope)>),
+    /// A TLS server name, or the host of a request.
+    Claim(Host),
+}
+
+pub enum Verdict {
+    /// The request says that it is for this host.
+    Forward(Target),
+    /// The server would answer with a credential that the command can read.
+    Withhold,
+}
+
+pub enum Failure {
+    /// With the host that was refused, which may be a claimed one.
+    Refused(Target, Refusal),
+    Unreachable(io::Error),
+}
+
+pub fn rules() -> Arc<Network> {
+    RULES.borrow().clone()
+}
+
+pub fn replace_rules(network: Network) {
+    RULES.send_replace(network.into());
+}
+
+impl Gate {
+    /// Judges all that is known of the way to `target`. Nothing is resolved, dialled or sent before it has passed.
+    pub fn admit_connection(&self, target: &Target, learned: Learned) -> Result<(), Failure> {
+        let earlier = self.0.lock().unwrap().clone().filter(|route| route.target == *target);
+        let mut route =
+            earlier.unwrap_or_else(|| Route { target: target.clone(), addresses: Vec::new(), claimed: None });
+        match learned {
+            Learned::Target => {}
+            Learned::Addresses(addresses) => route.addresses = addresses,
+            Learned::Claim(host) => route.claimed = Some(host),
+        }
+        route.judge(&rules())?;
+        *self.0.lock().unwrap() = Some(route);
+        Ok(())
+    }
+
+    /// `claims` are the hosts that the request names, in its URI and then in its `Host` header.
+    pub fn admit_request(&self, target: &Target, claims: &[Host], path: &str) -> Result<Verdict, Failure> {
+        self.admit_connection(target, Learned::Target)?;
+        claims.iter().try_for_each(|host| self.admit_connection(target, Learned::Claim(host.clone())))?;
+        let claimed = Target { host: claims.last().unwrap_or(&target.host).clone(), port: target.port };
+        Ok(if rules().refused_paths.cover(target, path) { Verdict::Withhold } else { Verdict::Forward(claimed) })
+    }
+
+    pub async fn until_revoked(&self) {
+        until(|rules| self.0.lock().unwrap().as_ref().is_some_and(|route| route.judge(rules).is_err())).await;
+    }
+}
+
+pub async fn until_unpublished(outer: u16, inner: u16) {
+    until(|rules| !rules.publish.iter().any(|port| (port.outer, port.inner) == (outer, inner))).await;
+}
+
+async fn until(holds: impl Fn(&Network) -> bool) {
+    drop(RULES.subscribe().wait_for(|rules| holds(rules)).await);
+}
+
+impl Route {
+    fn judge(&self, rules: &Network) -> Result<(), Failure> {
+        let Self { target, addresses, claimed } = self;
+        let admit_address = |&(address, scope)| rules.admit_address(target, address, scope);
+        let admitted = rules.admit(target).and_then(|_| addresses.iter().try_for_each(admit_address));
+        admitted.map_err(|refusal| refuse(rules, target.clone(), refusal))?;
+        let Some(host) = claimed else { return Ok(()) };
+        rules
+            .admit_claim(target, host)
+            .map_err(|refusal| refuse(rules, Target { host: host.clone(), ..*target }, refusal))
+    }
+}
+
+/// Port 0 stands for a lookup.
+pub fn refuse(rules: &Network, target: Target, refusal: Refusal) -> Failure {
+    let is_telemetry = rules.is_telemetry(&target.host);
+    tell(Traffic::Refused { target: target.clone(), reason: refusal.to_string(), is_telemetry });
+    Failure::Refused(target, refusal)
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unreachable(error)
+    }
+}
+
+impl Failure {
+    pub fn about(&self, target: &Target) -> String {
+        match self {
+            Self::Refused(refused, refusal) => format!("refused {refused}: {refusal}"),
+            Self::Unreachable(error) => format!("could not reach {target}: {error}"),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! Which hosts were asked for, and what became of each: the fold of the gateway's events.
+
+use std::collections::BTreeMap;
+
+use crate::events::Traffic;
+use crate::plan::network::Target;
+use crate::report::HostUse;
+
+/// For the allowed and the refused each, so that a flood of one cannot hide the other.
+const MAX_HOSTS: usize = 2000;
+const MAX_SUMMARY_LINES: usize = 10;
+
+#[derive(Default)]
+pub struct Hosts {
+    allowed: BTreeMap<Target, Attempts>,
+    refused: BTreeMap<Target, Attempts>,
+    /// Attempts that found their table full.
+    unlisted: u64,
+    /// The summary has a line for the last of each.
+    unreadable: Option<String>,
+    unswapped: Option<String>,
+}
+
+#[derive(Default)]
+struct Attempts {
+    count: u64,
+    /// What the summary says of the last one.
+    trouble: Option<String>,
+}
+
+impl Hosts {
+    pub fn add(&mut self, event: Traffic) {
+        let line = line(&event);
+        let (table, target, count) = match event {
+            Traffic::Allowed { target } => (&mut self.allowed, target, 1),
+            Traffic::Failed { target, .. } => (&mut self.allowed, target, 0),
+            Traffic::Refused { target, .. } => (&mut self.refused, target, 1),
+            Traffic::Unreadable { .. } => return self.unreadable = line,
+            Traffic::Unswapped { .. } => return self.unswapped = line,
+        };
+        if table.len() >= MAX_HOSTS && !table.contains_key(&target) {
+            return self.unlisted += count;
+        }
+        let attempts = table.entry(target).or_default();
+        *attempts = Attempts { count: attempts.count + count, trouble: line };
+    }
+
+    pub fn uses(&self) -> Vec<HostUse> {
+        let all = self.allowed.iter().map(|row| (row, true)).chain(self.refused.iter().map(|row| (row, false)));
+        let row = |((target, attempts), allowed): ((&Target, &Attempts), bool)| HostUse {
+            host: target.host.bare(),
+            port: target.port,
+            allowed,
+            connections: attempts.count,
+        };
+        all.map(row).collect()
+    }
+
+    pub fn lines(&self) -> Vec<String> {
+        // A refused connection says all that the refused lookup of its name would.
+        let is_repeat = |target: &Target| {
+            target.port == 0 && self.refused.range(target..).nth(1).is_some_and(|(next, _)| next.host == target.host)
+        };
+        let rows = self.refused.iter().filter(|(target, _)| !is_repeat(target)).chain(&self.allowed);
+        let mut troubles = rows.map(|(_, attempts)| &attempts.trouble).chain([&self.unreadable]).flatten();
+        let mut lines: Vec<_> = troubles.by_ref().take(MAX_SUMMARY_LINES).cloned().collect();
+        if let more @ 1.. = troubles.count() {
+            lines.push(format!("and {more} more; --report FILE lists the hosts"));
+        }
+        if self.unlisted > 0 {
+            lines.push(format!("{} attempts went unrecorded, past the first {MAX_HOSTS} hosts", self.unlisted));
+        }
+        lines.extend(self.unswapped.clone());
+        lines
+    }
+}
+
+fn line(event: &Traffic) -> Option<String> {
+    Some(match event {
+        Traffic::Allowed { .. } | Traffic::Refused { is_telemetry: true, .. } => return None,
+        Traffic::Refused { target: Target { host, port: 0 }, reason, .. } => format!("refused {host}: {reason}"),
+        Traffic::Refused { target, reason, .. } => format!("refused {target}: {reason}"),
+        Traffic::Failed { target, reason } => format!("could not reach {target}: {reason}"),
+        Traffic::Unreadable { reason } => format!("refused an HTTP request that cannot be read: {reason}"),
+        Traffic::Unswapped { target, reason } => format!("a placeholder was not swapped for {target}: {reason}"),
+    })
+}
