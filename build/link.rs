@@ -6,9 +6,6 @@ use std::{fs, io};
 
 use crate::variable;
 
-/// The functions that a launch runs, as `scripts/order-functions` found them.
-const LAUNCH_FUNCTIONS: &str = include_str!("launch-functions.txt");
-
 /// Linker scripts that stand in for the shared libraries which Rust's standard library names.
 const STAND_INS: [(&str, &str); 7] = [
     ("c", "GROUP(-l:libc.a -l:libgcc_eh.a -l:libgcc.a)"),
@@ -26,13 +23,10 @@ pub fn tune(out: &Path) -> io::Result<()> {
         return Ok(());
     }
     fs::write(out.join("trial.rs"), "fn main() { std::thread::spawn(|| println!()).join().unwrap() }")?;
-    let mut accepted = Vec::new();
-    for arguments in [static_linking(out)?, ordering(out)?] {
-        if !arguments.is_empty() && works(out, &[&accepted[..], &arguments].concat()) {
-            accepted.extend(arguments);
-        }
+    let arguments = static_linking(out)?;
+    if !arguments.is_empty() && works(out, &arguments) {
+        arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
     }
-    accepted.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
     Ok(())
 }
 
@@ -49,15 +43,6 @@ fn static_linking(out: &Path) -> io::Result<Vec<String>> {
         fs::write(stand_ins.join(format!("lib{library}.so")), script)?;
     }
     Ok(vec!["-static-pie".into(), format!("-L{}", stand_ins.display())])
-}
-
-/// Puts a launch's code side by side. Strewn among the rest, it costs a hundred page faults and stays in memory.
-fn ordering(out: &Path) -> io::Result<Vec<String>> {
-    let patterns = LAUNCH_FUNCTIONS.lines().filter(|line| !line.starts_with('#'));
-    let sections: String = patterns.map(|pattern| format!("    {pattern}\n")).collect();
-    let script = out.join("order.ld");
-    fs::write(&script, format!("SECTIONS {{\n  .text.launch : {{\n{sections}  }}\n}} INSERT BEFORE .text;\n"))?;
-    Ok(vec![format!("-T{}", script.display())])
 }
 
 fn works(out: &Path, arguments: &[String]) -> bool {
