@@ -1,4 +1,4 @@
-//! Linker arguments for the release binary. Each is used only once a trial program has run with it.
+//! Links the release binary statically, so that it starts faster and runs on any distribution.
 
 use std::path::Path;
 use std::process::Command;
@@ -17,38 +17,42 @@ const STAND_INS: [(&str, &str); 7] = [
     ("util", "INPUT(-l:libutil.a)"),
 ];
 
-pub fn tune(out: &Path) -> io::Result<()> {
+/// A package cannot ask `cargo install` for `crt-static`, so this does the same for our binary alone.
+pub fn link_statically(out: &Path) -> io::Result<()> {
     println!("cargo::rerun-if-env-changed=SANDBOX_RUN_DYNAMIC");
-    if variable("PROFILE") != "release" || variable("HOST") != variable("TARGET") {
-        return Ok(());
-    }
-    fs::write(out.join("trial.rs"), "fn main() { std::thread::spawn(|| println!()).join().unwrap() }")?;
-    let arguments = static_linking(out)?;
-    if !arguments.is_empty() && works(out, &arguments) {
-        arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
-    }
-    Ok(())
-}
-
-/// A static binary starts faster and runs on any distribution. A package cannot ask `cargo install` for `crt-static`,
-/// so this does the same for our binary alone.
-fn static_linking(out: &Path) -> io::Result<Vec<String>> {
     let is_static_already = variable("CARGO_CFG_TARGET_FEATURE").contains("crt-static");
-    if is_static_already || !variable("SANDBOX_RUN_DYNAMIC").is_empty() || variable("CARGO_CFG_TARGET_ENV") != "gnu" {
-        return Ok(Vec::new());
+    let is_wanted = variable("PROFILE") == "release" && variable("SANDBOX_RUN_DYNAMIC").is_empty();
+    if !is_wanted || is_static_already || variable("CARGO_CFG_TARGET_ENV") != "gnu" {
+        return Ok(());
     }
     let stand_ins = out.join("static");
     fs::create_dir_all(&stand_ins)?;
     for (library, script) in STAND_INS {
         fs::write(stand_ins.join(format!("lib{library}.so")), script)?;
     }
-    Ok(vec!["-static-pie".into(), format!("-L{}", stand_ins.display())])
+    let arguments = ["-static-pie".into(), format!("-L{}", stand_ins.display())];
+    if variable("HOST") != variable("TARGET") {
+        warn("a cross build cannot try a static program; add -C target-feature=+crt-static to RUSTFLAGS");
+    } else if works(out, &arguments)? {
+        arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
+    } else {
+        warn("a static trial program did not build or run; install the C library's static archive (libc.a)");
+    }
+    Ok(())
 }
 
-fn works(out: &Path, arguments: &[String]) -> bool {
+fn warn(cause_and_fix: &str) {
+    println!(
+        "cargo::warning=sandbox-run is linked dynamically, so it starts more slowly and needs a C library as new as \
+         this one: {cause_and_fix}, or set SANDBOX_RUN_DYNAMIC=1 to accept that"
+    );
+}
+
+fn works(out: &Path, arguments: &[String]) -> io::Result<bool> {
+    fs::write(out.join("trial.rs"), "fn main() { std::thread::spawn(|| println!()).join().unwrap() }")?;
     let mut compiler = Command::new(variable("RUSTC"));
     compiler.current_dir(out).args(variable("CARGO_ENCODED_RUSTFLAGS").split_terminator('\x1f')).arg("trial.rs");
     compiler.args(arguments.iter().map(|argument| format!("-Clink-arg={argument}")));
     let succeeds = |mut command: Command| command.output().is_ok_and(|output| output.status.success());
-    succeeds(compiler) && succeeds(Command::new(out.join("trial")))
+    Ok(succeeds(compiler) && succeeds(Command::new(out.join("trial"))))
 }

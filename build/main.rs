@@ -1,4 +1,4 @@
-//! Embeds the data in `policies/`, and links a release binary so that it starts fast.
+//! Embeds the data in `policies/`, and links a release binary statically.
 
 mod data;
 mod link;
@@ -9,7 +9,7 @@ use std::{env, io};
 fn main() -> io::Result<()> {
     let out = PathBuf::from(variable("OUT_DIR"));
     data::embed(&out)?;
-    link::tune(&out)
+    link::link_statically(&out)
 }
 
 fn variable(name: &str) -> String {
