@@ -37,9 +37,15 @@ mod sys;
 mod text;
 mod walls;
 
-#[doc(hidden)]
-pub use sys::entry::main;
-
 pub use error::Error;
 pub use library::{Plan, Sandbox};
 pub use report::Report;
+
+sys::entry::before_main!(session::process::main);
+
+/// The binary's `main`. The process must have one thread.
+#[doc(hidden)]
+pub fn main(words: Vec<std::ffi::OsString>) -> u8 {
+    let main = if sys::entry::is_own_command(&words) { session::process::main } else { cli::main };
+    sys::entry::start(main, words)
+}

@@ -4,12 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::cli::options::PolicyOptions;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::second_mounts::SecondMounts;
 use crate::plan::access::Right;
 use crate::report::Report;
+use crate::session::options::PolicyOptions;
 use crate::{plan, sys};
 
 /// A policy, as the flags that make it up.

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The exit status for every error of ours.
-pub(crate) const EXIT_REFUSED: u8 = 125;
+pub(crate) use crate::sys::process::EXIT_REFUSED;
 
 /// What `--report` writes.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

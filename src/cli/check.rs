@@ -8,7 +8,6 @@ use serde::Serialize;
 
 use super::options::PolicyOptions;
 use super::output::{Colour, print};
-use crate::compile::{Request, compile};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
@@ -56,8 +55,7 @@ pub fn rows(
         options.role.clone_from(role);
         let mut policy = options.load(caller)?;
         let lack = fit(&mut policy);
-        let request = Request { command: &[], state_dir: options.state_dir.as_deref(), outputs: &[] };
-        let plan = compile(&policy, caller, request)?;
+        let plan = options.compile(&policy, caller, &[], &[])?;
         lack.map_or_else(|| session::rehearse(&plan), Err).map(|()| plan)
     };
     let plans: Vec<_> = roles.iter().map(plan_of).collect();

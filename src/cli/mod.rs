@@ -5,22 +5,20 @@ mod check;
 mod doctor;
 mod explain;
 mod import;
-pub mod options;
 mod output;
 mod reference;
 mod roles;
-mod run;
 mod why;
 
 use std::ffi::OsString;
 
+use clap::Parser;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{ArgAction, Parser};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::report::EXIT_REFUSED;
-
-const NAME: &str = "sandbox-run";
+use crate::session::arguments::{Arguments, NAME, RunLine, Verbosity, usage_error};
+use crate::session::{options, run};
 
 const ABOUT: &str = "\
 Run an AI agent, or any command, so that it can do its work and touch nothing else.
@@ -45,29 +43,9 @@ struct Line {
     #[command(subcommand)]
     subcommand: Option<Subcommand>,
     #[command(flatten)]
-    voice: Voice,
+    verbosity: Verbosity,
     #[command(flatten)]
-    run: run::Arguments,
-}
-
-/// A line with no subcommand. Building their parsers too would cost every run.
-#[derive(Parser)]
-#[command(disable_help_flag = true)]
-struct RunLine {
-    #[command(flatten)]
-    voice: Voice,
-    #[command(flatten)]
-    run: run::Arguments,
-}
-
-#[derive(Clone, Copy, Default, clap::Args)]
-struct Voice {
-    /// Print no notes and no closing summary
-    #[arg(short, long, global = true)]
-    quiet: bool,
-    /// Show each step of the launch
-    #[arg(short, long, global = true, action = ArgAction::Count)]
-    verbose: u8,
+    run: Arguments,
 }
 
 #[derive(clap::Subcommand)]
@@ -126,10 +104,10 @@ fn parse(words: &[OsString]) -> Result<Line, clap::Error> {
         && dashes == "--"
         && !command.is_empty()
     {
-        return Ok(Line { subcommand: None, voice: Voice::default(), run: run::Arguments::of(command) });
+        return Ok(Line { subcommand: None, verbosity: Verbosity::default(), run: Arguments::of(command) });
     }
     match RunLine::try_parse_from(words) {
-        Ok(RunLine { voice, run }) => Ok(Line { subcommand: None, voice, run }),
+        Ok(RunLine { verbosity, run }) => Ok(Line { subcommand: None, verbosity, run }),
         Err(wrong) => Line::try_parse_from(with_subcommand_first(words, &wrong)),
     }
 }
@@ -151,13 +129,9 @@ fn with_subcommand_first(words: &[OsString], wrong: &clap::Error) -> Vec<OsStrin
     words
 }
 
-fn dispatch(Line { subcommand, voice, run }: Line) -> Result<u8> {
-    output::set_quiet(voice.quiet);
-    if voice.verbose > 0 {
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(tracing::Level::DEBUG);
-        let _ = log.with_timer(tracing_subscriber::fmt::time::uptime()).try_init();
-    }
-    subcommand.map_or_else(|| Ok(run::run(&run, voice.quiet)), run_subcommand)
+fn dispatch(Line { subcommand, verbosity, run }: Line) -> Result<u8> {
+    verbosity.apply();
+    subcommand.map_or_else(|| Ok(run::run(&run)), run_subcommand)
 }
 
 /// Apart from a launch's code and stack.
@@ -175,24 +149,4 @@ fn run_subcommand(subcommand: Subcommand) -> Result<u8> {
         Subcommand::Completions { shell } => reference::completions(shell),
         Subcommand::Man => reference::manual(),
     }
-}
-
-/// A parser's complaint, in the shape of our other errors.
-fn usage_error(wrong: &clap::Error) -> Error {
-    if wrong.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
-        return Error::new("no COMMAND follows --").help("see --help");
-    }
-    let rendered = wrong.render().to_string();
-    let mut paragraphs = rendered.trim_start_matches("error: ").split("\n\n");
-    let words = paragraphs.next().unwrap_or_default().split_whitespace();
-    let message = words.map(crate::text::shown).collect::<Vec<_>>().join(" ");
-    let tip = paragraphs.flat_map(str::lines).find_map(|line| line.trim().strip_prefix("tip: "));
-    let help = match (tip, wrong.kind()) {
-        (Some(tip), _) if tip.contains("similar") => crate::text::shown(tip),
-        (_, ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict) => {
-            "a command goes after --, as in `sandbox-run -- ls -l`; see --help".into()
-        }
-        _ => "see --help".into(),
-    };
-    Error::new(message).help(help)
 }

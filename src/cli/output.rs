@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 
 use crate::error::{Context, Result};
-pub use crate::session::stderr::{note, say, set_quiet};
+pub use crate::session::stderr::{note, say};
 
 /// Writes to stdout. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {

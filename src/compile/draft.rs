@@ -12,7 +12,11 @@ use crate::plan::Variable;
 use crate::plan::access::{Access, Authority, Opens, Right};
 use crate::plan::routes::{Route, Routes};
 use crate::plan::view::{Alias, Content};
+use crate::plan::walls::EngineName;
 use crate::policy::{Policy, WorkspaceMode, or_default};
+
+/// Which of some paths a commit in a git directory holds. It takes a sandbox, and the compiler starts none itself.
+pub type HistorySearch = fn(EngineName, &Path, &[&Path]) -> crate::error::Result<Option<usize>>;
 
 /// What is settled before the first stage runs.
 pub struct Inputs<'a> {
@@ -24,6 +28,7 @@ pub struct Inputs<'a> {
     pub aliases: Vec<Alias>,
     /// Empty when a policy is only being asked about.
     pub command: &'a [OsString],
+    pub search_history: HistorySearch,
     /// Resolved.
     pub workspace: PathBuf,
     /// The repository whose worktree is, or holds, the workspace.

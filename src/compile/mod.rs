@@ -47,13 +47,14 @@ use draft::{Draft, Inputs};
 use rules::Rules;
 
 /// What a run is asked to do, besides its policy.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Request<'a> {
     /// Empty when the policy is only being asked about.
     pub command: &'a [OsString],
     pub state_dir: Option<&'a Path>,
     /// Files that the runner writes when the command has ended. Absolute.
     pub outputs: &'a [Sourced<PathBuf>],
+    pub search_history: draft::HistorySearch,
 }
 
 pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Plan> {
@@ -72,6 +73,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
         aliases: Vec::new(),
         homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),
         command: request.command,
+        search_history: request.search_history,
         repository: Repository::enclosing(&workspace.value.path, &paths),
         home: engine
             .scratch

@@ -6,7 +6,6 @@ pub mod git;
 pub mod globs;
 pub mod mounts;
 pub mod paths;
-pub mod processes;
 pub mod second_mounts;
 pub mod sockets;
 pub mod toolchains;

@@ -3,12 +3,16 @@
 //! The supervisor is the process that the caller started, and stays outside. It clones init, which builds the view,
 //! starts the command and outlives every process inside.
 
+pub mod arguments;
 pub mod fallback;
 mod hosts;
 mod learned;
-pub mod outputs;
-pub mod record;
+pub mod options;
+mod outputs;
+pub mod process;
+mod record;
 mod relay;
+pub mod run;
 pub mod stderr;
 pub mod summary;
 mod supervisor;
@@ -50,7 +54,7 @@ pub fn rehearse(plan: &Plan) -> Result<()> {
 }
 
 /// Runs the plan. The process must have one thread, and is left with its signals blocked.
-pub fn run(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
+fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
     descriptors::refuse_directories(options.kept)?;
     let mut staged = Staged::default();
     let limiter = Limiter::prepare(&plan.limits, record)?;

@@ -8,7 +8,7 @@ use nix::sys::stat::{SFlag, fstat};
 use nix::sys::termios::{SetArg, Termios, tcgetattr, tcsetattr};
 use nix::unistd::{Pid, getpgrp, tcgetpgrp, tcsetpgrp};
 
-use crate::host::processes;
+use crate::sys::processes;
 
 pub struct Terminal {
     device: File,

@@ -16,20 +16,38 @@ use nix::sys::stat::Mode;
 
 const RUNNER_NAME: &CStr = c"sandbox-run (library)";
 
-// glibc calls these before `main`, with `main`'s arguments. musl passes none.
-#[cfg(target_env = "gnu")]
-#[used]
-#[unsafe(link_section = ".init_array")]
-static BEFORE_MAIN: unsafe extern "C" fn(c_int, *const *const c_char) = become_runner;
+/// Makes a process that `own_command` has started run `$main` in place of the program's own.
+macro_rules! before_main {
+    ($main:path) => {
+        // glibc calls these before `main`, with `main`'s arguments. musl passes none.
+        #[cfg(target_env = "gnu")]
+        #[allow(unsafe_code)]
+        const _: () = {
+            use std::ffi::{c_char, c_int};
+            unsafe extern "C" fn hook(count: c_int, arguments: *const *const c_char) {
+                // SAFETY: these are `main`'s arguments.
+                unsafe { $crate::sys::entry::take_over(count, arguments, $main) }
+            }
+            #[used]
+            #[unsafe(link_section = ".init_array")]
+            static HOOK: unsafe extern "C" fn(c_int, *const *const c_char) = hook;
+        };
+    };
+}
+pub(crate) use before_main;
 
-/// A command that runs our own command line in a new process.
+/// Takes a command line, and gives an exit status.
+type Main = fn(Vec<OsString>) -> u8;
+
+/// A command that starts this executable again.
 pub fn own_command() -> Command {
-    // A use, so that the linker keeps the hook in every program that needs it.
-    #[cfg(target_env = "gnu")]
-    std::hint::black_box(&BEFORE_MAIN);
     let mut command = Command::new("/proc/self/exe");
     command.arg0(OsStr::from_bytes(RUNNER_NAME.to_bytes()));
     command
+}
+
+pub fn is_own_command(words: &[OsString]) -> bool {
+    words.first().is_some_and(|name| name.as_bytes() == RUNNER_NAME.to_bytes())
 }
 
 /// As `own_command`, for another program. Where the hook would not act and its `main` would run, it cannot be started.
@@ -58,27 +76,30 @@ fn is_set_id() -> bool {
     unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
 }
 
+/// # Safety
+///
+/// `arguments` must hold `count` pointers to strings that last as long as the process.
 #[cfg(target_env = "gnu")]
-unsafe extern "C" fn become_runner(count: c_int, arguments: *const *const c_char) {
-    // SAFETY: glibc passes `count` pointers to strings that last as long as the process.
+pub unsafe fn take_over(count: c_int, arguments: *const *const c_char, main: Main) {
+    // SAFETY: the caller vouches for the pointers.
     let mut arguments = (0..count as usize).map(|index| unsafe { CStr::from_ptr(*arguments.add(index)) }).peekable();
     // A set-id program must not run commands for whoever names it so.
     if arguments.peek() != Some(&RUNNER_NAME) || is_set_id() {
         return;
     }
-    super::process::exit(main(arguments.map(|argument| OsStr::from_bytes(argument.to_bytes()).into()).collect()))
+    super::process::exit(start(main, arguments.map(|argument| OsStr::from_bytes(argument.to_bytes()).into()).collect()))
 }
 
-/// Runs a command line in a process that has one thread, and whose Rust runtime has not been started.
-pub fn main(words: Vec<OsString>) -> u8 {
+/// Runs `main` in a process that has one thread, and whose Rust runtime has not been started.
+pub fn start(main: Main, words: Vec<OsString>) -> u8 {
     // SAFETY: no handler is installed.
     let _ = unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) };
     // A file of ours would otherwise take a closed stream's number, and be passed to the command.
     for _ in (0..3).filter(|&stream| super::descriptors::inherited(stream).is_none()) {
         match open("/dev/null", OFlag::O_RDWR, Mode::empty()) {
             Ok(null) => std::mem::forget(null),
-            Err(_) => return crate::report::EXIT_REFUSED,
+            Err(_) => return super::process::EXIT_REFUSED,
         }
     }
-    crate::cli::main(words)
+    main(words)
 }

@@ -9,6 +9,7 @@ pub mod mount;
 pub mod net;
 pub mod notify;
 pub mod process;
+pub mod processes;
 pub mod random;
 pub mod settings;
 pub mod sha256;

@@ -13,8 +13,8 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::Pid;
 
-use crate::report::EXIT_REFUSED;
-
+/// The exit status for every error of ours.
+pub const EXIT_REFUSED: u8 = 125;
 const STACK_BYTES: usize = 256 * 1024;
 
 unsafe extern "C" {

@@ -10,10 +10,10 @@ use nix::sys::time::TimeValLike;
 use nix::unistd::{Pid, getpid, getppid};
 
 use super::channel::{Audience, InnerEnd, Notice};
-use crate::host::processes;
 use crate::report::Usage;
 use crate::sys::descriptors::close_others;
 use crate::sys::process::{fork, send_signal, wait};
+use crate::sys::processes;
 
 pub struct Tree {
     pub command: Pid,

@@ -9,7 +9,6 @@ use crate::compile::draft::Inputs;
 use crate::compile::engine;
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
-use crate::host::git::confined::Git;
 use crate::plan::access::{Access, Effect, Right, Rule};
 use crate::plan::eval::{CopiedHistory, WorkspaceCopy};
 use crate::policy::or_default;
@@ -71,21 +70,9 @@ fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)
     if roots.is_empty() {
         return Ok(None);
     }
-    let git = Git::new(engine::Capabilities::under(inputs.policy).name.name(), common_dir, common_dir);
-    let objects =
-        git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
-    let commits: String =
-        objects.iter().filter_map(|line| Some(format!("{}\n", line.strip_prefix("commit:")?))).collect();
     let paths: Vec<_> = roots.iter().map(|(path, _)| *path).collect();
-    if !git.ever_tracked(&commits, &paths)? {
-        return Ok(None);
-    }
-    let (mut first, mut end) = (0, roots.len());
-    while end - first > 1 {
-        let middle = first.midpoint(end);
-        if git.ever_tracked(&commits, &paths[first..middle])? { end = middle } else { first = middle }
-    }
-    Ok(Some(roots[first].1))
+    let found = (inputs.search_history)(engine::Capabilities::under(inputs.policy).name, common_dir, &paths)?;
+    Ok(found.map(|index| roots[index].1))
 }
 
 fn refusal(inputs: &Inputs, root: &Rule, common_dir: &Path, how: &str) -> Error {

@@ -9,7 +9,7 @@ use nix::sys::statfs::{TMPFS_MAGIC, fstatfs};
 
 use super::field;
 use super::tree::Tree;
-use crate::host::processes::Process;
+use crate::sys::processes::Process;
 
 const KIB: u64 = 1024;
 /// What tmpfs itself reckons for an inode.

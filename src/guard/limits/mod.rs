@@ -15,9 +15,9 @@ use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
 use crate::events::{Event, Limit, Sink};
-use crate::host::processes::Table;
 use crate::plan::limits::{Limits, Resource};
 use crate::report::Usage;
+use crate::sys::processes::Table;
 use cgroup::Cgroup;
 use sampler::Sampler;
 

@@ -8,8 +8,8 @@ use super::memory::Gauge;
 use super::throttle::{TICK, Throttle};
 use super::tree::Tree;
 use super::{Observed, Window};
-use crate::host::processes::Process;
 use crate::plan::limits::Limits;
+use crate::sys::processes::Process;
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(25);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(500);

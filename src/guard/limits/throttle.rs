@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use super::tree::{Snapshot, Tree};
-use crate::host::processes::Process;
+use crate::sys::processes::Process;
 
 /// The unit of the times in `/proc`, on every architecture that we build for.
 pub const TICK: Duration = Duration::from_millis(10);

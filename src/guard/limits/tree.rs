@@ -5,8 +5,8 @@ use std::os::fd::{AsFd, OwnedFd};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 
-use crate::host::processes::{Process, Table, take_descendants};
 use crate::sys::process::signal_by_directory;
+use crate::sys::processes::{Process, Table, take_descendants};
 
 pub struct Snapshot {
     /// Without init, and each after its parent.

@@ -3,7 +3,6 @@
 //! An earlier run may have written any of these files, so none is believed on its own word.
 
 pub mod config;
-pub mod confined;
 pub mod file;
 pub mod index;
 pub mod layout;

@@ -10,10 +10,10 @@ use super::copying::{Copying, Ends};
 use super::making::is_lock;
 use super::sight::Sight;
 use crate::error::{Context, Error, Result};
-use crate::host::git::confined::Git;
 use crate::host::git::layout;
 use crate::plan::Plan;
 use crate::plan::eval::{CopiedHistory, CopiedRepository, WorkspaceCopy};
+use crate::state::git::Git;
 use crate::sys::files::Dir;
 use crate::text::shown;
 

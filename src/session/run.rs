@@ -1,4 +1,4 @@
-//! `sandbox-run -- COMMAND`.
+//! A run from its arguments to its exit status.
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{BorrowedFd, RawFd};
@@ -8,52 +8,20 @@ use std::time::Instant;
 
 use nix::sys::signal::{SigSet, Signal, raise};
 
-use super::options::PolicyOptions;
-use super::output::{note, say};
-use crate::compile::{Request, compile};
+use super::arguments::Arguments;
+use super::outputs::Outputs;
+use super::record::Record;
+use super::stderr::{is_quiet, note, say};
+use super::{Aftermath, fallback};
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
 use crate::host::caller::Caller;
 use crate::policy::Policy;
 use crate::report::{EXIT_REFUSED, Outcome};
-use crate::session::outputs::Outputs;
-use crate::session::record::Record;
-use crate::session::{self, Aftermath, fallback};
 use crate::{sys, walls};
-
-const RECORD: &str = "Knowing what happened";
-
-#[derive(Default, clap::Args)]
-#[group(skip)]
-pub struct Arguments {
-    #[command(flatten)]
-    options: PolicyOptions,
-    /// Pass this descriptor to the command, besides 0, 1 and 2
-    #[arg(long, value_name = "N", help_heading = super::options::HOME)]
-    keep_fd: Vec<RawFd>,
-    /// Write a JSON report of the run, also if it does not start
-    #[arg(long, value_name = "FILE", help_heading = RECORD)]
-    report: Option<PathBuf>,
-    /// List the file accesses that were denied, at some cost in speed
-    #[arg(long, help_heading = RECORD)]
-    trace: bool,
-    /// Trace, and write the smallest policy that would have allowed what was denied
-    #[arg(long, value_name = "FILE", help_heading = RECORD)]
-    learn: Option<PathBuf>,
-    /// The command and its arguments. No shell reads them
-    #[arg(last = true, required = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-}
-
-impl Arguments {
-    pub fn of(command: &[OsString]) -> Self {
-        Self { command: command.into(), ..Self::default() }
-    }
-}
 
 struct Run<'a> {
     arguments: &'a Arguments,
-    quiet: bool,
     began: Instant,
     kept: Vec<BorrowedFd<'static>>,
     outputs: Outputs,
@@ -62,8 +30,8 @@ struct Run<'a> {
 }
 
 /// Returns the exit status.
-pub fn run(arguments: &Arguments, quiet: bool) -> u8 {
-    let mut run = Run::new(arguments, quiet);
+pub fn run(arguments: &Arguments) -> u8 {
+    let mut run = Run::new(arguments);
     let result = run.start();
     run.finish(result)
 }
@@ -76,15 +44,15 @@ pub fn refuse_usage(words: &[OsString], error: Error) -> u8 {
     let report = joined.chain(apart.filter(|file| !file.as_bytes().starts_with(b"-"))).last().map(PathBuf::from);
     let is_run = flags.first().is_some_and(|first| first.as_bytes().starts_with(b"-"));
     let arguments = Arguments { report: report.filter(|_| is_run), ..Arguments::default() };
-    let mut run = Run::new(&arguments, false);
+    let mut run = Run::new(&arguments);
     let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments.report, &None, &caller));
     run.finish(Err(error))
 }
 
 impl<'a> Run<'a> {
-    fn new(arguments: &'a Arguments, quiet: bool) -> Self {
+    fn new(arguments: &'a Arguments) -> Self {
         let (outputs, record, aftermath) = Default::default();
-        Self { arguments, quiet, began: Instant::now(), kept: Vec::new(), outputs, record, aftermath }
+        Self { arguments, began: Instant::now(), kept: Vec::new(), outputs, record, aftermath }
     }
 
     fn start(&mut self) -> Result<()> {
@@ -105,9 +73,7 @@ impl<'a> Run<'a> {
 
     fn launch(&mut self, policy: &Policy, caller: &Caller) -> Result<()> {
         let Arguments { options, command, trace, learn, .. } = self.arguments;
-        let outputs = self.outputs.files();
-        let plan =
-            compile(policy, caller, Request { command, state_dir: options.state_dir.as_deref(), outputs: &outputs })?;
+        let plan = options.compile(policy, caller, command, &self.outputs.files())?;
         tracing::debug!("compiled the policy");
         plan.notes.iter().for_each(note);
         self.record.emit(Event::Planned {
@@ -117,11 +83,11 @@ impl<'a> Run<'a> {
         });
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;
-        let (trace, quiet) = (*trace || learn.is_some(), self.quiet);
+        let (trace, quiet) = (*trace || learn.is_some(), is_quiet());
         let options = walls::Options { kept: &self.kept, trace, quiet };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);
-        session::run(&plan, &options, &mut self.record, &mut self.aftermath)
+        super::launch(&plan, &options, &mut self.record, &mut self.aftermath)
     }
 
     fn finish(mut self, result: Result<()>) -> u8 {

@@ -5,19 +5,21 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Output, Stdio};
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::{Context, Error, Result};
+use crate::plan::walls::EngineName;
 use crate::text::shown;
 
-const SANDBOX: &[&str] = &[
-    "-q",
-    "--no-user-policy",
-    "--agent=none",
-    "--workspace=.",
-    // A FIFO where git expects a file would make it wait for ever.
-    "--timeout=30m",
-    "--env=GIT_CONFIG_GLOBAL=/dev/null",
-    "--env=GIT_CONFIG_NOSYSTEM=1",
-];
+/// Makes our own executable a confined git. A `Confinement` as JSON follows, and then the command.
+pub const ARGUMENT: &str = "confined-git";
+
+#[derive(Serialize, Deserialize)]
+pub struct Confinement {
+    /// Its name, as a copy's record has it.
+    pub engine: String,
+    pub writes: bool,
+}
 
 const GIT: &[&str] = &["git", "--work-tree=.", "--literal-pathspecs", "--no-replace-objects"];
 
@@ -32,20 +34,21 @@ const SETTINGS: &[&str] = &[
 
 /// A git that sees one repository's common directory, and no network.
 pub struct Git {
-    engine: String,
+    confinement: Confinement,
     common_dir: PathBuf,
     git_dir: PathBuf,
-    write: bool,
 }
 
 impl Git {
     /// `git_dir` lies in `common_dir`, which also stands in as the worktree.
     pub fn new(engine: &str, common_dir: &Path, git_dir: &Path) -> Self {
-        Self { engine: engine.into(), common_dir: common_dir.into(), git_dir: git_dir.into(), write: false }
+        let confinement = Confinement { engine: engine.into(), writes: false };
+        Self { confinement, common_dir: common_dir.into(), git_dir: git_dir.into() }
     }
 
-    pub fn writing(self) -> Self {
-        Self { write: true, ..self }
+    pub fn writing(mut self) -> Self {
+        self.confinement.writes = true;
+        self
     }
 
     /// Returns what git printed. `line` is split at spaces.
@@ -111,8 +114,7 @@ impl Git {
         let mut command = crate::sys::own_command();
         let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME");
         command.env_clear().envs(kept).current_dir(&self.common_dir);
-        command.args(SANDBOX).args(["--engine", &self.engine]);
-        command.args(["--workspace-mode", if self.write { "write" } else { "read" }, "--"]);
+        command.arg(ARGUMENT).arg(serde_json::to_string(&self.confinement).context("cannot confine git")?);
         command.args(GIT).arg("--git-dir").arg(&self.git_dir);
         command.args(SETTINGS.iter().flat_map(|setting| ["-c", setting])).args(line.split_whitespace());
         command.args((!paths.is_empty()).then_some("--")).args(paths);
@@ -135,6 +137,24 @@ impl Git {
             }
         }
     }
+}
+
+/// The index of the first path that any commit holds, also one that no ref leads to.
+pub fn first_in_history(engine: EngineName, common_dir: &Path, paths: &[&Path]) -> Result<Option<usize>> {
+    let git = Git::new(engine.name(), common_dir, common_dir);
+    let objects =
+        git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
+    let commits: String =
+        objects.iter().filter_map(|line| Some(format!("{}\n", line.strip_prefix("commit:")?))).collect();
+    if !git.ever_tracked(&commits, paths)? {
+        return Ok(None);
+    }
+    let (mut first, mut end) = (0, paths.len());
+    while end - first > 1 {
+        let middle = first.midpoint(end);
+        if git.ever_tracked(&commits, &paths[first..middle])? { end = middle } else { first = middle }
+    }
+    Ok(Some(first))
 }
 
 fn feed(mut child: Child, input: &[u8]) -> std::io::Result<Output> {

@@ -6,17 +6,21 @@ use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use clap::{Args, FromArgMatches};
+use clap::{Args, FromArgMatches, ValueEnum};
 
+use super::arguments::{NAME, usage_error};
 use crate::compile;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::caller::Caller;
+use crate::origin::Sourced;
 use crate::plan::Plan;
 use crate::policy::values::{Cpus, Size, Time};
 use crate::policy::{
     Base, Engine, Format, History, Login, NetworkMode, Pipes, Policy, Publish, Request, Surroundings, WorkspaceMode,
 };
+use crate::state::git::{self, Confinement};
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";
@@ -162,15 +166,41 @@ pub struct PolicyOptions {
 
 impl PolicyOptions {
     pub fn parse(flags: &[OsString]) -> Result<Self> {
-        let parser = Self::augment_args(clap::Command::new(super::NAME).no_binary_name(true).disable_help_flag(true));
+        let parser = Self::augment_args(clap::Command::new(NAME).no_binary_name(true).disable_help_flag(true));
         let parsed = parser.try_get_matches_from(flags).and_then(|matches| Self::from_arg_matches(&matches));
-        parsed.map_err(|wrong| super::usage_error(&wrong))
+        parsed.map_err(|wrong| usage_error(&wrong))
+    }
+
+    /// The sandbox of a git that we run ourselves. It sees the current directory, and no config but the repository's.
+    pub fn for_git(Confinement { engine, writes }: &Confinement) -> Result<Self> {
+        Ok(Self {
+            no_user_policy: true,
+            agent: Some("none".into()),
+            workspace: Some(".".into()),
+            workspace_mode: Some(if *writes { WorkspaceMode::Write } else { WorkspaceMode::Read }),
+            // A FIFO where git expects a file would make it wait for ever.
+            timeout: Some(Time(Duration::from_secs(30 * 60))),
+            env: vec!["GIT_CONFIG_GLOBAL=/dev/null".into(), "GIT_CONFIG_NOSYSTEM=1".into()],
+            engine: Some(Engine::from_str(engine, false).context("cannot choose an engine for git")?),
+            ..Self::default()
+        })
     }
 
     /// The plan that a run of `command` would have.
     pub fn plan(&self, caller: &Caller, command: &[OsString]) -> Result<Plan> {
-        let request = compile::Request { command, state_dir: self.state_dir.as_deref(), outputs: &[] };
-        compile::compile(&self.load(caller)?, caller, request)
+        self.compile(&self.load(caller)?, caller, command, &[])
+    }
+
+    /// `outputs` are the files that the runner writes when the command has ended.
+    pub fn compile(
+        &self,
+        policy: &Policy,
+        caller: &Caller,
+        command: &[OsString],
+        outputs: &[Sourced<PathBuf>],
+    ) -> Result<Plan> {
+        let (state_dir, search_history) = (self.state_dir.as_deref(), git::first_in_history);
+        compile::compile(policy, caller, compile::Request { command, state_dir, outputs, search_history })
     }
 
     /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
