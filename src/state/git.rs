@@ -112,7 +112,8 @@ impl Git {
 
     fn start(&self, line: &str, paths: &[&Path], stdin: Stdio) -> Result<Child> {
         let mut command = crate::sys::own_command();
-        let kept = std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "HOME");
+        // The last tells a launch that it is inside a sandbox of ours already.
+        let kept = ["PATH", "HOME", "SANDBOX_RUN"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
         command.env_clear().envs(kept).current_dir(&self.common_dir);
         command.arg(ARGUMENT).arg(serde_json::to_string(&self.confinement).context("cannot confine git")?);
         command.args(GIT).arg("--git-dir").arg(&self.git_dir);

@@ -77,6 +77,14 @@ fn nested_lets_a_sandbox_start_inside() {
     host.run("--nested --uid 1000 -- $SR -- echo inner").succeeds().prints_exactly("inner\n");
 }
 
+/// Under a limit, as for root, the outer sandbox allows no cgroup namespace. The git that makes the copy has to know.
+#[test]
+fn an_eval_starts_inside_a_nested_sandbox() {
+    let host = Host::new().file("work/a", "A").repository();
+    let inner = "$SR --policy eval -- git log --format=tformat:x";
+    host.run(&format!("--nested --uid 1000 --pids 1000 -- {inner}")).succeeds().prints_exactly("x\n");
+}
+
 #[test]
 fn a_child_with_its_own_namespaces_uncovers_nothing() {
     let script = "d=../data; umount $d/k; umount -l $d; mkdir /tmp/x; mount --bind $d /tmp/x; mount --move $d/k /tmp/x
