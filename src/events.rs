@@ -160,6 +160,7 @@ pub enum Mask {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "kebab-case")]
 pub enum Untraced {
+    Stopped { cause: String },
     Overflow { recorded: usize },
     UnreadableMemory { calls: u64 },
 }

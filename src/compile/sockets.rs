@@ -1,5 +1,6 @@
 //! Masks the host's sockets that are in view.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use super::placements::Resolution;
@@ -26,15 +27,20 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
         let roots = rules.asked_grants.iter().map(|(_, rule)| rule).chain(aliased()).map(|rule| &rule.path);
         let roots =
             roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == Kind::Directory);
-        let names = relative.iter().filter_map(|name| name.file_name()?.to_str());
-        let patterns: Vec<_> = names.map(|name| format!("**/{}", globset::escape(name))).collect();
+        let names: Vec<_> = relative.iter().filter_map(|name| name.file_name()).collect();
+        let patterns: Vec<_> = names.iter().copied().map(at_any_depth).collect();
         let searches = roots.flat_map(|root| {
             patterns.iter().map(|pattern| Search { base: root.clone(), pattern, except: &[], grants: false })
         });
-        let matches = globs::find(&searches.collect::<Vec<_>>()).map_err(|(_, error)| error);
-        let matches = matches.context("cannot look for the host's sockets")?;
-        let matches = matches.iter().filter(|found| found.kind == MatchKind::Plain(Kind::Socket));
-        found.extend(matches.map(|found| rules.inputs.paths.resolve(&found.path)));
+        let matches = globs::find(&searches.collect::<Vec<_>>()).map_err(|(_, cause)| cause);
+        for matched in matches.context("cannot search for the host's sockets")? {
+            let places = match matched.kind {
+                MatchKind::Plain(Kind::Socket) => vec![matched.path],
+                MatchKind::Unlistable => names.iter().map(|name| matched.path.join(name)).collect(),
+                _ => continue,
+            };
+            found.extend(places.iter().map(|place| rules.inputs.paths.resolve(place)));
+        }
     }
     found.retain(|socket| socket.kind == Kind::Socket && in_view(&socket.path));
     let is_granted = |path: &PathBuf| rules.sockets.iter().any(|granted| path.starts_with(granted));
@@ -43,4 +49,9 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
         rules.add_restriction(Rule::automatic(socket.path, Effect::DenyRead, &Origin::BuiltIn("a host socket")));
     }
     Ok(())
+}
+
+/// What a pattern cannot spell becomes a wildcard. That can only find more of the host's sockets.
+fn at_any_depth(name: &OsStr) -> String {
+    format!("**/{}", globset::escape(&name.to_string_lossy()).replace(['\\', char::REPLACEMENT_CHARACTER], "?*"))
 }

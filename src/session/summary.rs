@@ -75,6 +75,9 @@ pub fn line(event: &Event) -> Option<String> {
             let fix = fix.as_ref().map(|fix| format!("; to allow it, use {fix}")).unwrap_or_default();
             format!("denied: {access} {path}: {reason}{fix}")
         }
+        Event::Untraced(Untraced::Stopped { cause }) => {
+            format!("the tracer stopped, so every later file access failed: {cause}")
+        }
         Event::Untraced(Untraced::Overflow { recorded }) => {
             format!("denials after the first {recorded} were not recorded")
         }

@@ -52,13 +52,14 @@ impl Listener {
     }
 
     /// Waits for the next call. `None` once no process is left that could make one.
-    pub fn next(&self) -> Option<Call> {
+    pub fn next(&self) -> nix::Result<Option<Call>> {
         loop {
             let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
             match poll(&mut ready, PollTimeout::NONE) {
-                Ok(_) if !ready[0].revents()?.contains(PollFlags::POLLHUP) => {}
+                Ok(_) if ready[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP)) => return Ok(None),
+                Ok(_) => {}
                 Err(Errno::EINTR) => continue,
-                _ => return None,
+                Err(errno) => return Err(errno),
             }
             let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
             let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
@@ -66,11 +67,11 @@ impl Listener {
             match unsafe { receive(self.0.as_raw_fd(), &raw mut notice) } {
                 Ok(_) => {
                     let (number, arguments) = (notice.data.nr.into(), notice.data.args);
-                    return Some(Call { id: notice.id, thread: notice.pid, number, arguments });
+                    return Ok(Some(Call { id: notice.id, thread: notice.pid, number, arguments }));
                 }
                 // A signal took the caller away first.
                 Err(Errno::ENOENT | Errno::EINTR) => {}
-                Err(_) => return None,
+                Err(errno) => return Err(errno),
             }
         }
     }

@@ -37,6 +37,23 @@ fn a_socket_that_was_bound_by_a_relative_name_or_is_mounted_elsewhere() {
 }
 
 #[test]
+fn no_relative_name_keeps_a_socket_from_being_masked() {
+    let server = "import socket, time
+sockets = {name: socket.socket(socket.AF_UNIX) for name in [b'plain', b'ends\\\\', b'not\\xfftext']}
+for name, it in sockets.items(): it.bind(name); it.listen()
+open('up', 'w'); time.sleep(600)";
+    let client = "import os, socket
+print(sum(socket.socket(socket.AF_UNIX).connect_ex('../data/' + name) == 0 for name in os.listdir('../data')))";
+    in_private_network(&[], || {
+        let host = Host::new().dir("data").file("server.py", server).file("work/client.py", client);
+        let _server = host.spawn_shell("cd ../data; exec python3 ../server.py");
+        host.wait_for("data/up");
+        host.shell("python3 client.py").prints_exactly("3\n");
+        host.run("--engine mounts --allow-read ../data -- python3 client.py").succeeds().prints_exactly("0\n");
+    });
+}
+
+#[test]
 fn an_abstract_socket_is_out_of_reach() {
     in_private_network(&[], || {
         let _listening = UnixListener::bind_addr(&SocketAddr::from_abstract_name("test").unwrap()).unwrap();

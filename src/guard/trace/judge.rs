@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{AccessFlags, eaccess};
 
 use super::calls::{Attempt, Intent};
-use super::learn::{Grant, Kind};
-use super::lookup::{Found, Inside};
+use super::learn::{Grant, GrantKind};
+use super::lookup::{Destination, SandboxRoot};
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::view::{Reach, Shown, is_among_devices};
@@ -36,8 +36,8 @@ pub struct Denied {
 }
 
 /// Unset if the attempt succeeds, or would fail on the host too. `bound` are the command's own sockets.
-pub fn judge(plan: &Plan, inside: &Inside, bound: &HashSet<PathBuf>, attempt: &Attempt) -> Option<Verdict> {
-    let Found { path, missing } = inside.find(&attempt.path, attempt.follows)?;
+pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attempt: &Attempt) -> Option<Verdict> {
+    let Destination { path, missing } = inside.find(&attempt.path, attempt.follows)?;
     let holder = plan.view.holder(&path)?;
     let writable = holder.what.reach() == Reach::Write || matches!(holder.what, Shown::Fixed);
     let own = (writable && !matches!(holder.what, Shown::Host(_))) || matches!(holder.what, Shown::File { .. });
@@ -99,10 +99,10 @@ fn denial(plan: &Plan, asked: &Path, &Attempt { intent, follows, .. }: &Attempt)
         return None;
     }
     let kind = match file_type {
-        _ if intent == Intent::Connect => Kind::Socket,
-        Some(file_type) if (file_type.is_char_device() || file_type.is_block_device()) && !renames => Kind::Device,
-        _ if reads => Kind::Read,
-        _ => Kind::Write,
+        _ if intent == Intent::Connect => GrantKind::Socket,
+        Some(file_type) if (file_type.is_char_device() || file_type.is_block_device()) && !renames => GrantKind::Device,
+        _ if reads => GrantKind::Read,
+        _ => GrantKind::Write,
     };
     // By the name that was used, so that the host's links on the way to it are shown too.
     let named = if in_directory.is_some() && path.file_name() == asked.file_name() { asked.parent()? } else { asked };
@@ -143,8 +143,8 @@ fn can_be_granted(plan: &Plan, Grant { kind, resolved, .. }: &Grant, right: Righ
     let decision = plan.decide(&path, right);
     let tied = !decision.allowed && decision.fix(&path, right).is_none();
     // A socket is masked by a rule of ours, which its grant lifts.
-    let masked = *kind == Kind::Socket && decision.rule.is_some_and(|rule| !rule.is_explicit());
+    let masked = *kind == GrantKind::Socket && decision.rule.is_some_and(|rule| !rule.is_explicit());
     let kernels = is_among_devices(&path) || path.starts_with("/sys");
     let access = if right == Right::Read { AccessFlags::R_OK } else { AccessFlags::W_OK };
-    !sealed && (!tied || masked) && kernels == (*kind == Kind::Device) && eaccess(&path, access).is_ok()
+    !sealed && (!tied || masked) && kernels == (*kind == GrantKind::Device) && eaccess(&path, access).is_ok()
 }

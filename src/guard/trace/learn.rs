@@ -12,7 +12,7 @@ use crate::report::HostUse;
 use crate::text::{quoted, shown};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum GrantKind {
     Read,
     Write,
     Socket,
@@ -22,7 +22,7 @@ pub enum Kind {
 /// A rule that would lift a denial.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Grant {
-    pub kind: Kind,
+    pub kind: GrantKind,
     pub path: PathBuf,
     pub resolved: PathBuf,
     /// It has to beat a deny, which a grant further up might not.
@@ -42,14 +42,14 @@ impl Grant {
 
     fn entry(&self) -> Option<Value> {
         let path = self.text()?.replace("${", "$${");
-        Some(if looks_like_a_glob(&path) && self.kind != Kind::Device {
+        Some(if looks_like_a_glob(&path) && self.kind != GrantKind::Device {
             json!({ "path": path, "literal": true })
         } else {
             path.into()
         })
     }
 
-    /// Unset for a name that is not safe to print as it is.
+    /// Unset for a name that is not safe to print as it is. Its denial is still listed, with no fix.
     fn text(&self) -> Option<&str> {
         self.path.to_str().filter(|text| *text == shown(text))
     }
@@ -99,10 +99,10 @@ fn fewest<'a>(plan: &Plan, denied: &'a [Denied]) -> BTreeSet<&'a Grant> {
         let by = |kind| grant.path.ancestors().skip(1).any(|above| granted.contains(&(kind, above)));
         let from_above = !grant.overrules && grant.path == grant.resolved;
         match grant.kind {
-            Kind::Read if granted.contains(&(Kind::Write, grant.path.as_path())) => true,
-            Kind::Read => from_above && (by(Kind::Read) || by(Kind::Write)),
-            Kind::Write => from_above && by(Kind::Write),
-            Kind::Socket | Kind::Device => false,
+            GrantKind::Read if granted.contains(&(GrantKind::Write, grant.path.as_path())) => true,
+            GrantKind::Read => from_above && (by(GrantKind::Read) || by(GrantKind::Write)),
+            GrantKind::Write => from_above && by(GrantKind::Write),
+            GrantKind::Socket | GrantKind::Device => false,
         }
     };
     needed.into_iter().filter(|grant| !covered(grant)).collect()

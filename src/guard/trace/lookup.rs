@@ -10,23 +10,23 @@ use nix::sys::stat::{Mode, fstatat};
 const MOST_LINKS: usize = 40;
 
 /// The root directory that the command sees.
-pub struct Inside(OwnedFd);
+pub struct SandboxRoot(OwnedFd);
 
-pub struct Found {
+pub struct Destination {
     /// Free of links as far as it exists inside.
     pub path: PathBuf,
     /// How many names at its end do not exist inside.
     pub missing: usize,
 }
 
-impl Inside {
+impl SandboxRoot {
     pub fn of(thread: u32) -> Option<Self> {
         open(format!("/proc/{thread}/root").as_str(), OFlag::O_PATH | OFlag::O_CLOEXEC, Mode::empty()).ok().map(Self)
     }
 
     /// Unset for a loop of links, and for a path through `/proc`, whose links mean something else to us.
-    pub fn find(&self, path: &Path, follows: bool) -> Option<Found> {
-        let mut found = Found { path: "/".into(), missing: 0 };
+    pub fn find(&self, path: &Path, follows: bool) -> Option<Destination> {
+        let mut found = Destination { path: "/".into(), missing: 0 };
         self.walk(path, follows, &mut found, &mut 0)?;
         Some(found)
     }
@@ -37,7 +37,7 @@ impl Inside {
         fstatat(&self.0, relative, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.st_mode & 0o777 != 0)
     }
 
-    fn walk(&self, path: &Path, follows: bool, at: &mut Found, links: &mut usize) -> Option<()> {
+    fn walk(&self, path: &Path, follows: bool, at: &mut Destination, links: &mut usize) -> Option<()> {
         let mut components = path.components().peekable();
         while let Some(component) = components.next() {
             match component {

@@ -23,7 +23,7 @@ use crate::sys::notify::{Listener, listen_to};
 use crate::text::shown;
 use calls::Intent;
 use judge::{Denied, Verdict};
-use lookup::Inside;
+use lookup::SandboxRoot;
 
 /// The command chooses how many there are, and the runner's memory is not limited.
 const MOST_DENIALS: usize = 10_000;
@@ -49,6 +49,7 @@ struct Seen {
     overflowed: bool,
     /// Calls whose arguments the host did not let us read.
     unread: u64,
+    failure: Option<Errno>,
 }
 
 impl Tracer {
@@ -57,14 +58,19 @@ impl Tracer {
         let (shared, plan) = (Arc::clone(&seen), plan.clone());
         // Never joined: a call is judged before it goes on, and a look at a stalled mount must not hold up our exit.
         let thread = std::thread::Builder::new().name("trace".into());
-        thread.spawn(move || watch(&Listener::new(listener), &plan, &shared)).context("cannot start the tracer")?;
+        let trace = move || {
+            let listener = Listener::new(listener);
+            let failure = watch(&listener, &plan, &shared).err();
+            lock(&shared).failure = failure;
+        };
+        thread.spawn(trace).context("cannot start the tracer")?;
         Ok(Self(seen))
     }
 
     /// Runs once the tree is gone, since until then a denial can turn out to be none. Returns, as JSON, the smallest
     /// policy that would have allowed what was denied, and the refused `hosts`.
     pub fn finish(self, plan: &Plan, hosts: &[HostUse], events: &mut dyn Sink) -> serde_json::Value {
-        let Seen { denied, overflowed, unread } = std::mem::take(&mut *lock(&self.0));
+        let Seen { denied, overflowed, unread, failure } = std::mem::take(&mut *lock(&self.0));
         let mut denied: Vec<_> = denied.into_values().collect();
         // Programs look for many files that they can do without.
         denied.sort_by_key(|denied| (!denied.protected, denied.only_looked));
@@ -75,34 +81,40 @@ impl Tracer {
         if unread > 0 {
             events.emit(Event::Untraced(Untraced::UnreadableMemory { calls: unread }));
         }
+        if let Some(errno) = failure {
+            events.emit(Event::Untraced(Untraced::Stopped { cause: errno.desc().into() }));
+        }
         learn::policy(plan, &denied, hosts)
     }
 }
 
-fn watch(listener: &Listener, plan: &Plan, seen: &Mutex<Seen>) {
-    let (mut inside, mut bound) = (None, HashSet::new());
-    while let Some(call) = listener.next() {
-        match calls::attempts(&call) {
-            Ok(attempts) => {
-                if inside.is_none() {
-                    inside = Inside::of(call.thread);
-                    // Until its `execve`, the command's process was ours, and kept its memory to itself.
-                    lock(seen).unread = 0;
-                }
+fn watch(listener: &Listener, plan: &Plan, seen: &Mutex<Seen>) -> nix::Result<()> {
+    let (mut root, mut bound) = (None, HashSet::new());
+    while let Some(call) = listener.next()? {
+        let attempts = calls::attempts(&call);
+        if root.is_none() && attempts.is_ok() {
+            // Until its `execve`, the command's process was ours, and kept its memory to itself.
+            root = SandboxRoot::of(call.thread).inspect(|_| lock(seen).unread = 0);
+        }
+        match (attempts, &root) {
+            (Ok(attempts), Some(root)) => {
                 for attempt in attempts {
-                    match inside.as_ref().and_then(|inside| judge::judge(plan, inside, &bound, &attempt)) {
+                    match judge::judge(plan, root, &bound, &attempt) {
                         Some(Verdict::Denied(denied)) => lock(seen).record(denied),
                         Some(Verdict::MadeItsOwn(path)) => lock(seen).forget(&path, attempt.intent),
+                        // Past the bound, a connection to a socket of its own is listed as denied.
                         Some(Verdict::Bound(path)) => bound.extend((bound.len() < MOST_DENIALS).then_some(path)),
                         None => {}
                     }
                 }
             }
-            Err(Errno::EPERM | Errno::EACCES) => lock(seen).unread += 1,
-            Err(_) => {}
+            // The call fails outside too, for a bad address, name or descriptor; or its thread has ended.
+            (Err(Errno::EFAULT | Errno::ENAMETOOLONG | Errno::ENOENT | Errno::ESRCH), _) => {}
+            _ => lock(seen).unread += 1,
         }
         listener.release(&call);
     }
+    Ok(())
 }
 
 impl Seen {
