@@ -40,6 +40,11 @@ fn pause(name: &str) -> String {
     format!("touch {name}.ready; until test -e go; do sleep 0.05; done")
 }
 
+/// The same for one of many runs, whose polling would starve those that are still starting.
+fn pause_in_a_crowd(number: usize) -> String {
+    pause(&number.to_string()).replace("0.05", "1")
+}
+
 fn json_file(host: &Host, relative: &str) -> Value {
     serde_json::from_str(&host.read(relative)).unwrap()
 }

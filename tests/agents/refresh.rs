@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use super::mock::{MockModel, host_with_agents, with_agents};
-use super::{FIND_SECRETS, json_file, pause, sh, sh_arguments};
+use super::{FIND_SECRETS, json_file, pause, pause_in_a_crowd, sh, sh_arguments};
 use crate::support::{Host, Running, eventually, in_private_network};
 
 const CLAUDE: &str = "home/.claude/.credentials.json";
@@ -132,7 +132,7 @@ fn twenty_runs_share_a_token_that_expires_under_them() {
         let provider = MockModel::behind_a_login();
         let host = claude_user(&provider, FAR_AHEAD);
         let start = |number: usize| {
-            let script = format!("set -e; ask; {}; ask || {{ renew; ask; }}", pause(&number.to_string()));
+            let script = format!("set -e; ask; {}; ask || {{ renew; ask; }}", pause_in_a_crowd(number));
             spawn_client(&host, &format!("--role r{}", number % 3), &script)
         };
         let runs: Vec<_> = (0..20).map(start).collect();

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::{ROLES, pause, sh, sh_arguments};
+use super::{ROLES, pause, pause_in_a_crowd, sh, sh_arguments};
 use crate::support::{CANARY, Host, eventually};
 
 const AGENTS: [&str; 4] = ["claude", "codex", "gemini", "opencode"];
@@ -80,7 +80,7 @@ fn fifty_runs_of_a_new_role_at_once_all_succeed() {
         };
         let script = format!(
             "set -eC; echo {number} > {per_run}/2.pid; touch ~/ran-{number}; {}; cat {shared} {per_run}/*",
-            pause(&number.to_string()).replace("0.05", "0.5")
+            pause_in_a_crowd(number)
         );
         host.spawn(&sh_arguments(&format!("--role r --agent {agent} --login copy"), &script))
     };

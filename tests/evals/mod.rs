@@ -83,7 +83,8 @@ trait Evals {
 impl Evals for Host {
     fn on_terminal(&self, arguments: &str) -> Run {
         let line = word(&format!("stty cols 100 rows 30; \"$SR\" {arguments}"));
-        self.shell(&format!("TERM=xterm exec script -qec {line} /dev/null"))
+        let on_a_pty = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))";
+        self.shell(&format!("TERM=xterm exec python3 -Sc '{on_a_pty}' sh -c {line}"))
     }
 
     fn files(&self) -> Listing {

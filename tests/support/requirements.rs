@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use super::{OWN_USER_NAMESPACE, PATH};
 
-const TOOLS: &str = "bash git curl python3 unshare setpriv mount flock script";
+const TOOLS: &str = "bash git curl python3 unshare setpriv mount flock";
 
 const ALLOW_USER_NAMESPACES: &str = "\
 The tests make user namespaces of their own, so an AppArmor profile for sandbox-run alone is not enough.
