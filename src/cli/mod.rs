@@ -78,9 +78,6 @@ enum Subcommand {
 
 /// Runs a command line, and gives its exit status. The process must have one thread.
 pub fn main(words: Vec<OsString>) -> u8 {
-    if matches!(&words[..], [_, only] if only == crate::net::ARGUMENT) {
-        return crate::net::main();
-    }
     let status = match parse(&words) {
         Ok(line) => dispatch(line),
         Err(asked) if !asked.use_stderr() => output::print(asked.render().to_string()).map(|()| 0),

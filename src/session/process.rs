@@ -9,11 +9,13 @@ use super::arguments::{Arguments, RunLine, usage_error};
 use super::options::PolicyOptions;
 use super::{run, stderr};
 use crate::error::{Context, Result};
+use crate::net;
 use crate::state::git;
 
 /// Returns the exit status.
 pub fn main(words: Vec<OsString>) -> u8 {
     let arguments = match &words[..] {
+        [_, job] if job == net::ARGUMENT => return net::main(),
         [_, job, confinement, command @ ..] if job == git::ARGUMENT => confined_git(confinement, command),
         _ => flags(&words),
     };
