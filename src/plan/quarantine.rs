@@ -1,6 +1,8 @@
 //! The files that the host would run later, and that are renamed if they appear.
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -17,10 +19,65 @@ pub struct Quarantine {
     pub lifted: Vec<PathBuf>,
     /// The list in `policies/guarded.json`, relative to a project.
     pub listed: Vec<String>,
+    /// The listed names that hold a `*`, in each project. What they matched at launch is in `files`.
+    pub patterns: Vec<Pattern>,
+    pub dot_env: DotEnv,
     /// The git settings that make git run nothing, as `section.name`.
     pub harmless_settings: Vec<String>,
     /// For a workspace that is a copy, where nothing is guarded or renamed.
     pub held_back: HeldBack,
+}
+
+impl Quarantine {
+    /// Whether all of `paths` lie in the roots.
+    pub fn holds<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> bool {
+        paths.into_iter().all(|path| self.roots.iter().any(|root| path.starts_with(root)))
+    }
+
+    /// Whether `path` is a listed file of any project.
+    pub fn lists(&self, path: &Path) -> bool {
+        self.listed.iter().any(|name| {
+            let mut names = path.iter().rev();
+            name.rsplit('/').all(|wanted| names.next().is_some_and(|name| fits(wanted.as_bytes(), name.as_bytes())))
+        })
+    }
+}
+
+/// The entries of `directory` that fit `name`, or the `mark` in each.
+#[derive(Clone, Debug, Serialize)]
+pub struct Pattern {
+    pub directory: PathBuf,
+    pub name: String,
+    pub mark: Option<String>,
+    pub at_launch: BTreeSet<OsString>,
+}
+
+impl Pattern {
+    pub fn fits(&self, name: &OsStr) -> bool {
+        fits(self.name.as_bytes(), name.as_bytes())
+    }
+
+    /// The path that it stands for in one entry.
+    pub fn below(&self, entry: impl AsRef<Path>) -> PathBuf {
+        self.directory.join(entry).iter().chain(self.mark.as_deref().map(OsStr::new)).collect()
+    }
+}
+
+/// Whether `name` is `pattern`, in which one `*` stands for any text.
+pub fn fits(pattern: &[u8], name: &[u8]) -> bool {
+    match pattern.iter().position(|&byte| byte == b'*') {
+        Some(star) => name.strip_prefix(&pattern[..star]).is_some_and(|rest| rest.ends_with(&pattern[star + 1..])),
+        None => pattern == name,
+    }
+}
+
+/// The projects' `.env` files, which are judged by what they set. `policies/guarded.json` has the lists.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct DotEnv {
+    pub files: Vec<PathBuf>,
+    pub variables: Vec<String>,
+    pub harmless: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -72,18 +129,33 @@ pub enum AtLaunch {
 pub struct HeldBack {
     pub paths: Vec<OsString>,
     pub lifted: Vec<OsString>,
+    /// Paths with a `*`.
+    #[serde(default)]
+    pub patterns: Vec<OsString>,
 }
 
 impl HeldBack {
     /// Whether the host would run the file at `path` later. Everything in a `.git` counts.
     pub fn covers(&self, path: &Path) -> bool {
         let is_in = |list: &[OsString], path: &Path| list.iter().any(|other| path == other);
-        let deciding = path.ancestors().find(|above| is_in(&self.lifted, above) || is_in(&self.paths, above));
+        let is_held = |path: &Path| {
+            is_in(&self.paths, path) || self.patterns_through(path).any(|it| it.iter().count() == path.iter().count())
+        };
+        let deciding = path.ancestors().find(|above| is_in(&self.lifted, above) || is_held(above));
         deciding.is_some_and(|deciding| !is_in(&self.lifted, deciding)) || path.iter().any(|name| name == ".git")
     }
 
     /// The same for a link, which can also stand in for a directory above such a file.
     pub fn covers_link(&self, path: &Path) -> bool {
-        self.covers(path) || self.paths.iter().any(|below| Path::new(below).starts_with(path))
+        let is_above = |pattern: &Path| pattern.iter().count() > path.iter().count();
+        self.covers(path)
+            || self.paths.iter().any(|below| Path::new(below).starts_with(path))
+            || self.patterns_through(path).any(is_above)
+    }
+
+    /// The patterns that agree with `path` as far as both go.
+    fn patterns_through(&self, path: &Path) -> impl Iterator<Item = &Path> {
+        let agrees = move |pattern: &&Path| pattern.iter().zip(path).all(|(a, b)| fits(a.as_bytes(), b.as_bytes()));
+        self.patterns.iter().map(Path::new).filter(agrees)
     }
 }

@@ -118,9 +118,7 @@ impl Plan {
     fn host_would_run(&self, path: &Path) -> bool {
         let quarantine = &self.quarantine;
         let places: Vec<_> = self.routes().to(path, Right::Write).map(|route| route.inside).collect();
-        let is_listed = |path: &Path| {
-            quarantine.listed.iter().any(|name| path.ends_with(name)) && !quarantine.lifted.iter().any(|it| it == path)
-        };
+        let is_listed = |path: &Path| quarantine.lists(path) && !quarantine.lifted.iter().any(|it| it == path);
         path.iter().any(|name| name.eq_ignore_ascii_case(".git"))
             || path.ancestors().any(is_listed)
             || quarantine.files.iter().any(|watched| places.iter().any(|place| place.starts_with(&watched.path)))

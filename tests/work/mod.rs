@@ -5,6 +5,7 @@ mod git_config;
 mod git_layouts;
 mod guards;
 mod indexes;
+mod lists;
 mod litter;
 mod new_repositories;
 mod quarantine;

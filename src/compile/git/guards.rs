@@ -3,21 +3,25 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use foldhash::HashSet;
 
-use super::Configs;
+use super::listed::Listed;
+use super::programs::{Programs, Runnable};
 use super::reach::Reach;
+use super::{Configs, Data};
 use crate::compile::draft::{Draft, Inputs};
 use crate::compile::engine::Capabilities;
-use crate::host::git::config::{self, Loader};
+use crate::host::git::config::{self, Config, Loader};
 use crate::host::git::{file, layout};
 use crate::host::paths::{Kind, Resolved, joined};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
+use crate::plan::quarantine::{AtLaunch, Pattern, Purpose, Quarantine, Watched};
 use crate::plan::view::{below, tree_order};
 use crate::policy::or_default;
+use crate::text::shown;
 
 const ORIGIN: Origin = Origin::BuiltIn("a file that the host runs later");
 const OTHER_WORKTREE: Origin = Origin::BuiltIn("the state of another worktree");
@@ -27,6 +31,9 @@ const WORKTREE_STATE: [&str; 4] = ["index", "rebase-apply", "rebase-merge", "seq
 
 /// How many entries of a write root are looked at for repositories.
 const MAX_CHILDREN: usize = 4096;
+
+/// Of one config's files that cannot be read.
+const MAX_NOTES: usize = 3;
 
 /// What keeps an existing file as it is.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +47,10 @@ pub struct Guards<'a> {
     inputs: &'a Inputs<'a>,
     reach: &'a Reach<'a>,
     configs: &'a Configs,
+    programs: &'a Programs,
+    /// What git runs in every repository.
+    shared: Rc<[Runnable]>,
+    notes: &'a mut Vec<String>,
     roots: Vec<&'a Path>,
     lifted: Vec<PathBuf>,
     seen: HashSet<PathBuf>,
@@ -51,7 +62,7 @@ impl<'a> Guards<'a> {
     pub fn survey(
         inputs: &'a Inputs,
         reach: &'a Reach,
-        listed: &[String],
+        data: &'a Data,
         configs: &'a Configs,
         draft: &'a mut Draft,
     ) -> Quarantine {
@@ -66,17 +77,23 @@ impl<'a> Guards<'a> {
         lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
         let (roots, mounts, agent_config) = (reach.roots(), &mut draft.guards, &draft.agent_config);
+        let programs = &data.git.runs;
+        let mut shared = programs.in_config(&configs.user, inputs.caller);
+        shared.extend(programs.in_environment(inputs.caller));
         let mut guards = Self {
             inputs,
             reach,
             configs,
+            programs,
+            shared: shared.into(),
+            notes: &mut draft.notes,
             roots,
             lifted,
             seen: HashSet::default(),
             mounts,
             plan: Quarantine::default(),
         };
-        guards.find_all(listed);
+        guards.find_all(&data.files);
         agent_config.iter().for_each(|path| guards.guard(path, Purpose::Listed, Keep::Mount));
         guards.into_plan()
     }
@@ -89,14 +106,62 @@ impl<'a> Guards<'a> {
         // A workspace that is only for reading may still lie in a write root.
         let unlisted = Some(workspace.as_path()).filter(|dir| !roots.contains(dir) && self.reach.inside(dir).is_some());
         for directory in roots.iter().copied().chain(on_the_way).chain(unlisted) {
-            listed.iter().for_each(|name| self.guard(&joined(directory, name), Purpose::Listed, Keep::Mount));
+            self.project(directory, listed);
             self.worktree(directory, Keep::Mount);
         }
         // Its hooks or includes may lie in a write root, even if it is none itself.
         repository.iter().for_each(|repository| self.worktree(&repository.worktree, Keep::Mount));
         roots.into_iter().for_each(|root| self.repositories_in(root));
-        self.configs.user.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, Keep::Mount));
+        self.config_files(&self.configs.user, Keep::Mount);
+        // A workspace may become a repository, and a write root may hold what git runs in others.
+        self.runnables(&self.shared.clone(), workspace, Keep::Mount);
         self.missing_denies();
+    }
+
+    fn project(&mut self, directory: &Path, list: &[String]) {
+        let Self { inputs, reach, .. } = *self;
+        let Listed { paths, patterns, unlisted } = Listed::in_project(directory, list, inputs.paths);
+        paths.iter().for_each(|path| self.guard(path, Purpose::Listed, Keep::Mount));
+        for pattern in patterns {
+            let Some(directory) = reach.inside(&pattern.directory) else { continue };
+            if reach.is_copied(&pattern.directory) {
+                let path = pattern.below(&pattern.name);
+                self.plan.held_back.patterns.extend(below(&path, &inputs.workspace).map(Into::into));
+            }
+            if !reach.is_only_copied(&pattern.directory) {
+                self.plan.patterns.push(Pattern { directory, ..pattern });
+            }
+        }
+        let dot_env = joined(directory, ".env");
+        self.plan.dot_env.files.extend(reach.inside(&dot_env).filter(|_| !reach.is_only_copied(&dot_env)));
+        unlisted.iter().for_each(|directory| self.note_unread(directory, "it cannot be listed"));
+    }
+
+    fn config_files(&mut self, config: &Config, keep: Keep) {
+        config.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, keep));
+        config.unread.iter().take(MAX_NOTES).for_each(|(file, cause)| self.note_unread(file, cause));
+    }
+
+    fn note_unread(&mut self, path: &Path, cause: impl std::fmt::Display) {
+        let note = format!("cannot read {} ({cause}), so what it would make the host run is not guarded", shown(path));
+        if !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+
+    fn runnables(&mut self, runnables: &[Runnable], worktree: &Path, keep: Keep) {
+        for runnable in runnables {
+            match runnable {
+                Runnable::Hooks(path) => self.guard(&worktree.join(path), Purpose::GitHooks, keep),
+                Runnable::Directory(path) => self.guard(&worktree.join(path), Purpose::Listed, keep),
+                Runnable::File(path) if self.inputs.paths.kind(&worktree.join(path)) == Kind::Directory => {}
+                // Installing packages removes and remakes these.
+                Runnable::File(path) if path.iter().any(|name| name == "node_modules") => {
+                    self.guard(&worktree.join(path), Purpose::Listed, Keep::CheckAtExit);
+                }
+                Runnable::File(path) => self.guard(&worktree.join(path), Purpose::Listed, keep),
+            }
+        }
     }
 
     fn into_plan(self) -> Quarantine {
@@ -136,7 +201,9 @@ impl<'a> Guards<'a> {
         let Some(git_dir) = layout::claimed_git_dir(&worktree, paths) else { return };
         self.git_dir(&git_dir.path, &worktree, keep);
         // `git status` enters each submodule, also one that is checked out only later.
-        for entry in config::read(&worktree.join(".gitmodules")).unwrap_or_default() {
+        let modules = worktree.join(".gitmodules");
+        let entries = if paths.kind(&modules).exists() { config::try_read(&modules) } else { Ok(Vec::new()) };
+        for entry in entries.inspect_err(|cause| self.note_unread(&modules, cause)).unwrap_or_default() {
             let submodule = worktree.join(OsStr::from_bytes(&entry.value));
             if entry.key == "submodule.path" && submodule.starts_with(&worktree) {
                 self.worktree(&submodule, keep);
@@ -161,12 +228,9 @@ impl<'a> Guards<'a> {
             (known.git_dir.as_deref(), known.common_dir.as_deref()) == (loader.git_dir, loader.common_dir)
         });
         let own = if is_known { &self.configs.own } else { &loader.load_own() };
-        own.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, keep));
-        let hooks =
-            [own, &self.configs.user].into_iter().find_map(|config| config::last(&config.entries, "core.hookspath"));
-        if let Some(hooks) = hooks.and_then(|value| config::path(value, worktree, caller)) {
-            self.guard(&hooks, Purpose::GitHooks, keep);
-        }
+        self.config_files(own, keep);
+        self.runnables(&self.programs.in_config(own, caller), worktree, keep);
+        self.runnables(&self.shared.clone(), worktree, keep);
     }
 
     fn own_files(&mut self, git_dir: &Path, keep: Keep) {

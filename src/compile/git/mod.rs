@@ -2,6 +2,8 @@
 
 mod excludes;
 mod guards;
+mod listed;
+mod programs;
 mod reach;
 mod settings;
 
@@ -11,31 +13,31 @@ use serde::Deserialize;
 
 use super::draft::{AutomaticGrant, Draft, Inputs};
 use crate::error::Result;
-use crate::host::git::config::{self, Config, Loader};
+use crate::host::git::config::{Config, Loader};
 use crate::host::git::{Repository, layout};
 use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, Opens, Right};
-use crate::plan::quarantine::Quarantine;
+use crate::plan::quarantine::{DotEnv, Quarantine};
 use crate::policy;
 use crate::text::{quoted, shown};
 use guards::Guards;
 use reach::Reach;
 use settings::Settings;
 
-const SYSTEM_CONFIG: &str = "/etc/gitconfig";
-
 /// `policies/guarded.json`.
 #[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Data {
     files: Vec<String>,
+    dot_env: DotEnv,
     git: GitData,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct GitData {
+    runs: programs::Programs,
     harmless: Vec<String>,
     carried: Vec<String>,
     filters: Vec<String>,
@@ -70,14 +72,15 @@ pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> 
         git_dir: repository.and_then(|repository| repository.git_dir.as_deref()),
         common_dir: repository.and_then(|repository| repository.common_dir.as_deref()),
     };
-    let user = loader.load([SYSTEM_CONFIG.into()].into_iter().chain(config::user_files(inputs.caller)));
-    let configs = Configs { user, own: loader.load_own() };
+    let configs = Configs { user: loader.load_shared(), own: loader.load_own() };
     let mut reach = Reach::new(inputs, access);
     if let Some(repository) = repository.filter(|repository| !reach.is_copied(&repository.worktree)) {
         grant_git_dirs(inputs, access, repository, &mut reach, draft);
     }
-    let quarantine = Guards::survey(inputs, &reach, &data.files, &configs, draft);
-    draft.git = Survey { data: data.git, configs, quarantine: Quarantine { listed: data.files, ..quarantine } };
+    let quarantine = Guards::survey(inputs, &reach, &data, &configs, draft);
+    let dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
+    draft.git =
+        Survey { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } };
     Ok(())
 }
 

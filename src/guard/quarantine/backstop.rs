@@ -22,8 +22,10 @@ impl<'a> Backstop<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let mut on_host = Cow::Borrowed(&plan.quarantine);
         if !plan.view.aliases.is_empty() {
-            let Quarantine { files, roots, git_dirs, lifted, .. } = on_host.to_mut();
-            for path in files.iter_mut().map(|file| &mut file.path).chain(roots).chain(git_dirs).chain(lifted) {
+            let Quarantine { files, roots, git_dirs, lifted, patterns, dot_env, .. } = on_host.to_mut();
+            let files = files.iter_mut().map(|file| &mut file.path).chain(&mut dot_env.files);
+            let directories = patterns.iter_mut().map(|pattern| &mut pattern.directory).chain(roots).chain(git_dirs);
+            for path in files.chain(directories).chain(lifted) {
                 if let Some(alias) = plan.view.alias_at(path) {
                     *path = alias.on_host(path);
                 }

@@ -4,8 +4,10 @@
 
 mod backstop;
 mod disk;
+mod dotenv;
 mod git;
 mod harmless;
+mod patterns;
 mod snapshot;
 
 use std::borrow::Cow;
@@ -30,6 +32,7 @@ pub struct Watch<'a> {
     started: Moment,
     /// One for each of the plan's files.
     states: Vec<State>,
+    dot_envs: dotenv::Originals,
     /// With whether it was renamed. A command that keeps writing the same file gets one line.
     reported: HashSet<(PathBuf, bool)>,
     /// Room on each root's disk for putting the originals back.
@@ -89,7 +92,8 @@ impl<'a> Watch<'a> {
             AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
         };
         let (started, states) = (Moment::now(), plan.files.iter().map(state).collect());
-        Self { plan, started, states, reported: HashSet::new(), reserves: Vec::new() }
+        let dot_envs = dotenv::Originals::read(&plan);
+        Self { plan, started, states, dot_envs, reported: HashSet::new(), reserves: Vec::new() }
     }
 
     /// Runs a few times a second.
@@ -136,6 +140,12 @@ impl<'a> Watch<'a> {
                 },
                 _ => {}
             }
+        }
+        if at_exit {
+            for path in patterns::candidates(&self.plan, self.started) {
+                inspection.new_file(&path, Purpose::Listed, None);
+            }
+            inspection.suspects.extend(self.dot_envs.suspects(&self.plan, self.started));
         }
         inspection.repositories();
         let is_remounted = |suspect: &&Suspect| !at_exit && self.was_held(&suspect.path);

@@ -6,6 +6,7 @@ pub mod config;
 pub mod file;
 pub mod index;
 pub mod layout;
+pub mod shell;
 mod wildcard;
 
 use std::fs::DirEntry;

@@ -1,8 +1,10 @@
 //! Git's settings, as the host's git would see them.
 
+mod scopes;
 mod syntax;
 
 use std::ffi::OsStr;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -15,11 +17,15 @@ use crate::host::paths::{Kind, Resolver};
 pub const MAX_BYTES: u64 = 4 << 20;
 
 /// Ends a loop of includes.
-const MAX_FILES: usize = 64;
+const MAX_FILES: usize = 128;
 
 /// The entries of one file, without its includes. Nothing if it is missing, malformed or no regular file.
 pub fn read(path: &Path) -> Option<Vec<Entry>> {
-    parse(&file::read(path, MAX_BYTES).ok()?)
+    try_read(path).ok()
+}
+
+pub fn try_read(path: &Path) -> io::Result<Vec<Entry>> {
+    parse(&file::read(path, MAX_BYTES)?).ok_or_else(|| io::Error::other("it is malformed"))
 }
 
 /// The value of `key` that wins.
@@ -28,22 +34,19 @@ pub fn last<'a>(entries: &'a [Entry], key: &str) -> Option<&'a OsStr> {
     Some(OsStr::from_bytes(&entry.value))
 }
 
-/// A value that is a path, with `~/` expanded. A relative one starts at `base`.
+/// A value that is a path, with `~` and the caller's own `~name` expanded. A relative one starts at `base`.
 pub fn path(value: &OsStr, base: &Path, caller: &Caller) -> Option<PathBuf> {
-    match value.as_bytes() {
-        [] => None,
-        [b'~', b'/', rest @ ..] => Some(caller.homes().next()?.join(OsStr::from_bytes(rest))),
-        _ => Some(base.join(value)),
+    let value = value.as_bytes();
+    let value = Path::new(OsStr::from_bytes(value.strip_prefix(b":(optional)").unwrap_or(value)));
+    let mut names = value.iter();
+    match names.next()?.as_bytes().strip_prefix(b"~").map(OsStr::from_bytes) {
+        Some(user) if user.is_empty() => Some(caller.homes().next()?.join(names.as_path())),
+        Some(user) => {
+            let is_caller = caller.var("USER") == Some(user);
+            Some(caller.homes().filter(|home| is_caller || home.ends_with(user)).last()?.join(names.as_path()))
+        }
+        None => Some(base.join(value)),
     }
-}
-
-/// The user's own config files, the weakest first.
-pub fn user_files(caller: &Caller) -> Vec<PathBuf> {
-    if let Some(file) = caller.var("GIT_CONFIG_GLOBAL") {
-        return vec![caller.cwd.join(file)];
-    }
-    let in_xdg = caller.xdg_dir("XDG_CONFIG_HOME", ".config").map(|dir| dir.join("git/config"));
-    in_xdg.into_iter().chain(caller.homes().next().map(|home| home.join(".gitconfig"))).collect()
 }
 
 /// Config files with their includes.
@@ -54,6 +57,19 @@ pub struct Config {
     pub files: Vec<PathBuf>,
     /// The entries that came from an included file.
     pub included: Vec<Entry>,
+    /// The entries that hold only on another branch, in another repository or in another environment.
+    pub inactive: Vec<Entry>,
+    /// The files whose entries are unknown, each with the reason.
+    pub unread: Vec<(PathBuf, io::Error)>,
+    files_read: usize,
+}
+
+/// How the entries of a file count.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Main,
+    Included,
+    Inactive,
 }
 
 /// What the conditions of `includeIf` are tested against.
@@ -67,7 +83,7 @@ pub struct Loader<'a> {
 impl Loader<'_> {
     pub fn load(&self, files: impl IntoIterator<Item = PathBuf>) -> Config {
         let mut config = Config::default();
-        files.into_iter().for_each(|file| self.add(&file, false, &mut config));
+        files.into_iter().for_each(|file| self.add(&file, Role::Main, &mut config));
         config
     }
 
@@ -77,30 +93,53 @@ impl Loader<'_> {
         self.load(common.into_iter().chain(self.git_dir.map(|dir| dir.join("config.worktree"))))
     }
 
-    fn add(&self, file: &Path, is_included: bool, config: &mut Config) {
-        config.files.push(file.into());
-        let resolved = self.paths.resolve(file);
-        if resolved.kind != Kind::File || config.files.len() > MAX_FILES {
+    fn add(&self, file: &Path, role: Role, config: &mut Config) {
+        // Conditions on several directories often share one file.
+        if role == Role::Inactive && config.files.iter().any(|known| known == file) {
             return;
         }
-        let directory = file.parent().unwrap_or(file);
-        for entry in read(&resolved.path).unwrap_or_default() {
+        config.files.push(file.into());
+        // What the caller cannot reach, their git cannot read either.
+        let resolved = self.paths.resolve(file);
+        if resolved.kind != Kind::File {
+            return;
+        }
+        config.files_read += 1;
+        let is_too_many = config.files_read > MAX_FILES;
+        let too_many = || io::Error::other(format!("more than {MAX_FILES} files are included"));
+        match if is_too_many { Err(too_many()) } else { try_read(&resolved.path) } {
+            Ok(entries) => self.add_entries(entries, file, role, config),
+            Err(cause) => config.unread.push((file.into(), cause)),
+        }
+    }
+
+    fn add_entries(&self, entries: Vec<Entry>, file: &Path, role: Role, config: &mut Config) {
+        for entry in entries {
             let applies = match (entry.key.as_str(), &entry.subsection) {
                 ("include.path", None) => true,
-                ("includeif.path", Some(condition)) => self.holds(condition, &resolved.path),
+                ("includeif.path", Some(condition)) => self.holds(condition, &self.paths.resolve(file).path),
+                _ if role == Role::Inactive => {
+                    config.inactive.push(entry);
+                    continue;
+                }
                 _ => {
-                    config.included.extend(is_included.then(|| entry.clone()));
+                    config.included.extend((role == Role::Included).then(|| entry.clone()));
                     config.entries.push(entry);
                     continue;
                 }
             };
-            match path(OsStr::from_bytes(&entry.value), directory, self.caller) {
-                Some(included) if applies => self.add(&included, true, config),
-                included => config.files.extend(included),
+            let role = if applies && role != Role::Inactive { Role::Included } else { Role::Inactive };
+            match path(OsStr::from_bytes(&entry.value), file.parent().unwrap_or(file), self.caller) {
+                Some(included) => self.add(&included, role, config),
+                None if entry.value.is_empty() => {}
+                None => config
+                    .unread
+                    .push((OsStr::from_bytes(&entry.value).into(), io::Error::other("its home is unknown"))),
             }
         }
     }
 
+    /// A condition that cannot be tested is false. That only keeps a file's preferences outside: it is guarded anyway.
     fn holds(&self, condition: &[u8], file: &Path) -> bool {
         let (Some(git_dir), Some(common_dir)) = (self.git_dir, self.common_dir) else { return false };
         if condition.len() > libc::PATH_MAX as usize {

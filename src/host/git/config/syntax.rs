@@ -44,6 +44,10 @@ impl Entry {
 
     /// Whether `pattern` names it: `section.name` in any subsection, `section.subsection.name`, or `section.*`.
     pub fn is(&self, pattern: &str) -> bool {
+        // Every launch tests each setting against long lists.
+        if self.key.as_bytes().get(..2) != pattern.as_bytes().get(..2) {
+            return false;
+        }
         let (Some((section, name)), Some((wanted, rest))) = (self.key.split_once('.'), pattern.split_once('.')) else {
             return false;
         };

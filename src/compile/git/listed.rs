@@ -1,0 +1,64 @@
+//! Applies the list of guarded files to one directory.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use crate::host::paths::{Kind, Resolver, joined};
+use crate::plan::quarantine::Pattern;
+
+#[derive(Default)]
+pub struct Listed {
+    /// The names without a `*`, whether or not they exist, and what the others match.
+    pub paths: Vec<PathBuf>,
+    /// With the host's directories, resolved.
+    pub patterns: Vec<Pattern>,
+    /// The directories whose entries are unknown.
+    pub unlisted: Vec<PathBuf>,
+}
+
+impl Listed {
+    pub fn in_project(project: &Path, list: &[String], paths: &Resolver) -> Self {
+        let mut listed = Self::default();
+        let entries = listed.entries(project);
+        for name in list {
+            // One listing answers for all that a project lacks. Some file systems ignore case.
+            let first = name.split('/').next().unwrap_or(name);
+            if entries.as_ref().is_some_and(|entries| !entries.iter().any(|entry| entry.eq_ignore_ascii_case(first))) {
+                paths.assume(&joined(project, first), Kind::Missing);
+            }
+            let Some(star) = name.find('*') else {
+                listed.paths.push(joined(project, name));
+                continue;
+            };
+            let (above, name) = name.split_at(name[..star].rfind('/').map_or(0, |slash| slash + 1));
+            let directory = joined(project, above);
+            let entries = match paths.kind(&directory) {
+                _ if above.is_empty() => &entries,
+                Kind::Directory => &listed.entries(&directory),
+                _ => &None,
+            };
+            listed.add_pattern(&directory, name, entries.as_deref().unwrap_or_default(), paths);
+        }
+        listed
+    }
+
+    /// In `*/mark`, the mark makes a directory a plugin, and then all of that is guarded.
+    fn add_pattern(&mut self, directory: &Path, name: &str, entries: &[OsString], paths: &Resolver) {
+        let (name, mark) = name.split_once('/').map_or((name, None), |(name, mark)| (name, Some(mark.into())));
+        let (resolved, at_launch) = (paths.resolve(directory).path, Default::default());
+        let mut pattern = Pattern { directory: resolved, name: name.into(), mark, at_launch };
+        let is_marked = |entry: &&OsString| pattern.mark.is_none() || paths.kind(&pattern.below(entry)).exists();
+        pattern.at_launch = entries.iter().filter(|entry| pattern.fits(entry)).filter(is_marked).cloned().collect();
+        self.paths.extend(pattern.at_launch.iter().map(|entry| directory.join(entry)));
+        // A name below the directory, so that a link on the way to it is guarded.
+        if pattern.directory != directory {
+            self.paths.push(directory.join(name));
+        }
+        self.patterns.push(pattern);
+    }
+
+    fn entries(&mut self, directory: &Path) -> Option<Vec<OsString>> {
+        let entries = directory.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
+        entries.inspect_err(|_| self.unlisted.push(directory.into())).ok()
+    }
+}
