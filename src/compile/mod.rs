@@ -21,6 +21,7 @@ mod readings;
 mod restrictions;
 mod rules;
 mod second_mounts;
+mod secret_shapes;
 mod sockets;
 mod stores;
 mod system;

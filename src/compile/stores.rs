@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::draft::Draft;
+use super::draft::{Draft, Inputs};
 use super::rules::Rules;
+use super::secret_shapes::SecretShapes;
 use crate::error::Result;
+use crate::host::paths::Kind;
 use crate::host::paths::{Entry, Resolver, joined};
 use crate::origin::Origin;
 use crate::plan::Probe;
@@ -18,25 +20,27 @@ use crate::policy;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Stores {
-    home: Vec<PathBuf>,
-    moved: Vec<(String, String)>,
+    stores: Vec<String>,
+    settings: Vec<String>,
     system: Vec<PathBuf>,
 }
 
-pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft) -> Result<()> {
+pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, notes, .. }: &mut Draft) -> Result<()> {
     let stores: Stores = policy::data::load!("credential-stores.json")?;
     let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
-    let absolute = |variable: &str| caller.var(variable).map(Path::new).filter(|path| path.is_absolute());
 
-    let mut listed: Vec<PathBuf> =
-        caller.homes().flat_map(|home| stores.home.iter().map(|store| joined(home, store))).collect();
-    listed.extend(stores.home.iter().filter_map(|store| caller.moved_by_xdg(store)));
-    listed.extend(stores.moved.iter().filter_map(|(variable, rest)| Some(absolute(variable)?.join(rest))));
+    let mut listed = places(&stores.stores, rules.inputs, notes);
+    let mut settings = places(&stores.settings, rules.inputs, notes);
+    settings.retain(|file| paths.kind(file) == Kind::File);
+    if !settings.is_empty() {
+        let shapes = SecretShapes::load()?;
+        listed.extend(settings.into_iter().filter(|file| shapes.is_in_file(&paths.resolve(file).path)));
+    }
     let usual_state = caller.homes().map(|home| home.join(".local/state/sandbox-run"));
     listed.extend(usual_state.chain(caller.state_dir(None)).chain(rules.inputs.state_dir.clone()));
 
     let origin = Origin::BuiltIn("a credential store");
-    for (index, store) in agent_stores.iter().chain(&listed).chain(more).enumerate() {
+    for (index, store) in agent_stores.iter().chain(&listed).chain(more.iter()).enumerate() {
         let resolved = paths.resolve(store);
         // `ln -s /dev/null ~/.bash_history` is a common way to keep no history.
         if is_among_devices(&resolved.path) {
@@ -54,6 +58,32 @@ pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, .. }: &Draft)
         }
     }
     Ok(())
+}
+
+/// Where the entries of `policies/credential-stores.json` are for this caller.
+fn places(entries: &[String], inputs: &Inputs, notes: &mut Vec<String>) -> Vec<PathBuf> {
+    let caller = inputs.caller;
+    let mut places = Vec::with_capacity(entries.len());
+    for entry in entries {
+        let Some(moved) = entry.strip_prefix('$') else {
+            places.extend(caller.homes().map(|home| joined(home, entry)).chain(caller.moved_by_xdg(entry.as_ref())));
+            continue;
+        };
+        let (variable, rest) = moved.split_once(['/', ':']).unwrap_or((moved, ""));
+        let Some(value) = caller.var(variable) else { continue };
+        let values = if moved.ends_with(':') { std::env::split_paths(value).collect() } else { vec![value.into()] };
+        for value in values.into_iter().filter(|value: &PathBuf| !value.as_os_str().is_empty()) {
+            let in_home = value.strip_prefix("~").ok().zip(caller.homes().next()).map(|(rest, home)| home.join(rest));
+            let place: PathBuf = in_home.unwrap_or_else(|| caller.cwd.join(&value)).join(rest).components().collect();
+            // Such a value means wherever the tool happens to start, and no run could start in a store.
+            if value.is_relative() && caller.cwd.starts_with(inputs.paths.resolve(&place).path) {
+                notes.push(format!("{variable} names the current directory or one above it, so that is not hidden"));
+            } else {
+                places.push(place);
+            }
+        }
+    }
+    places
 }
 
 /// One probe for each seal that exists, and one more wherever a mount shows its parent.

@@ -82,6 +82,8 @@ pub struct BrokeredLogin {
 pub struct StoredKey {
     pub variable: String,
     pub file: PathBuf,
+    /// The file's name in the profile.
+    pub name: PathBuf,
     pub key: Key,
     /// Set if the variable holds a placeholder, which these hosts get swapped.
     pub brokered_for: Option<Vec<Pattern>>,

@@ -11,9 +11,11 @@ mod input;
 mod logins;
 pub mod mock;
 mod profiles;
+mod project_files;
 mod refresh;
 mod roles;
 mod screens;
+mod secrets;
 mod upkeep;
 
 use serde_json::Value;

@@ -6,12 +6,16 @@ use super::mock::{MockModel, host_with_agents};
 use crate::support::{Host, in_private_network};
 
 /// A tmux server of the test's own, with one window.
-struct Terminal<'a>(&'a Host);
+pub(super) struct Terminal<'a>(&'a Host);
 
 impl<'a> Terminal<'a> {
     fn run(host: &'a Host, arguments: &str) -> Self {
+        Self::start(host, &format!("\"$SR\" {arguments}"))
+    }
+
+    pub(super) fn start(host: &'a Host, command: &str) -> Self {
         let terminal = Self(host);
-        terminal.tmux(&format!("new-session -d -x 100 -y 40 '\"$SR\" {arguments}; echo \"ended with $?\"; read _'"));
+        terminal.tmux(&format!("new-session -d -x 100 -y 40 '{command}; echo \"ended with $?\"; read _'"));
         terminal
     }
 
@@ -37,12 +41,12 @@ impl<'a> Terminal<'a> {
     }
 
     #[track_caller]
-    fn shows_after(&self, keys: &str, text: &str) {
+    pub(super) fn shows_after(&self, keys: &str, text: &str) {
         self.press_until(keys, text, |screen| screen.contains(text));
     }
 
     #[track_caller]
-    fn enter(&self, line: &str, answer: &str) {
+    pub(super) fn enter(&self, line: &str, answer: &str) {
         self.tmux(&format!("send-keys -l '{line}'"));
         self.shows_after("", line);
         self.shows_after("Enter", answer);

@@ -19,6 +19,7 @@ mod routes;
 mod scale;
 mod seals;
 mod sockets;
+mod stores;
 mod system_calls;
 mod terminal;
 

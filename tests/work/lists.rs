@@ -26,6 +26,7 @@ fn every_spelling_is_read_only_or_set_aside() {
         ".config/mise.toml",
         ".config/mise/config.ci.toml",
         "mise/config.toml",
+        "app.code-workspace",
         ".github/copilot/settings.local.json",
     ] {
         assert_read_only(&Host::new().file(format!("work/{name}"), ""), name);
@@ -33,6 +34,13 @@ fn every_spelling_is_read_only_or_set_aside() {
         let (host, make) = (Host::new(), format!("mkdir -p $(dirname {name}); echo x >{name}"));
         host.inside("", &make).succeeds().says("quarantined");
         assert!(!host.has(&format!("work/{name}")) && host.has(&format!("work/{name}.quarantined")), "{name}");
+    }
+}
+
+#[test]
+fn a_file_that_a_variable_names() {
+    for (variable, value) in [("OPENCODE_CONFIG", "~/../work/own"), ("MISE_OVERRIDE_CONFIG_FILENAMES", "other:own")] {
+        assert_read_only(&Host::new().file("work/own", "").env(variable, value), "own");
     }
 }
 
@@ -191,4 +199,12 @@ fn a_config_that_cannot_be_read_gets_a_note() {
         let host = Host::new().repository().file(file, text);
         host.inside("", "true").succeeds().says(file.rsplit('/').next().unwrap()).says("is not guarded");
     }
+}
+
+#[test]
+fn a_users_file_that_cannot_be_copied_gets_a_note() {
+    let host = Host::new().dir("home/.local/share/mise").file("home/.config/mise/config.toml", "[tools");
+    host.inside("", "true").succeeds().says("config.toml is left out: it is not valid TOML");
+    let host = Host::new().file("home/.config/git/ignore", vec![b'x'; 5 << 20]);
+    host.inside("", "true").succeeds().says("ignore is left out");
 }

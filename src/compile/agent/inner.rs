@@ -26,6 +26,7 @@ fn by_project(subject: &Subject) -> Option<String> {
     subject.profile.settings.iter().find_map(|spec| {
         // The last file that has a key decides it.
         let files = spec.overridden_by.iter().rev().map(|file| subject.inputs.workspace.join(file));
+        // This only chooses a note, and the agent itself tells of a file that it cannot read.
         let files: Vec<_> = files.filter_map(|file| Some((settings::read(&file).ok()?, file))).collect();
         spec.sandbox_off.iter().find_map(|(key, off)| {
             let (value, file) = files.iter().find_map(|(tree, file)| Some((key.get(tree)?, file)))?;

@@ -121,6 +121,7 @@ fn add_key(
             Some(StoredKey {
                 variable: variable.clone(),
                 file: file.source.path.clone(),
+                name: spec.path.name().into(),
                 key: key.clone(),
                 brokered_for,
             })

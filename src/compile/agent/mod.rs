@@ -95,13 +95,14 @@ fn hide(inputs: &Inputs, footprint: &Footprint, draft: &mut Draft) {
     for layout in usual.chain([Layout::on_host(footprint, inputs)]) {
         let directory = layout.directory();
         let is_new = |path: &PathBuf| !draft.agent_stores.iter().any(|store| store.as_os_str() == path.as_os_str());
-        // The directory covers a login, unless that is a link to somewhere else.
-        let logins =
-            footprint.logins.iter().filter(|login| login.is_in_home() || inputs.paths.kind(&directory).exists());
+        // The directory covers what is in it, unless that is a link to somewhere else.
+        let (in_home, within) = footprint.stores.iter().partition::<Vec<_>, _>(|store| store.is_in_home());
+        let logins = footprint.logins.iter().chain(within);
+        let logins = logins.filter(|login| login.is_in_home() || inputs.paths.kind(&directory).exists());
         let apart = logins
             .map(|login| layout.locate(login))
             .filter(|login| !inputs.paths.resolve(login).path.starts_with(inputs.paths.resolve(&directory).path));
-        let stores = footprint.stores.iter().map(|store| layout.locate(store)).chain(apart);
+        let stores = in_home.into_iter().map(|store| layout.locate(store)).chain(apart);
         let stores: Vec<_> = stores.chain([directory.clone()]).filter(is_new).collect();
         draft.agent_stores.extend(stores);
     }
@@ -125,6 +126,7 @@ impl Agent {
             draft.grants.push(AutomaticGrant { path, write: false, opens: Opens::Stores, origin });
         }
         subject.guard_linked_config(draft);
+        shared::hide_dot_envs(&subject, draft)?;
         let settings = profile.settings.iter().map(|spec| settings::read(&subject, spec, &mut draft.notes));
         let settings = settings.collect::<Result<Vec<_>>>()?;
         let (login, needs) = login::choose(&subject, &settings, draft)?;

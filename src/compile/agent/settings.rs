@@ -9,6 +9,7 @@ use super::layout::Layout;
 use super::{Subject, links};
 use crate::compile::draft::Inputs;
 use crate::compile::profiles::{Edits, Profile, Settings};
+use crate::compile::secret_shapes::SecretShapes;
 use crate::error::{Context, Error, Result};
 use crate::host::paths::Resolved;
 use crate::plan::access::{Access, Right};
@@ -52,6 +53,7 @@ pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
     let host = Layout::on_host(&profile.footprint, inputs);
     for spec in profile.settings.clone() {
         let Some(ending) = &spec.variants else { continue };
+        // A directory that the caller cannot list offers their agent no variants to choose from either.
         let entries = host.locate(&spec.path).with_file_name("").read_dir().into_iter().flatten().flatten();
         let names: BTreeSet<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
         for name in names.iter().filter(|name| name.ends_with(ending) && spec.path.name() != Path::new(name)) {
@@ -96,6 +98,9 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
         key.get(&copied).is_some_and(|value| value.is_number() || value.as_str().is_some_and(is_literal))
     });
     left_out.iter().for_each(|key| key.remove(&mut copied));
+    let mut recognised = Vec::new();
+    SecretShapes::load()?.remove_from(&mut copied, "", &mut recognised);
+    left_out.extend(recognised.into_iter().map(Key::from));
     left_out.retain(|key| !spec.variables.contains_key(key));
     let is_trusted = !links::within(&subject.inputs.write_roots, &source.path);
     Ok(Some(HostFile { source, tree, copied, left_out, is_trusted }))

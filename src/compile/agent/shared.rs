@@ -9,6 +9,10 @@ use crate::compile::draft::{Draft, Inputs, Placed};
 use crate::compile::placements::place;
 use crate::compile::profiles::{Catalog, Profile};
 use crate::compile::rules::Rules;
+use crate::compile::secret_shapes::SecretShapes;
+use crate::error::Result;
+use crate::host::git::file;
+use crate::host::paths::Kind;
 use crate::origin::Origin;
 use crate::plan::access::{Opens, Right};
 use crate::text::shown;
@@ -22,6 +26,7 @@ pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &L
     let (inputs, profile) = (rules.inputs, subject.profile);
     let own = places(inputs, profile);
     let others = LazyCell::new(|| {
+        // Without a profile that does not load, fewer links are followed, and each of those gets a note.
         let profiles = catalog.all().iter().filter_map(|known| known.profile().ok());
         profiles.flat_map(|profile| places(inputs, &profile)).collect::<Vec<_>>()
     });
@@ -52,6 +57,29 @@ pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &L
     }
 }
 
+/// Skills and extensions keep their keys in a `.env` of their own. One in a write root is the project's.
+pub fn hide_dot_envs(subject: &Subject, draft: &mut Draft) -> Result<()> {
+    let (inputs, profile, shapes) = (subject.inputs, subject.profile, SecretShapes::load()?);
+    let shown_places = profile.shared.iter().chain(&profile.seeded).filter(|_| subject.shares_config());
+    for place in shown_places.map(|spot| subject.host.locate(spot)) {
+        if inputs.paths.kind(&place) != Kind::Directory {
+            continue;
+        }
+        let directories = file::children(&place).filter(|(_, kind)| !kind.is_file()).map(|(path, _)| path);
+        for named in directories.chain([place.clone()]).map(|directory| directory.join(".env")) {
+            let file = inputs.paths.resolve(&named);
+            if file.kind == Kind::File
+                && !links::within(&inputs.write_roots, &file.path)
+                && shapes.is_in_file(&file.path)
+            {
+                draft.notes.push(format!("{} is left out, since it may hold a secret", shown(&named)));
+                draft.stores.push(named);
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Where a profile's shared config is on the host, unless it is a link itself.
 fn places(inputs: &Inputs, profile: &Profile) -> Vec<PathBuf> {
     let host = Layout::on_host(&profile.footprint, inputs);
@@ -62,6 +90,7 @@ fn places(inputs: &Inputs, profile: &Profile) -> Vec<PathBuf> {
 /// A skill or a command is often a link to where it is really kept. Gives each link in `source` that would dangle
 /// once that is shown at `target`, and the place inside that it names.
 fn outward_links(rules: &Rules, source: &Path, target: &Path) -> Vec<(PathBuf, PathBuf)> {
+    // What cannot be listed here cannot be listed inside either.
     let entries = source.read_dir().into_iter().flatten().flatten();
     let links = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()));
     let ends =

@@ -93,12 +93,12 @@ impl<'a> Guards<'a> {
             mounts,
             plan: Quarantine::default(),
         };
-        guards.find_all(&data.files);
+        guards.find_all(data);
         agent_config.iter().for_each(|path| guards.guard(path, Purpose::Listed, Keep::Mount));
         guards.into_plan()
     }
 
-    fn find_all(&mut self, listed: &[String]) {
+    fn find_all(&mut self, data: &Data) {
         let Inputs { caller, workspace, repository, .. } = self.inputs;
         let roots = self.roots.clone();
         // Agents and shells also load these from where they are started.
@@ -106,7 +106,7 @@ impl<'a> Guards<'a> {
         // A workspace that is only for reading may still lie in a write root.
         let unlisted = Some(workspace.as_path()).filter(|dir| !roots.contains(dir) && self.reach.inside(dir).is_some());
         for directory in roots.iter().copied().chain(on_the_way).chain(unlisted) {
-            self.project(directory, listed);
+            self.project(directory, data);
             self.worktree(directory, Keep::Mount);
         }
         // Its hooks or includes may lie in a write root, even if it is none itself.
@@ -118,10 +118,12 @@ impl<'a> Guards<'a> {
         self.missing_denies();
     }
 
-    fn project(&mut self, directory: &Path, list: &[String]) {
+    fn project(&mut self, directory: &Path, data: &Data) {
         let Self { inputs, reach, .. } = *self;
-        let Listed { paths, patterns, unlisted } = Listed::in_project(directory, list, inputs.paths);
-        paths.iter().for_each(|path| self.guard(path, Purpose::Listed, Keep::Mount));
+        let Listed { paths, patterns, unlisted } = Listed::in_project(directory, &data.files, inputs.paths);
+        let moved = data.variables.iter().filter_map(|name| inputs.caller.var(name)).flat_map(std::env::split_paths);
+        let moved = moved.filter_map(|value| config::path(value.as_os_str(), directory, inputs.caller));
+        paths.into_iter().chain(moved).for_each(|path| self.guard(&path, Purpose::Listed, Keep::Mount));
         for pattern in patterns {
             let Some(directory) = reach.inside(&pattern.directory) else { continue };
             if reach.is_copied(&pattern.directory) {

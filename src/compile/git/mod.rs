@@ -30,6 +30,7 @@ use settings::Settings;
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Data {
     files: Vec<String>,
+    variables: Vec<String>,
     dot_env: DotEnv,
     git: GitData,
 }

@@ -13,6 +13,7 @@ use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{Content, GENERATED_DIR};
 use crate::policy::or_default;
+use crate::text::shown;
 
 const ORIGIN: Origin = Origin::BuiltIn("the generated git config");
 
@@ -57,8 +58,8 @@ impl Settings<'_> {
         }
         let files = [
             ("config", config::render(&entries)),
-            (IGNORE.0, [self.users_file(IGNORE).unwrap_or_default(), ignored].concat()),
-            (ATTRIBUTES.0, self.users_file(ATTRIBUTES).unwrap_or_default()),
+            (IGNORE.0, [self.users_file(IGNORE, &mut draft.notes).unwrap_or_default(), ignored].concat()),
+            (ATTRIBUTES.0, self.users_file(ATTRIBUTES, &mut draft.notes).unwrap_or_default()),
         ];
         for (name, bytes) in files.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let file = Placed::File { content: Content::Bytes(bytes), writable: !is_taken };
@@ -81,7 +82,7 @@ impl Settings<'_> {
     }
 
     /// Its content enters the sandbox, so it is held to the rules of an automatic grant.
-    fn users_file(&self, (name, key): (&str, &str)) -> Option<Vec<u8>> {
+    fn users_file(&self, (name, key): (&str, &str), notes: &mut Vec<String>) -> Option<Vec<u8>> {
         let Self { inputs, access, configs: Configs { user, .. } } = self;
         let path = match config::last(&user.entries, key) {
             Some(value) => config::path(value, &inputs.workspace, inputs.caller)?,
@@ -91,10 +92,15 @@ impl Settings<'_> {
         let is_planted = |link: &Path| link.starts_with(&inputs.workspace) || access.allows(link, Right::Write);
         let decision = access.decide(&resolved.path, Right::Read);
         let is_hidden = decision.rule.is_some_and(|rule| rule.effect.hides());
-        if !decision.allowed && (is_hidden || resolved.links.iter().any(|link| is_planted(&link.path))) {
-            return None;
-        }
-        file::read(&resolved.path, config::MAX_BYTES).ok()
+        let bytes = match !decision.allowed && (is_hidden || resolved.links.iter().any(|link| is_planted(&link.path))) {
+            true => Err("it is hidden, or a link in a write root leads to it".into()),
+            false => file::read(&resolved.path, config::MAX_BYTES).map_err(|cause| cause.to_string()),
+        };
+        // A rule of the user's that hides it speaks for itself.
+        let is_asked_for = decision.rule.is_some_and(|rule| rule.effect == Effect::DenyRead);
+        let note =
+            |why: &String| notes.extend((!is_asked_for).then(|| format!("git's {} is left out: {why}", shown(&path))));
+        bytes.inspect_err(note).ok()
     }
 
     /// Whether the policy shows or hides something else at `path`.

@@ -52,7 +52,7 @@ pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result
 /// Runs once `access` is final.
 pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, draft: &mut Draft) {
     for copy in &survey.copies {
-        if let Some((target, text)) = filtered(inputs, access, copy) {
+        if let Some((target, text)) = filtered(inputs, access, copy, &mut draft.notes) {
             draft.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
         }
     }
@@ -96,14 +96,27 @@ fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
 }
 
 /// The place and the text of a copy. It is held to the rules of an automatic grant.
-fn filtered(inputs: &Inputs, access: &Access, copy: &FilteredCopy) -> Option<(PathBuf, String)> {
+fn filtered(
+    inputs: &Inputs,
+    access: &Access,
+    copy: &FilteredCopy,
+    notes: &mut Vec<String>,
+) -> Option<(PathBuf, String)> {
     let source = inputs.paths.resolve(&expand(&copy.path, inputs.caller)?);
     let target = inputs.home.join(copy.path.strip_prefix("~").ok()?);
     let is_denied = access.covering(None, &source.path).iter().any(|rule| rule.effect.hides());
-    if is_denied || access.allows(&target, Right::Read) || links::planted(&inputs.write_roots, &source).is_some() {
+    if is_denied || !source.kind.exists() || access.allows(&target, Right::Read) {
         return None;
     }
-    let mut tables: toml::Table = toml::from_slice(&file::read(&source.path, MAX_COPIED_BYTES).ok()?).ok()?;
+    let tables = match links::planted(&inputs.write_roots, &source) {
+        Some(link) => Err(format!("the link {} lies where a sandboxed command can write", shown(&link.path))),
+        // The parser's message would quote the file, which may hold secrets.
+        None => file::read(&source.path, MAX_COPIED_BYTES)
+            .map_err(|cause| cause.to_string())
+            .and_then(|bytes| toml::from_slice::<toml::Table>(&bytes).map_err(|_| "it is not valid TOML".into())),
+    };
+    let mut tables =
+        tables.inspect_err(|why| notes.push(format!("{} is left out: {why}", shown(&source.path)))).ok()?;
     tables.retain(|name, _| copy.keep.iter().any(|kept| kept == name));
     Some((target, tables.to_string()))
 }

@@ -1,6 +1,7 @@
 //! Finds the trees that the command and the tools on `PATH` need.
 //!
-//! Nothing in a write root is read or followed, since an earlier run may have left it there.
+//! Nothing in a write root is read or followed, since an earlier run may have left it there. What cannot be read
+//! leads to no grant, so an error here only ever shows less.
 
 mod catalog;
 mod script;

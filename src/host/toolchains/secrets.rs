@@ -24,6 +24,7 @@ pub fn find(tree: &Path, settings: &[String], catalog: &Catalog, paths: &Resolve
                 false => catalog.signs.iter().any(|sign| text.contains(sign)),
             }
         }
+        // It may hold one.
         Err(_) => true,
     };
     let patterns =

@@ -41,7 +41,7 @@ impl Login {
     pub fn prepare(plan: &Plan, staged: &mut Staged, secrets: &mut Secrets) -> Result<Option<Self>> {
         for stored in &plan.agent.stored_keys {
             if let Some(hosts) = &stored.brokered_for {
-                let placeholder = secrets.add(&settings::secret(&stored.file, &stored.key)?, hosts)?;
+                let placeholder = secrets.add(&settings::secret(&stored.file, &stored.name, &stored.key)?, hosts)?;
                 staged.env.push(((&stored.variable).into(), placeholder.into()));
             }
         }

@@ -48,7 +48,7 @@ pub fn stage_logins(plan: &Plan, staged: &mut Staged) -> Result<Vec<Vec<u8>>> {
         logins.push(bytes);
     }
     for stored in agent.stored_keys.iter().filter(|stored| stored.brokered_for.is_none()) {
-        staged.env.push(((&stored.variable).into(), settings::secret(&stored.file, &stored.key)?.into()));
+        staged.env.push(((&stored.variable).into(), settings::secret(&stored.file, &stored.name, &stored.key)?.into()));
     }
     Ok(logins)
 }

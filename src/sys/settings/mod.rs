@@ -1,5 +1,6 @@
 //! Another program's JSON and TOML files, settings and logins alike, as trees of values. No link is followed to one.
 
+mod dotenv;
 mod key;
 
 use std::borrow::Cow;
@@ -38,10 +39,11 @@ pub fn read(path: &Path) -> Result<Value> {
     parse(path, &bytes(path)?)
 }
 
-/// The API key that a settings file holds at `key`.
-pub fn secret(file: &Path, key: &Key) -> crate::error::Result<String> {
-    let found =
-        read(file).and_then(|tree| Ok(key.text(&tree).ok_or_else(|| Error::other("it is gone"))?.trim().to_owned()));
+/// The API key that a settings file holds at `key`. `name` gives its syntax, which a link's target may not.
+pub fn secret(file: &Path, name: &Path, key: &Key) -> crate::error::Result<String> {
+    let found = bytes(file)
+        .and_then(|bytes| parse(name, &bytes))
+        .and_then(|tree| Ok(key.text(&tree).ok_or_else(|| Error::other("it is gone"))?.trim().to_owned()));
     found.with_context(|| format!("cannot read {key} in {}", shown(file)))
 }
 
@@ -55,10 +57,16 @@ pub fn bytes_in(dir: &Dir, path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads TOML if `name` says so, and else JSON with comments. An error quotes nothing, since the file may hold secrets.
+/// Reads TOML or `.env` if `name` says so, and else JSON with comments. An error quotes nothing, since the file may hold secrets.
 pub fn parse(name: &Path, bytes: &[u8]) -> Result<Value> {
     let text = input::decode(bytes).map_err(|_| Error::other("it is not UTF-8 or UTF-16 text"))?;
-    let tree = if is_toml(name) { parse_toml(&text)? } else { parse_json(&text)? };
+    let tree = if is_dotenv(name) {
+        dotenv::parse(&text)
+    } else if is_toml(name) {
+        parse_toml(&text)?
+    } else {
+        parse_json(&text)?
+    };
     if tree.is_object() { Ok(tree) } else { Err(Error::other("it is not a mapping")) }
 }
 
@@ -113,7 +121,9 @@ fn too_deep() -> Error {
 }
 
 pub fn print(name: &Path, tree: &Value) -> Result<Vec<u8>> {
-    if is_toml(name) {
+    if is_dotenv(name) {
+        Ok(dotenv::print(tree).into_bytes())
+    } else if is_toml(name) {
         // By way of a table, which knows a date when it sees one.
         toml::to_string(&toml::Table::deserialize(tree)?).map(String::into_bytes).map_err(Error::other)
     } else {
@@ -126,6 +136,10 @@ pub fn print(name: &Path, tree: &Value) -> Result<Vec<u8>> {
         });
         Ok(restored.collect::<String>().into_bytes())
     }
+}
+
+fn is_dotenv(name: &Path) -> bool {
+    name.ends_with(".env")
 }
 
 fn is_toml(name: &Path) -> bool {

@@ -1,0 +1,144 @@
+//! Recognises a secret by its name or its form, in settings and in any other text.
+
+use std::ops::Range;
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::host::git::file;
+use crate::policy;
+
+/// What stands in a text where its secret was.
+const LEFT_OUT: &str = "left-out";
+
+/// A shorter value is a switch or a number.
+const MIN_LENGTH: usize = 8;
+const MIN_PREFIXED_LENGTH: usize = 20;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+/// `policies/secrets.json`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct SecretShapes {
+    words: Vec<String>,
+    harmless_endings: Vec<String>,
+    fields: Vec<String>,
+    prefixes: Vec<String>,
+}
+
+impl SecretShapes {
+    pub fn load() -> Result<Self> {
+        policy::data::load!("secrets.json")
+    }
+
+    /// Whether the file at a resolved path may hold one. One that cannot be read may.
+    pub fn is_in_file(&self, path: &Path) -> bool {
+        let Ok(bytes) = file::read(path, MAX_FILE_BYTES) else { return true };
+        !self.find(&String::from_utf8_lossy(&bytes), "").is_empty()
+    }
+
+    /// Removes each value that is a secret, and cuts them out of longer texts, since a hook or a rule has to stay.
+    /// Adds the dotted keys of both to `found`.
+    pub fn remove_from(&self, tree: &mut Value, key: &str, found: &mut Vec<String>) {
+        match tree {
+            Value::Object(fields) => fields.retain(|name, value| {
+                let key = if key.is_empty() { name.clone() } else { format!("{key}.{name}") };
+                let is_secret = value.as_str().is_some_and(may_be_secret) && self.names_secret(name);
+                match is_secret {
+                    true => found.push(key),
+                    false => self.remove_from(value, &key, found),
+                }
+                !is_secret
+            }),
+            Value::Array(items) => {
+                // In a command's arguments, `--token` names the next one.
+                let mut option = String::new();
+                for item in items {
+                    match item {
+                        Value::String(text) => self.cut_from(text, &option, key, found),
+                        _ => self.remove_from(item, key, found),
+                    }
+                    option = item.as_str().filter(|text| text.starts_with('-')).unwrap_or_default().into();
+                }
+            }
+            Value::String(text) => self.cut_from(text, "", key, found),
+            _ => {}
+        }
+    }
+
+    fn cut_from(&self, text: &mut String, name: &str, key: &str, found: &mut Vec<String>) {
+        let (mut rest, mut copied) = (String::new(), 0);
+        for secret in self.find(text, name) {
+            rest.extend([&text[copied..secret.start.max(copied)], LEFT_OUT]);
+            copied = secret.end.max(copied);
+        }
+        if copied > 0 {
+            *text = rest + &text[copied..];
+            found.extend((found.last().map(String::as_str) != Some(key)).then(|| key.into()));
+        }
+    }
+
+    /// The secrets in `text`, by their starts. `name` is what stands before it.
+    fn find<'a>(&self, text: &'a str, mut name: &'a str) -> Vec<Range<usize>> {
+        let mut found: Vec<_> = passwords_in_urls(text).collect();
+        let mut start = 0;
+        for piece in text.split_inclusive(|c| !is_in_word(c)) {
+            let word = piece.trim_end_matches(|c| !is_in_word(c));
+            // A digit tells a key from a word of prose, and the start tells it from a path or an option.
+            let is_key = may_be_secret(word)
+                && word.contains(|c: char| c.is_ascii_digit())
+                && !word.starts_with(['/', '.', '~', '-']);
+            let is_prefixed = word.len() >= MIN_PREFIXED_LENGTH && self.prefixes.iter().any(|it| word.starts_with(it));
+            if is_prefixed || is_key && self.names_secret(name) {
+                found.push(start..start + word.len());
+            }
+            name = match &piece[word.len()..] {
+                " " | "\t" | "=" | ":" | "\"" | "'" if word.is_empty() => name,
+                " " | "\t" | "=" | ":" | "\"" | "'" => word,
+                _ => "",
+            };
+            start += piece.len();
+        }
+        found.sort_by_key(|secret| secret.start);
+        found
+    }
+
+    fn names_secret(&self, name: &str) -> bool {
+        if is_variable(name) {
+            // The longer words also end a run of letters, as in PGPASSWORD.
+            let is_listed = |word: &str| self.words.iter().any(|it| word == it || it.len() > 4 && word.ends_with(it));
+            return name.split('_').any(is_listed) && !self.harmless_endings.iter().any(|it| name.ends_with(it));
+        }
+        // A rule's pattern, such as `*secret`, is no name.
+        let letters = name.to_ascii_lowercase().replace(['_', '-'], "");
+        letters.bytes().all(|byte| byte.is_ascii_alphanumeric()) && self.fields.iter().any(|it| letters.ends_with(it))
+    }
+}
+
+fn is_in_word(character: char) -> bool {
+    character.is_ascii_alphanumeric() || "_-./+~%".contains(character)
+}
+
+fn is_variable(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
+}
+
+/// `${NAME}`, `{env:NAME}` and `SOME_NAME` only say where one is.
+fn may_be_secret(text: &str) -> bool {
+    let is_reference =
+        text.starts_with('$') && is_variable(&text[1..]) || text.contains("${") || text.contains("{env:");
+    text.len() >= MIN_LENGTH && !is_reference && !(is_variable(text) && text.contains('_'))
+}
+
+fn passwords_in_urls(text: &str) -> impl Iterator<Item = Range<usize>> {
+    text.match_indices("://").filter_map(|(at, separator)| {
+        let start = at + separator.len();
+        let authority = text[start..].split(|c: char| c.is_whitespace() || "/\"'".contains(c)).next()?;
+        let (user, password) = authority.rsplit_once('@')?.0.split_once(':')?;
+        let start = start + user.len() + 1;
+        (!password.is_empty() && !password.starts_with(['$', '{', '*'])).then(|| start..start + password.len())
+    })
+}
