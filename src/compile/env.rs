@@ -17,7 +17,13 @@ pub fn runtime_dir(engine: &Choice) -> PathBuf {
     engine.scratch.as_ref().map_or_else(|| format!("/run/user/{}", engine.uid).into(), |dir| dir.join("run"))
 }
 
-pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Choice) -> Result<Vec<Variable>> {
+/// The variables, and the names that the policy drops.
+pub fn compile(
+    inputs: &Inputs,
+    defaults: &Defaults,
+    draft: &Draft,
+    engine: &Choice,
+) -> Result<(Vec<Variable>, Vec<OsString>)> {
     let (policy, callers) = (&inputs.policy.env, &inputs.caller.env);
     let mut env = BTreeMap::<OsString, (Option<OsString>, Authority, Origin)>::new();
     let mut pass = |name: &OsStr, authority, origin: &Origin| {
@@ -41,10 +47,9 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
     for variable in draft.env.iter().filter(|variable| variable.value.is_some()) {
         env.insert(variable.name.clone(), (variable.value.clone(), variable.authority, variable.origin.clone()));
     }
-    for pattern in &policy.drop {
-        let matches = matcher(pattern)?;
-        env.retain(|name, _| !matches(name));
-    }
+    let dropping = policy.drop.iter().map(matcher).collect::<Result<Vec<_>>>()?;
+    let dropped: Vec<_> = env.keys().filter(|name| dropping.iter().any(|matches| matches(name))).cloned().collect();
+    env.retain(|name, _| dropped.binary_search(name).is_err());
 
     let temporary = engine.scratch.as_ref().map_or_else(|| "/tmp".into(), |dir| dir.join("tmp"));
     // As the caller spells it, since programs compare it with paths that they have stored.
@@ -61,7 +66,9 @@ pub fn compile(inputs: &Inputs, defaults: &Defaults, draft: &Draft, engine: &Cho
         env.insert(name.into(), (Some(value.clone()), User, origin.clone()));
     }
     env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), System, OWN))));
-    Ok(env.into_iter().map(|(name, (value, authority, origin))| Variable { name, value, authority, origin }).collect())
+    let variables =
+        env.into_iter().map(|(name, (value, authority, origin))| Variable { name, value, authority, origin });
+    Ok((variables.collect(), dropped))
 }
 
 pub fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {

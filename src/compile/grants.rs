@@ -100,7 +100,7 @@ impl Rules<'_> {
                 let error = Error::new(format!("cannot grant {}: it is not a socket", shown(named)));
                 return Err(error.origin(origin).help("for a file, use --allow-read"));
             }
-            self.sockets.push(path.clone());
+            self.sockets.insert(path.clone());
         }
         if rule.effect == Effect::AllowWrite {
             refuse_unwritable(path, origin, "grant it with --allow-read instead")?;

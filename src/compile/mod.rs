@@ -118,9 +118,11 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
     let view = view::build(&rules, placed, &view::Setting { engine: &engine, eval: &eval, agent: &agent, cwd: &cwd })?;
 
+    let (env, dropped_env) = env::compile(&inputs, &defaults, &draft, &engine)?;
     let plan = Plan {
         command: request.command.to_vec(),
-        env: env::compile(&inputs, &defaults, &draft, &engine)?,
+        env,
+        dropped_env,
         probes: stores::probes(&rules.access, &view, &paths),
         late_masks: late::masks(&rules.access, &view, &paths, &engine, &mut draft.notes),
         access: rules.access,

@@ -20,26 +20,25 @@ use crate::text::shown;
 pub struct Resolution {
     /// Host trees, which are carved like any grant.
     pub aliases: Vec<Alias>,
-    /// The targets of the aliases that take writes privately.
-    pub seeds: Vec<PathBuf>,
     /// What is not the host's. Of two at one path, the later wins.
     pub entries: Vec<Entry>,
 }
 
 /// The policy's mounts and seeds, with their targets as it spells them.
 pub fn asked_aliases(inputs: &Inputs) -> Vec<Alias> {
-    let alias = |source, target, effect, origin| Alias {
+    let alias = |source, target, effect, origin, is_seed| Alias {
         target,
         grant: Rule::user(inputs.resolve(source).path, effect, origin),
+        is_seed,
     };
     let mounts = inputs.policy.filesystem.mounts.iter().map(|mount| {
         let effect = if mount.write { Effect::AllowWrite } else { Effect::AllowRead };
-        alias(&mount.source, inputs.workspace.join(&mount.target), effect, &mount.origin)
+        alias(&mount.source, inputs.workspace.join(&mount.target), effect, &mount.origin, false)
     });
     let seeds = inputs.policy.home.seed.iter().map(|seed| {
         let own_target = seed.target.as_ref().map(|target| inputs.home.join(target));
         let target = own_target.unwrap_or_else(|| inputs.workspace.join(&seed.source));
-        alias(&seed.source, target, Effect::AllowRead, &seed.origin)
+        alias(&seed.source, target, Effect::AllowRead, &seed.origin, true)
     });
     mounts.chain(seeds).collect()
 }
@@ -114,12 +113,10 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
 }
 
 impl Resolution {
-    fn alias(&mut self, target: PathBuf, grant: Rule, seed: bool) {
+    fn alias(&mut self, target: PathBuf, grant: Rule, is_seed: bool) {
         self.aliases.retain(|alias| alias.target != target);
         self.entries.retain(|entry| entry.path != target);
-        self.seeds.retain(|other| *other != target);
-        self.seeds.extend(seed.then(|| target.clone()));
-        self.aliases.push(Alias { target, grant });
+        self.aliases.push(Alias { target, grant, is_seed });
     }
 
     fn explicit_alias(&mut self, rules: &Rules, target: PathBuf, grant: Rule, seed: bool) -> Result<()> {

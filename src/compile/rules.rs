@@ -28,7 +28,7 @@ pub struct Rules<'a> {
     pub pinned_links: BTreeSet<PathBuf>,
     /// Seals, and links that name them, which stay hidden even if the host creates or replaces them.
     pub lasting: Vec<Rule>,
-    pub sockets: Vec<PathBuf>,
+    pub sockets: BTreeSet<PathBuf>,
     pub spreader: Spreader<'a>,
 }
 
@@ -65,7 +65,7 @@ impl<'a> Rules<'a> {
             link_chains: Vec::new(),
             pinned_links: BTreeSet::new(),
             lasting: Vec::new(),
-            sockets: Vec::new(),
+            sockets: BTreeSet::new(),
             spreader: Spreader::new(inputs.mounts, &inputs.workspace, grants),
         }
     }

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
+use serde::{Serialize, Serializer};
 
+use super::any_path;
 use super::view::lineage;
 use crate::origin::Origin;
 use crate::text::{quoted, shown};
@@ -15,7 +17,7 @@ pub enum Right {
     Write,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub enum Effect {
     AllowWrite,
     AllowRead,
@@ -50,8 +52,9 @@ impl Effect {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Rule {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     pub effect: Effect,
     /// For a grant: the kind of seal above it, or on it, that does not apply below it.
@@ -61,7 +64,7 @@ pub struct Rule {
 }
 
 /// On whose word a rule, a mount or a variable stands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub enum Authority {
     /// A flag or a policy asks for it. It holds, or the run is refused.
     User,
@@ -71,7 +74,7 @@ pub enum Authority {
     Automatic,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum Opens {
     Nothing,
     Stores,
@@ -188,6 +191,12 @@ impl<'a> Decision<'a> {
 #[derive(Clone, Debug, Default)]
 pub struct Access {
     by_path: HashMap<OsString, Vec<Rule>>,
+}
+
+impl Serialize for Access {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.rules())
+    }
 }
 
 impl Access {

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+
 use super::access::Rule;
+use super::any_path;
 
 /// The directory in our state that holds the copies, each under its ID.
 pub const COPIES: &str = "copies";
@@ -11,16 +14,18 @@ pub const COPIES: &str = "copies";
 /// The directory of a copy that stands in for the workspace.
 pub const TREE: &str = "tree";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Eval {
     pub copy: Option<WorkspaceCopy>,
     pub collect: Vec<Collect>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct WorkspaceCopy {
     /// The directory that is shown at the workspace's path. Resolved, and made at launch.
+    #[serde(with = "any_path")]
     pub tree: PathBuf,
+    #[serde(with = "any_path")]
     pub state_dir: PathBuf,
     /// Whether `changes` has to be told of `state_dir`.
     pub state_is_moved: bool,
@@ -31,25 +36,32 @@ pub struct WorkspaceCopy {
     /// The workspace's repository and its submodules.
     pub repositories: Vec<CopiedRepository>,
     /// Each protected root as a repository would track it: the common directory, and the path from a worktree's top.
+    #[serde(with = "any_path")]
     pub protected: Vec<(PathBuf, PathBuf)>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct CopiedRepository {
     /// The directory that gets the `.git`, relative to the workspace.
+    #[serde(with = "any_path")]
     pub at: PathBuf,
     /// The path from the top of the host's worktree to that directory.
+    #[serde(with = "any_path")]
     pub prefix: PathBuf,
+    #[serde(with = "any_path")]
     pub git_dir: PathBuf,
+    #[serde(with = "any_path")]
     pub common_dir: PathBuf,
     pub history: CopiedHistory,
     /// Lines for the config of a new git directory.
+    #[serde(with = "any_path")]
     pub settings: Vec<u8>,
     /// Tracked paths, relative to `at`, that the copy lacks though nobody deleted them: hidden, or not checked out.
+    #[serde(with = "any_path")]
     pub absent: HashSet<PathBuf>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub enum CopiedHistory {
     /// The git directory lies in the workspace, and is copied with it.
     #[default]
@@ -62,9 +74,10 @@ pub enum CopiedHistory {
     Fresh,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Collect {
     /// Relative to the home.
+    #[serde(with = "any_path")]
     pub source: PathBuf,
     /// On the destination.
     pub grant: Rule,

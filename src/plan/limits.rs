@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-#[derive(Clone, Debug, Default)]
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Limits {
     /// Bytes.
     pub memory: Option<u64>,

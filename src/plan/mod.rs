@@ -5,6 +5,7 @@
 pub mod access;
 pub mod agent;
 mod any_path;
+mod digest;
 pub mod eval;
 pub mod late;
 pub mod limits;
@@ -15,21 +16,24 @@ pub mod routes;
 pub mod view;
 pub mod walls;
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::origin::Origin;
-use crate::sys::sha256::Sha256;
-use crate::text::hexadecimal;
-use access::{Access, Authority, Right, Rule};
+use serde::Serialize;
 
-#[derive(Clone, Debug)]
+use crate::origin::Origin;
+use access::{Access, Authority, Rule};
+
+#[derive(Clone, Debug, Serialize)]
 pub struct Plan {
+    #[serde(with = "any_path")]
     pub command: Vec<OsString>,
+    #[serde(with = "any_path")]
     pub cwd: PathBuf,
+    #[serde(with = "any_path")]
     pub workspace: PathBuf,
     /// `$HOME` inside.
+    #[serde(with = "any_path")]
     pub home: PathBuf,
     pub engine: walls::EngineName,
     pub walls: walls::Walls,
@@ -37,6 +41,9 @@ pub struct Plan {
     /// The rules over the host's resolved paths.
     pub access: Access,
     pub env: Vec<Variable>,
+    /// The variables that the command would have had, but for the policy's `env.drop`.
+    #[serde(with = "any_path")]
+    pub dropped_env: Vec<OsString>,
     pub network: network::Network,
     pub agent: agent::AgentPlan,
     pub quarantine: quarantine::Quarantine,
@@ -49,22 +56,26 @@ pub struct Plan {
     pub probes: Vec<Probe>,
     pub late_masks: Vec<late::LateMask>,
     /// Output files that the command could otherwise forge. They are made before the launch, and read-only inside.
+    #[serde(with = "any_path")]
     pub reserved: Vec<PathBuf>,
     /// Another tool's state directory for the role. It is made at launch if it is missing.
+    #[serde(with = "any_path")]
     pub role_state: Option<PathBuf>,
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Ids {
     pub uid: u32,
     pub gid: u32,
 }
 
 /// A hidden object on the host, and a place inside where it must not turn up.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Probe {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
+    #[serde(with = "any_path")]
     pub inside: PathBuf,
     pub directory: bool,
     pub device: u64,
@@ -79,42 +90,14 @@ impl Plan {
         let mut inside = self.access.rules().filter(|rule| view::below(&rule.path, directory).is_some());
         !inside.any(|rule| closed(rule) && !is_file(rule))
     }
-
-    /// A hash of what the run may do. Where the rules were written, and in what order, is no part of it.
-    pub fn digest(&self) -> String {
-        // Such as the one on a policy file that is out of reach anyway.
-        let is_idle = |rule: &Rule| {
-            rule.effect == access::Effect::DenyWrite
-                && !rule.is_explicit()
-                && !rule.path.parent().is_some_and(|parent| self.access.allows(parent, Right::Write))
-        };
-        let rules = self.access.rules().filter(|rule| !is_idle(rule));
-        let rules: BTreeSet<_> = rules.map(|rule| (&rule.path, rule.effect, rule.opens)).collect();
-        let copied = self.view.entries.iter().filter_map(|entry| match &entry.what {
-            view::Shown::File { content: view::Content::HostFile(source), .. } => Some(source),
-            _ => None,
-        });
-        let real_keys = self.agent.stored_keys.iter().filter(|key| key.brokered_for.is_none()).map(|key| &key.file);
-        let logins = self.agent.login_copies.iter().map(|login| &login.source).chain(real_keys);
-        let collected = self.eval.collect.iter().map(|it| (&it.source, &it.grant.path));
-        let files: (BTreeSet<_>, BTreeSet<_>) = (copied.chain(logins).collect(), collected.collect());
-        let agent = (&self.agent.name, self.agent.brokered_login.is_some(), self.agent.role.is_some());
-        let aliases: BTreeSet<_> =
-            self.view.aliases.iter().map(|alias| (&alias.target, &alias.grant.path, alias.grant.effect)).collect();
-        let explicit = self.env.iter().filter(|variable| variable.authority == Authority::User);
-        let env: Vec<_> = explicit.map(|variable| (&variable.name, &variable.value)).collect();
-        let network: BTreeSet<_> = self.network.describe().into_iter().map(|(what, _)| what).collect();
-        let copy = self.eval.copy.as_ref().map(|copy| copy.head_only);
-        let process = (self.engine, self.nested, self.uid, &self.limits, agent, copy);
-        let hash = Sha256::digest(format!("{:?}", (rules, aliases, files, env, self.network.mode, network, process)));
-        format!("sha256:{}", hexadecimal(&hash))
-    }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Variable {
+    #[serde(with = "any_path")]
     pub name: OsString,
     /// Unset for a variable that is taken from the caller at launch, since it may be a secret.
+    #[serde(with = "any_path")]
     pub value: Option<OsString>,
     pub authority: Authority,
     pub origin: Origin,

@@ -7,15 +7,20 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::any_path;
+
 /// Paths are as the command sees them, and were free of links at launch, their last name aside.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Quarantine {
     pub files: Vec<Watched>,
     /// The directories that the command can write to, where new repositories are looked for.
+    #[serde(with = "any_path")]
     pub roots: Vec<PathBuf>,
     /// The git directories that were there at launch. Their own files are in `files`.
+    #[serde(with = "any_path")]
     pub git_dirs: Vec<PathBuf>,
     /// Paths with an `allowWrite` of their own.
+    #[serde(with = "any_path")]
     pub lifted: Vec<PathBuf>,
     /// The list in `policies/guarded.json`, relative to a project.
     pub listed: Vec<String>,
@@ -46,6 +51,7 @@ impl Quarantine {
 /// The entries of `directory` that fit `name`, or the `mark` in each.
 #[derive(Clone, Debug, Serialize)]
 pub struct Pattern {
+    #[serde(with = "any_path")]
     pub directory: PathBuf,
     pub name: String,
     pub mark: Option<String>,
@@ -75,20 +81,22 @@ pub fn fits(pattern: &[u8], name: &[u8]) -> bool {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DotEnv {
+    #[serde(serialize_with = "any_path::serialize")]
     pub files: Vec<PathBuf>,
     pub variables: Vec<String>,
     pub harmless: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Watched {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     pub purpose: Purpose,
     pub at_launch: AtLaunch,
 }
 
 /// Why a path matters. It decides how soon the path is looked at, and which content is harmless.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Purpose {
     /// On the list in `policies/guarded.json`.
     Listed,
@@ -115,7 +123,7 @@ impl Purpose {
     ];
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum AtLaunch {
     Missing,
     /// It exists, and a read-only mount holds it.

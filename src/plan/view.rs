@@ -4,33 +4,42 @@ use std::cmp::Ordering;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde::Serialize;
+
 use super::Ids;
 use super::access::{Authority, Rule};
+use super::any_path;
 use crate::origin::Origin;
 
 /// A read-only directory inside for the files that we generate.
 pub const GENERATED_DIR: &str = "/run/sandbox-run";
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct View {
     /// In `tree_order`, starting with `/`.
     pub entries: Vec<Entry>,
     pub aliases: Vec<Alias>,
     /// Host sockets that may be connected to, or directories of them.
+    #[serde(with = "any_path")]
     pub sockets: Vec<PathBuf>,
     /// Under the Landlock engine: the directory, made at launch, that holds the private home and `TMPDIR`.
+    #[serde(with = "any_path")]
     pub scratch: Option<PathBuf>,
 }
 
 /// A host tree that is shown at another path, or in another way, than the access tree gives it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Alias {
+    #[serde(with = "any_path")]
     pub target: PathBuf,
     pub grant: Rule,
+    /// Whether writes go to a private layer.
+    pub is_seed: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Entry {
+    #[serde(with = "any_path")]
     pub path: PathBuf,
     pub what: Shown,
     pub authority: Authority,
@@ -39,17 +48,20 @@ pub struct Entry {
     pub parent: usize,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Shown {
     Host(HostTree),
     /// A directory of the role's. What it holds is not trusted.
     Role {
+        #[serde(with = "any_path")]
         source: PathBuf,
     },
     /// A host directory under a layer in memory that takes the writes.
     Seed {
+        #[serde(with = "any_path")]
         source: PathBuf,
         /// Relative paths that stay missing even if the host creates them.
+        #[serde(with = "any_path")]
         absent: Vec<PathBuf>,
     },
     /// A writable directory in memory.
@@ -70,15 +82,17 @@ pub enum Shown {
         write: bool,
     },
     Link {
+        #[serde(with = "any_path")]
         text: PathBuf,
     },
     Proc,
     Terminals,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub struct HostTree {
     /// Resolved.
+    #[serde(with = "any_path")]
     pub source: PathBuf,
     pub directory: bool,
     pub write: bool,
@@ -90,15 +104,16 @@ pub struct HostTree {
     /// Set for a root caller if another user owns the tree. Inside, that user and root trade places.
     pub owner: Option<Ids>,
     /// Paths in the tree that may not be renamed or removed, relative to it and in `tree_order`.
+    #[serde(with = "any_path")]
     pub pins: Vec<PathBuf>,
 }
 
 /// The bytes of a file that exists in memory only.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize)]
 pub enum Content {
-    Bytes(Vec<u8>),
+    Bytes(#[serde(with = "any_path")] Vec<u8>),
     /// Copied at launch from this resolved path on the host.
-    HostFile(PathBuf),
+    HostFile(#[serde(with = "any_path")] PathBuf),
     /// Supplied at launch, in `Staged::files`.
     Staged,
 }

@@ -79,7 +79,7 @@ impl<'a> Run<'a> {
         self.record.emit(Event::Planned {
             engine: plan.engine.name().into(),
             role: plan.agent.role.as_ref().map(|role| role.name.clone()),
-            digest: self.arguments.report.is_some().then(|| plan.digest()),
+            digest: self.arguments.report.is_some().then(|| plan.digest()).transpose()?,
         });
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;

@@ -2,6 +2,7 @@
 
 mod built_in;
 mod errors;
+mod every_key;
 mod flags;
 mod formats;
 mod layers;

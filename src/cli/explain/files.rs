@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::origin::Origin;
 use crate::plan::Plan;
 use crate::plan::access::Right;
-use crate::plan::view::{HostTree, Reach, Shown};
+use crate::plan::view::{Content, HostTree, Reach, Shown};
 use crate::text::shown;
 
 #[derive(Serialize)]
@@ -30,6 +30,7 @@ pub fn in_view(plan: &Plan, index: usize) -> Line<'_> {
         Shown::Private { .. } | Shown::Fixed | Shown::Proc | Shown::Terminals => ("private", None),
         Shown::Frame => ("frame", None),
         Shown::Hidden { .. } => ("hidden", None),
+        Shown::File { content: Content::HostFile(source), .. } => ("generated", Some(source)),
         Shown::File { .. } => ("generated", None),
         Shown::Link { text } => ("link", Some(text)),
     };

@@ -3,7 +3,7 @@
 mod files;
 mod tree;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use serde_json::{Value, json};
 
@@ -12,6 +12,8 @@ use super::output::print;
 use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::plan::access::Authority;
+use crate::plan::agent::AgentPlan;
+use crate::plan::eval::Collect;
 use crate::plan::{Plan, Variable};
 use crate::text::shown;
 
@@ -29,38 +31,83 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let plan = arguments.options.plan(&Caller::current()?, &arguments.command)?;
-    print(if arguments.json { format!("{:#}\n", as_json(&plan)) } else { tree::render(&plan) }).map(|()| 0)
+    print(if arguments.json { format!("{:#}\n", as_json(&plan)?) } else { tree::render(&plan) }).map(|()| 0)
 }
 
-fn as_json(plan: &Plan) -> Value {
+fn as_json(plan: &Plan) -> Result<Value> {
+    // Taken apart, so that a new field cannot be forgotten here. The rest follows from what is shown.
+    let Plan {
+        command,
+        cwd,
+        workspace,
+        home,
+        engine,
+        walls,
+        nested,
+        env,
+        dropped_env,
+        network,
+        agent,
+        quarantine,
+        eval,
+        limits,
+        view,
+        uid,
+        notes,
+        access: _,
+        caller: _,
+        probes: _,
+        late_masks: _,
+        reserved: _,
+        role_state: _,
+    } = plan;
     let variable = |it: &Variable| json!({ "name": shown(&it.name), "value": public_value(it), "from": it.origin });
-    let limits = &plan.limits;
-    json!({
+    let collection = |it: &Collect| {
+        let (source, destination) = (shown(&it.source), shown(&it.grant.path));
+        json!({ "source": source, "destination": destination, "maxFiles": it.max_files, "maxBytes": it.max_bytes })
+    };
+    Ok(json!({
         "version": 1,
-        "policyDigest": plan.digest(),
-        "command": plan.command.iter().map(shown).collect::<Vec<_>>(),
-        "cwd": shown(&plan.cwd),
-        "workspace": shown(&plan.workspace),
-        "home": shown(&plan.home),
-        "engine": plan.engine.name(),
-        "nested": plan.nested,
-        "uid": plan.uid,
-        "agent": plan.agent.name,
-        "role": plan.agent.role.as_ref().map(|role| &role.name),
-        "layers": { "namespaces": plan.walls.namespace_names(), "landlockAbi": plan.walls.landlock_abi(), "seccomp": true },
-        "files": (0..plan.view.entries.len()).map(|index| files::in_view(plan, index)).collect::<Vec<_>>(),
+        "policyDigest": plan.digest()?,
+        "command": all_shown(command),
+        "cwd": shown(cwd),
+        "workspace": shown(workspace),
+        "copy": eval.copy.as_ref().map(|copy| json!({ "history": if copy.head_only { "head" } else { "all" } })),
+        "home": shown(home),
+        "engine": engine.name(),
+        "nested": nested,
+        "uid": uid,
+        "agent": agent.name,
+        "role": agent.role.as_ref().map(|role| &role.name),
+        "login": login(agent),
+        "trustsWorkspace": agent.trusts_workspace,
+        "layers": { "namespaces": walls.namespace_names(), "landlockAbi": walls.landlock_abi(), "seccomp": true },
+        "files": (0..view.entries.len()).map(|index| files::in_view(plan, index)).collect::<Vec<_>>(),
         "outOfView": files::out_of_view(plan),
-        "watched": plan.quarantine.files.iter().map(|file| shown(&file.path)).collect::<Vec<_>>(),
-        "env": plan.env.iter().map(variable).collect::<Vec<_>>(),
-        "network": plan.network.as_json(),
+        "sockets": all_shown(&view.sockets),
+        "watched": all_shown(quarantine.files.iter().map(|file| &file.path)),
+        "collect": eval.collect.iter().map(collection).collect::<Vec<_>>(),
+        "env": env.iter().map(variable).collect::<Vec<_>>(),
+        "droppedEnv": all_shown(dropped_env),
+        "network": network.as_json(),
         "limits": {
             "memoryBytes": limits.memory,
             "cpus": limits.cpus,
             "pids": limits.pids,
             "timeoutMs": limits.timeout.map(|timeout| u64::try_from(timeout.as_millis()).unwrap_or(u64::MAX)),
+            "requireCgroup": limits.require_cgroup,
         },
-        "notes": plan.notes,
-    })
+        "notes": notes,
+    }))
+}
+
+fn all_shown(names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Vec<String> {
+    names.into_iter().map(shown).collect()
+}
+
+/// How the user's login file reaches the agent, if it does.
+fn login(agent: &AgentPlan) -> Option<&'static str> {
+    agent.brokered_login.as_ref().map(|_| "broker").or((!agent.login_copies.is_empty()).then_some("copy"))
 }
 
 /// A value that the user set may be a secret, and this output gets pasted into bug reports.

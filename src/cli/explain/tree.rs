@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
+use bytesize::ByteSize;
+
 use super::files::{self, Line};
-use super::public_value;
+use super::{all_shown, login, public_value};
 use crate::cli::output::Colour;
 use crate::origin::Origin;
 use crate::plan::Plan;
@@ -41,20 +43,36 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
         .map(|all| format!("namespaces ({})", all.join(", ")));
     let walls =
         [namespaces, plan.walls.landlock_abi().map(|abi| format!("Landlock ABI {abi}")), Some("seccomp".into())];
-    let copied = if plan.eval.copy.is_some() { ", as a private copy" } else { "" };
+    let copied = match &plan.eval.copy {
+        Some(copy) if copy.head_only => ", as a private copy with HEAD's history alone",
+        Some(_) => ", as a private copy",
+        None => "",
+    };
+    let trusted = if plan.agent.trusts_workspace { ", which trusts the workspace" } else { "" };
+    let list = |names: Vec<String>| (!names.is_empty()).then(|| names.join(", "));
+    let collections = plan.eval.collect.iter().map(|it| {
+        let (source, destination, bytes) = (shown(&it.source), shown(&it.grant.path), ByteSize(it.max_bytes));
+        format!("~/{source} into {destination} (up to {} files and {bytes})", it.max_files)
+    });
     let missing = plan.quarantine.files.iter().filter(|file| file.at_launch == AtLaunch::Missing).count();
     let watched = format!("{} that the host would run later, quarantined if they appear", counted(missing, "path"));
     let rows = [
         ("command", (!plan.command.is_empty()).then(|| plan.command.iter().map(quoted).collect::<Vec<_>>().join(" "))),
         ("workspace", Some(format!("{}{copied}", shown(&plan.workspace)))),
-        ("agent", plan.agent.name.clone()),
+        ("agent", plan.agent.name.as_ref().map(|name| format!("{name}{trusted}"))),
+        ("login", login(&plan.agent).map(String::from)),
         ("role", plan.agent.role.as_ref().map(|role| role.name.clone())),
         ("walls", Some(walls.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("watched", (missing > 0).then_some(watched)),
+        ("nested", plan.nested.then(|| "inner sandboxes can start".into())),
+        ("sockets", list(all_shown(&plan.view.sockets))),
+        ("collected", list(collections.collect())),
+        ("dropped", list(all_shown(&plan.dropped_env))),
         ("uid", (plan.uid != plan.caller.uid).then(|| plan.uid.to_string())),
-        ("memory", plan.limits.memory.map(|bytes| bytesize::ByteSize(bytes).to_string())),
+        ("memory", plan.limits.memory.map(|bytes| ByteSize(bytes).to_string())),
         ("cpus", plan.limits.cpus.map(|cpus| cpus.to_string())),
         ("pids", plan.limits.pids.map(|pids| pids.to_string())),
+        ("cgroup", plan.limits.require_cgroup.then(|| "required".into())),
         ("timeout", plan.limits.timeout.map(|timeout| humantime::format_duration(timeout).to_string())),
     ];
     rows.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()

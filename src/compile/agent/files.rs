@@ -63,6 +63,7 @@ pub fn furnish(rules: &Rules, Selection { catalog, role, agent }: Selection, dra
         home.add_logins(&agent, &subject, &inside);
         home.plan.missing = missing_command(&subject);
         home.plan.stored_keys = agent.login.stored_keys;
+        home.plan.trusts_workspace = or_default(&inputs.policy.agent.trust_workspace);
         home.plan.name = Some(agent.name);
     }
     home.plan

@@ -66,7 +66,7 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
     let aliases = placed.aliases.iter().map(|alias| Projection {
         grant: Some(&alias.grant),
         target: &alias.target,
-        seed: placed.seeds.contains(&alias.target),
+        seed: alias.is_seed,
         rebuilt: Vec::new(),
         ..whole
     });
@@ -104,7 +104,8 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
         refine::find_owners(rules, &mut entries);
     }
     link_parents(&mut entries);
-    Ok(View { entries, aliases: placed.aliases, sockets: rules.sockets.clone(), scratch: engine.scratch.clone() })
+    let sockets = rules.sockets.iter().cloned().collect();
+    Ok(View { entries, aliases: placed.aliases, sockets, scratch: engine.scratch.clone() })
 }
 
 impl Candidate {

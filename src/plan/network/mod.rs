@@ -78,6 +78,8 @@ pub struct Network {
     pub telemetry: BTreeSet<Pattern>,
     pub listeners: Listeners,
     pub upstream: Upstream,
+    /// Read before the gateway starts, so its paths, which need not be UTF-8, never travel.
+    #[serde(skip)]
     pub trust: Trust,
 }
 
@@ -143,7 +145,7 @@ pub struct RefusedPaths {
 }
 
 /// The host's files of trusted certificates. The run's own authority joins them inside.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Trust {
     pub system: Option<PathBuf>,
     /// Named by the caller's variables.
@@ -200,6 +202,9 @@ impl Network {
         }
         for Secret { env, hosts, origin } in &self.secrets {
             add(format!("secret {}: a placeholder, swapped for {}", shown(env), list(hosts)), origin);
+        }
+        if self.local_by_address {
+            add("this machine's addresses: only where listed as addresses".into(), &Origin::BuiltIn("localByAddress"));
         }
         if !self.login_hosts.is_empty() {
             add(
