@@ -80,7 +80,11 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
     for seed in inputs.policy.home.seed.iter().filter(|_| can_seed) {
         let named = inputs.workspace.join(&seed.source);
         let source = match granted_source(rules, &named, Effect::AllowRead, Right::Read, &seed.origin) {
-            Err(_) if seed.optional => continue,
+            Err(refusal) if seed.optional => {
+                let exists = inputs.paths.kind(&named).exists();
+                draft.notes.extend(exists.then(|| format!("a seed is left out: {refusal}")));
+                continue;
+            }
             source => source?,
         };
         if source.kind != Kind::Directory {

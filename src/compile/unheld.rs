@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use nix::unistd::{AccessFlags, access};
+
 use super::draft::Inputs;
 use crate::compile::engine::Capabilities;
 use crate::error::{Error, Result};
@@ -51,8 +53,10 @@ pub fn refuse_granted_exception<'a>(
         .iter()
         .map(|(base, pattern)| Search { base: base.clone(), pattern, except: &[], grants: false })
         .collect();
-    let excepted = globs::find(&searches).unwrap_or_default();
-    let excepted = excepted.iter().filter(|found| found.kind != MatchKind::Unlistable).map(|found| &found.path);
+    let excepted = globs::find(&searches).map_err(|(_, error)| Error::new(shown(error.to_string())).origin(origin))?;
+    // A directory that can be searched and not listed may hold a match that the command can open.
+    let is_closed = |it: &Match| it.kind == MatchKind::Unlistable && access(&it.path, AccessFlags::X_OK).is_err();
+    let excepted = excepted.iter().filter(|found| !is_closed(found)).map(|found| &found.path);
     let Some(path) = excepted.min() else { return Ok(()) };
     let error = Error::new(format!("cannot except {}: the rule grants a directory above it", shown(path)));
     Err(error.origin(origin).help("use a denyRead or a denyWrite for it instead"))

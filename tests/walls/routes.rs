@@ -1,6 +1,6 @@
 //! A rule is about the file, by whichever route the command comes to it.
 
-use crate::support::{CANARY, Host, Run, Scripts, word};
+use crate::support::{CANARY, Host, Run, Scripts, is_root, word};
 
 /// Runs `script` on a host that shows `source` at `second/` too.
 fn with_second_mount(host: &Host, source: &str, script: &str) -> Run {
@@ -144,6 +144,24 @@ fn collection_leaves_what_a_rule_below_its_destination_denies() {
             host.run(&format!("why --write {flags} out/{name}")).exits(i32::from(index < kept));
         }
     }
+}
+
+#[test]
+fn what_the_compiler_passes_over_is_told() {
+    let host = Host::new().dir("home/.cargo/registry");
+    host.inside("--policy dev", "true").succeeds().never_prints("left out");
+    host.inside("--policy dev --protect ~/.cargo", "true").succeeds().says("a seed is left out");
+
+    let host = Host::new().file("answers/1", CANARY).dir("work/closed");
+    host.outside("ln ../answers/1 closed/link; chmod 300 closed");
+    let run = host.inside("--audit --protect ../answers", "true");
+    // Root can list it all the same.
+    if is_root() {
+        run.refuses("hard link to it")
+    } else {
+        run.succeeds().says("cannot look for hard links in")
+    };
+    host.outside("chmod 700 closed");
 }
 
 #[test]
