@@ -6,7 +6,7 @@ use super::options::surroundings;
 use super::output;
 use crate::error::Result;
 use crate::host::caller::Caller;
-use crate::policy::{Format, Pipes};
+use crate::policy::{Format, PolicyReader};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -24,7 +24,7 @@ pub struct Arguments {
 /// Returns the exit status.
 pub fn run(Arguments { format, role, files }: Arguments) -> Result<u8> {
     let caller = Caller::current()?;
-    let (document, notes) = format.import(&files, role.as_deref(), surroundings(&caller, &Pipes::default()))?;
+    let (document, notes) = format.import(&files, role.as_deref(), surroundings(&caller, &PolicyReader::default()))?;
     let json = document.to_json()?;
     notes.iter().for_each(output::note);
     output::print(format!("{json:#}\n")).map(|()| 0)

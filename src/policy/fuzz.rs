@@ -9,7 +9,7 @@ use super::formats::Purpose;
 use super::merge::Layer;
 use super::native;
 use super::tree::Syntax;
-use super::{Format, Pipes, Policy, Surroundings};
+use super::{Format, Policy, PolicyReader, Surroundings};
 use crate::fuzz::assert_printable;
 
 /// A policy that was read can be written, and then reads the same.
@@ -20,9 +20,9 @@ fn assert_reads_back(document: &Document) {
 }
 
 pub fn policy(input: &[u8]) {
-    let pipes = &Pipes::default();
+    let reader = &PolicyReader::default();
     let env = BTreeMap::from([("DIR".into(), "/srv/a[1]".into())]);
-    let around = Surroundings { cwd: Path::new("/work"), home: Some(Path::new("/home/user")), env: &env, pipes };
+    let around = Surroundings { cwd: Path::new("/work"), home: Some(Path::new("/home/user")), env: &env, reader };
     for syntax in [Syntax::Json, Syntax::Yaml, Syntax::Toml] {
         let merged = native::parse(syntax, "policy", input).and_then(|document| {
             assert_reads_back(&document);
@@ -33,10 +33,10 @@ pub fn policy(input: &[u8]) {
 }
 
 pub fn foreign(input: &[u8]) {
-    let pipes = &Pipes::default();
+    let reader = &PolicyReader::default();
     let root = tempfile::tempdir().unwrap();
     let (cwd, home, env) = (root.path().join("work"), root.path().join("home"), BTreeMap::new());
-    let (around, files) = (Surroundings { cwd: &cwd, home: Some(&home), env: &env, pipes }, [cwd.join("file")]);
+    let (around, files) = (Surroundings { cwd: &cwd, home: Some(&home), env: &env, reader }, [cwd.join("file")]);
     std::fs::create_dir(&cwd).and_then(|()| std::fs::write(&files[0], input)).unwrap();
     for format in [Format::Srt, Format::Claude, Format::Fleet, Format::Lux, Format::Sevro] {
         let purpose = Purpose { role: Some("a"), workspace: &cwd, import: false };

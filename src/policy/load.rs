@@ -111,9 +111,9 @@ impl Loader<'_> {
         if real.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
             self.policy.notes.push(format!("the policy {} is empty", shown(&named)));
         }
-        let pipes = self.around.pipes;
+        let reader = self.around.reader;
         self.once(real, dir, || {
-            let bytes = pipes.read(&path, &shown(&named))?;
+            let bytes = reader.read(&path, &shown(&named))?;
             native::parse(syntax(&path, &named, &bytes)?, &shown(&named), &bytes)
         })
     }

@@ -24,4 +24,4 @@ pub use located::{At, Place};
 pub use model::*;
 pub use native::check_role_name;
 pub use paths::{Surroundings, tidy};
-pub use tree::{Pipes, files_in, read_file, suggestion};
+pub use tree::{PolicyReader, files_in, read_file, suggestion};

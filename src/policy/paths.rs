@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
 
-use super::{Glob, PathRule, Pipes};
+use super::{Glob, PathRule, PolicyReader};
 use crate::error::{Error, Result};
 use crate::text::{GLOB_MARKS, escaped, quoted, shown};
 
@@ -15,7 +15,7 @@ pub struct Surroundings<'a> {
     pub cwd: &'a Path,
     pub home: Option<&'a Path>,
     pub env: &'a BTreeMap<OsString, OsString>,
-    pub pipes: &'a Pipes,
+    pub reader: &'a PolicyReader,
 }
 
 /// A byte of an expanded path. Only one that the policy spells out itself can be a wildcard.
@@ -279,7 +279,7 @@ mod tests {
             cwd: Path::new("/cwd"),
             home: Some(Path::new("/h[o]me")),
             env: &env,
-            pipes: &Pipes::default(),
+            reader: &PolicyReader::default(),
         };
         let (path, glob) = around.expand_glob(Path::new(written), &[])?;
         Ok((shown(path), glob.map(|glob| glob.pattern)))

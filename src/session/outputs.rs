@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
@@ -46,6 +47,22 @@ impl Outputs {
         self.report = locate(report, "--report").transpose()?;
         self.learned = locate(learn, "--learn").transpose()?;
         Ok(())
+    }
+
+    /// Refuses a report that would replace one of `inputs`, or the `--learn` file, and then writes none.
+    pub fn spare(&mut self, mut inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
+        let Some(Output { named, target: Target::File { resolved, .. } }) = &self.report else { return Ok(()) };
+        let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+        let replaces = |input: PathBuf| identity(&resolved.path).is_some_and(|own| identity(&input) == Some(own));
+        let is_same =
+            |other: &Output| matches!(&other.target, Target::File { resolved: it, .. } if it.path == resolved.path);
+        let is_learned = self.learned.as_ref().is_some_and(is_same);
+        if !is_learned && !inputs.any(replaces) {
+            return Ok(());
+        }
+        let error = Error::new(format!("cannot write the report to {}: the run uses that file", shown(&named.value)));
+        self.report = None;
+        Err(error.origin("--report").help("name another file"))
     }
 
     /// Keeps what the `--learn` file holds if it is among `policies`, so that each round adds to the last.

@@ -16,7 +16,7 @@ use super::{Aftermath, fallback};
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
 use crate::host::caller::Caller;
-use crate::policy::Policy;
+use crate::policy::{HomeFileSource, Policy};
 use crate::report::{EXIT_REFUSED, Outcome};
 use crate::{sys, walls};
 
@@ -39,13 +39,18 @@ pub fn run(arguments: &Arguments) -> u8 {
 /// Says what is wrong with a command line. A harness that asked for a report still gets one.
 pub fn refuse_usage(words: &[OsString], error: Error) -> u8 {
     let flags: Vec<_> = words.iter().skip(1).take_while(|word| *word != "--").collect();
-    let joined = flags.iter().filter_map(|word| word.as_bytes().strip_prefix(b"--report=").map(OsStr::from_bytes));
-    let apart = flags.windows(2).filter(|pair| pair[0] == "--report").map(|pair| pair[1].as_os_str());
-    let report = joined.chain(apart.filter(|file| !file.as_bytes().starts_with(b"-"))).last().map(PathBuf::from);
+    let values = |flag: &'static str| {
+        let joined =
+            flags.iter().filter_map(move |word| word.as_bytes().strip_prefix(flag.as_bytes())?.strip_prefix(b"="));
+        let apart = flags.windows(2).filter(move |pair| pair[0] == flag).map(|pair| pair[1].as_bytes());
+        joined.chain(apart.filter(|file| !file.starts_with(b"-"))).map(|file| PathBuf::from(OsStr::from_bytes(file)))
+    };
+    let report = values("--report").next_back();
     let is_run = flags.first().is_some_and(|first| first.as_bytes().starts_with(b"-"));
     let arguments = Arguments { report: report.filter(|_| is_run), ..Arguments::default() };
     let mut run = Run::new(&arguments);
     let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments.report, &None, &caller));
+    let _ = run.outputs.spare(values("--policy")).map_err(say);
     run.finish(Err(error))
 }
 
@@ -61,8 +66,14 @@ impl<'a> Run<'a> {
         let kept: Result<Vec<_>> = kept.collect();
         let caller = Caller::current()?;
         self.outputs.locate(&self.arguments.report, &self.arguments.learn, &caller)?;
+        let policy = self.arguments.options.load(&caller);
+        let copied = policy.iter().flat_map(|policy| &policy.home.files).filter_map(|file| match &file.from {
+            HomeFileSource::File(source) => Some(source.clone()),
+            HomeFileSource::Content(_) => None,
+        });
+        self.outputs.spare(self.arguments.options.policy_files().chain(copied))?;
         self.kept = kept?;
-        let policy = self.arguments.options.load(&caller)?;
+        let policy = policy?;
         self.outputs.recall(&policy.files)?;
         if policy.needs_role {
             let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));

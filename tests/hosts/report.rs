@@ -81,6 +81,27 @@ fn the_digest_follows_the_rules_and_not_their_order() {
     }
 }
 
+#[test]
+fn a_report_never_replaces_what_the_run_reads() {
+    let host = Host::new().file("work/team.yaml", "env: {}").file("work/child.yaml", "extends: team.yaml");
+    let host = host.file("work/broken.yaml", "env: [").link("work/short.yaml", "team.yaml");
+    for flags in [
+        "--policy team.yaml",
+        "--policy short.yaml",
+        "--policy child.yaml",
+        "--policy child.yaml --policy broken.yaml",
+        "--policy broken.yaml --policy team.yaml",
+        "--policy=team.yaml --no-such-flag",
+        "--home-file team.yaml:copy",
+        "--learn team.yaml",
+    ] {
+        host.run(&format!("{flags} --report team.yaml -- true")).refuses("the run uses that file");
+        assert_eq!(host.read("work/team.yaml"), "env: {}", "{flags}");
+    }
+    host.run("--report team.yaml -- true").succeeds();
+    assert!(host.read("work/team.yaml").contains("exited"));
+}
+
 /// Each way in prints its name if it works.
 const FORGER: &str = r#"#!/bin/sh
 echo '{"outcome": "exited", "exitCode": 0}' > forged

@@ -89,7 +89,7 @@ impl<'a> Translation<'a> {
         let (path, name) = (self.around.cwd.join(file), shown(file));
         let syntax =
             Some(Syntax::of(file).unwrap_or(usual)).filter(|&it| it != Syntax::Json).unwrap_or(Syntax::NodeJson);
-        let tree = syntax.parse(&name, &self.around.pipes.read(&path, &name)?)?;
+        let tree = syntax.parse(&name, &self.around.reader.read(&path, &name)?)?;
         if let Some(other) = Format::of(&tree).filter(|&other| other != self.format) {
             return Err(tree.place.error(format!("{name} is not a file for {}", self.format)).help(other.hint()));
         }

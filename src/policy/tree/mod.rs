@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use source::Pipes;
+pub use source::PolicyReader;
 pub use suggest::{nearest, suggestion};
 
 use super::Place;

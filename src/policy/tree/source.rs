@@ -1,6 +1,6 @@
 //! From a file to its text, however an editor saved it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::FileTypeExt;
@@ -19,17 +19,26 @@ pub(super) fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
     read.map(|_| bytes).with_context(|| format!("cannot read the policy {name}"))
 }
 
-/// What came out of pipes. They can be read only once, and `check` loads a policy again for each role.
 #[derive(Debug, Default)]
-pub struct Pipes(Mutex<HashMap<PathBuf, Vec<u8>>>);
+pub struct PolicyReader {
+    /// What came out of pipes. They can be read only once, and `check` loads a policy again for each role.
+    drained: Mutex<HashMap<PathBuf, Vec<u8>>>,
+    opened: Mutex<BTreeSet<PathBuf>>,
+}
 
-impl Pipes {
+impl PolicyReader {
+    /// The files that have been read, also by a load that then failed.
+    pub fn opened(&self) -> BTreeSet<PathBuf> {
+        self.opened.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     /// Reads a pipe, or any other file.
     pub fn read(&self, path: &Path, name: &str) -> Result<Vec<u8>> {
         if !path.metadata().is_ok_and(|it| it.file_type().is_fifo() || it.file_type().is_char_device()) {
+            self.opened.lock().unwrap_or_else(PoisonError::into_inner).insert(path.into());
             return read(path, name);
         }
-        let mut drained = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut drained = self.drained.lock().unwrap_or_else(PoisonError::into_inner);
         let bytes = drained.remove(path).map_or_else(|| read(path, name), Ok)?;
         // Most likely the program that was to write it failed, and its rules must not be lost in silence.
         if bytes.is_empty() {

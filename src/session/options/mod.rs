@@ -18,7 +18,8 @@ use crate::origin::Sourced;
 use crate::plan::Plan;
 use crate::policy::values::{Cpus, Size, Time};
 use crate::policy::{
-    Base, Engine, Format, History, Login, NetworkMode, Pipes, Policy, Publish, Request, Surroundings, WorkspaceMode,
+    Base, Engine, Format, History, Login, NetworkMode, Policy, PolicyReader, Publish, Request, Surroundings,
+    WorkspaceMode,
 };
 use crate::state::git::{self, Confinement};
 
@@ -161,7 +162,7 @@ pub struct PolicyOptions {
     uid: Option<u32>,
 
     #[arg(skip)]
-    pipes: Arc<Pipes>,
+    reader: Arc<PolicyReader>,
 }
 
 impl PolicyOptions {
@@ -203,6 +204,11 @@ impl PolicyOptions {
         compile::compile(policy, caller, compile::Request { command, state_dir, outputs, search_history })
     }
 
+    /// The policy files that were named, and those that `load` has come to.
+    pub fn policy_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.policy.iter().cloned().chain(self.reader.opened())
+    }
+
     /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
         let user_dir = (!self.no_user_policy).then(|| caller.config_dir()).flatten();
@@ -213,10 +219,10 @@ impl PolicyOptions {
             role: self.role.as_deref(),
             flags: self.document()?,
         };
-        request.load(surroundings(caller, &self.pipes))
+        request.load(surroundings(caller, &self.reader))
     }
 }
 
-pub fn surroundings<'a>(caller: &'a Caller, pipes: &'a Pipes) -> Surroundings<'a> {
-    Surroundings { cwd: &caller.cwd, home: caller.homes().next().map(PathBuf::as_path), env: &caller.env, pipes }
+pub fn surroundings<'a>(caller: &'a Caller, reader: &'a PolicyReader) -> Surroundings<'a> {
+    Surroundings { cwd: &caller.cwd, home: caller.homes().next().map(PathBuf::as_path), env: &caller.env, reader }
 }
