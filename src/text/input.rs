@@ -41,8 +41,8 @@ pub fn json_exceeds(json: &str, limit: usize) -> bool {
     let mut values = std::iter::from_fn(|| scanner.scan().ok()?)
         .filter(|token| !matches!(token, Token::Comma | Token::Colon | Token::CloseBrace | Token::CloseBracket));
     // The count of bytes is far quicker, and settles it for any real file.
-    json.bytes().filter(|byte| matches!(byte, b',' | b':' | b'[' | b'{')).count() >= limit
-        && values.nth(limit).is_some()
+    let marks: usize = b",:[{".iter().map(|&mark| memchr::memchr_iter(mark, json.as_bytes()).count()).sum();
+    marks >= limit && values.nth(limit).is_some()
 }
 
 /// The same for TOML, where each part of a dotted key counts.
