@@ -131,7 +131,8 @@ impl Plan {
         Route { decision: own_proc.unwrap_or(route.decision), ..route }
     }
 
-    fn host_path(&self, inside: &Path) -> PathBuf {
+    /// The host's file that the command finds at `inside`.
+    pub fn host_path(&self, inside: &Path) -> PathBuf {
         self.alias_showing(inside).map_or_else(|| inside.into(), |alias| alias.on_host(inside))
     }
 

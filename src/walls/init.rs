@@ -104,8 +104,8 @@ impl Init<'_> {
         passed.hand_back_offsets();
         let (events, kept) = self.masks.as_mut().map_or((Vec::new(), Ok(())), Masks::finish);
         self.tell(events);
-        let watched = kept.and(watched);
         self.tell(quarantine.sweep());
+        let watched = kept.and(self.masks.iter().try_for_each(Masks::mount_again)).and(watched);
         let killed = ExitStatus::from_raw(libc::SIGKILL);
         let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
         self.channel.send(&Notice::Ended { status, usage, error: watched.err().map(|error| error.0) });

@@ -1,5 +1,7 @@
 //! A denied path is covered whenever it appears or comes back.
 
+use nix::sys::signal::Signal;
+
 use super::after_host_change;
 use crate::support::{CANARY, Host, Run, Scripts, failing_calls};
 
@@ -124,4 +126,62 @@ fn an_engine_that_cannot_hide_it_says_so() {
     host.run("--engine landlock --deny-read .env -- true").succeeds().says("landlock engine does not hide");
     host.run("--nested --uid 1000 --deny-read .env -- true").succeeds().says("an inner sandbox");
     host.run("--deny-read .env -- true").succeeds().never_prints("does not hide");
+}
+
+#[test]
+fn a_second_mount_of_the_host_hides_it_too() {
+    let run = |flags: &str, probe: &str| {
+        let host = Host::new().dir("data").dir("second");
+        host.write("work/probe", format!(": > waiting; until [ -e changed ]; do sleep 0.02; done; {probe}"));
+        let script = format!("$SR --allow-read ../second {flags} -- sh probe");
+        let running = host.spawn_with_mounts("mount --bind ../data ../second", &script);
+        host.wait_for("work/waiting");
+        host.outside(&format!("echo {CANARY} > ../data/k; : > changed"));
+        running.wait()
+    };
+    run("", "cat ../second/k").prints(CANARY);
+    run("--deny-read ../data/k", &until_refused("cat ../second/k")).succeeds();
+}
+
+#[test]
+fn a_mask_comes_back_while_the_quarantine_is_stuck() {
+    let host = Host::new().repository().file("work/k", "old");
+    host.outside("rm -r .git/hooks; mkdir many; cd many; seq 3000 | xargs touch");
+    let wait = |name| format!("until [ -e {name} ]; do sleep 0.02; done");
+    let script = format!(
+        ": >waiting; {}; mv many .git/hooks; {}; {}; : >hidden",
+        wait("go"),
+        wait("changed"),
+        until_refused("cat k")
+    );
+    let running = host.start_inside("--deny-read k", &script);
+    host.wait_for("work/waiting");
+    // Init cannot tell a stopped runner of so many files.
+    running.signal(Signal::SIGSTOP);
+    host.write("work/go", "");
+    host.wait_for("work/.git/hooks/3000.quarantined");
+    host.outside(&format!("echo {CANARY} > new; mv new k; : > changed"));
+    host.wait_for("work/hidden");
+    running.signal(Signal::SIGCONT);
+    running.wait().succeeds();
+}
+
+#[test]
+fn the_state_directory_that_a_launch_makes_is_hidden_from_the_start() {
+    let host = Host::new().dir("data");
+    let run = |flags| host.run(&format!("--workspace-mode copy --allow-write ../data {flags} -- ls ../data/state"));
+    run("--state-dir ../data/state").fails();
+    run("").succeeds().prints("copies");
+}
+
+#[test]
+fn what_was_hidden_late_is_not_collected() {
+    let run = |deny: &str, probe: &str| {
+        let host = Host::new().dir("home/res");
+        let flags = format!("--allow-write ~/res --collect res:../out {deny}");
+        after_host_change(&host, &flags, &format!("echo {CANARY} > ~/res/k"), probe).succeeds();
+        host.shell("grep -r canary ../out").stdout
+    };
+    assert!(run("", "true").contains(CANARY));
+    assert_eq!(run("--deny-read ~/res/k", &until_refused("cat ~/res/k")), "");
 }

@@ -26,9 +26,7 @@ impl<'a> Backstop<'a> {
             let files = files.iter_mut().map(|file| &mut file.path).chain(&mut dot_env.files);
             let directories = patterns.iter_mut().map(|pattern| &mut pattern.directory).chain(roots).chain(git_dirs);
             for path in files.chain(directories).chain(lifted) {
-                if let Some(alias) = plan.view.alias_at(path) {
-                    *path = alias.on_host(path);
-                }
+                *path = plan.host_path(path);
             }
         }
         Self { inside: &plan.quarantine, watch: Watch::over(on_host) }

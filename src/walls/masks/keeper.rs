@@ -93,7 +93,12 @@ impl Keeper {
         appeared.chain(delayed).map(Event::Mask).collect()
     }
 
-    fn check_all(&mut self) -> Result<Vec<PathBuf>> {
+    pub fn mount_again(&mut self) -> Result<()> {
+        let paths: Vec<_> = self.places.remounted().cloned().collect();
+        paths.iter().try_for_each(|path| self.places.check(path, &mut self.watches).map(drop))
+    }
+
+    pub fn check_all(&mut self) -> Result<Vec<PathBuf>> {
         self.places.check(Path::new("/"), &mut self.watches)
     }
 }

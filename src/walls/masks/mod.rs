@@ -46,7 +46,12 @@ impl<'a> Masks<'a> {
         let has_work = !mounted.is_empty() || !plan.late_masks.is_empty();
         let mount_table = has_work.then(open_mount_table).transpose()?;
         let due = has_work.then(|| Instant::now() + FIRST_INTERVAL);
-        Ok(Self { plan, staging, mounted, mount_table, due, keeper: None, thread: None })
+        let mut masks = Self { plan, staging, mounted, mount_table, due, keeper: None, thread: None };
+        // One may have appeared since the plan was made, as our own state directory does.
+        if plan.late_masks.iter().any(|late| late.path.symlink_metadata().is_ok()) {
+            lock(&*masks.keeper()?).check_all()?;
+        }
+        Ok(masks)
     }
 
     pub fn staging(&self) -> BorrowedFd<'_> {
@@ -65,11 +70,7 @@ impl<'a> Masks<'a> {
 
     /// Starts the thread. An error means that the run has to end.
     pub fn start(&mut self) -> Result<()> {
-        let keeper = match &self.keeper {
-            Some(keeper) => keeper.clone(),
-            None => Arc::new(Mutex::new(Keeper::new(self.places()?))),
-        };
-        self.keeper = Some(keeper.clone());
+        let keeper = self.keeper()?;
         let (stopped, stop) = std::io::pipe().context("cannot make a pipe")?;
         let shared = keeper.clone();
         let keep = move || lock(&shared).run(stopped.as_fd()).inspect_err(|_| tree::signal_everyone(libc::SIGKILL));
@@ -95,7 +96,16 @@ impl<'a> Masks<'a> {
         (self.keeper.iter().flat_map(|keeper| lock(keeper).finish()).collect(), kept)
     }
 
-    fn places(&mut self) -> Result<Places> {
+    /// Undoes the removal, for a supervisor that goes on to read the view.
+    pub fn mount_again(&self) -> Result<()> {
+        self.keeper.iter().try_for_each(|keeper| lock(keeper).mount_again())
+    }
+
+    /// It is made at first use.
+    fn keeper(&mut self) -> Result<Arc<Mutex<Keeper>>> {
+        if let Some(keeper) = &self.keeper {
+            return Ok(keeper.clone());
+        }
         let staging = self.staging.try_clone().context("cannot keep the masks")?;
         let mut places = Places::new(&self.plan.view, staging).context("cannot keep the masks")?;
         // The command may replace these itself, and they are compared at exit.
@@ -113,7 +123,7 @@ impl<'a> Masks<'a> {
             };
             places.add(&late.path, cover);
         }
-        Ok(places)
+        Ok(self.keeper.insert(Arc::new(Mutex::new(Keeper::new(places)))).clone())
     }
 }
 

@@ -117,11 +117,14 @@ impl Places {
         Ok(covered)
     }
 
+    pub fn remounted(&self) -> impl DoubleEndedIterator<Item = &PathBuf> {
+        self.by_path.iter().filter(|(_, place)| place.is_remounted).map(|(path, _)| path)
+    }
+
     /// A mount that stays is told of, if the quarantine fails to rename it.
     pub fn unmount(&self) {
         let pins = (0..self.pins).map(|pin| format!("/proc/self/fd/{}/{}", self.staging.as_raw_fd(), pin_name(pin)));
-        let covers = self.by_path.iter().filter(|(_, place)| place.is_remounted).map(|(path, _)| path.clone());
-        for point in covers.rev().chain(pins.map(PathBuf::from)) {
+        for point in self.remounted().rev().cloned().chain(pins.map(PathBuf::from)) {
             let _ = umount2(&point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW);
         }
     }
@@ -146,7 +149,8 @@ impl Places {
             // A directory that we cannot search is closed to the command too.
             Err(Errno::EACCES) => return Ok(false),
             Err(_) if cover == Some(Cover::Seal) => return Err(Errno::ESTALE),
-            // A link on the way is a place of its own.
+            Err(Errno::ELOOP) if matches!(cover, Some(Cover::Staged { .. })) => return Err(Errno::ELOOP),
+            // A link on the way is a place of its own, and is followed there.
             Err(Errno::ENOENT | Errno::ENOTDIR | Errno::ELOOP | Errno::ENAMETOOLONG) => return Ok(false),
             point => point?,
         };
@@ -196,7 +200,11 @@ impl Places {
             }
         }
         let linked = self.below(link).filter_map(|(path, place)| {
-            let cover = if *place.cover.as_ref()? == Cover::ReadOnly { Cover::ReadOnly } else { Cover::HiddenLate };
+            let cover = match place.cover.as_ref()? {
+                Cover::ReadOnly => Cover::ReadOnly,
+                Cover::Hidden | Cover::HiddenLate => Cover::HiddenLate,
+                Cover::Staged { .. } | Cover::Seal => return None,
+            };
             let path = moved(path, link, &target);
             (!target.starts_with(link) && self.host_tree(&path).is_some()).then_some((path, cover))
         });
