@@ -17,7 +17,7 @@ use super::relay::Relay;
 use super::terminal::Terminal;
 use crate::error::{Error, Result};
 use crate::events::{Ending, Event, Sink};
-use crate::guard::limits::{Limiter, Window};
+use crate::guard::limits::{Limiter, SamplerInputs};
 use crate::guard::quarantine::Backstop;
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
@@ -182,7 +182,7 @@ impl<'a> Supervisor<'a> {
             let own_proc = self.root.as_ref().filter(|_| self.plan.walls.has(Namespace::Pid));
             let proc = own_proc.map(|root| sys::mount::locate(root, Path::new("proc"))).transpose();
             let proc = proc.map_err(|errno| Error::new(format!("cannot open the sandbox's /proc: {errno}")))?;
-            limiter.watch(Window { proc, private });
+            limiter.watch(SamplerInputs { proc, private });
         }
         self.relay.offer_terminal(command);
         self.channel.send(&Order::Go);

@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 
-use super::hierarchy::{self, Site};
+use super::hierarchy::{self, CgroupSource};
 use super::{Observed, bus, field};
 use crate::error::{Context, Result};
 use crate::plan::limits::{Limits, Resource};
@@ -41,14 +41,14 @@ impl Cgroup {
         let site = hierarchy::site(&own, &wanted)?;
         let mut limits = limits.clone();
         // The command leaves these cgroups, and must not get more than they allowed it.
-        let kept = |cgroup: &Path| matches!(&site, Site::Directory(parent) if parent.starts_with(cgroup));
+        let kept = |cgroup: &Path| matches!(&site, CgroupSource::Directory(parent) if parent.starts_with(cgroup));
         for cgroup in hierarchy::lineage(&own).filter(|cgroup| !kept(cgroup)) {
             tighten(&mut limits, cgroup)
                 .map_err(|cause| format!("cannot read the limits of {}: {cause}", shown(cgroup)))?;
         }
         let parent = match site {
-            Site::Directory(parent) => parent,
-            Site::Manager(socket) => {
+            CgroupSource::Directory(parent) => parent,
+            CgroupSource::Manager(socket) => {
                 enter_scope(&socket, &name).map_err(|cause| format!("systemd gave no scope: {}", shown(cause)))?
             }
         };

@@ -13,7 +13,7 @@ use crate::plan::limits::Resource;
 /// Where cgroup v2 is mounted when it has the controllers. Beside v1, it is mounted elsewhere and has none.
 const MOUNT: &str = "/sys/fs/cgroup";
 
-pub enum Site {
+pub enum CgroupSource {
     /// A cgroup that hands its controllers down, and that the caller may make a child in.
     Directory(PathBuf),
     /// The socket of the systemd that owns this part of the tree, and must be asked.
@@ -56,7 +56,7 @@ pub fn lineage(cgroup: &Path) -> impl Iterator<Item = &Path> {
 }
 
 /// Where a process in `own` can get a cgroup for one of `wanted`, or the reason why there is no such place.
-pub fn site(own: &Path, wanted: &[Resource]) -> Result<Site, String> {
+pub fn site(own: &Path, wanted: &[Resource]) -> Result<CgroupSource, String> {
     let offers = |list: PathBuf| listed(&list).iter().any(|resource| wanted.contains(resource));
     let booted_by_systemd = Path::new("/run/systemd/system").exists();
     // Only the root cgroup may both hold processes and hand controllers down, so this is mostly the parent.
@@ -67,7 +67,7 @@ pub fn site(own: &Path, wanted: &[Resource]) -> Result<Site, String> {
                 && eaccess(&cgroup.join("cgroup.procs"), AccessFlags::W_OK).is_ok()
         });
     if let Some(directory) = delegated {
-        return Ok(Site::Directory(directory.into()));
+        return Ok(CgroupSource::Directory(directory.into()));
     }
     // A service's own cgroup can carry address and device filters, which a move to a scope would shed.
     if booted_by_systemd && lineage(own).any(is_system_service) {
@@ -78,7 +78,7 @@ pub fn site(own: &Path, wanted: &[Resource]) -> Result<Site, String> {
         uid => format!("/run/user/{uid}/systemd/private").into(),
     };
     if booted_by_systemd && socket.exists() {
-        return Ok(Site::Manager(socket));
+        return Ok(CgroupSource::Manager(socket));
     }
     Err("the caller has no delegated cgroup and no systemd user manager".into())
 }

@@ -15,12 +15,12 @@ const KIB: u64 = 1024;
 /// What tmpfs itself reckons for an inode.
 const INODE_BYTES: u64 = KIB;
 
-pub struct Gauge {
+pub struct MemoryMeter {
     /// Each private tmpfs once, by its device number as `smaps` prints it.
     private: BTreeMap<String, OwnedFd>,
 }
 
-impl Gauge {
+impl MemoryMeter {
     pub fn new(private: Vec<OwnedFd>) -> nix::Result<Self> {
         let mut by_device = BTreeMap::new();
         for root in private {

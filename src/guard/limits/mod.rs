@@ -32,7 +32,7 @@ pub struct Limiter {
 }
 
 /// What init hands out for sampling.
-pub struct Window {
+pub struct SamplerInputs {
     /// The sandbox's own `/proc`. Unset under the Landlock engine, where the tree is init's descendants.
     pub proc: Option<OwnedFd>,
     /// The root of each private tmpfs.
@@ -46,7 +46,7 @@ struct Observed {
     refused_a_fork: bool,
     too_many_tasks: bool,
     /// Why the sampler could no longer see the tree.
-    blinded: Option<String>,
+    sampling_error: Option<String>,
     peak_memory: u64,
     cpu: Duration,
 }
@@ -82,8 +82,8 @@ impl Limiter {
     }
 
     /// Runs just before the command starts.
-    pub fn watch(&mut self, window: Window) {
-        self.sampler = (!self.sampled.resources().is_empty()).then(|| Sampler::new(self.sampled.clone(), window));
+    pub fn watch(&mut self, inputs: SamplerInputs) {
+        self.sampler = (!self.sampled.resources().is_empty()).then(|| Sampler::new(self.sampled.clone(), inputs));
     }
 
     /// How long the supervisor may sleep before the next `check`.
@@ -125,7 +125,7 @@ impl Observed {
             self.refused_a_fork.then_some(Limit::ForkRefused { limit: pids }),
             self.too_many_tasks.then_some(Limit::KilledOverTasks { limit: pids }),
             self.out_of_memory.then_some(Limit::KilledOverMemory { limit: memory }),
-            self.blinded.map(|cause| Limit::KilledUnsampled { cause }),
+            self.sampling_error.map(|cause| Limit::KilledUnsampled { cause }),
         ];
         events.into_iter().flatten()
     }

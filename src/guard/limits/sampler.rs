@@ -4,10 +4,10 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-use super::memory::Gauge;
+use super::memory::MemoryMeter;
 use super::throttle::{TICK, Throttle};
 use super::tree::Tree;
-use super::{Observed, Window};
+use super::{Observed, SamplerInputs};
 use crate::plan::limits::Limits;
 use crate::sys::processes::Process;
 
@@ -18,11 +18,11 @@ const REST_PER_WORK: u32 = 10;
 
 pub struct Sampler {
     limits: Limits,
-    /// An error ends the run at the first sample, and so does one in `gauge`.
+    /// An error ends the run at the first sample, and so does one in `meter`.
     tree: nix::Result<Tree>,
     /// Init's other children, which do not count against the limit on processes.
     helpers: u64,
-    gauge: nix::Result<Gauge>,
+    meter: nix::Result<MemoryMeter>,
     throttle: Option<Throttle>,
     due: Instant,
     /// The upper bound at which the peak is next measured exactly.
@@ -31,14 +31,14 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn new(limits: Limits, window: Window) -> Self {
-        let tree = Tree::new(window.proc);
+    pub fn new(limits: Limits, inputs: SamplerInputs) -> Self {
+        let tree = Tree::new(inputs.proc);
         // If they cannot be counted, the limit is only stricter.
         let waiting = tree.as_ref().ok().and_then(|tree| tree.snapshot().ok()).map_or(0, |now| now.processes.len());
         Self {
             tree,
             helpers: waiting.saturating_sub(1) as u64,
-            gauge: Gauge::new(window.private),
+            meter: MemoryMeter::new(inputs.private),
             throttle: limits.cpus.map(Throttle::new),
             due: Instant::now() + SHORTEST_INTERVAL,
             next_peak: 0,
@@ -56,7 +56,8 @@ impl Sampler {
     pub fn check(&mut self) -> bool {
         if Instant::now() >= self.due {
             let rest = if self.must_end() { Ok(LONGEST_INTERVAL) } else { self.sample() };
-            self.observed.blinded = self.observed.blinded.take().or(rest.err().map(|errno| errno.to_string()));
+            self.observed.sampling_error =
+                self.observed.sampling_error.take().or(rest.err().map(|errno| errno.to_string()));
             self.due = Instant::now() + rest.unwrap_or(LONGEST_INTERVAL);
         }
         self.must_end()
@@ -71,7 +72,7 @@ impl Sampler {
     }
 
     fn must_end(&self) -> bool {
-        self.observed.out_of_memory || self.observed.too_many_tasks || self.observed.blinded.is_some()
+        self.observed.out_of_memory || self.observed.too_many_tasks || self.observed.sampling_error.is_some()
     }
 
     /// Returns the time until the next sample.
@@ -87,10 +88,10 @@ impl Sampler {
         let tasks: u64 = snapshot.processes.iter().map(|process| process.threads).sum();
         self.observed.too_many_tasks = self.limits.pids.is_some_and(|limit| tasks.saturating_sub(self.helpers) > limit);
         if let Some(limit) = self.limits.memory {
-            let gauge = self.gauge.as_ref().map_err(|errno| *errno)?;
-            let bound = gauge.upper_bound(tree, &snapshot.processes)?;
+            let meter = self.meter.as_ref().map_err(|errno| *errno)?;
+            let bound = meter.upper_bound(tree, &snapshot.processes)?;
             if bound > limit.min(self.next_peak) {
-                let used = settled_use(gauge, tree, &snapshot.processes, limit)?;
+                let used = settled_use(meter, tree, &snapshot.processes, limit)?;
                 self.observed.peak_memory = self.observed.peak_memory.max(used);
                 self.observed.out_of_memory = used > limit;
                 self.next_peak = self.next_peak.max(bound + bound / 16);
@@ -103,7 +104,7 @@ impl Sampler {
 }
 
 /// A sum taken while processes fork and end can count a page twice, so one that is over `limit` is taken again.
-fn settled_use(gauge: &Gauge, tree: &Tree, processes: &[Process], limit: u64) -> nix::Result<u64> {
-    let used = gauge.exact(tree, processes)?;
-    Ok(if used > limit { used.min(gauge.exact(tree, &tree.snapshot()?.processes)?) } else { used })
+fn settled_use(meter: &MemoryMeter, tree: &Tree, processes: &[Process], limit: u64) -> nix::Result<u64> {
+    let used = meter.exact(tree, processes)?;
+    Ok(if used > limit { used.min(meter.exact(tree, &tree.snapshot()?.processes)?) } else { used })
 }

@@ -24,39 +24,39 @@ const MAX_RESERVED_BYTES: usize = 8 << 20;
 
 /// A time to compare with a file's `ctime`, which a command cannot set.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(i64, i64);
+pub struct ChangeTime(i64, i64);
 
-impl Moment {
+impl ChangeTime {
     /// By the clock that stamps files, which lags the exact one. Without it, every file counts as changed.
     pub fn now() -> Self {
         clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map(|now| Self(now.tv_sec(), now.tv_nsec())).unwrap_or_default()
     }
 
-    pub fn changed(meta: &Metadata) -> Self {
+    pub fn of(meta: &Metadata) -> Self {
         Self(meta.ctime(), meta.ctime_nsec())
     }
 }
 
-pub enum Found {
-    Nothing,
-    It(Metadata),
+pub enum Lookup {
+    Missing,
+    Exists(Metadata),
     /// A link stands where a directory on the way should be.
     LinkAbove(PathBuf),
     Failed(Errno),
 }
 
-pub fn find(path: &Path, roots: &[PathBuf]) -> Found {
+pub fn find(path: &Path, roots: &[PathBuf]) -> Lookup {
     match locate(path) {
         Err(Errno::ELOOP | Errno::EACCES) => find_stepwise(path, roots),
-        located => located.and_then(|file| metadata(&file)).map_or_else(Found::from, Found::It),
+        located => located.and_then(|file| metadata(&file)).map_or_else(Lookup::from, Lookup::Exists),
     }
 }
 
-impl From<Errno> for Found {
+impl From<Errno> for Lookup {
     fn from(errno: Errno) -> Self {
         match errno {
             // Our own directories are unlocked on the way. Another user's is closed to the command too.
-            Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES => Self::Nothing,
+            Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES => Self::Missing,
             _ => Self::Failed(errno),
         }
     }
@@ -77,19 +77,19 @@ pub fn is_missing(path: &Path) -> bool {
     locate(path).is_err_and(|errno| errno == Errno::ENOENT)
 }
 
-fn find_stepwise(path: &Path, roots: &[PathBuf]) -> Found {
+fn find_stepwise(path: &Path, roots: &[PathBuf]) -> Lookup {
     let mut steps: Vec<_> = path.ancestors().filter(|step| roots.iter().any(|root| step.starts_with(root))).collect();
     while let Some(step) = steps.pop() {
         match locate(step).and_then(|file| Ok((metadata(&file)?, file))) {
             Err(errno) => return errno.into(),
-            Ok((meta, _)) if steps.is_empty() => return Found::It(meta),
-            Ok((meta, _)) if meta.is_symlink() => return Found::LinkAbove(step.into()),
+            Ok((meta, _)) if steps.is_empty() => return Lookup::Exists(meta),
+            Ok((meta, _)) if meta.is_symlink() => return Lookup::LinkAbove(step.into()),
             // A directory that the command locked would be unlocked by the user sooner or later.
             Ok((meta, file)) if meta.is_dir() && meta.mode() & 0o100 == 0 => _ = set_mode(&file, meta.mode() | 0o700),
             Ok(_) => {}
         }
     }
-    Found::Nothing
+    Lookup::Missing
 }
 
 /// A file whose inode cannot be had counts as gone, so what is found there later is judged as new.

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::Moment;
+use super::disk::ChangeTime;
 use super::{StandIn, Suspect};
 use crate::host::git::file;
 use crate::host::paths::{Kind, Resolver};
@@ -31,14 +31,14 @@ impl Originals {
         Self(plan.dot_env.files.iter().map(read).collect())
     }
 
-    pub fn suspects(&self, plan: &Quarantine, started: Moment) -> Vec<Suspect> {
+    pub fn suspects(&self, plan: &Quarantine, started: ChangeTime) -> Vec<Suspect> {
         let files = plan.dot_env.files.iter().zip(&self.0);
         files.filter_map(|(path, original)| judge(path, original, plan, started)).collect()
     }
 }
 
-fn judge(path: &Path, original: &[u8], plan: &Quarantine, started: Moment) -> Option<Suspect> {
-    let is_new = |path: &Path| path.symlink_metadata().is_ok_and(|meta| Moment::changed(&meta) >= started);
+fn judge(path: &Path, original: &[u8], plan: &Quarantine, started: ChangeTime) -> Option<Suspect> {
+    let is_new = |path: &Path| path.symlink_metadata().is_ok_and(|meta| ChangeTime::of(&meta) >= started);
     let suspect = Suspect::new(path, Purpose::Listed);
     path.symlink_metadata().ok()?;
     let target = Resolver::default().resolve(path);

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::disk::{self, Found, Moment};
+use super::disk::{self, ChangeTime, Lookup};
 use super::harmless::{adds_only_harmless, harmless_part, in_roots, is_lfs_hook};
 use super::{StandIn, Suspect};
 use crate::events::Guarded;
@@ -23,12 +23,12 @@ const MAX_DEPTH: usize = 4;
 const MAX_CHILDREN: usize = 256;
 
 /// Set where we do not know what was there at launch. Then only what changed since is judged.
-type Since = Option<Moment>;
+type Since = Option<ChangeTime>;
 
 /// One look at the write roots.
 pub struct Inspection<'a> {
     plan: &'a Quarantine,
-    started: Moment,
+    started: ChangeTime,
     at_exit: bool,
     /// A queue rather than recursion, since the command decides how deep repositories nest.
     pending: Vec<(PathBuf, Since)>,
@@ -48,7 +48,7 @@ pub struct Inspection<'a> {
 }
 
 impl<'a> Inspection<'a> {
-    pub fn new(plan: &'a Quarantine, started: Moment, at_exit: bool) -> Self {
+    pub fn new(plan: &'a Quarantine, started: ChangeTime, at_exit: bool) -> Self {
         let pending = plan.git_dirs.iter().map(|git_dir| (git_dir.clone(), None)).collect();
         Self {
             plan,
@@ -72,16 +72,16 @@ impl<'a> Inspection<'a> {
             return;
         }
         match disk::find(path, &self.plan.roots) {
-            Found::Nothing => {}
-            Found::Failed(errno) => self.cannot_check(path, errno.desc()),
-            Found::It(meta) => {
+            Lookup::Missing => {}
+            Lookup::Failed(errno) => self.cannot_check(path, errno.desc()),
+            Lookup::Exists(meta) => {
                 if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
                     let kept = (purpose == Purpose::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
                     let stand_in = kept.map(|bytes| StandIn { mode: meta.mode() & 0o666, bytes, is_original: false });
                     self.suspects.push(Suspect { stand_in, ..Suspect::new(path, purpose) });
                 }
             }
-            Found::LinkAbove(link) => {
+            Lookup::LinkAbove(link) => {
                 if link.symlink_metadata().ok().is_none_or(|meta| is_changed(&meta, since)) {
                     self.suspects.push(Suspect::new(link, purpose));
                 }
@@ -195,7 +195,7 @@ impl<'a> Inspection<'a> {
         if !is_known {
             Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.unplanned(&git_dir.join(name), purpose, since));
         }
-        if matches!(disk::find(&git_dir, &self.plan.roots), Found::It(meta) if meta.is_dir()) {
+        if matches!(disk::find(&git_dir, &self.plan.roots), Lookup::Exists(meta) if meta.is_dir()) {
             let inner =
                 layout::inner_git_dirs(&git_dir).into_iter().filter(|inner| !self.planned.contains(inner.as_path()));
             self.pending.extend(inner.map(|inner| (inner, since)).collect::<Vec<_>>());
@@ -223,9 +223,9 @@ impl<'a> Inspection<'a> {
         while let Some(directory) = pending.pop() {
             // Git enters no repository that lies behind a link.
             let is_directory = match disk::find(&directory, &self.plan.roots) {
-                Found::It(meta) => meta.is_dir(),
-                Found::Nothing | Found::LinkAbove(_) => false,
-                Found::Failed(_) => true,
+                Lookup::Exists(meta) => meta.is_dir(),
+                Lookup::Missing | Lookup::LinkAbove(_) => false,
+                Lookup::Failed(_) => true,
             };
             if is_directory && self.searched.insert(directory.clone()) {
                 self.unplanned(&directory.join(".git"), Purpose::DotGit, Some(self.started));
@@ -271,5 +271,5 @@ impl<'a> Inspection<'a> {
 }
 
 fn is_changed(meta: &Metadata, since: Since) -> bool {
-    since.is_none_or(|since| Moment::changed(meta) >= since)
+    since.is_none_or(|since| ChangeTime::of(meta) >= since)
 }

@@ -21,7 +21,7 @@ use crate::events::{Event, Guarded, Replacement};
 use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
 use crate::text::{quoted, shown};
 pub use backstop::Backstop;
-use disk::{Found, Moment};
+use disk::{ChangeTime, Lookup};
 use git::Inspection;
 use snapshot::Snapshot;
 
@@ -29,7 +29,7 @@ const NOT_KEPT: &str = "it was a link, could not be read, or lay past the first 
 
 pub struct Watch<'a> {
     plan: Cow<'a, Quarantine>,
-    started: Moment,
+    started: ChangeTime,
     /// One for each of the plan's files.
     states: Vec<State>,
     dot_envs: dotenv::Originals,
@@ -91,7 +91,7 @@ impl<'a> Watch<'a> {
             AtLaunch::Held => disk::inode(&file.path).map_or(State::Missing, |inode| State::Held(inode, None)),
             AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
         };
-        let (started, states) = (Moment::now(), plan.files.iter().map(state).collect());
+        let (started, states) = (ChangeTime::now(), plan.files.iter().map(state).collect());
         let dot_envs = dotenv::Originals::read(&plan);
         Self { plan, started, states, dot_envs, reported: HashSet::new(), reserves: Vec::new() }
     }
@@ -122,16 +122,16 @@ impl<'a> Watch<'a> {
                     inspection.new_file(&file.path, file.purpose, None);
                 }
                 State::Removed(snapshot) if at_exit => {
-                    let is_there = matches!(disk::find(&file.path, &self.plan.roots), Found::It(_));
+                    let is_there = matches!(disk::find(&file.path, &self.plan.roots), Lookup::Exists(_));
                     if !is_there || !snapshot.changes(file, &self.plan).is_empty() {
                         inspection.new_file(&file.path, file.purpose, None);
                     }
                 }
                 State::Unheld(snapshot) if at_exit => match disk::find(&file.path, &self.plan.roots) {
-                    Found::Nothing => {}
-                    Found::Failed(errno) => inspection.cannot_check(&file.path, errno.desc()),
-                    Found::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
-                    Found::It(meta) => {
+                    Lookup::Missing => {}
+                    Lookup::Failed(errno) => inspection.cannot_check(&file.path, errno.desc()),
+                    Lookup::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
+                    Lookup::Exists(meta) => {
                         let changes = snapshot.changes(file, &self.plan);
                         if !changes.is_empty() && !inspection.is_honest_successor(file, &meta) {
                             inspection.suspects.extend(changes);

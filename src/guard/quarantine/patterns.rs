@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::disk::{self, Moment};
+use super::disk::{self, ChangeTime};
 use crate::host::git::file;
 use crate::host::paths::{Kind, Resolver};
 use crate::plan::quarantine::{Pattern, Quarantine};
 
 /// The paths to judge as new listed files.
-pub fn candidates(plan: &Quarantine, started: Moment) -> Vec<PathBuf> {
+pub fn candidates(plan: &Quarantine, started: ChangeTime) -> Vec<PathBuf> {
     let (paths, mut found) = (Resolver::default(), Vec::new());
-    let is_old = |path: &Path| path.symlink_metadata().is_ok_and(|meta| Moment::changed(&meta) < started);
+    let is_old = |path: &Path| path.symlink_metadata().is_ok_and(|meta| ChangeTime::of(&meta) < started);
     for pattern @ Pattern { directory, name, mark, at_launch } in &plan.patterns {
         // A write root cannot be replaced, so it has no new entry unless it has changed.
         if mark.is_none() && plan.roots.contains(directory) && is_old(directory) || disk::is_missing(directory) {

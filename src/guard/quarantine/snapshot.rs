@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::disk::{self, Moment, SUFFIX};
+use super::disk::{self, ChangeTime, SUFFIX};
 use super::{StandIn, Suspect, harmless};
 use crate::host::git::{config, file};
 use crate::plan::quarantine::{Purpose, Quarantine, Watched};
@@ -22,7 +22,7 @@ pub struct Snapshot(BTreeMap<PathBuf, Fingerprint>);
 enum Fingerprint {
     Content { mode: u32, bytes: Vec<u8> },
     Link(PathBuf),
-    Stamp { inode: u64, changed: Moment },
+    Stamp { inode: u64, changed: ChangeTime },
     Unknown,
 }
 
@@ -90,7 +90,7 @@ impl Fingerprint {
         }
         Some(match meta.is_file().then(|| file::read(path, room)) {
             Some(Ok(bytes)) => Self::Content { mode: meta.mode(), bytes },
-            _ => Self::Stamp { inode: meta.ino(), changed: Moment::changed(&meta) },
+            _ => Self::Stamp { inode: meta.ino(), changed: ChangeTime::of(&meta) },
         })
     }
 

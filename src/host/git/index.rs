@@ -34,7 +34,7 @@ struct IndexEntry {
 }
 
 /// What a split index says of its shared index.
-struct Link<'a> {
+struct SplitLink<'a> {
     hash: &'a [u8],
     /// Two bitmaps over the shared entries: the deleted ones, and the replaced ones.
     bitmaps: &'a [u8],
@@ -103,7 +103,7 @@ impl Index {
     }
 
     /// One file, with its entries in their own order.
-    fn parse(bytes: &[u8], hash_length: usize) -> Option<(Self, Option<Link<'_>>)> {
+    fn parse(bytes: &[u8], hash_length: usize) -> Option<(Self, Option<SplitLink<'_>>)> {
         let mut rest = bytes.get(..bytes.len().checked_sub(hash_length)?)?.strip_prefix(b"DIRC")?;
         let version = Some(u32::from_be_bytes(take(&mut rest)?)).filter(|version| (2..=4).contains(version))?;
         let (mut index, mut name) = (Self::default(), Vec::new());
@@ -133,7 +133,7 @@ impl Index {
             let length = u32::from_be_bytes(take(&mut rest)?);
             let mut data = rest.split_off(..length as usize)?;
             match &signature {
-                b"link" => link = Some(Link { hash: data.split_off(..hash_length)?, bitmaps: data }),
+                b"link" => link = Some(SplitLink { hash: data.split_off(..hash_length)?, bitmaps: data }),
                 // An extension that starts with a capital letter may be ignored.
                 b"sdir" | [b'A'..=b'Z', ..] => {}
                 _ => return None,

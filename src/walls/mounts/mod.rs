@@ -20,7 +20,7 @@ use crate::plan::{Plan, Staged};
 use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
 use crate::text::shown;
 use crate::walls::masks::{Cover, Masks};
-use points::{Ground, Holder};
+use points::{Parent, ParentKind};
 use staging::Staging;
 pub use staging::mask_name;
 
@@ -37,17 +37,17 @@ pub fn leave_host(foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
 
 pub fn build<'a>(plan: &'a Plan, staged: &Staged, terminal: Option<BorrowedFd>) -> Result<Masks<'a>, Failure> {
     let callers_mask = umask(Mode::empty());
-    let mut builder = Builder { plan, staged, staging: Staging::new()?, holders: Vec::new(), watched: Vec::new() };
-    builder.hold_root().context("cannot make the sandbox's root")?;
+    let mut builder = Builder { plan, staged, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
+    builder.push_root().context("cannot make the sandbox's root")?;
     for (index, entry) in plan.view.entries.iter().enumerate().skip(1) {
-        builder.leave_holders(Some(&entry.path))?;
+        builder.leave_parents(Some(&entry.path))?;
         builder.add(index, entry)?;
         if let Some(terminal) = terminal.filter(|_| entry.path.as_os_str() == "/dev") {
             // `ttyname` finds it here, since the sandbox's /dev/pts is its own.
-            builder.holder().mount(terminal, Path::new("/dev/console"), false).context("cannot show the terminal")?;
+            builder.parent().mount(terminal, Path::new("/dev/console"), false).context("cannot show the terminal")?;
         }
     }
-    builder.leave_holders(None)?;
+    builder.leave_parents(None)?;
     if !plan.late_masks.is_empty() {
         builder.staging.mask(false).context("cannot make the masks")?;
     }
@@ -61,44 +61,40 @@ struct Builder<'a> {
     staged: &'a Staged,
     staging: Staging,
     /// The directories that hold the entry in hand, outermost first.
-    holders: Vec<Holder<'a>>,
+    parents: Vec<Parent<'a>>,
     watched: Vec<(std::path::PathBuf, Cover)>,
 }
 
 impl<'a> Builder<'a> {
-    fn hold_root(&mut self) -> nix::Result<()> {
+    fn push_root(&mut self) -> nix::Result<()> {
         let mount = self.staging.root()?;
-        self.holders.push(Holder {
-            path: Path::new("/"),
-            mount: Some(mount),
-            ground: Ground::Frame { parents: 0o755 },
-        });
+        self.parents.push(Parent { path: Path::new("/"), mount: Some(mount), kind: ParentKind::Frame { mode: 0o755 } });
         Ok(())
     }
 
-    fn holder(&self) -> &Holder<'a> {
-        &self.holders[self.holders.len() - 1]
+    fn parent(&self) -> &Parent<'a> {
+        &self.parents[self.parents.len() - 1]
     }
 
-    /// Finishes the holders that `next` does not lie in.
-    fn leave_holders(&mut self, next: Option<&Path>) -> Result<()> {
-        while let Some(holder) =
-            self.holders.pop_if(|holder| next.is_none_or(|next| below(next, holder.path).is_none()))
+    /// Finishes the parents that `next` does not lie in.
+    fn leave_parents(&mut self, next: Option<&Path>) -> Result<()> {
+        while let Some(parent) =
+            self.parents.pop_if(|parent| next.is_none_or(|next| below(next, parent.path).is_none()))
         {
-            if let (Ground::Frame { .. }, Some(mount)) = (holder.ground, holder.mount) {
-                freeze(mount).with_context(|| format!("cannot make {} read-only", shown(holder.path)))?;
+            if let (ParentKind::Frame { .. }, Some(mount)) = (parent.kind, parent.mount) {
+                freeze(mount).with_context(|| format!("cannot make {} read-only", shown(parent.path)))?;
             }
         }
         Ok(())
     }
 
     fn add(&mut self, index: usize, entry: &'a Entry) -> Result<(), Failure> {
-        if self.holder().mount.is_none() {
+        if self.parent().mount.is_none() {
             return Ok(());
         }
-        let on_host = self.holder().ground == Ground::Host;
+        let on_host = self.parent().kind == ParentKind::Host;
         let added = match &entry.what {
-            Shown::Proc => return proc::mount_fresh(self.holder(), &self.staging, self.plan.walls.confines_root),
+            Shown::Proc => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
             Shown::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
             _ => self.add_mount(index, entry),
         };
@@ -106,7 +102,7 @@ impl<'a> Builder<'a> {
             // A denied path that is gone needs no mask, and a guarded one is watched in case it comes back.
             Err(errno) if is_optional(entry) || (errno == Errno::ENOENT && on_host && restricts(entry)) => {
                 tracing::debug!(path = ?entry.path, %errno, "left out");
-                self.holders.push(Holder { path: &entry.path, mount: None, ground: Ground::Host });
+                self.parents.push(Parent { path: &entry.path, mount: None, kind: ParentKind::Host });
                 Ok(())
             }
             added => Ok(added.map_err(|errno| failed(entry, errno))?),
@@ -114,33 +110,33 @@ impl<'a> Builder<'a> {
     }
 
     fn add_mount(&mut self, index: usize, entry: &'a Entry) -> nix::Result<()> {
-        let (path, ground, name) = (entry.path.as_path(), self.holder().ground, index.to_string());
+        let (path, kind, name) = (entry.path.as_path(), self.parent().kind, index.to_string());
         let holds_more =
             self.plan.view.entries.get(index + 1).is_some_and(|next| next.parent == index) || self.plan.cwd == path;
-        let (mount, ground) = match &entry.what {
-            Shown::Link { text } => return self.holder().link(path, text),
-            Shown::Frame if ground == (Ground::Frame { parents: 0o755 }) => return self.holder().make(path, true),
-            Shown::Frame => (self.in_memory(entry, name, 0o755)?, Ground::Frame { parents: 0o755 }),
-            Shown::Private { mode } => (self.in_memory(entry, name, *mode)?, Ground::Private),
+        let (mount, kind) = match &entry.what {
+            Shown::Link { text } => return self.parent().link(path, text),
+            Shown::Frame if kind == (ParentKind::Frame { mode: 0o755 }) => return self.parent().make(path, true),
+            Shown::Frame => (self.in_memory(entry, name, 0o755)?, ParentKind::Frame { mode: 0o755 }),
+            Shown::Private { mode } => (self.in_memory(entry, name, *mode)?, ParentKind::Private),
             Shown::Hidden { directory: true, .. } if holds_more => {
-                (self.in_memory(entry, name, 0o111)?, Ground::Frame { parents: 0o111 })
+                (self.in_memory(entry, name, 0o111)?, ParentKind::Frame { mode: 0o111 })
             }
             Shown::Hidden { directory, .. } => {
                 let mask = self.staging.mask(*directory)?;
                 self.watch(entry, Cover::Hidden);
-                return self.holder().mount(self.staging.clone(mask)?.as_fd(), path, *directory);
+                return self.parent().mount(self.staging.clone(mask)?.as_fd(), path, *directory);
             }
-            Shown::Fixed => (self.holder().clone_directory(path)?, ground),
-            Shown::Host(tree) => (self.host_tree(entry, tree, &name)?, Ground::Host),
-            Shown::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, Ground::Untrusted),
+            Shown::Fixed => (self.parent().clone_directory(path)?, kind),
+            Shown::Host(tree) => (self.host_tree(entry, tree, &name)?, ParentKind::Host),
+            Shown::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, ParentKind::Untrusted),
             Shown::Seed { source, absent } => {
-                (self.staging.overlay(&name, locate(AT_FDCWD, source)?, absent)?, Ground::Untrusted)
+                (self.staging.overlay(&name, locate(AT_FDCWD, source)?, absent)?, ParentKind::Untrusted)
             }
-            Shown::Terminals => (self.staging.terminals()?, Ground::Host),
+            Shown::Terminals => (self.staging.terminals()?, ParentKind::Host),
             Shown::Proc | Shown::File { .. } => return Err(Errno::EINVAL),
         };
-        self.holder().mount(mount.as_fd(), path, entry.what.is_directory())?;
-        self.holders.push(Holder { path, mount: Some(mount), ground });
+        self.parent().mount(mount.as_fd(), path, entry.what.is_directory())?;
+        self.parents.push(Parent { path, mount: Some(mount), kind });
         Ok(())
     }
 
@@ -176,15 +172,15 @@ impl<'a> Builder<'a> {
             return Ok(());
         };
         let name = index.to_string();
-        let added = match self.holder().ground {
+        let added = match self.parent().kind {
             // In place, so that it can be replaced as any file can.
-            Ground::Private if write => self.holder().write(&entry.path, &bytes),
-            Ground::Frame { .. } if !write => self.holder().write(&entry.path, &bytes),
+            ParentKind::Private if write => self.parent().write(&entry.path, &bytes),
+            ParentKind::Frame { .. } if !write => self.parent().write(&entry.path, &bytes),
             _ => {
                 self.watch(entry, Cover::Staged { name: name.clone(), write });
                 self.staging
                     .file(&name, &bytes, write)
-                    .and_then(|mount| self.holder().mount(mount.as_fd(), &entry.path, false))
+                    .and_then(|mount| self.parent().mount(mount.as_fd(), &entry.path, false))
             }
         };
         added.map_err(|errno| failed(entry, errno))
@@ -192,7 +188,7 @@ impl<'a> Builder<'a> {
 
     /// The kernel drops a mount when the host replaces what is under it.
     fn watch(&mut self, entry: &Entry, cover: Cover) {
-        if self.holder().ground == Ground::Host {
+        if self.parent().kind == ParentKind::Host {
             let sealed = matches!(entry.what, Shown::Hidden { sealed: true, .. });
             self.watched.push((entry.path.clone(), if sealed { Cover::Seal } else { cover }));
         }

@@ -16,11 +16,11 @@ use crate::sys::random;
 /// How often a step is tried while someone else keeps changing the same name.
 const ATTEMPTS: usize = 8;
 
-/// What may be done in a holder.
+/// Whose a directory is, which decides what may be created in it.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Ground {
-    /// Ours, and read-only once it is filled. `parents` is the mode of the directories on the way to its entries.
-    Frame { parents: u32 },
+pub enum ParentKind {
+    /// Ours, and read-only once it is filled. `mode` is that of the directories on the way to its entries.
+    Frame { mode: u32 },
     /// Ours, and writable.
     Private,
     /// A role's directory or a seed. We may create in it, but a command has chosen what is there.
@@ -29,47 +29,47 @@ pub enum Ground {
     Host,
 }
 
-pub struct Holder<'a> {
+pub struct Parent<'a> {
     pub path: &'a Path,
     /// Unset for an entry that was left out, with all that it holds.
     pub mount: Option<OwnedFd>,
-    pub ground: Ground,
+    pub kind: ParentKind,
 }
 
-impl Holder<'_> {
+impl Parent<'_> {
     pub fn mount(&self, tree: BorrowedFd, path: &Path, directory: bool) -> nix::Result<()> {
-        let (holder, relative) = self.split(path)?;
-        if matches!(self.ground, Ground::Frame { .. } | Ground::Private) {
-            return self.make(path, directory).and_then(|()| attach(tree, holder, relative));
+        let (base, relative) = self.split(path)?;
+        if matches!(self.kind, ParentKind::Frame { .. } | ParentKind::Private) {
+            return self.make(path, directory).and_then(|()| attach(tree, base, relative));
         }
         // Git may rename a new config over the old one between the two steps.
         retry(Errno::ENOENT, || attach(tree, self.point(path, directory)?, Path::new("")))
     }
 
     pub fn clone_directory(&self, path: &Path) -> nix::Result<OwnedFd> {
-        if self.ground == Ground::Private {
+        if self.kind == ParentKind::Private {
             self.make(path, true)?;
         }
         clone_tree(self.point(path, true)?, "")
     }
 
-    /// Makes an empty directory or file in a holder of ours.
+    /// Makes an empty directory or file in a directory of ours.
     pub fn make(&self, path: &Path, directory: bool) -> nix::Result<()> {
-        match self.create(path, |holder, name| make(holder, name, directory, 0o755)) {
+        match self.create(path, |base, name| make(base, name, directory, 0o755)) {
             Err(Errno::EEXIST) => Ok(()),
             made => made,
         }
     }
 
     pub fn write(&self, path: &Path, bytes: &[u8]) -> nix::Result<()> {
-        self.create(path, |holder, name| write_new(holder, name, bytes))
+        self.create(path, |base, name| write_new(base, name, bytes))
     }
 
     pub fn link(&self, path: &Path, text: &Path) -> nix::Result<()> {
-        if self.ground != Ground::Untrusted {
-            return self.create(path, |holder, name| symlinkat(text, holder, name));
+        if self.kind != ParentKind::Untrusted {
+            return self.create(path, |base, name| symlinkat(text, base, name));
         }
-        let (parent, name) = self.parent(path)?;
+        let (parent, name) = self.clear_way_to(path)?;
         retry(Errno::EEXIST, || match symlinkat(text, &parent, name) {
             Err(Errno::EEXIST) if readlinkat(&parent, name).is_ok_and(|found| found == text) => Ok(()),
             Err(Errno::EEXIST) => displace(parent.as_fd(), name).and(Err(Errno::EEXIST)),
@@ -81,37 +81,37 @@ impl Holder<'_> {
         self.mount.as_ref().map(AsFd::as_fd).zip(below(path, self.path)).ok_or(Errno::ENOENT)
     }
 
-    /// Runs `step` in a holder of ours, after making the directories on the way if it misses them.
+    /// Runs `step` in a directory of ours, after making the directories on the way if it misses them.
     fn create(&self, path: &Path, step: impl Fn(BorrowedFd, &Path) -> nix::Result<()>) -> nix::Result<()> {
-        let (holder, relative) = self.split(path)?;
-        let mode = match self.ground {
-            Ground::Frame { parents } => parents,
-            Ground::Private => 0o755,
-            Ground::Untrusted | Ground::Host => return Err(Errno::EROFS),
+        let (base, relative) = self.split(path)?;
+        let mode = match self.kind {
+            ParentKind::Frame { mode } => mode,
+            ParentKind::Private => 0o755,
+            ParentKind::Untrusted | ParentKind::Host => return Err(Errno::EROFS),
         };
-        match step(holder, relative) {
+        match step(base, relative) {
             Err(Errno::ENOENT) => {}
             done => return done,
         }
         for parent in relative.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev().skip(1) {
-            let _ = make(holder, parent, true, mode);
+            let _ = make(base, parent, true, mode);
         }
-        step(holder, relative)
+        step(base, relative)
     }
 
     fn point(&self, path: &Path, directory: bool) -> nix::Result<OwnedFd> {
-        if self.ground == Ground::Untrusted {
-            return self.parent(path).and_then(|(parent, name)| clear_way(parent.as_fd(), name, directory));
+        if self.kind == ParentKind::Untrusted {
+            return self.clear_way_to(path).and_then(|(parent, name)| clear_way(parent.as_fd(), name, directory));
         }
-        self.split(path).and_then(|(holder, relative)| locate(holder, relative))
+        self.split(path).and_then(|(base, relative)| locate(base, relative))
     }
 
-    fn parent<'p>(&self, path: &'p Path) -> nix::Result<(OwnedFd, &'p Path)> {
-        let (holder, relative) = self.split(path)?;
+    fn clear_way_to<'p>(&self, path: &'p Path) -> nix::Result<(OwnedFd, &'p Path)> {
+        let (base, relative) = self.split(path)?;
         let mut names = relative.iter().map(Path::new);
         let last = names.next_back().ok_or(Errno::EINVAL)?;
         let parent =
-            names.try_fold(locate(holder, Path::new("."))?, |parent, name| clear_way(parent.as_fd(), name, true))?;
+            names.try_fold(locate(base, Path::new("."))?, |parent, name| clear_way(parent.as_fd(), name, true))?;
         Ok((parent, last))
     }
 }

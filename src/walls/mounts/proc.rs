@@ -4,13 +4,13 @@ use std::path::Path;
 
 use nix::mount::{MsFlags, mount};
 
-use super::points::Holder;
+use super::points::Parent;
 use super::staging::{ROOT, Staging};
 use crate::error::{Context, Result};
 use crate::sys::mount::{attach, freeze};
 use crate::walls::channel::Failure;
 
-pub fn mount_fresh(root: &Holder, staging: &Staging, for_root: bool) -> Result<(), Failure> {
+pub fn mount_fresh(root: &Parent, staging: &Staging, for_root: bool) -> Result<(), Failure> {
     let place = format!("{ROOT}/proc");
     root.make(Path::new("/proc"), true).context("cannot make /proc")?;
     let flags = MsFlags::MS_NOSUID | MsFlags::MS_NODEV | MsFlags::MS_NOEXEC;
@@ -27,10 +27,10 @@ pub fn mount_fresh(root: &Holder, staging: &Staging, for_root: bool) -> Result<(
 /// Root needs no capability to write the files that it owns here, or to change their mode for the whole machine.
 fn cover_host_entries(staging: &Staging, place: &str) -> std::io::Result<()> {
     let read_only = Path::new("read-only-proc");
-    let twin = staging.clone(place)?;
-    freeze(&twin)?;
+    let clone = staging.clone(place)?;
+    freeze(&clone)?;
     std::fs::create_dir(read_only)?;
-    attach(twin, nix::fcntl::AT_FDCWD, read_only)?;
+    attach(clone, nix::fcntl::AT_FDCWD, read_only)?;
     for entry in std::fs::read_dir(read_only)? {
         let entry = entry?;
         let name = entry.file_name();

@@ -78,15 +78,15 @@ impl Staging {
 
     /// Keeps `pins` from being renamed or removed.
     ///
-    /// The kernel refuses that for a mount point anywhere in the namespace. So they are mounted on in `twin`, a second
+    /// The kernel refuses that for a mount point anywhere in the namespace. So they are mounted on in `unseen`, a second
     /// mount of their tree that nobody sees, and files still move freely between the directories of the first.
-    pub fn pin(&self, name: &str, twin: OwnedFd, pins: &[PathBuf]) -> nix::Result<()> {
+    pub fn pin(&self, name: &str, unseen: OwnedFd, pins: &[PathBuf]) -> nix::Result<()> {
         self.make_directory(name)?;
-        attach(&twin, &self.top, Path::new(name))?;
+        attach(&unseen, &self.top, Path::new(name))?;
         let empty = format!("{name}-pin");
         self.make_directory(&empty)?;
         for pin in pins.iter().rev() {
-            let point = match locate(&twin, pin) {
+            let point = match locate(&unseen, pin) {
                 Err(Errno::ENOENT) => continue,
                 point => point?,
             };
