@@ -6,6 +6,7 @@
 pub mod arguments;
 pub mod fallback;
 mod hosts;
+mod inspector;
 mod learned;
 pub mod options;
 mod outputs;
@@ -72,7 +73,16 @@ fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut A
     let signal_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
     let reads_view = plan.agent.name.is_some() || !plan.eval.collect.is_empty();
     let pauses = reads_view || limiter.is_some() || terminal.is_some();
-    let brief = Brief { plan, staged: &staged, options, signal_mask, has_terminal: terminal.is_some(), pauses };
+    let brief = Brief {
+        plan,
+        staged: &staged,
+        options,
+        signal_mask,
+        has_terminal: terminal.is_some(),
+        pauses,
+        start_inspector: inspector::start,
+        describe: summary::line,
+    };
     let (outer, inner) = channel::pair()?;
     let init =
         sys::process::fork(init::namespaces(&plan.walls), move || init::run(&brief, inner, inside, foreign_trees));

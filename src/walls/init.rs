@@ -22,10 +22,9 @@ use super::descriptors::{self, Passed};
 use super::ids::{self, ForeignTree};
 use super::scratch::Scratch;
 use super::tree::{self, Tree};
-use super::{Brief, listeners, mounts, network, wait_for};
+use super::{Brief, Inspector, listeners, mounts, network, wait_for};
 use crate::error::{Context, Result};
 use crate::events::Event;
-use crate::guard::quarantine::Watch;
 use crate::plan::walls::{IdMap, Namespace, Walls};
 use crate::sys;
 use crate::walls::masks::Masks;
@@ -70,27 +69,29 @@ pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<OwnedFd>, foreign_t
 impl Init<'_> {
     fn live(&mut self, foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
         let (brief, plan) = (self.brief, self.brief.plan);
-        self.let_go(&foreign_trees)?;
+        self.close_inherited(&foreign_trees)?;
         let command = Command::prepare(brief)?;
         sys::process::forget_invocation(c"sandbox-run");
         let passed = if !plan.walls.has_mounts() {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
             hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
-            self.scratch.iter_mut().try_for_each(|scratch| scratch.furnish(brief.staged))?;
+            self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(brief.staged))?;
             Passed::default()
         } else {
-            let furnish = || furnish(brief, self.channel, foreign_trees);
+            let enter_view = || enter_view(brief, self.channel, foreign_trees);
             let (passed, masks) = match plan.walls.has(Namespace::Network) {
-                false => furnish()?,
-                true => network::enter_after(&plan.network.listeners, self.gateway.as_ref().map(AsFd::as_fd), furnish)?,
+                false => enter_view()?,
+                true => {
+                    network::enter_after(&plan.network.listeners, self.gateway.as_ref().map(AsFd::as_fd), enter_view)?
+                }
             };
             self.masks = Some(masks);
             passed
         };
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
 
-        let mut quarantine = Watch::new(&plan.quarantine);
+        let mut quarantine = (brief.start_inspector)(plan);
         let exits =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let exits = exits.context("cannot listen for signals")?;
@@ -98,7 +99,7 @@ impl Init<'_> {
         let mut tree = command.start(self.channel, &passed, memory)?;
         self.channel.send(&Notice::Started);
 
-        let watched = self.watch(&mut tree, &exits, &mut quarantine);
+        let watched = self.watch(&mut tree, &exits, &mut *quarantine);
         tree.dismiss_listener();
         let usage = tree::end_all();
         passed.hand_back_offsets();
@@ -112,8 +113,8 @@ impl Init<'_> {
         Ok(())
     }
 
-    /// Lets go of what it inherited from the supervisor.
-    fn let_go(&self, foreign_trees: &[ForeignTree]) -> Result<()> {
+    /// Leaves the process group of the supervisor, and closes the descriptors that are not for init or the command.
+    fn close_inherited(&self, foreign_trees: &[ForeignTree]) -> Result<()> {
         // A signal for the caller's whole group must not end the process that cleans up.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
         let own = [Some(self.channel.as_fd()), self.gateway.as_ref().map(AsFd::as_fd)];
@@ -124,7 +125,12 @@ impl Init<'_> {
     }
 
     /// Gives the command's status, or nothing if the supervisor went away first.
-    fn watch(&mut self, tree: &mut Tree, exits: &SignalFd, quarantine: &mut Watch) -> Result<Option<ExitStatus>> {
+    fn watch(
+        &mut self,
+        tree: &mut Tree,
+        exits: &SignalFd,
+        quarantine: &mut dyn Inspector,
+    ) -> Result<Option<ExitStatus>> {
         descriptors::let_go_of_pipes(self.brief.options.kept);
         let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
         // At a timeout a wrapper dies at once, while what it started may need the grace period to clean up.
@@ -198,14 +204,14 @@ impl Init<'_> {
     fn tell(&self, events: Vec<Event>) {
         for event in events {
             if !self.channel.send(&Notice::Happened(event.clone())) {
-                crate::session::summary::line(&event).iter().for_each(|line| say(line));
+                (self.brief.describe)(&event).iter().for_each(|line| say(line));
             }
         }
     }
 }
 
 /// Takes up its ids, and moves into the view.
-fn furnish<'a>(
+fn enter_view<'a>(
     brief: &Brief<'a>,
     channel: &InnerEnd,
     foreign_trees: Vec<ForeignTree>,

@@ -25,6 +25,7 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::SigSet;
 
 use crate::error::{Context, Result};
+use crate::events::Event;
 use crate::plan::view::Content;
 use crate::plan::walls::Namespace;
 use crate::plan::{Plan, Staged};
@@ -49,6 +50,18 @@ pub struct Brief<'a> {
     pub has_terminal: bool,
     /// Whether the supervisor has work to do just before the command starts, and just after it ends.
     pub pauses: bool,
+    /// Called in the finished view, before the command starts.
+    pub start_inspector: fn(&Plan) -> Box<dyn Inspector + '_>,
+    /// The words for an event, for when no supervisor is left to tell of it.
+    pub describe: fn(&Event) -> Option<String>,
+}
+
+/// What init runs to look at the command's files.
+pub trait Inspector {
+    /// A few times a second, and when a mount changes.
+    fn poll(&mut self) -> Vec<Event>;
+    /// Once every other process inside is gone.
+    fn sweep(&mut self) -> Vec<Event>;
 }
 
 fn clone_flag(namespace: Namespace) -> CloneFlags {

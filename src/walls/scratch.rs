@@ -1,4 +1,4 @@
-//! The private directories of the Landlock engine, which has no mounts: real ones, furnished with links and copies.
+//! The private directories of the Landlock engine, which has no mounts: real ones, filled with links and copies.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;
@@ -27,7 +27,7 @@ impl<'a> Scratch<'a> {
         Ok(Some(Self { view, path, top: made.with_context(|| format!("cannot make {}", shown(path)))? }))
     }
 
-    pub fn furnish(&self, staged: &Staged) -> Result<()> {
+    pub fn fill(&self, staged: &Staged) -> Result<()> {
         for (entry, relative) in self.entries() {
             let bytes = if let Shown::File { content, .. } = &entry.what {
                 super::content(staged, &entry.path, content)?
