@@ -1,19 +1,44 @@
 //! The grants and guards that nobody asked for. A grant that would cross a line is dropped, never refused.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::draft::{AutomaticGrant, Draft};
 use super::links;
 use super::rules::Rules;
 use crate::host::paths::Resolved;
+use crate::origin::Origin;
 use crate::plan::access::{Authority, Effect, Opens, Rule};
 
+/// The rules that follow from the agent, the toolchains and git. Paths are absolute, and may go through links.
+#[derive(Default)]
+pub struct Implied {
+    pub grants: Vec<AutomaticGrant>,
+    /// Existing files that the host runs later. They become read-only, and cannot be moved.
+    pub guards: Vec<(PathBuf, Origin)>,
+    /// Agents' config that a link leads to, in a write root.
+    pub agent_config: Vec<PathBuf>,
+    /// Agents' directories and logins: credential stores that the workspace may lie strictly inside.
+    pub agent_stores: Vec<PathBuf>,
+    /// More credential stores.
+    pub stores: Vec<PathBuf>,
+}
+
+/// A host path shown at its own place, with the links that lead to it.
+///
+/// It is dropped if it is missing or denied, or if a link in a write root leads to it.
+pub struct AutomaticGrant {
+    pub path: PathBuf,
+    pub write: bool,
+    /// `Opens::Stores` for the agent's own installation.
+    pub opens: Opens,
+    pub origin: Origin,
+}
+
 impl Rules<'_> {
-    pub fn add_drafted(&mut self, draft: &Draft) {
-        for (path, origin) in &draft.guards {
+    pub fn add_implied(&mut self, implied: Implied) {
+        for (path, origin) in &implied.guards {
             self.restrict(Rule::automatic(path, Effect::Guard, origin), &self.inputs.paths.resolve(path));
         }
-        for grant in &draft.grants {
+        for grant in &implied.grants {
             self.grant_automatically(grant);
         }
     }

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::draft::{Draft, Inputs};
 use super::engine::Choice;
-use super::system::{Defaults, OWN};
+use super::extras::Extras;
+use super::inputs::Inputs;
+use super::system::OWN;
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
 use crate::plan::Variable;
@@ -18,16 +19,12 @@ pub fn runtime_dir(engine: &Choice) -> PathBuf {
 }
 
 /// The variables, and the names that the policy drops.
-pub fn compile(
-    inputs: &Inputs,
-    defaults: &Defaults,
-    draft: &Draft,
-    engine: &Choice,
-) -> Result<(Vec<Variable>, Vec<OsString>)> {
+pub fn compile(inputs: &Inputs, extras: &Extras) -> Result<(Vec<Variable>, Vec<OsString>)> {
+    let Inputs { defaults, engine, .. } = inputs;
     let (policy, callers) = (&inputs.policy.env, &inputs.caller.env);
     let mut env = BTreeMap::<OsString, (Option<OsString>, Authority, Origin)>::new();
     let mut pass = |name: &OsStr, authority, origin: &Origin| {
-        if callers.contains_key(name) && !draft.withheld_env.iter().any(|withheld| name == withheld.as_str()) {
+        if callers.contains_key(name) && !extras.withheld_env.iter().any(|withheld| name == withheld.as_str()) {
             env.insert(name.into(), (None, authority, origin.clone()));
         }
     };
@@ -35,7 +32,7 @@ pub fn compile(
         callers.keys().for_each(|name| pass(name, User, &inherit.origin));
     }
     defaults.env.iter().for_each(|name| pass(name.as_ref(), System, &Origin::BuiltIn("the defaults")));
-    draft
+    extras
         .env
         .iter()
         .filter(|variable| variable.value.is_none())
@@ -44,7 +41,7 @@ pub fn compile(
         let matches = matcher(pattern)?;
         callers.keys().filter(|name| matches(name)).for_each(|name| pass(name, User, &pattern.origin));
     }
-    for variable in draft.env.iter().filter(|variable| variable.value.is_some()) {
+    for variable in extras.env.iter().filter(|variable| variable.value.is_some()) {
         env.insert(variable.name.clone(), (variable.value.clone(), variable.authority, variable.origin.clone()));
     }
     let dropping = policy.drop.iter().map(matcher).collect::<Result<Vec<_>>>()?;

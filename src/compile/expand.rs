@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use super::draft::Inputs;
+use super::inputs::Inputs;
 use super::{git_files, readings, targets, unheld};
 use crate::error::{Error, Result};
 use crate::host::globs::{self, MatchKind, Search};

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::draft::Inputs;
+use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Right};

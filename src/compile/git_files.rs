@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::draft::Inputs;
+use super::inputs::Inputs;
 
 /// What a git directory holds besides `config` and `hooks`: git's bookkeeping, which is nobody's secret by its name.
 const BOOKKEEPING: &str = "objects refs logs reftable info lfs rr-cache worktrees sequencer rebase-apply \

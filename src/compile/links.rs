@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::draft::Inputs;
+use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::host::paths::{Link, Resolved};
 use crate::origin::Origin;

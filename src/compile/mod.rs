@@ -2,15 +2,16 @@
 
 mod agent;
 mod automatic;
-mod draft;
 pub mod engine;
 mod env;
 mod eval;
 mod expand;
 mod expect;
+mod extras;
 mod git;
 mod git_files;
 mod grants;
+mod inputs;
 mod late;
 mod links;
 mod network;
@@ -36,15 +37,19 @@ use std::path::{Path, PathBuf};
 
 use crate::error::Result;
 use crate::host::caller::Caller;
-use crate::host::git::Repository;
 use crate::host::paths::Resolver;
-use crate::host::second_mounts::SecondMounts;
 use crate::origin::Sourced;
 use crate::plan::access::Right;
+use crate::plan::agent::AgentPlan;
+use crate::plan::eval::Eval;
 use crate::plan::limits::Limits;
+use crate::plan::network::Network;
+use crate::plan::quarantine::Quarantine;
 use crate::plan::{Ids, Plan};
 use crate::policy::{Policy, Setting, or_default};
-use draft::{Draft, Inputs};
+use automatic::Implied;
+use extras::Extras;
+use inputs::Inputs;
 use rules::Rules;
 
 /// What a run is asked to do, besides its policy.
@@ -55,97 +60,126 @@ pub struct Request<'a> {
     pub state_dir: Option<&'a Path>,
     /// Files that the runner writes when the command has ended. Absolute.
     pub outputs: &'a [Sourced<PathBuf>],
-    pub search_history: draft::HistorySearch,
+    pub search_history: inputs::HistorySearch,
 }
 
+/// Each phase takes what the one before it gave, so a rule cannot be asked for once the access tree is decided, nor a
+/// file once the view is.
 pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Plan> {
-    let paths = Resolver::default();
-    let defaults = system::Defaults::load()?;
-    let mut draft = Draft { notes: policy.notes.clone(), ..Draft::default() };
-    let engine = engine::Choice::make(policy, caller, &mut draft.notes)?;
+    let (paths, mut extras) = (Resolver::default(), Extras { notes: policy.notes.clone(), ..Extras::default() });
     let role_state = policy.role_state.as_ref().map(|directory| paths.assume_made(directory));
-    let mounts = SecondMounts::read(&paths)?;
-    let workspace = workspace::choose(policy, caller, &paths, &mounts, &mut draft.notes)?;
-    let mut inputs = Inputs {
-        policy,
-        caller,
-        paths: &paths,
-        mounts: &mounts,
-        aliases: Vec::new(),
-        homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),
-        command: request.command,
-        search_history: request.search_history,
-        repository: Repository::enclosing(&workspace.value.path, &paths),
-        home: engine
-            .scratch
-            .as_ref()
-            .map_or_else(|| workspace::home(caller, &paths, &workspace.value.path), |dir| dir.join("home")),
-        workspace: workspace.value.path.clone(),
-        state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
-        write_roots: Vec::new(),
-    };
-    inputs.aliases = placements::asked_aliases(&inputs);
-    let written = policy.filesystem.allow_write.iter().map(|rule| inputs.resolve(&rule.path).path);
-    inputs.write_roots = links::write_roots(&inputs, written);
+    let inputs = Inputs::gather(policy, caller, request, &paths, &mut extras.notes)?;
+    let (needs, implied) = find_needs(&inputs, &mut extras)?;
+    let (decided, git) = decide_access(&inputs, implied, request.outputs, &mut extras)?;
+    let contents = choose_contents(&decided.rules, needs, git, &mut extras)?;
+    let plan = lay_out(decided, contents, extras, role_state)?;
+    expect::check(&inputs, &plan)?;
+    Ok(plan)
+}
 
-    let agent = agent::select(&inputs, &mut draft)?;
-    let network = network::compile(&inputs, agent.needs(), &mut draft)?;
-    engine.check_network(policy, &network, agent.needs().is_some(), &mut draft.notes)?;
-    let tools = toolchains::compile(&inputs, &defaults.system, &mut draft)?;
+/// What the command needs of the host.
+struct Needs {
+    agent: agent::Selection,
+    network: Network,
+    tools: toolchains::Survey,
+}
 
-    let named = expand::Named::expand(&inputs, &mut draft.notes)?;
-    let mut rules = Rules::new(&inputs, &named, &defaults.system);
-    system::grant(&mut rules, &defaults, &engine)?;
-    rules.add_named(&named, &workspace, &mut draft)?;
+/// Which of the host's files the command may use.
+struct DecidedAccess<'a> {
+    rules: Rules<'a>,
+    /// The runner's outputs that have to exist to be guarded.
+    reserved: Vec<PathBuf>,
+}
+
+/// The parts of the plan that depend on the access tree, and that the view depends on.
+struct Contents {
+    agent: AgentPlan,
+    network: Network,
+    eval: Eval,
+    quarantine: Quarantine,
+}
+
+fn find_needs(inputs: &Inputs, extras: &mut Extras) -> Result<(Needs, Implied)> {
+    let mut implied = Implied::default();
+    let agent = agent::select(inputs, &mut implied, extras)?;
+    let network = network::compile(inputs, agent.needs(), extras)?;
+    inputs.engine.check_network(inputs.policy, &network, agent.needs().is_some(), &mut extras.notes)?;
+    let tools = toolchains::compile(inputs, &mut implied, extras)?;
+    Ok((Needs { agent, network, tools }, implied))
+}
+
+/// The user's rules come before the implied ones, which give way to them.
+fn decide_access<'a>(
+    inputs: &'a Inputs,
+    mut implied: Implied,
+    outputs: &[Sourced<PathBuf>],
+    extras: &mut Extras,
+) -> Result<(DecidedAccess<'a>, git::Survey)> {
+    let named = expand::Named::expand(inputs, &mut extras.notes)?;
+    let mut rules = Rules::new(inputs, &named);
+    system::grant(&mut rules)?;
+    stores::hide(&mut rules, &implied, &mut extras.notes)?;
+    rules.add_named(&named, &mut extras.notes)?;
     rules.guard_user_config();
-    git::grant(&inputs, &rules.access, &mut draft)?;
+    let git = git::grant(inputs, &rules.access, &mut implied, &mut extras.notes)?;
     eval::seal(&mut rules)?;
-    rules.add_drafted(&draft);
+    rules.add_implied(implied);
     rules.refuse_sealed_grants()?;
-    let reserved = rules.guard_own_files(request.outputs, &engine)?;
-    engine.check_rules(&rules)?;
+    let reserved = rules.guard_own_files(outputs)?;
+    inputs.engine.check_rules(&rules)?;
+    Ok((DecidedAccess { rules, reserved }, git))
+}
 
-    let eval = eval::finish(&inputs, &rules.access, &mut draft)?;
-    toolchains::finish(&inputs, &rules.access, tools, &mut draft);
-    let agent = agent.furnish(&rules, &mut draft);
-    let quarantine = git::finish(&inputs, &rules.access, &mut draft)?;
-    system::copy_owner_checked(&rules, &defaults, &engine, &mut draft);
-    let placed = placements::resolve(&mut rules, &mut draft, &engine)?;
+fn choose_contents(rules: &Rules, needs: Needs, git: git::Survey, extras: &mut Extras) -> Result<Contents> {
+    let eval = eval::finish(rules.inputs, &rules.access, extras)?;
+    toolchains::finish(rules.inputs, &rules.access, needs.tools, extras);
+    let agent = agent::fill_home(rules, needs.agent, extras);
+    let quarantine = git::finish(rules.inputs, &rules.access, git, extras)?;
+    system::copy_owner_checked(rules, extras);
+    Ok(Contents { agent, network: needs.network, eval, quarantine })
+}
+
+fn lay_out(
+    decided: DecidedAccess,
+    contents: Contents,
+    mut extras: Extras,
+    role_state: Option<PathBuf>,
+) -> Result<Plan> {
+    let (DecidedAccess { mut rules, reserved }, Contents { agent, network, eval, quarantine }) = (decided, contents);
+    let inputs @ Inputs { policy, caller, engine, .. } = rules.inputs;
+    let placed = placements::resolve(&rules, &mut extras)?;
     if engine.masks_sockets() {
         sockets::hide(&mut rules, &placed)?;
     }
     let starts_here = rules.access.allows(&caller.cwd, Right::Read);
     let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
-    let view = view::build(&rules, placed, &view::Setting { engine: &engine, eval: &eval, agent: &agent, cwd: &cwd })?;
-
-    let (env, dropped_env) = env::compile(&inputs, &defaults, &draft, &engine)?;
-    let plan = Plan {
-        command: request.command.to_vec(),
-        env,
-        dropped_env,
-        probes: stores::probes(&rules.access, &view, &paths),
-        late_masks: late::masks(&rules.access, &view, &paths, &engine, &mut draft.notes),
-        access: rules.access,
-        cwd,
+    let view = view::build(&rules, placed, &eval, &agent, &cwd)?;
+    let ((env, dropped_env), limits) = (env::compile(inputs, &extras)?, limits(&policy.limits));
+    Ok(Plan {
+        command: inputs.command.to_vec(),
         workspace: inputs.workspace.clone(),
         home: inputs.home.clone(),
         engine: engine.capabilities.name,
-        walls: engine.walls(caller, &network, &limits(&policy.limits)),
+        walls: engine.walls(caller, &network, &limits),
         nested: or_default(&policy.nested),
         caller: Ids { uid: caller.uid, gid: caller.gid },
         uid: engine.uid,
-        limits: limits(&policy.limits),
+        probes: stores::probes(&rules.access, &view, inputs.paths),
+        late_masks: late::masks(&rules.access, &view, inputs.paths, engine, &mut extras.notes),
+        access: rules.access,
+        notes: extras.notes,
+        cwd,
+        env,
+        dropped_env,
+        limits,
         role_state,
-        notes: draft.notes,
         view,
         network,
         agent,
         quarantine,
         eval,
         reserved,
-    };
-    expect::check(&inputs, &plan)?;
-    Ok(plan)
+    })
 }
 
 fn limits(limits: &crate::policy::Limits) -> Limits {

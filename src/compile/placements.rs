@@ -3,9 +3,9 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::draft::{Draft, Inputs, Placed, Placement};
-use super::engine::Choice;
 use super::expand::Asked;
+use super::extras::{Extras, Placed, Placement};
+use super::inputs::Inputs;
 use super::rules::Rules;
 use super::{grants, links};
 use crate::error::{Error, Result};
@@ -43,10 +43,10 @@ pub fn asked_aliases(inputs: &Inputs) -> Vec<Alias> {
     mounts.chain(seeds).collect()
 }
 
-pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<Resolution> {
+pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<Resolution> {
     let (inputs, mut placed) = (rules.inputs, Resolution::default());
-    let can_seed = engine.capabilities.has_mounts();
-    for Placement { target, what, origin } in std::mem::take(&mut draft.placements) {
+    let can_seed = inputs.engine.capabilities.has_mounts();
+    for Placement { target, what, origin } in std::mem::take(&mut extras.placements) {
         let what = match what {
             Placed::Shared(ref source) | Placed::SharedSeed(ref source) => {
                 let source = inputs.paths.resolve(source);
@@ -82,7 +82,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
         let source = match granted_source(rules, &named, Effect::AllowRead, Right::Read, &seed.origin) {
             Err(refusal) if seed.optional => {
                 let exists = inputs.paths.kind(&named).exists();
-                draft.notes.extend(exists.then(|| format!("a seed is left out: {refusal}")));
+                extras.notes.extend(exists.then(|| format!("a seed is left out: {refusal}")));
                 continue;
             }
             source => source?,
@@ -101,7 +101,7 @@ pub fn resolve(rules: &mut Rules, draft: &mut Draft, engine: &Choice) -> Result<
         let caller = (inputs.caller.uid, inputs.caller.gid);
         if source.path.metadata().is_ok_and(|top| top.uid() != caller.0 || (top.gid() != caller.1 && caller.0 != 0)) {
             let path = shown(&source.path);
-            draft.notes.push(format!("writes to the seed {path} may fail: its owner or its group is not yours"));
+            extras.notes.push(format!("writes to the seed {path} may fail: its owner or its group is not yours"));
         }
         placed.explicit_alias(rules, target, Rule::user(source.path, Effect::AllowRead, &seed.origin), true)?;
     }

@@ -51,6 +51,29 @@ enum Within {
     Layer,
 }
 
+impl Within {
+    /// For the points below the entry at `index`.
+    fn of(what: &Shown, is_rebuilt: bool, index: usize) -> Self {
+        match what {
+            Shown::Host(tree) => Self::Host { write: tree.write, index },
+            Shown::Seed { .. } | Shown::Proc => Self::Layer,
+            Shown::Hidden { .. } => Self::Hidden,
+            Shown::Frame if is_rebuilt => Self::Rebuilt,
+            _ => Self::Absent,
+        }
+    }
+}
+
+fn private_directory(path: &Path) -> Shown {
+    match path.to_str() {
+        Some("/proc") => Shown::Proc,
+        Some("/dev") => Shown::Frame,
+        Some("/tmp" | "/var/tmp" | "/dev/shm") => Shown::Private { mode: 0o1777 },
+        Some("/run") => Shown::Private { mode: 0o755 },
+        _ => Shown::Private { mode: 0o700 },
+    }
+}
+
 impl Projection<'_> {
     pub fn carve(&self) -> Result<Vec<Carved>> {
         let rebuilt = self.directories_to_rebuild()?;
@@ -69,10 +92,8 @@ impl Projection<'_> {
                 stack.pop();
             }
             let within = stack.last().map_or(Within::Absent, |&(_, within)| within);
-            let Some((what, rule, inner)) = self.show(point, within, rebuilt.contains(point.as_os_str()), carved.len())
-            else {
-                continue;
-            };
+            let is_rebuilt = rebuilt.contains(point.as_os_str());
+            let Some(entry) = self.entry_at(point, within, is_rebuilt, carved.is_empty()) else { continue };
             if let (Within::Host { write: true, index }, Some(&(root, _)), Some(dir)) =
                 (within, stack.last(), point.parent())
             {
@@ -81,11 +102,8 @@ impl Projection<'_> {
             let granted = |rule: &Rule| rule.effect.grants() || rule.effect == Effect::Private;
             let stands_alone =
                 stack.is_empty() || (self.grant.is_none() && self.rules.access.at(point).iter().any(granted));
-            carved.push(Carved {
-                entry: Entry::new(moved(point, self.source(), self.target), what, rule.authority, &rule.origin),
-                stands_alone,
-            });
-            stack.push((point, inner));
+            stack.push((point, Within::of(&entry.what, is_rebuilt, carved.len())));
+            carved.push(Carved { entry, stands_alone });
         }
         self.pin_links(&mut carved);
         Ok(carved)
@@ -105,77 +123,76 @@ impl Projection<'_> {
         below(&rule.path, self.source()).is_some() && (rule.effect == Effect::Private || !absent())
     }
 
-    /// What stands at `point`, and what the points below it lie within. Nothing if the entry above says it all.
-    fn show(&self, point: &Path, within: Within, rebuilt: bool, index: usize) -> Option<(Shown, &Rule, Within)> {
+    /// What stands at `point`. Nothing if the entry above says it all.
+    fn entry_at(&self, point: &Path, within: Within, is_rebuilt: bool, is_first: bool) -> Option<Entry> {
+        let entry = |what, rule: &Rule| {
+            Entry::new(moved(point, self.source(), self.target), what, rule.authority, &rule.origin)
+        };
         let read = self.decide(point, Right::Read);
-        let own = self.rules.access.at(point).iter().find(|rule| rule.effect == Effect::Private);
-        if let Some(own) = own.filter(|_| self.grant.is_none() && !read.allowed) {
-            return Some(match point.to_str() {
-                Some("/proc") => (Shown::Proc, own, Within::Layer),
-                Some("/dev") => (Shown::Frame, own, Within::Absent),
-                Some("/tmp" | "/var/tmp" | "/dev/shm") => (Shown::Private { mode: 0o1777 }, own, Within::Absent),
-                Some("/run") => (Shown::Private { mode: 0o755 }, own, Within::Absent),
-                _ => (Shown::Private { mode: 0o700 }, own, Within::Absent),
-            });
+        let private = self.rules.access.at(point).iter().find(|rule| rule.effect == Effect::Private);
+        if let Some(rule) = private.filter(|_| self.grant.is_none() && !read.allowed) {
+            return Some(entry(private_directory(point), rule));
         }
         let rule = read.rule?;
-        let kind = match self.rules.inputs.paths.entry(point) {
-            OnHost::Link(text) if within == Within::Rebuilt && read.allowed => {
-                return Some((Shown::Link { text }, rule, Within::Absent));
+        let directory = match self.rules.inputs.paths.entry(point) {
+            OnHost::Link(text) => {
+                return (within == Within::Rebuilt && read.allowed).then(|| entry(Shown::Link { text }, rule));
             }
-            OnHost::Link(_) => return None,
-            OnHost::Plain(kind) if !kind.exists() => return None,
-            OnHost::Plain(kind) => kind,
+            OnHost::Plain(kind) => kind.exists().then_some(kind == Kind::Directory)?,
         };
-        let copied = self.copy.filter(|_| self.grant.is_none() && below(point, &self.rules.inputs.workspace).is_some());
         if !read.allowed {
-            let needs_mask = match within {
-                Within::Host { .. } | Within::Layer => copied.is_none(),
-                // A write to a path that the user denied should fail, not land in a private directory.
-                Within::Absent | Within::Rebuilt => {
-                    rule.is_explicit() && rule.effect.hides() && (rule.path == point || index == 0)
-                }
-                Within::Hidden => false,
-            };
-            let hidden = Shown::Hidden { directory: kind == Kind::Directory, sealed: rule.effect.seals() };
-            return (needs_mask && point.parent().is_some()).then_some((hidden, rule, Within::Hidden));
-        }
-        if rebuilt {
-            return Some((Shown::Frame, rule, Within::Rebuilt));
+            let mask = Shown::Hidden { directory, sealed: rule.effect.seals() };
+            return self.needs_mask(point, within, rule, is_first).then(|| entry(mask, rule));
+        } else if is_rebuilt {
+            return Some(entry(Shown::Frame, rule));
         }
         let write = self.decide(point, Right::Write);
-        let rule =
-            write.rule.filter(|_| write.allowed || matches!(within, Within::Host { write: true, .. })).unwrap_or(rule);
-        // What another rule lets the command write at its own place stays read-only in an alias that is.
-        let write = write.allowed && self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite);
-        match within {
-            Within::Layer => return None,
-            Within::Host { write: above, .. }
-                if above == write && copied.is_none_or(|_| point != self.rules.inputs.workspace) =>
-            {
-                return None;
+        let decides_writing = write.allowed || matches!(within, Within::Host { write: true, .. });
+        let what = self.host_tree(point, within, directory, write.allowed)?;
+        Some(entry(what, write.rule.filter(|_| decides_writing).unwrap_or(rule)))
+    }
+
+    fn needs_mask(&self, point: &Path, within: Within, rule: &Rule, is_first: bool) -> bool {
+        let is_in_reach = match within {
+            Within::Host { .. } | Within::Layer => self.in_copy(point).is_none(),
+            // A write to a path that the user denied should fail, not land in a private directory.
+            Within::Absent | Within::Rebuilt => {
+                rule.is_explicit() && rule.effect.hides() && (rule.path == point || is_first)
             }
-            _ if self.seed && kind == Kind::Directory => {
-                return Some((
-                    Shown::Seed { source: point.into(), absent: self.absent_seals(point) },
-                    rule,
-                    Within::Layer,
-                ));
-            }
-            _ => {}
-        }
-        let tree = HostTree {
-            source: copied.map_or_else(|| point.into(), |copy| moved(point, &self.rules.inputs.workspace, copy)),
-            directory: kind == Kind::Directory,
-            write,
-            devices: is_among_devices(point),
-            restricts: matches!(within, Within::Host { write: true, .. }) && !write,
-            // An entry of a rebuilt directory may be gone by launch.
-            optional: within == Within::Rebuilt || (copied.is_some() && point != self.rules.inputs.workspace),
-            owner: None,
-            pins: Vec::new(),
+            Within::Hidden => false,
         };
-        Some((Shown::Host(tree), rule, Within::Host { write, index }))
+        is_in_reach && point.parent().is_some()
+    }
+
+    /// How the host's readable `point` is mounted, if it needs a mount of its own.
+    fn host_tree(&self, point: &Path, within: Within, directory: bool, is_writable: bool) -> Option<Shown> {
+        // What another rule lets the command write at its own place stays read-only in an alias that is.
+        let write = is_writable && self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite);
+        let in_copy = self.in_copy(point);
+        let is_top_of_copy = in_copy.is_some() && point == self.rules.inputs.workspace;
+        match within {
+            Within::Layer => None,
+            Within::Host { write: above, .. } if above == write && !is_top_of_copy => None,
+            _ if self.seed && directory => Some(Shown::Seed { source: point.into(), absent: self.absent_seals(point) }),
+            _ => Some(Shown::Host(HostTree {
+                // An entry of a rebuilt directory may be gone by launch.
+                optional: within == Within::Rebuilt || (in_copy.is_some() && !is_top_of_copy),
+                source: in_copy.unwrap_or_else(|| point.into()),
+                directory,
+                write,
+                devices: is_among_devices(point),
+                restricts: matches!(within, Within::Host { write: true, .. }) && !write,
+                owner: None,
+                pins: Vec::new(),
+            })),
+        }
+    }
+
+    /// What stands in for `point`, if that is a part of a workspace copy.
+    fn in_copy(&self, point: &Path) -> Option<PathBuf> {
+        let workspace = &self.rules.inputs.workspace;
+        let copy = self.copy.filter(|_| self.grant.is_none() && below(point, workspace).is_some())?;
+        Some(moved(point, workspace, copy))
     }
 
     /// In a seed, the first missing name on the way to each hidden path that the host could create later.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::draft::Inputs;
+use super::inputs::Inputs;
 use crate::host::globs::remainders;
 use crate::policy::PathRule;
 use crate::text::escaped;

@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::engine::Choice;
 use super::expand::{Asked, Named};
 use super::links;
 use super::rules::Rules;
@@ -89,7 +88,7 @@ impl Rules<'_> {
     }
 
     /// Makes the policy files and the runner's outputs read-only. Returns the outputs that have to exist for that.
-    pub fn guard_own_files(&mut self, outputs: &[Sourced<PathBuf>], engine: &Choice) -> Result<Vec<PathBuf>> {
+    pub fn guard_own_files(&mut self, outputs: &[Sourced<PathBuf>]) -> Result<Vec<PathBuf>> {
         let inputs = self.inputs;
         for file in &inputs.policy.files {
             let resolved = inputs.paths.resolve(file);
@@ -101,7 +100,7 @@ impl Rules<'_> {
         for output in outputs {
             let resolved = links::checked(inputs, &self.access, &output.value, &output.origin)?;
             if self.writes_host(&resolved.path) {
-                if !engine.holds_denies {
+                if !inputs.engine.holds_denies {
                     let message = format!(
                         "cannot keep the command from forging {}, which lies in a write root",
                         shown(&output.value)

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::draft::{Draft, Inputs};
 use super::expand::{Asked, Named};
+use super::inputs::Inputs;
+use super::links;
 use super::second_mounts::Spreader;
-use super::{links, stores};
 use crate::error::Result;
 use crate::host::paths::{Link, Resolved};
-use crate::origin::{Origin, Sourced};
+use crate::origin::Origin;
 use crate::plan::access::{Access, Authority, Effect, Opens, Right, Rule};
 use crate::policy::{WorkspaceMode, or_default};
 
@@ -42,9 +42,10 @@ pub struct LinkChain {
 }
 
 impl<'a> Rules<'a> {
-    /// `system` is what every sandbox shows.
-    pub fn new(inputs: &'a Inputs<'a>, named: &Named, system: &[PathBuf]) -> Self {
+    pub fn new(inputs: &'a Inputs<'a>, named: &Named) -> Self {
         let origin = Origin::BuiltIn("a grant");
+        let written = named.0.iter().filter(|path| path.asked == Asked::Rule(Effect::AllowWrite));
+        let write_roots = links::write_roots(inputs, written.map(|path| path.resolved.path.clone()));
         let is_read_only = or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Read;
         let effect = if is_read_only { Effect::AllowRead } else { Effect::AllowWrite };
         let workspace = Rule::user(&inputs.workspace, effect, &origin).opening(Opens::Everything);
@@ -52,29 +53,29 @@ impl<'a> Rules<'a> {
             Asked::Rule(effect) if effect.grants() => Some(Rule::user(&path.resolved.path, effect, &origin)),
             _ => None,
         });
-        let system =
-            system.iter().map(|path| Rule::system(inputs.paths.resolve(path).path, Effect::AllowRead, &origin));
+        let system = inputs
+            .defaults
+            .system
+            .iter()
+            .map(|path| Rule::system(inputs.paths.resolve(path).path, Effect::AllowRead, &origin));
         let aliases = inputs.aliases.iter().map(|alias| alias.grant.clone());
         let grants = [workspace].into_iter().chain(named).chain(system).chain(aliases);
         Self {
             inputs,
             access: Access::default(),
-            write_roots: Vec::new(),
+            write_roots,
             agent_stores: Vec::new(),
             asked_grants: Vec::new(),
             link_chains: Vec::new(),
             pinned_links: BTreeSet::new(),
             lasting: Vec::new(),
             sockets: BTreeSet::new(),
-            spreader: Spreader::new(inputs.mounts, &inputs.workspace, grants),
+            spreader: Spreader::new(&inputs.mounts, &inputs.workspace, grants),
         }
     }
 
-    /// Adds the workspace, the policy's own rules, the credential stores and the private home.
-    pub fn add_named(&mut self, named: &Named, workspace: &Sourced<Resolved>, draft: &mut Draft) -> Result<()> {
-        let written = named.0.iter().filter(|path| path.asked == Asked::Rule(Effect::AllowWrite));
-        self.write_roots = links::write_roots(self.inputs, written.map(|path| path.resolved.path.clone()));
-        stores::hide(self, draft)?;
+    /// Adds the workspace, the policy's own rules and the private home.
+    pub fn add_named(&mut self, named: &Named, notes: &mut Vec<String>) -> Result<()> {
         for path in &named.0 {
             match path.asked {
                 Asked::Rule(effect) if !effect.grants() => {
@@ -83,8 +84,8 @@ impl<'a> Rules<'a> {
                 _ => {}
             }
         }
-        self.grant_workspace(workspace)?;
-        self.grant_named(named, &mut draft.notes)?;
+        self.grant_workspace(&self.inputs.named_workspace)?;
+        self.grant_named(named, notes)?;
         self.refuse_missing(named)?;
         if !self.access.allows(&self.inputs.home, Right::Read) {
             self.access.add(Rule::system(&self.inputs.home, Effect::Private, &Origin::BuiltIn("the private home")));

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::draft::{Draft, Inputs};
+use super::automatic::Implied;
+use super::inputs::Inputs;
 use super::rules::Rules;
 use super::secret_shapes::SecretShapes;
 use crate::error::Result;
@@ -25,7 +26,11 @@ struct Stores {
     system: Vec<PathBuf>,
 }
 
-pub fn hide(rules: &mut Rules, Draft { agent_stores, stores: more, notes, .. }: &mut Draft) -> Result<()> {
+pub fn hide(
+    rules: &mut Rules,
+    Implied { agent_stores, stores: more, .. }: &Implied,
+    notes: &mut Vec<String>,
+) -> Result<()> {
     let stores: Stores = policy::data::load!("credential-stores.json")?;
     let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
 

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::draft::{Draft, Placed};
-use super::engine::Choice;
+use super::extras::{Extras, Placed};
+use super::inputs::Inputs;
 use super::rules::Rules;
 use crate::error::{Error, Result};
 use crate::host::paths::Kind;
@@ -38,8 +38,8 @@ impl Defaults {
     }
 }
 
-pub fn grant(rules: &mut Rules, defaults: &Defaults, engine: &Choice) -> Result<()> {
-    let (policy, paths) = (rules.inputs.policy, rules.inputs.paths);
+pub fn grant(rules: &mut Rules) -> Result<()> {
+    let Inputs { policy, paths, defaults, engine, .. } = rules.inputs;
     for directory in PRIVATE.map(Path::new) {
         if !engine.capabilities.has_own_proc() && directory == Path::new("/proc") {
             rules.access.add(Rule::system(directory, Effect::AllowRead, &SYSTEM));
@@ -106,11 +106,11 @@ fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin 
     Ok(())
 }
 
-pub fn copy_owner_checked(rules: &Rules, defaults: &Defaults, engine: &Choice, draft: &mut Draft) {
+pub fn copy_owner_checked(rules: &Rules, extras: &mut Extras) {
+    let Inputs { paths, defaults, engine, .. } = rules.inputs;
     if !engine.capabilities.has_mounts() || rules.inputs.caller.uid == 0 {
         return;
     }
-    let paths = rules.inputs.paths;
     for listed in &defaults.owner_checked {
         let files =
             if paths.kind(listed) == Kind::Directory { entries(listed).collect() } else { vec![listed.clone()] };
@@ -118,7 +118,7 @@ pub fn copy_owner_checked(rules: &Rules, defaults: &Defaults, engine: &Choice, d
             let source = paths.resolve(&file);
             let readable = || nix::unistd::access(&source.path, nix::unistd::AccessFlags::R_OK).is_ok();
             if source.kind == Kind::File && rules.access.allows(&source.path, Right::Read) && readable() {
-                draft.place(file, Placed::File { content: Content::HostFile(source.path), writable: false }, SYSTEM);
+                extras.place(file, Placed::File { content: Content::HostFile(source.path), writable: false }, SYSTEM);
             }
         }
     }

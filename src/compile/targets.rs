@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::draft::Inputs;
+use super::inputs::Inputs;
 use crate::host::globs::remainders;
 use crate::host::paths::{Kind, Link};
 use crate::policy::{Glob, PathRule, tidy};

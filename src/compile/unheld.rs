@@ -4,8 +4,7 @@ use std::path::Path;
 
 use nix::unistd::{AccessFlags, access};
 
-use super::draft::Inputs;
-use crate::compile::engine::Capabilities;
+use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Match, MatchKind, Search, remainders};
 use crate::host::paths::Kind;
@@ -17,7 +16,7 @@ use crate::text::shown;
 /// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`. `path` is the
 /// rule's, resolved.
 pub fn can_deny(inputs: &Inputs, rule: &PathRule, path: &Path, notes: &mut Vec<String>) -> Result<bool> {
-    let is_hosts = |id| !Capabilities::under(inputs.policy).has_own_proc() && id != std::process::id();
+    let is_hosts = |id| !inputs.engine.capabilities.has_own_proc() && id != std::process::id();
     if path != Path::new("/proc") && process_in_proc(path).is_none_or(is_hosts) {
         return Ok(true);
     }

@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 use super::layout::Layout;
 use super::login::File;
 use super::{Agent, Selection, Subject, settings, shared};
-use crate::compile::draft::{Draft, Placed};
-use crate::compile::engine::Capabilities;
+use crate::compile::extras::{Extras, Placed};
 use crate::compile::placements::place;
 use crate::compile::profiles::{Catalog, Spot};
 use crate::compile::rules::Rules;
@@ -28,7 +27,7 @@ const LINKED_LOGINS: &str = "login";
 
 struct Home<'a> {
     rules: &'a Rules<'a>,
-    draft: &'a mut Draft,
+    extras: &'a mut Extras,
     plan: AgentPlan,
     /// Without mounts, nothing can be laid over a role's directory. An agent's role then holds just its history.
     has_mounts: bool,
@@ -36,14 +35,14 @@ struct Home<'a> {
     persistent: Vec<(PathBuf, PathBuf)>,
 }
 
-pub fn furnish(rules: &Rules, Selection { catalog, role, agent }: Selection, draft: &mut Draft) -> AgentPlan {
+pub fn fill_home(rules: &Rules, Selection { catalog, role, agent }: Selection, extras: &mut Extras) -> AgentPlan {
     let inputs = rules.inputs;
-    let has_mounts = Capabilities::under(inputs.policy).has_mounts();
+    let has_mounts = inputs.engine.capabilities.has_mounts();
     let plan = AgentPlan { role, ..AgentPlan::default() };
-    let mut home = Home { rules, draft, plan, has_mounts, persistent: Vec::new() };
+    let mut home = Home { rules, extras, plan, has_mounts, persistent: Vec::new() };
     let shows_real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
     if or_default(&inputs.policy.home.ephemeral) && has_mounts && rules.access.allows(&inputs.home, Right::Write) {
-        home.draft.notes.push("the home is no throwaway: your real one is granted for writing".into());
+        home.extras.notes.push("the home is no throwaway: your real one is granted for writing".into());
     }
     if !shows_real_home && (has_mounts || agent.is_none()) {
         home.persist(inputs.home.clone(), None, "home".into());
@@ -58,7 +57,7 @@ pub fn furnish(rules: &Rules, Selection { catalog, role, agent }: Selection, dra
         for spot in agent.profile.shared.iter().chain(&agent.profile.seeded) {
             home.may_leave_mount_point(&inside.locate(spot));
         }
-        shared::place_all(rules, &catalog, &subject, &inside, home.draft);
+        shared::place_all(rules, &catalog, &subject, &inside, home.extras);
         home.add_settings(&agent, &subject, &inside);
         home.add_logins(&agent, &subject, &inside);
         home.plan.missing = missing_command(&subject);
@@ -86,7 +85,7 @@ impl Home<'_> {
         let base = base.unwrap_or(&role.directory).to_owned();
         let source = base.join(&path);
         role.directories.push((base, path));
-        self.draft.place(&target, Placed::RoleDirectory(source.clone()), ROLE);
+        self.extras.place(&target, Placed::RoleDirectory(source.clone()), ROLE);
         self.persistent.push((target, source));
     }
 
@@ -124,7 +123,7 @@ impl Home<'_> {
         let foreign = inputs.policy.harness_root.as_deref().and_then(|root| Some((root.parent()?, root.file_name()?)));
         let base = foreign.map(|(parent, _)| inputs.paths.resolve(parent).path);
         let harness = foreign.map_or(Path::new("harness"), |(_, name)| name.as_ref()).join(&agent.name);
-        self.draft.place(inside.directory(), Placed::PrivateDirectory, PER_RUN);
+        self.extras.place(inside.directory(), Placed::PrivateDirectory, PER_RUN);
         if !self.has_mounts {
             for spot in &agent.profile.history {
                 self.persist(inside.locate(spot), base.as_deref(), harness.join(spot.path()));
@@ -132,7 +131,7 @@ impl Home<'_> {
         } else if self.plan.role.is_some() {
             self.persist(inside.directory(), base.as_deref(), harness);
             for spot in &agent.profile.per_run {
-                self.draft.place(inside.locate(spot), Placed::PrivateDirectory, PER_RUN);
+                self.extras.place(inside.locate(spot), Placed::PrivateDirectory, PER_RUN);
             }
         }
     }
@@ -144,16 +143,16 @@ impl Home<'_> {
             None => target,
         };
         if let Some(directory) = path.parent().filter(|_| link_into.is_some()) {
-            self.draft.place(directory, Placed::PrivateDirectory, origin.clone());
+            self.extras.place(directory, Placed::PrivateDirectory, origin.clone());
         }
-        self.draft.place(&path, Placed::File { content: Content::Staged, writable: true }, origin);
+        self.extras.place(&path, Placed::File { content: Content::Staged, writable: true }, origin);
         place(self.rules, &path, false)
     }
 
     /// The link is the same in every run of a role, whatever stands at its end.
     fn link(&mut self, target: PathBuf, directory: &str, origin: Origin) -> PathBuf {
         let end = Path::new(GENERATED_DIR).join(directory).join(target.file_name().unwrap_or_default());
-        self.draft.place(target, Placed::Link(end.clone()), origin);
+        self.extras.place(target, Placed::Link(end.clone()), origin);
         end
     }
 
@@ -173,7 +172,7 @@ impl Home<'_> {
             {
                 continue;
             }
-            self.draft.notes.extend(host.and_then(|host| host.note_on_secrets(spec, &self.rules.access)));
+            self.extras.notes.extend(host.and_then(|host| host.note_on_secrets(spec, &self.rules.access)));
             let kept = match (self.in_role(&target), &self.plan.role) {
                 (Some(path), _) if spec.lasting => {
                     let kept = Kept::Whole(spec.remembered.clone(), path);
@@ -197,7 +196,7 @@ impl Home<'_> {
         if is_own && self.in_role(&inside.directory()).is_none() {
             let why =
                 if self.has_mounts { "the home is a throwaway" } else { "the landlock engine keeps only sessions" };
-            self.draft.notes.push(format!("a login made inside will not be kept: {why}"));
+            self.extras.notes.push(format!("a login made inside will not be kept: {why}"));
         }
         let own = Path::new(LINKED_LOGINS).join(&agent.name);
         let is_all_own = agent.login.files.iter().all(|file| matches!(file, File::Own));

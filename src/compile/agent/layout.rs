@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::compile::profiles::{Footprint, Spot};
 use crate::host::caller::Caller;
 

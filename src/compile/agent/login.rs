@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::apis::{self, Api, patterns};
 use super::settings::HostFile;
 use super::{PROFILE, Subject};
-use crate::compile::draft::Draft;
+use crate::compile::extras::Extras;
 use crate::compile::network::{self, AgentNeeds};
 use crate::error::{Error, Result};
 use crate::plan::agent::StoredKey;
@@ -36,11 +36,11 @@ pub enum File {
     },
 }
 
-pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draft) -> Result<(Choice, AgentNeeds)> {
+pub fn choose(subject: &Subject, settings: &[Option<HostFile>], extras: &mut Extras) -> Result<(Choice, AgentNeeds)> {
     let (profile, asked) = (subject.profile, &subject.inputs.policy.agent.login);
     let mode = mode(subject)?;
     let sources = profile.footprint.logins.iter().map(|spot| {
-        let source = (mode != Login::Own).then(|| subject.source(&subject.host.locate(spot), &mut draft.notes));
+        let source = (mode != Login::Own).then(|| subject.source(&subject.host.locate(spot), &mut extras.notes));
         source.flatten().map(|source| source.path)
     });
     let sources: Vec<_> = sources.collect();
@@ -49,7 +49,7 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
         // A login that is only copied may be in any format.
         let is_json = profile.broker.is_some() || path.extension().is_some_and(|syntax| syntax == "json");
         let note = |cause: &_| {
-            draft.notes.extend(is_json.then(|| format!("{} cannot be read as a login: {cause}", shown(path))))
+            extras.notes.extend(is_json.then(|| format!("{} cannot be read as a login: {cause}", shown(path))))
         };
         settings::read(path).inspect_err(note).unwrap_or_default()
     });
@@ -62,7 +62,7 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
         needs.hosts.extend_from_slice(&api.hosts);
         needs.base_urls.extend_from_slice(&api.urls);
         for variable in api.keys.iter().filter(|_| mode != Login::Own) {
-            add_key(subject, settings, api, variable, mode, (&mut choice, &mut needs), draft);
+            add_key(subject, settings, api, variable, mode, (&mut choice, &mut needs), extras);
         }
     }
     for (index, source) in sources.into_iter().enumerate() {
@@ -71,7 +71,7 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], draft: &mut Draf
             (None, ..) => File::Own,
             (Some(source), Login::Broker, Some(broker)) => brokered(source, &login, broker, &apis, &mut needs),
             (Some(source), Login::Broker, None) if asked.is_some() => {
-                draft
+                extras
                     .notes
                     .push(format!("{} cannot be brokered, and is left out; --login copy copies it", shown(&source)));
                 File::Own
@@ -103,7 +103,7 @@ fn add_key(
     variable: &String,
     mode: Login,
     (choice, needs): (&mut Choice, &mut AgentNeeds),
-    draft: &mut Draft,
+    extras: &mut Extras,
 ) {
     if network::is_overridden(subject.inputs.policy, variable) {
         return;
@@ -132,7 +132,7 @@ fn add_key(
         needs.keys.push(Secret { env: variable.clone(), hosts: api.recipients().cloned().collect(), origin: PROFILE });
         choice.brokered.push(variable.clone());
     } else {
-        draft.pass_env(variable, PROFILE);
+        extras.pass_env(variable, PROFILE);
     }
 }
 

@@ -12,18 +12,20 @@ mod shared;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+pub use files::fill_home;
 use layout::Layout;
 
-use super::draft::{AutomaticGrant, Draft, Inputs};
+use super::automatic::{AutomaticGrant, Implied};
+use super::extras::Extras;
+use super::inputs::Inputs;
 use super::links;
 use super::network::AgentNeeds;
-use super::rules::Rules;
 use crate::compile::profiles::{Catalog, Footprint, Known, Profile};
 use crate::error::Result;
 use crate::host::paths::{Kind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Opens;
-use crate::plan::agent::{AgentPlan, Role};
+use crate::plan::agent::Role;
 use crate::plan::network::Pattern;
 use crate::policy::or_default;
 use crate::text::shown;
@@ -54,7 +56,7 @@ struct Subject<'a> {
 }
 
 /// Runs first, also for a plain command: every agent's directory is a store, and every session identity is withheld.
-pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
+pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<Selection> {
     let user_dir = inputs.caller.config_dir().map(|dir| dir.join("agents"));
     let catalog = Catalog::load(user_dir.as_deref())?;
     let chosen = match &inputs.policy.agent.name {
@@ -63,17 +65,17 @@ pub fn select(inputs: &Inputs, draft: &mut Draft) -> Result<Selection> {
         None => inputs.command.first().and_then(|command| catalog.for_command(command.as_ref())),
     };
     for known in catalog.all() {
-        hide(inputs, &known.footprint, draft);
+        hide(inputs, &known.footprint, implied, extras);
         // The chosen agent's config is guarded when its profile is read.
         let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, known));
         if !is_chosen && inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
-            Subject::new(inputs, &known.profile()?).guard_linked_config(draft);
+            Subject::new(inputs, &known.profile()?).guard_linked_config(implied);
         }
         let files = known.file().into_iter().flat_map(|file| file.ancestors().take(2));
-        draft.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
+        implied.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
     }
-    let role = role::choose(inputs, chosen.map(|known| known.name.as_str()), &mut draft.notes)?;
-    let agent = chosen.map(|known| Agent::read(inputs, known, draft)).transpose()?;
+    let role = role::choose(inputs, chosen.map(|known| known.name.as_str()), &mut extras.notes)?;
+    let agent = chosen.map(|known| Agent::read(inputs, known, implied, extras)).transpose()?;
     Ok(Selection { catalog, role, agent })
 }
 
@@ -81,20 +83,15 @@ impl Selection {
     pub fn needs(&self) -> Option<&AgentNeeds> {
         self.agent.as_ref().map(|agent| &agent.needs)
     }
-
-    /// Runs once the access tree is complete: fills the home.
-    pub fn furnish(self, rules: &Rules, draft: &mut Draft) -> AgentPlan {
-        files::furnish(rules, self, draft)
-    }
 }
 
-fn hide(inputs: &Inputs, footprint: &Footprint, draft: &mut Draft) {
+fn hide(inputs: &Inputs, footprint: &Footprint, implied: &mut Implied, extras: &mut Extras) {
     let identity = footprint.identity.iter().filter(|name| inputs.caller.env.contains_key(OsStr::new(name)));
-    draft.withheld_env.extend(identity.cloned());
+    extras.withheld_env.extend(identity.cloned());
     let usual = inputs.caller.homes().map(|home| Layout::usual(footprint, home));
     for layout in usual.chain([Layout::on_host(footprint, inputs)]) {
         let directory = layout.directory();
-        let is_new = |path: &PathBuf| !draft.agent_stores.iter().any(|store| store.as_os_str() == path.as_os_str());
+        let is_new = |path: &PathBuf| !implied.agent_stores.iter().any(|store| store.as_os_str() == path.as_os_str());
         // The directory covers what is in it, unless that is a link to somewhere else.
         let (in_home, within) = footprint.stores.iter().partition::<Vec<_>, _>(|store| store.is_in_home());
         let logins = footprint.logins.iter().chain(within);
@@ -104,32 +101,32 @@ fn hide(inputs: &Inputs, footprint: &Footprint, draft: &mut Draft) {
             .filter(|login| !inputs.paths.resolve(login).path.starts_with(inputs.paths.resolve(&directory).path));
         let stores = in_home.into_iter().map(|store| layout.locate(store)).chain(apart);
         let stores: Vec<_> = stores.chain([directory.clone()]).filter(is_new).collect();
-        draft.agent_stores.extend(stores);
+        implied.agent_stores.extend(stores);
     }
 }
 
 impl Agent {
-    fn read(inputs: &Inputs, known: &Known, draft: &mut Draft) -> Result<Self> {
+    fn read(inputs: &Inputs, known: &Known, implied: &mut Implied, extras: &mut Extras) -> Result<Self> {
         let mut profile = known.profile()?;
         settings::add_variants(inputs, &mut profile);
         if profile.untested {
-            draft.notes.push(format!("the profile {} has never been tested with its agent", known.name));
+            extras.notes.push(format!("the profile {} has never been tested with its agent", known.name));
         }
         if let Some(file) = known.file() {
             profile.hosts().try_for_each(|host| Pattern::parse(host).map(drop)).map_err(|it| it.origin(shown(file)))?;
         }
         let subject = Subject::new(inputs, &profile);
-        draft.notes.extend(inner::note(&subject));
-        subject.set_env(draft);
+        extras.notes.extend(inner::note(&subject));
+        subject.set_env(extras);
         for spot in &profile.installed {
             let (path, origin) = (subject.host.locate(spot), Origin::BuiltIn("the agent's installation"));
-            draft.grants.push(AutomaticGrant { path, write: false, opens: Opens::Stores, origin });
+            implied.grants.push(AutomaticGrant { path, write: false, opens: Opens::Stores, origin });
         }
-        subject.guard_linked_config(draft);
-        shared::hide_dot_envs(&subject, draft)?;
-        let settings = profile.settings.iter().map(|spec| settings::read(&subject, spec, &mut draft.notes));
+        subject.guard_linked_config(implied);
+        shared::hide_dot_envs(&subject, implied, &mut extras.notes)?;
+        let settings = profile.settings.iter().map(|spec| settings::read(&subject, spec, &mut extras.notes));
         let settings = settings.collect::<Result<Vec<_>>>()?;
-        let (login, needs) = login::choose(&subject, &settings, draft)?;
+        let (login, needs) = login::choose(&subject, &settings, extras)?;
         Ok(Self { name: known.name.clone(), profile, settings, login, needs })
     }
 }
@@ -173,32 +170,32 @@ impl<'a> Subject<'a> {
         None
     }
 
-    fn set_env(&self, draft: &mut Draft) {
+    fn set_env(&self, extras: &mut Extras) {
         let env = &self.profile.env;
         for name in env.pass.iter().chain(self.profile.apis.iter().flat_map(|api| &api.base_urls)) {
-            draft.pass_env(name, PROFILE);
+            extras.pass_env(name, PROFILE);
         }
         for (name, value) in env.set.iter().chain(env.sandbox_off.iter().filter(|_| !self.is_nested())) {
-            draft.set_env(name, value, PROFILE);
+            extras.set_env(name, value, PROFILE);
         }
         if let Some(mover) = &self.profile.footprint.moved_by {
-            draft.withheld_env.push(mover.variable.clone());
+            extras.withheld_env.push(mover.variable.clone());
             let inside = Layout::inside(&self.host, self.inputs);
             if let Some(named) =
                 inside.directory().ancestors().nth(mover.below.iter().len()).filter(|_| inside.is_moved())
             {
-                draft.set_env(&mover.variable, named, PROFILE);
+                extras.set_env(&mover.variable, named, PROFILE);
             }
         }
     }
 
     /// Config that a link manager keeps in a repository stays read-only when that repository is the workspace.
-    fn guard_linked_config(&self, draft: &mut Draft) {
+    fn guard_linked_config(&self, implied: &mut Implied) {
         let Profile { shared, seeded, settings, .. } = self.profile;
         for spot in shared.iter().chain(seeded).chain(settings.iter().map(|spec| &spec.path)) {
             let source = self.inputs.paths.resolve(&self.host.locate(spot));
             if source.kind.exists() && links::within(&self.inputs.write_roots, &source.path) {
-                draft.agent_config.push(source.path);
+                implied.agent_config.push(source.path);
             }
         }
     }

@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::agent::Role;
 use crate::policy::or_default;

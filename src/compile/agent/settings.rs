@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::layout::Layout;
 use super::{Subject, links};
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::compile::profiles::{Edits, Profile, Settings};
 use crate::compile::secret_shapes::SecretShapes;
 use crate::error::{Context, Error, Result};

@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::{Subject, links};
-use crate::compile::draft::{Draft, Inputs, Placed};
+use crate::compile::automatic::Implied;
+use crate::compile::extras::{Extras, Placed};
+use crate::compile::inputs::Inputs;
 use crate::compile::placements::place;
 use crate::compile::profiles::{Catalog, Profile};
 use crate::compile::rules::Rules;
@@ -19,7 +21,7 @@ use crate::text::shown;
 
 const SHARED: Origin = Origin::BuiltIn("the agent's shared config");
 
-pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &Layout, draft: &mut Draft) {
+pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &Layout, extras: &mut Extras) {
     if !subject.shares_config() {
         return;
     }
@@ -44,21 +46,21 @@ pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &L
     };
     for spot in profile.shared.iter().chain(&profile.seeded) {
         let (source, target) = (subject.host.locate(spot), inside.locate(spot));
-        if target.starts_with(&inputs.workspace) || !may_show(&source, &mut draft.notes) {
+        if target.starts_with(&inputs.workspace) || !may_show(&source, &mut extras.notes) {
             continue;
         }
         for (link, end) in outward_links(rules, &source, &target) {
-            if may_show(&link, &mut draft.notes) {
-                draft.place(end, Placed::Shared(link), SHARED);
+            if may_show(&link, &mut extras.notes) {
+                extras.place(end, Placed::Shared(link), SHARED);
             }
         }
         let what = if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
-        draft.place(target, what, SHARED);
+        extras.place(target, what, SHARED);
     }
 }
 
 /// Skills and extensions keep their keys in a `.env` of their own. One in a write root is the project's.
-pub fn hide_dot_envs(subject: &Subject, draft: &mut Draft) -> Result<()> {
+pub fn hide_dot_envs(subject: &Subject, implied: &mut Implied, notes: &mut Vec<String>) -> Result<()> {
     let (inputs, profile, shapes) = (subject.inputs, subject.profile, SecretShapes::load()?);
     let shown_places = profile.shared.iter().chain(&profile.seeded).filter(|_| subject.shares_config());
     for place in shown_places.map(|spot| subject.host.locate(spot)) {
@@ -72,8 +74,8 @@ pub fn hide_dot_envs(subject: &Subject, draft: &mut Draft) -> Result<()> {
                 && !links::within(&inputs.write_roots, &file.path)
                 && shapes.is_in_file(&file.path)
             {
-                draft.notes.push(format!("{} is left out, since it may hold a secret", shown(&named)));
-                draft.stores.push(named);
+                notes.push(format!("{} is left out, since it may hold a secret", shown(&named)));
+                implied.stores.push(named);
             }
         }
     }

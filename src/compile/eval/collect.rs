@@ -2,7 +2,7 @@
 
 use nix::unistd::AccessFlags;
 
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::compile::links;
 use crate::error::{Error, Result};
 use crate::host::paths::Kind;

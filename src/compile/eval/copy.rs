@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{Holder, shown_elsewhere};
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::error::{Context, Error, Result};
 use crate::host::git::{Repository, config, layout};
 use crate::plan::access::{Access, Effect};

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::compile::links;
 use crate::error::{Error, Result};
 use crate::plan::access::{Access, Rule};

@@ -8,7 +8,8 @@ mod objects;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::draft::{Draft, Inputs};
+use super::extras::Extras;
+use super::inputs::Inputs;
 use super::rules::Rules;
 use crate::error::Result;
 use crate::host::git::Repository;
@@ -51,13 +52,13 @@ pub fn seal(rules: &mut Rules) -> Result<()> {
 
 /// Plans the copy and the collection once `access` is final, and refuses a protected path that git or a hard link
 /// exposes.
-pub fn finish(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<Eval> {
+pub fn finish(inputs: &Inputs, access: &Access, extras: &mut Extras) -> Result<Eval> {
     let roots = protected_roots(access);
     let holders = holders(inputs, &roots);
-    let copy = copy::plan(inputs, access, &holders, &mut draft.notes)?;
+    let copy = copy::plan(inputs, access, &holders, &mut extras.notes)?;
     objects::refuse_exposed(inputs, access, copy.as_ref(), &roots, &holders)?;
     if or_default(&inputs.policy.audit) {
-        hard_links::refuse(inputs, access, copy.as_ref(), &roots, &mut draft.notes)?;
+        hard_links::refuse(inputs, access, copy.as_ref(), &roots, &mut extras.notes)?;
     }
     Ok(Eval { copy, collect: collect::plan(inputs, access)? })
 }

@@ -5,8 +5,7 @@ use std::path::Path;
 
 use super::copy::is_git_dir_of;
 use super::{Holder, shown_elsewhere};
-use crate::compile::draft::Inputs;
-use crate::compile::engine;
+use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
 use crate::plan::access::{Access, Effect, Right, Rule};
@@ -71,7 +70,7 @@ fn in_history<'a>(inputs: &Inputs, common_dir: &Path, roots: &[(&Path, &'a Rule)
         return Ok(None);
     }
     let paths: Vec<_> = roots.iter().map(|(path, _)| *path).collect();
-    let found = (inputs.search_history)(engine::Capabilities::under(inputs.policy).name, common_dir, &paths)?;
+    let found = (inputs.search_history)(inputs.engine.capabilities.name, common_dir, &paths)?;
     Ok(found.map(|index| roots[index].1))
 }
 

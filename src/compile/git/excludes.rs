@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{below, tree_order};
 use crate::policy::{WorkspaceMode, or_default};

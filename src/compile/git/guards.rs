@@ -11,8 +11,8 @@ use super::listed::Listed;
 use super::programs::{Programs, Runnable};
 use super::reach::Reach;
 use super::{Configs, Data};
-use crate::compile::draft::{Draft, Inputs};
-use crate::compile::engine::Capabilities;
+use crate::compile::automatic::Implied;
+use crate::compile::inputs::Inputs;
 use crate::host::git::config::{self, Config, Loader};
 use crate::host::git::{file, layout};
 use crate::host::paths::{Kind, Resolved, joined};
@@ -64,7 +64,8 @@ impl<'a> Guards<'a> {
         reach: &'a Reach,
         data: &'a Data,
         configs: &'a Configs,
-        draft: &'a mut Draft,
+        implied: &'a mut Implied,
+        notes: &'a mut Vec<String>,
     ) -> Quarantine {
         let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
         let missing = grants.map(|rule| inputs.resolve(&rule.path).path);
@@ -76,7 +77,7 @@ impl<'a> Guards<'a> {
             .collect();
         lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
-        let (roots, mounts, agent_config) = (reach.roots(), &mut draft.guards, &draft.agent_config);
+        let (roots, mounts, agent_config) = (reach.roots(), &mut implied.guards, &implied.agent_config);
         let programs = &data.git.runs;
         let mut shared = programs.in_config(&configs.user, inputs.caller);
         shared.extend(programs.in_environment(inputs.caller));
@@ -86,7 +87,7 @@ impl<'a> Guards<'a> {
             configs,
             programs,
             shared: shared.into(),
-            notes: &mut draft.notes,
+            notes,
             roots,
             lifted,
             seen: HashSet::default(),
@@ -281,7 +282,7 @@ impl<'a> Guards<'a> {
     }
 
     fn can_mount(&self, path: &Path) -> bool {
-        Capabilities::under(self.inputs.policy).has_mounts() && !self.reach.is_only_copied(path)
+        self.inputs.engine.capabilities.has_mounts() && !self.reach.is_only_copied(path)
     }
 
     fn missing_denies(&mut self) {

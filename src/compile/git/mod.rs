@@ -11,7 +11,9 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::draft::{AutomaticGrant, Draft, Inputs};
+use super::automatic::{AutomaticGrant, Implied};
+use super::extras::Extras;
+use super::inputs::Inputs;
 use crate::error::Result;
 use crate::host::git::config::{Config, Loader};
 use crate::host::git::{Repository, layout};
@@ -56,7 +58,6 @@ struct Configs {
 }
 
 /// What `grant` leaves for `finish`.
-#[derive(Default)]
 pub struct Survey {
     data: GitData,
     configs: Configs,
@@ -64,7 +65,7 @@ pub struct Survey {
 }
 
 /// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
-pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> {
+pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mut Vec<String>) -> Result<Survey> {
     let data: Data = policy::data::load!("guarded.json")?;
     let repository = inputs.repository.as_ref();
     let loader = Loader {
@@ -76,37 +77,32 @@ pub fn grant(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<()> 
     let configs = Configs { user: loader.load_shared(), own: loader.load_own() };
     let mut reach = Reach::new(inputs, access);
     if let Some(repository) = repository.filter(|repository| !reach.is_copied(&repository.worktree)) {
-        grant_git_dirs(inputs, access, repository, &mut reach, draft);
+        notes.extend(unverified_pointer(inputs, access, repository));
+        grant_git_dirs(inputs, access, repository, &mut reach, implied);
     }
-    let quarantine = Guards::survey(inputs, &reach, &data, &configs, draft);
+    let quarantine = Guards::survey(inputs, &reach, &data, &configs, implied, notes);
     let dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
-    draft.git =
-        Survey { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } };
-    Ok(())
+    Ok(Survey { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } })
 }
 
 /// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
-pub fn finish(inputs: &Inputs, access: &Access, draft: &mut Draft) -> Result<Quarantine> {
-    let Survey { data, configs, quarantine } = std::mem::take(&mut draft.git);
-    let ignored = excludes::generate(inputs, access, &mut draft.notes);
-    draft.notes.extend(borrowed_objects(inputs, access));
-    Settings { inputs, access, configs: &configs }.place(&data, ignored, draft);
+pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, extras: &mut Extras) -> Result<Quarantine> {
+    let Survey { data, configs, quarantine } = survey;
+    let ignored = excludes::generate(inputs, access, &mut extras.notes);
+    extras.notes.extend(borrowed_objects(inputs, access));
+    Settings { inputs, access, configs: &configs }.place(&data, ignored, extras);
     let mut harmless_settings = data.harmless;
     harmless_settings.extend(data.carried);
     Ok(Quarantine { harmless_settings, ..quarantine })
 }
 
 /// The git directories get the rights that the worktree has. A part of a worktree gets none, since they hold the rest.
-fn grant_git_dirs(inputs: &Inputs, access: &Access, repository: &Repository, reach: &mut Reach, draft: &mut Draft) {
-    if !access.allows(&repository.worktree, Right::Read) {
-        return;
-    }
-    let Some(common_dir) = &repository.common_dir else {
-        return draft.notes.extend(unverified_pointer(inputs, access, repository));
-    };
+fn grant_git_dirs(inputs: &Inputs, access: &Access, repository: &Repository, reach: &mut Reach, implied: &mut Implied) {
+    let is_shown = access.allows(&repository.worktree, Right::Read);
+    let Some(common_dir) = repository.common_dir.as_ref().filter(|_| is_shown) else { return };
     let write = access.allows(&repository.worktree, Right::Write);
     let mut grant = |path, write, origin| {
-        draft.grants.push(AutomaticGrant { path, write, opens: Opens::Nothing, origin: Origin::BuiltIn(origin) });
+        implied.grants.push(AutomaticGrant { path, write, opens: Opens::Nothing, origin: Origin::BuiltIn(origin) });
     };
     if !common_dir.starts_with(&repository.worktree) {
         grant(common_dir.clone(), write, "the repository's git directory");
@@ -129,6 +125,9 @@ fn grant_git_dirs(inputs: &Inputs, access: &Access, repository: &Repository, rea
 }
 
 fn unverified_pointer(inputs: &Inputs, access: &Access, repository: &Repository) -> Option<String> {
+    if repository.common_dir.is_some() || !access.allows(&repository.worktree, Right::Read) {
+        return None;
+    }
     let claimed = layout::claimed_git_dir(&repository.worktree, inputs.paths)?;
     (claimed.kind == Kind::Directory && !access.allows(&claimed.path, Right::Read)).then(|| {
         format!(

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::compile::draft::Inputs;
+use crate::compile::inputs::Inputs;
 use crate::host::paths::Kind;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::routes::Route;

@@ -4,8 +4,8 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::{Configs, GitData};
-use crate::compile::draft::{Draft, Inputs, Placed};
-use crate::compile::engine::Capabilities;
+use crate::compile::extras::{Extras, Placed};
+use crate::compile::inputs::Inputs;
 use crate::host::git::config::{self, Entry};
 use crate::host::git::file;
 use crate::host::paths::Kind;
@@ -32,20 +32,20 @@ pub struct Settings<'a> {
 
 impl Settings<'_> {
     /// `ignored` holds the patterns that follow the user's own.
-    pub fn place(&self, data: &GitData, ignored: Vec<u8>, draft: &mut Draft) {
+    pub fn place(&self, data: &GitData, ignored: Vec<u8>, extras: &mut Extras) {
         let inputs = self.inputs;
-        data.variables.iter().for_each(|name| draft.pass_env(name, ORIGIN));
+        data.variables.iter().for_each(|name| extras.pass_env(name, ORIGIN));
         let mut entries = self.entries(data);
 
         let usual = inputs.home.join(".config/git");
         let is_taken = self.is_taken(&usual.join("config"));
-        let directory = match Capabilities::under(inputs.policy).has_mounts() {
+        let directory = match inputs.engine.capabilities.has_mounts() {
             _ if !is_taken => usual.clone(),
             false => inputs.home.with_file_name("run/git"),
             true => Path::new(GENERATED_DIR).join("git"),
         };
         if is_taken || self.is_moved() {
-            draft.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);
+            extras.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);
             let naming = |key, path: PathBuf| Entry::new(key, path.into_os_string().into_vec());
             entries.extend([IGNORE, ATTRIBUTES].map(|(name, key)| naming(key, directory.join(name))));
             // With that variable set, git would pass over a config that the policy brings in.
@@ -53,17 +53,17 @@ impl Settings<'_> {
             entries.extend(own.into_iter().filter(|own| self.is_asked_for(own)).map(|own| naming("include.path", own)));
         }
         // Git renames over its config, which a mount point in a role's home would stop.
-        if !is_taken && draft.placements.iter().any(|placement| placement.target == inputs.home) {
-            draft.place(&directory, Placed::PrivateDirectory, ORIGIN);
+        if !is_taken && extras.placements.iter().any(|placement| placement.target == inputs.home) {
+            extras.place(&directory, Placed::PrivateDirectory, ORIGIN);
         }
         let files = [
             ("config", config::render(&entries)),
-            (IGNORE.0, [self.users_file(IGNORE, &mut draft.notes).unwrap_or_default(), ignored].concat()),
-            (ATTRIBUTES.0, self.users_file(ATTRIBUTES, &mut draft.notes).unwrap_or_default()),
+            (IGNORE.0, [self.users_file(IGNORE, &mut extras.notes).unwrap_or_default(), ignored].concat()),
+            (ATTRIBUTES.0, self.users_file(ATTRIBUTES, &mut extras.notes).unwrap_or_default()),
         ];
         for (name, bytes) in files.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let file = Placed::File { content: Content::Bytes(bytes), writable: !is_taken };
-            draft.place(directory.join(name), file, ORIGIN);
+            extras.place(directory.join(name), file, ORIGIN);
         }
     }
 

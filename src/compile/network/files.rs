@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::compile::draft::{Draft, Inputs, Placed};
+use crate::compile::extras::{Extras, Placed};
+use crate::compile::inputs::Inputs;
 use crate::error::{Context, Result};
 use crate::host::paths::Kind;
 use crate::origin::Origin;
@@ -36,24 +37,24 @@ const BUNDLE_VARIABLES: [&str; 9] = [
     "NIX_SSL_CERT_FILE",
 ];
 
-pub fn place(inputs: &Inputs, network: &mut Network, draft: &mut Draft) -> Result<()> {
+pub fn place(inputs: &Inputs, network: &mut Network, extras: &mut Extras) -> Result<()> {
     // `ALL_PROXY` is HTTP too, because some libraries fail at once on a SOCKS address that they would never use.
     let url = format!("http://127.0.0.1:{}", network.listeners.proxy_port);
     let own_loopback = "localhost,127.0.0.1,::1";
     for (name, value) in [("HTTP", &*url), ("HTTPS", &url), ("ALL", &url), ("NO", own_loopback)] {
-        draft.set_env(format!("{name}_PROXY"), value, PROXY);
-        draft.set_env(format!("{}_proxy", name.to_lowercase()), value, PROXY);
+        extras.set_env(format!("{name}_PROXY"), value, PROXY);
+        extras.set_env(format!("{}_proxy", name.to_lowercase()), value, PROXY);
     }
-    place_resolver(inputs, network, draft);
+    place_resolver(inputs, network, extras);
     network.trust = find_trust(inputs);
     if network.adds_trust() {
-        place_trust(&network.trust, draft)?;
+        place_trust(&network.trust, extras)?;
     }
     Ok(())
 }
 
 /// A file that the host lacks can stay missing: the C library's defaults are the same.
-fn place_resolver(inputs: &Inputs, network: &Network, draft: &mut Draft) {
+fn place_resolver(inputs: &Inputs, network: &Network, extras: &mut Extras) {
     let switch =
         std::fs::read("/etc/nsswitch.conf").ok().and_then(|text| plain_lookups(&String::from_utf8_lossy(&text)));
     for (path, text) in [
@@ -62,7 +63,7 @@ fn place_resolver(inputs: &Inputs, network: &Network, draft: &mut Draft) {
         ("/etc/nsswitch.conf", switch),
     ] {
         if let Some(text) = text.filter(|_| existing(inputs, path).is_some()) {
-            draft.place(path, Placed::File { content: Content::Bytes(text.into()), writable: false }, PROXY);
+            extras.place(path, Placed::File { content: Content::Bytes(text.into()), writable: false }, PROXY);
         }
     }
 }
@@ -107,17 +108,17 @@ fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
     stores.filter(|path| path.ends_with("cacerts")).collect()
 }
 
-fn place_trust(trust: &Trust, draft: &mut Draft) -> Result<()> {
+fn place_trust(trust: &Trust, extras: &mut Extras) -> Result<()> {
     for path in trust.system.iter().chain(&trust.extra).chain(&trust.java) {
         File::open(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))?;
     }
     for path in [Trust::bundle(), Trust::additions()].iter().chain(&trust.replaced).chain(&trust.java) {
-        draft.place(path, Placed::File { content: Content::Staged, writable: false }, PROXY);
+        extras.place(path, Placed::File { content: Content::Staged, writable: false }, PROXY);
     }
     for name in BUNDLE_VARIABLES {
-        draft.set_env(name, Trust::bundle(), PROXY);
+        extras.set_env(name, Trust::bundle(), PROXY);
     }
-    draft.set_env("NODE_EXTRA_CA_CERTS", Trust::additions(), PROXY);
+    extras.set_env("NODE_EXTRA_CA_CERTS", Trust::additions(), PROXY);
     Ok(())
 }
 

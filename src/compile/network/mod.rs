@@ -7,7 +7,8 @@ mod upstream;
 
 pub use secrets::{check_value, is_overridden};
 
-use super::draft::{Draft, Inputs};
+use super::extras::Extras;
+use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
 use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, RefusedPaths, Rule};
@@ -63,7 +64,7 @@ fn first_grant(policy: &Policy) -> Option<&Origin> {
         .or(network.publish.first().map(|port| &port.origin))
 }
 
-pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -> Result<Network> {
+pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, extras: &mut Extras) -> Result<Network> {
     let policy = inputs.policy;
     let (mode, mode_origin) = chosen_mode(policy, agent.is_some());
     let parsed = |hosts: &[Sourced<String>]| -> Result<Vec<Rule>> {
@@ -79,7 +80,7 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -
         ..Network::default()
     };
     if !mode.has_gateway() {
-        check_without_gateway(policy, &network, draft)?;
+        check_without_gateway(policy, &network, extras)?;
         network.allow.clear();
         put_in_order(&mut network);
         return Ok(network);
@@ -88,12 +89,12 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, draft: &mut Draft) -
     if let Some(agent) = agent {
         add_agent(agent, &mut network)?;
     }
-    secrets::add(inputs, agent, &mut network, draft)?;
+    secrets::add(inputs, agent, &mut network, extras)?;
     put_in_order(&mut network);
     network.publish = listeners::published(policy, &network.allow)?;
     network.listeners = listeners::inside(&network)?;
-    network.upstream = upstream::choose(inputs.caller, &mut draft.notes)?;
-    files::place(inputs, &mut network, draft)?;
+    network.upstream = upstream::choose(inputs.caller, &mut extras.notes)?;
+    files::place(inputs, &mut network, extras)?;
     Ok(network)
 }
 
@@ -113,7 +114,7 @@ fn imply(network: &mut Network, rule: Rule) {
     }
 }
 
-fn check_without_gateway(policy: &Policy, network: &Network, draft: &mut Draft) -> Result<()> {
+fn check_without_gateway(policy: &Policy, network: &Network, extras: &mut Extras) -> Result<()> {
     let mode = if network.mode == Mode::None { "none" } else { "host" };
     let refuse = |what: &str, origin: &Origin| {
         Err(Error::new(format!("{what} needs the proxy, but the network is {mode} ({})", network.mode_origin))
@@ -125,7 +126,7 @@ fn check_without_gateway(policy: &Policy, network: &Network, draft: &mut Draft) 
     }
     if network.mode == Mode::None {
         let note = |origin| format!("{origin} has no effect: the network is none ({})", network.mode_origin);
-        draft.notes.extend(first_grant(policy).map(note));
+        extras.notes.extend(first_grant(policy).map(note));
     } else if let Some(rule) = network.deny.first() {
         return refuse("a denied host", &rule.origin);
     } else if let Some(port) = policy.network.publish.iter().find(|port| port.value.outer != port.value.inner) {

@@ -3,14 +3,15 @@
 use std::ffi::OsStr;
 
 use super::{AgentNeeds, imply, rule};
-use crate::compile::draft::{Draft, Inputs};
 use crate::compile::env;
+use crate::compile::extras::Extras;
+use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Rule, Secret, Target, fits_header};
 use crate::policy::{self, Policy};
 use crate::text::shown;
 
-pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, draft: &mut Draft) -> Result<()> {
+pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, extras: &mut Extras) -> Result<()> {
     let mut implied = Vec::new();
     for secret in &inputs.policy.credentials.secrets {
         if let Some(set) = inputs.policy.env.set.iter().find(|set| set.value.0 == secret.env) {
@@ -25,16 +26,16 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, d
                 let help = "export it in the environment that starts sandbox-run";
                 return Err(Error::new(unset).origin(&secret.origin).help(help));
             }
-            draft.notes.push(format!("{unset} here, and a run needs it ({})", secret.origin));
+            extras.notes.push(format!("{unset} here, and a run needs it ({})", secret.origin));
         }
-        implied.extend(broker(inputs, secret, network, draft)?);
+        implied.extend(broker(inputs, secret, network, extras)?);
     }
     if let Some(error) = agent.and_then(|agent| agent.unsendable.first()) {
         return Err(error.clone());
     }
     for key in agent.iter().flat_map(|agent| &agent.keys) {
         if inputs.caller.var(&key.env).is_some() && !is_overridden(inputs.policy, &key.env) {
-            implied.extend(broker(inputs, key, network, draft)?);
+            implied.extend(broker(inputs, key, network, extras)?);
         }
     }
     // `name` then comes before `name:443`, and makes it needless, in whichever order they were written.
@@ -59,7 +60,7 @@ pub fn check_value(name: &str, value: &str) -> Result<()> {
 }
 
 /// Returns the entries that allow the secret's hosts.
-fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft: &mut Draft) -> Result<Vec<Rule>> {
+fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, extras: &mut Extras) -> Result<Vec<Rule>> {
     let policy::Secret { env, origin, .. } = secret;
     let mut rules = Vec::new();
     for text in &secret.hosts {
@@ -71,7 +72,7 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft
         }
         let plain = text.starts_with("http://").then(|| Target::parse(text).ok()).flatten();
         if let Some(target) = plain.filter(|target| !target.host.is_loopback()) {
-            draft.notes.push(format!(
+            extras.notes.push(format!(
                 "{} is not sent over plain HTTP unless {target} is on loopback: use https, or --login copy for an agent",
                 shown(env)
             ));
@@ -79,7 +80,7 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft
         rules.push(rule);
     }
     if let Some(value) = inputs.caller.var(env) {
-        withhold_copies(inputs, secret, value, draft)?;
+        withhold_copies(inputs, secret, value, extras)?;
     }
     let hosts = rules.iter().map(|rule| rule.host.clone());
     match network.secrets.iter_mut().find(|earlier| earlier.env == *env) {
@@ -90,13 +91,13 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, draft
 }
 
 /// Keeps out the variable, and any other that holds its value, such as `GH_TOKEN` beside `GITHUB_TOKEN`.
-fn withhold_copies(inputs: &Inputs, secret: &policy::Secret, value: &OsStr, draft: &mut Draft) -> Result<()> {
+fn withhold_copies(inputs: &Inputs, secret: &policy::Secret, value: &OsStr, extras: &mut Extras) -> Result<()> {
     let value = value.to_str().unwrap_or_default().trim();
     check_value(&shown(&secret.env), value).map_err(|error| error.origin(&secret.origin))?;
-    draft.withheld_env.push(secret.env.clone());
+    extras.withheld_env.push(secret.env.clone());
     if value.len() >= MIN_TRACEABLE_BYTES {
         let copies = inputs.caller.env.iter().filter(|(_, other)| other.to_string_lossy().contains(value));
-        draft.withheld_env.extend(copies.map(|(name, _)| name.to_string_lossy().into_owned()));
+        extras.withheld_env.extend(copies.map(|(name, _)| name.to_string_lossy().into_owned()));
     }
     Ok(())
 }

@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use super::draft::{AutomaticGrant, Draft, Inputs, Placed};
+use super::automatic::{AutomaticGrant, Implied};
+use super::extras::{Extras, Placed};
+use super::inputs::Inputs;
 use super::links;
 use crate::error::Result;
 use crate::host::git::file;
@@ -24,36 +26,42 @@ pub struct Survey {
     copies: Vec<FilteredCopy>,
 }
 
-/// `system` is what every sandbox shows.
-pub fn compile(inputs: &Inputs, system: &[PathBuf], draft: &mut Draft) -> Result<Survey> {
+pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<Survey> {
     let Inputs { caller, paths, write_roots, .. } = inputs;
     let catalog: Catalog = policy::data::load!("toolchains.json")?;
     let path = search_path(inputs, &catalog);
 
-    let mut search = Search::new(Setting { catalog: &catalog, caller, paths, path: &path, system, write_roots });
+    let mut search = Search::new(Setting {
+        catalog: &catalog,
+        caller,
+        paths,
+        path: &path,
+        system: &inputs.defaults.system,
+        write_roots,
+    });
     let command = inputs.command.first().and_then(|name| search.command(name));
     search.tools();
 
     for Need { path, by_command } in search.needs {
         let (opens, origin) = if by_command { (Opens::Stores, COMMAND) } else { (Opens::Nothing, TOOL) };
-        draft.grants.push(AutomaticGrant { path, write: false, opens, origin });
+        implied.grants.push(AutomaticGrant { path, write: false, opens, origin });
     }
     let found = search
         .settings
         .iter()
         .filter(|(tree, _)| !links::within(write_roots, tree))
         .flat_map(|(tree, settings)| secrets::find(tree, settings, &catalog, paths));
-    draft.stores.extend(found.filter(|secret| !links::within(write_roots, secret)));
-    search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, draft));
+    implied.stores.extend(found.filter(|secret| !links::within(write_roots, secret)));
+    search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, extras));
     let copies = search.toolchains.iter().filter_map(|toolchain| toolchain.copy.clone()).collect();
     Ok(Survey { command, copies })
 }
 
 /// Runs once `access` is final.
-pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, draft: &mut Draft) {
+pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, extras: &mut Extras) {
     for copy in &survey.copies {
-        if let Some((target, text)) = filtered(inputs, access, copy, &mut draft.notes) {
-            draft.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
+        if let Some((target, text)) = filtered(inputs, access, copy, &mut extras.notes) {
+            extras.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
         }
     }
     // The command would just be "not found".
@@ -64,7 +72,7 @@ pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, draft: &mut Draf
         && decision.fix(&command.path, Right::Read).is_some()
     {
         let prefix = command.path.parent().filter(|directory| directory.ends_with("bin")).and_then(Path::parent);
-        draft.notes.push(format!(
+        extras.notes.push(format!(
             "{} leads to {}, but a link in a write root grants nothing; if you trust it, use --allow-read {}",
             shown(&link.path),
             shown(&command.path),
@@ -82,16 +90,16 @@ fn search_path(inputs: &Inputs, catalog: &Catalog) -> Vec<PathBuf> {
         .collect()
 }
 
-fn variables(inputs: &Inputs, toolchain: &Toolchain, draft: &mut Draft) {
+fn variables(inputs: &Inputs, toolchain: &Toolchain, extras: &mut Extras) {
     // Also where a tree is at its usual place, because the home inside may be somewhere else.
     for tree in &toolchain.trees {
         if let Some((name, place)) = tree.variable.as_ref().zip(tree.place(inputs.caller)) {
-            draft.set_env(name, place, TOOL);
+            extras.set_env(name, place, TOOL);
         }
     }
-    toolchain.pass.iter().for_each(|name| draft.pass_env(name, TOOL));
+    toolchain.pass.iter().for_each(|name| extras.pass_env(name, TOOL));
     for (name, value) in &toolchain.set {
-        expand(Path::new(value), inputs.caller).inspect(|value| draft.set_env(name, value, TOOL));
+        expand(Path::new(value), inputs.caller).inspect(|value| extras.set_env(name, value, TOOL));
     }
 }
 

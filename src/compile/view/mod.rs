@@ -26,13 +26,6 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("/dev/ptmx", "pts/ptmx"),
 ];
 
-pub struct Setting<'a> {
-    pub engine: &'a Choice,
-    pub eval: &'a Eval,
-    pub agent: &'a AgentPlan,
-    pub cwd: &'a Path,
-}
-
 /// An entry that may yet be covered by another. Of two at one path, the later wins.
 struct Candidate {
     entry: Entry,
@@ -41,18 +34,18 @@ struct Candidate {
     stands_alone: bool,
 }
 
-pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result<View> {
-    let (inputs, engine) = (rules.inputs, setting.engine);
+pub fn build(rules: &Rules, mut placed: Resolution, eval: &Eval, agent: &AgentPlan, cwd: &Path) -> Result<View> {
+    let (inputs, engine) = (rules.inputs, &rules.inputs.engine);
     let has_mounts = engine.capabilities.has_mounts();
     let real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
     if real_home {
         placed.entries.retain(|entry| entry.path != inputs.home);
     }
     let mut rebuilt = if has_mounts { homes_for_mount_points(rules, &placed) } else { Vec::new() };
-    rebuilt.extend((real_home && setting.agent.name.is_some()).then(|| inputs.home.clone()));
+    rebuilt.extend((real_home && agent.name.is_some()).then(|| inputs.home.clone()));
 
     let mut candidates = vec![Candidate::placed(own("/", Shown::Frame))];
-    let copy = setting.eval.copy.as_ref().map(|copy| copy.tree.as_path());
+    let copy = eval.copy.as_ref().map(|copy| copy.tree.as_path());
     let whole = Projection {
         rules,
         grant: None,
@@ -86,7 +79,7 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
     } else {
         candidates.extend(fixtures(engine).map(Candidate::placed));
     }
-    if setting.agent.name.is_some() {
+    if agent.name.is_some() {
         // An agent keeps lock files at the top of its home.
         for home in
             candidates.iter_mut().filter(|it| it.entry.path == inputs.home && matches!(it.entry.what, Shown::Frame))
@@ -98,9 +91,9 @@ pub fn build(rules: &Rules, mut placed: Resolution, setting: &Setting) -> Result
 
     let mut entries = merge(rules, candidates)?;
     if has_mounts {
-        entries = refine::prune_masks(entries, setting.cwd);
+        entries = refine::prune_masks(entries, cwd);
         refine::mirror_links(rules, &mut entries);
-        refine::steady_ancestors(rules, setting.cwd, &mut entries);
+        refine::steady_ancestors(rules, cwd, &mut entries);
         refine::find_owners(rules, &mut entries);
     }
     link_parents(&mut entries);

@@ -1,0 +1,62 @@
+//! What the phases add to the sandbox besides rules.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::origin::Origin;
+use crate::plan::Variable;
+use crate::plan::access::Authority;
+use crate::plan::view::Content;
+
+#[derive(Default)]
+pub struct Extras {
+    pub placements: Vec<Placement>,
+    /// The policy's `env.set` and `env.drop` beat these.
+    pub env: Vec<Variable>,
+    /// Names that never pass from the caller, whatever the policy says.
+    pub withheld_env: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+/// Something shown at a path inside. Missing parents are made, unless that would write to the user's tree.
+pub struct Placement {
+    pub target: PathBuf,
+    pub what: Placed,
+    pub origin: Origin,
+}
+
+pub enum Placed {
+    /// A directory of the role's, writable. It is resolved, and exists by launch. Mount points are made in it,
+    /// and a link that stands where one belongs is removed.
+    RoleDirectory(PathBuf),
+    /// The user's shared config, read-only. It may lie in an agent's directory; any other seal or deny is carved out.
+    Shared(PathBuf),
+    /// As `Shared`, for a directory that takes writes privately.
+    SharedSeed(PathBuf),
+    /// An empty directory in memory, for this run alone.
+    PrivateDirectory,
+    /// A 0600 file in memory. On a role's directory or the host's it is a mount point, so renaming over it fails.
+    File { content: Content, writable: bool },
+    /// A symbolic link with this text. In a role's directory it replaces whatever file is there.
+    Link(PathBuf),
+}
+
+impl Extras {
+    pub fn place(&mut self, target: impl Into<PathBuf>, what: Placed, origin: Origin) {
+        self.placements.push(Placement { target: target.into(), what, origin });
+    }
+
+    pub fn set_env(&mut self, name: impl Into<OsString>, value: impl Into<OsString>, origin: Origin) {
+        self.env.push(Variable {
+            name: name.into(),
+            value: Some(value.into()),
+            authority: Authority::Automatic,
+            origin,
+        });
+    }
+
+    /// Passes the caller's value, if there is one.
+    pub fn pass_env(&mut self, name: impl Into<OsString>, origin: Origin) {
+        self.env.push(Variable { name: name.into(), value: None, authority: Authority::Automatic, origin });
+    }
+}

@@ -1,0 +1,104 @@
+//! What every phase of the compiler reads.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::engine::Choice;
+use super::system::Defaults;
+use super::{Request, links, placements, workspace};
+use crate::error::Result;
+use crate::host::caller::Caller;
+use crate::host::git::Repository;
+use crate::host::paths::{Resolved, Resolver};
+use crate::host::second_mounts::SecondMounts;
+use crate::origin::Sourced;
+use crate::plan::access::{Access, Right};
+use crate::plan::routes::{Route, Routes};
+use crate::plan::view::Alias;
+use crate::plan::walls::EngineName;
+use crate::policy::{Policy, WorkspaceMode, or_default};
+
+/// Which of some paths a commit in a git directory holds. It takes a sandbox, and the compiler starts none itself.
+pub type HistorySearch = fn(EngineName, &Path, &[&Path]) -> Result<Option<usize>>;
+
+pub struct Inputs<'a> {
+    pub policy: &'a Policy,
+    pub caller: &'a Caller,
+    pub paths: &'a Resolver,
+    pub mounts: SecondMounts,
+    pub engine: Choice,
+    pub defaults: Defaults,
+    /// The policy's mounts and seeds, before any is checked.
+    pub aliases: Vec<Alias>,
+    /// Empty when a policy is only being asked about.
+    pub command: &'a [OsString],
+    pub search_history: HistorySearch,
+    /// Resolved.
+    pub workspace: PathBuf,
+    /// How it was chosen, and the links that lead to it.
+    pub named_workspace: Sourced<Resolved>,
+    /// The repository whose worktree is, or holds, the workspace.
+    pub repository: Option<Repository>,
+    /// Every path of the caller's homes on the host. Resolved.
+    pub homes: Vec<PathBuf>,
+    /// `$HOME` inside. Resolved.
+    pub home: PathBuf,
+    /// The root of our state, which holds `roles/` and `copies/`. Resolved; it may not exist yet.
+    pub state_dir: Option<PathBuf>,
+    /// Where a run may have planted links, for the phases that come before the access tree. A glob counts as its base.
+    pub write_roots: Vec<PathBuf>,
+}
+
+impl<'a> Inputs<'a> {
+    pub fn gather(
+        policy: &'a Policy,
+        caller: &'a Caller,
+        request: Request<'a>,
+        paths: &'a Resolver,
+        notes: &mut Vec<String>,
+    ) -> Result<Self> {
+        let engine = Choice::make(policy, caller, notes)?;
+        let mounts = SecondMounts::read(paths)?;
+        let named_workspace = workspace::choose(policy, caller, paths, &mounts, notes)?;
+        let workspace = named_workspace.value.path.clone();
+        let scratch_home = engine.scratch.as_ref().map(|scratch| scratch.join("home"));
+        let mut inputs = Self {
+            defaults: Defaults::load()?,
+            command: request.command,
+            search_history: request.search_history,
+            repository: Repository::enclosing(&workspace, paths),
+            homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),
+            home: scratch_home.unwrap_or_else(|| workspace::home(caller, paths, &workspace)),
+            state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
+            aliases: Vec::new(),
+            write_roots: Vec::new(),
+            policy,
+            caller,
+            paths,
+            mounts,
+            engine,
+            workspace,
+            named_workspace,
+        };
+        inputs.aliases = placements::asked_aliases(&inputs);
+        let written = policy.filesystem.allow_write.iter().map(|rule| inputs.resolve(&rule.path).path);
+        inputs.write_roots = links::write_roots(&inputs, written);
+        Ok(inputs)
+    }
+
+    /// Resolves a path of the policy's, which starts at the workspace if it is relative.
+    pub fn resolve(&self, path: &Path) -> Resolved {
+        self.paths.resolve(&self.workspace.join(path))
+    }
+
+    pub fn is_copy(&self) -> bool {
+        or_default(&self.policy.workspace.mode) == WorkspaceMode::Copy
+    }
+
+    /// The open routes to the host's file at the resolved `path`, by any of its paths.
+    pub fn routes<'r>(&'r self, access: &'r Access, path: &Path, right: Right) -> Vec<Route<'r>> {
+        let routes = Routes { access, aliases: &self.aliases, copied: self.is_copy().then_some(&self.workspace) };
+        let paths = self.mounts.all_paths(path);
+        paths.iter().flat_map(|path| routes.to(path, right)).filter(|route| route.decision.allowed).collect()
+    }
+}
