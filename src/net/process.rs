@@ -34,7 +34,7 @@ fn run() -> Result<()> {
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         prctl::set_name(c"gateway")?;
         SigSet::all().thread_block()?;
-        sys::descriptors::close_others(0..3)
+        sys::descriptors::release_others(0..3)
     };
     detach().context("the gateway cannot hide its memory and close its descriptors")?;
     let orders = io::stdin().as_fd().try_clone_to_owned().context("the gateway has no channel")?;

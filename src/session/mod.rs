@@ -84,8 +84,7 @@ fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut A
         describe: summary::line,
     };
     let (outer, inner) = channel::pair()?;
-    let init =
-        sys::process::fork(init::namespaces(&plan.walls), move || init::run(&brief, inner, inside, foreign_trees));
+    let init = sys::clone::fork(init::namespaces(&plan.walls), move || init::run(&brief, inner, inside, foreign_trees));
     let init = init.map_err(diagnose::namespaces_refused)?;
     tracing::debug!(%init, "cloned init");
 

@@ -3,11 +3,14 @@
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use nix::dir::Dir;
 use nix::errno::Errno;
+use nix::fcntl::OFlag;
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixCredentials, recv, recvmsg,
     sendmsg, socketpair,
 };
+use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 /// The kernel's limit for one message.
@@ -29,23 +32,35 @@ pub fn replace(inherited: BorrowedFd<'static>, with: BorrowedFd) -> nix::Result<
     Errno::result(unsafe { libc::dup2(with.as_raw_fd(), inherited.as_raw_fd()) }).map(drop)
 }
 
-/// Closes all but `kept`. For a cloned child, which never again uses or drops the objects that own the others.
-pub fn close_others(kept: impl Iterator<Item = RawFd>) -> nix::Result<()> {
-    for_others(kept, 0)
+/// Closes the file of every descriptor but `kept`. An object may own the number, so that stays taken, by an empty pipe.
+pub fn release_others(kept: impl Iterator<Item = RawFd>) -> std::io::Result<()> {
+    let (empty, _) = std::io::pipe()?;
+    let mut listing = Dir::open("/proc/self/fd", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
+    let kept: Vec<_> = kept.chain([empty.as_raw_fd(), listing.as_raw_fd()]).collect();
+    for entry in listing.iter() {
+        let number = entry?.file_name().to_str().ok().and_then(|name| name.parse().ok());
+        let Some(number) = number.filter(|number| !kept.contains(number)) else { continue };
+        // SAFETY: the number stays valid for whoever holds it, and cannot come to mean another object's file. One that
+        // `dup3` refuses is past our limit on descriptors, so it was inherited, and is not handed out again.
+        unsafe {
+            match Errno::result(libc::dup3(empty.as_raw_fd(), number, libc::O_CLOEXEC)) {
+                Err(Errno::EBADF) => Errno::result(libc::close(number))?,
+                replaced => replaced?,
+            };
+        }
+    }
+    Ok(())
 }
 
 /// Makes `execve` close all but `kept`.
 pub fn close_others_on_exec(kept: impl Iterator<Item = RawFd>) -> nix::Result<()> {
-    for_others(kept, libc::CLOSE_RANGE_CLOEXEC)
-}
-
-fn for_others(kept: impl Iterator<Item = RawFd>, flags: u32) -> nix::Result<()> {
+    let flags = libc::CLOSE_RANGE_CLOEXEC;
     let mut kept: Vec<u32> = kept.map(|number| number as u32).chain([u32::MAX]).collect();
     kept.sort_unstable();
     let mut first = 0;
     for number in kept {
         if number > first {
-            // SAFETY: it touches no memory, and the callers above state who may still use these descriptors.
+            // SAFETY: it touches no memory, and with this flag closes nothing.
             Errno::result(unsafe { libc::syscall(libc::SYS_close_range, first, number - 1, flags) })?;
         }
         first = number.saturating_add(1);

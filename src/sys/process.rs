@@ -1,21 +1,17 @@
-//! Processes: making them, waiting for them, and what they show of themselves.
+//! Processes: waiting for them, signalling them, and what they show of themselves.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::ExitStatus;
 
 use nix::errno::Errno;
-use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal, signal};
 use nix::unistd::Pid;
 
 /// The exit status for every error of ours.
 pub const EXIT_REFUSED: u8 = 125;
-const STACK_BYTES: usize = 256 * 1024;
 
 unsafe extern "C" {
     static mut environ: *mut *mut c_char;
@@ -33,38 +29,6 @@ pub fn landlock_abi() -> Result<u32, Errno> {
 pub fn exit(status: u8) -> ! {
     // SAFETY: it has no precondition, and does not return.
     unsafe { libc::_exit(status.into()) }
-}
-
-/// Runs `child` in a copy of this process, in new namespaces. The caller must have started no thread that still runs.
-pub fn fork(namespaces: CloneFlags, child: impl FnOnce() -> u8) -> nix::Result<Pid> {
-    // SAFETY: with no stack given, the child goes on in a copy of our memory, as after `fork`. No other thread can
-    // hold a lock in that copy, and the child never returns into the caller.
-    let pid =
-        unsafe { libc::syscall(libc::SYS_clone, namespaces.bits() | libc::SIGCHLD, 0usize, 0usize, 0usize, 0usize) };
-    match Errno::result(pid)? {
-        0 => exit(catch_unwind(AssertUnwindSafe(child)).unwrap_or(EXIT_REFUSED)),
-        pid => Ok(Pid::from_raw(pid as i32)),
-    }
-}
-
-/// Runs `child` in a new process that borrows our memory until it calls `execve`, which spares a copy of it.
-/// Gives what `child` returned, if it did. The caller must have one thread and no signal handler that can run.
-pub fn vfork<T>(child: impl FnOnce() -> T) -> nix::Result<(Pid, Option<T>)> {
-    extern "C" fn start(body: *mut libc::c_void) -> c_int {
-        // SAFETY: the pointer is to `body` below, which lives until the suspended parent goes on.
-        let body = unsafe { &mut *body.cast::<&mut dyn FnMut()>() };
-        body();
-        EXIT_REFUSED.into()
-    }
-    let (mut child, mut returned) = (Some(child), None);
-    let mut body: &mut dyn FnMut() = &mut || returned = child.take().map(|child| child());
-    let mut stack = Box::<[u128]>::new_uninit_slice(STACK_BYTES / size_of::<u128>());
-    let top: *mut MaybeUninit<u128> = stack.as_mut_ptr_range().end;
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: we are suspended until the child has called `execve` or ended, so our memory has one user at a time.
-    // The child has an aligned stack of its own, far larger than its few shallow calls need.
-    let pid = Errno::result(unsafe { libc::clone(start, top.cast(), flags, (&raw mut body).cast()) })?;
-    Ok((Pid::from_raw(pid), returned))
 }
 
 /// The next child to have ended or stopped, or `None` if `flags` say not to wait. Real-time signals are no error.
@@ -108,8 +72,9 @@ pub fn restore_default(which: Signal) {
     let _ = unsafe { signal(which, SigHandler::SigDfl) };
 }
 
-/// Overwrites the arguments and the environment where `/proc` reads them. The caller must have one thread.
-pub fn forget_invocation(name: &CStr) {
+/// Overwrites the arguments and the environment where `/proc` reads them.
+pub fn forget_invocation(name: &CStr) -> nix::Result<()> {
+    super::clone::ensure_one_thread()?;
     let arguments: Vec<u8> = std::env::args_os().flat_map(|argument| [argument.as_bytes(), b"\0"].concat()).collect();
     // SAFETY: `environ` is a null-ended list of writable strings that no other thread reads, and it is left empty.
     // The arguments follow each other from `program_invocation_name` on; each is compared before any is written.
@@ -126,4 +91,5 @@ pub fn forget_invocation(name: &CStr) {
             start.copy_from(name.as_ptr().cast(), name.count_bytes().min(arguments.len() - 1));
         }
     }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The process that becomes the command. It puts up the inner walls, proves the seals, and calls `execve`.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString};
@@ -62,17 +63,17 @@ impl<'a> Command<'a> {
 
     /// Returns once the command runs. `memory` is the file system that holds the private directories.
     pub fn start(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Tree, Failure> {
-        let mut listener = None;
-        let started = sys::process::vfork(|| {
+        let listener = Cell::new(None);
+        let started = sys::clone::vfork(|| {
             setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
             if self.brief.has_terminal {
-                listener = Some(tree::listen_for_keys(channel).context("cannot start a process")?);
+                listener.set(Some(tree::listen_for_keys(channel).context("cannot start a process")?));
             }
-            self.become_command(channel, passed, memory)
+            self.become_command(channel, passed, memory).map(|never| -> () { match never {} })
         });
         match started.context("cannot start a process")? {
             (_, Some(Err(failure))) => Err(failure),
-            (command, _) => Ok(Tree { command, listener }),
+            (command, _) => Ok(Tree { command, listener: listener.get() }),
         }
     }
 

@@ -12,7 +12,7 @@ use nix::unistd::Pid;
 use crate::error::{Error, Result};
 use crate::plan::view::Shown;
 use crate::plan::{Ids, Plan};
-use crate::sys::{mount, process};
+use crate::sys::{clone, mount, process};
 use crate::text::shown;
 
 /// A tree that another user owns, cloned so that it looks like root's, and the path that it stands in for.
@@ -99,7 +99,7 @@ fn is_writable_by_all(path: &std::path::Path) -> bool {
 
 /// A user namespace in which root and `owner` trade places.
 fn trading_namespace(owner: Ids) -> nix::Result<OwnedFd> {
-    let holder = process::fork(CloneFlags::CLONE_NEWUSER, || {
+    let holder = clone::fork(CloneFlags::CLONE_NEWUSER, || {
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
         nix::unistd::pause();
         0

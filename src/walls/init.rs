@@ -61,8 +61,6 @@ pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<OwnedFd>, foreign_t
     if let Some(Err(error)) = init.scratch.take().map(Scratch::remove) {
         say(&error.to_string());
     }
-    // Not dropped: the gateway's other descriptors are closed already.
-    std::mem::forget(init);
     0
 }
 
@@ -71,7 +69,7 @@ impl Init<'_> {
         let (brief, plan) = (self.brief, self.brief.plan);
         self.close_inherited(&foreign_trees)?;
         let command = Command::prepare(brief)?;
-        sys::process::forget_invocation(c"sandbox-run");
+        sys::process::forget_invocation(c"sandbox-run").context("cannot hide the caller's environment")?;
         let passed = if !plan.walls.has_mounts() {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
             hide_memory()?;
@@ -121,7 +119,7 @@ impl Init<'_> {
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
         let kept = descriptors::all(self.brief.options.kept).map(|passed| passed.as_raw_fd());
         let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
-        sys::descriptors::close_others(kept).context("cannot close descriptors")
+        sys::descriptors::release_others(kept).context("cannot close descriptors")
     }
 
     /// Gives the command's status, or nothing if the supervisor went away first.

@@ -11,8 +11,9 @@ use nix::unistd::{Pid, getpid, getppid};
 
 use super::channel::{Audience, InnerEnd, Notice};
 use crate::report::Usage;
-use crate::sys::descriptors::close_others;
-use crate::sys::process::{fork, send_signal, wait};
+use crate::sys::clone::fork;
+use crate::sys::descriptors::release_others;
+use crate::sys::process::{send_signal, wait};
 use crate::sys::processes;
 
 pub struct Tree {
@@ -50,7 +51,7 @@ impl Tree {
 pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
     let init = getppid();
     fork(CloneFlags::CLONE_PARENT, || {
-        let _ = close_others([channel.as_fd().as_raw_fd()].into_iter());
+        let _ = release_others([channel.as_fd().as_raw_fd()].into_iter());
         let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
         let heard = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTERM];
         let Ok(signals) = SignalFd::new(&SigSet::from_iter(heard)) else { return 1 };
