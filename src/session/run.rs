@@ -15,6 +15,7 @@ use super::stderr::{is_quiet, note, say};
 use super::{Aftermath, fallback};
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
+use crate::guard::trace;
 use crate::host::caller::Caller;
 use crate::policy::{HomeFileSource, Policy};
 use crate::report::{EXIT_REFUSED, Outcome};
@@ -94,7 +95,7 @@ impl<'a> Run<'a> {
         });
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;
-        let (trace, quiet) = (*trace || learn.is_some(), is_quiet());
+        let (trace, quiet) = ((*trace || learn.is_some()).then_some(trace::install as _), is_quiet());
         let options = walls::Options { kept: &self.kept, trace, quiet };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);

@@ -21,7 +21,6 @@ use super::descriptors::{self, Passed};
 use super::tree::{self, Tree};
 use super::{Brief, landlock, probes, seccomp};
 use crate::error::{Context, Error, ErrorKind, Result};
-use crate::guard::trace;
 use crate::plan::walls::{Namespace, Walls};
 use crate::sys;
 use crate::text::{quoted, shown};
@@ -100,8 +99,8 @@ impl<'a> Command<'a> {
         }
         let kept = descriptors::all(options.kept).map(|kept| kept.as_raw_fd());
         sys::descriptors::close_others_on_exec(kept).context("cannot close descriptors")?;
-        if options.trace {
-            channel.send_with(&Notice::Traced, &[trace::install()?.as_fd()]);
+        if let Some(install) = options.trace {
+            channel.send_with(&Notice::Traced, &[install()?.as_fd()]);
         }
         sys::process::restore_default(Signal::SIGPIPE);
         self.brief.signal_mask.thread_set_mask().context("cannot unblock signals")?;

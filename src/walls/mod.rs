@@ -15,7 +15,7 @@ mod scratch;
 mod seccomp;
 mod tree;
 
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -36,7 +36,8 @@ use crate::text::shown;
 pub struct Options<'a> {
     /// Passed to the command besides 0, 1 and 2.
     pub kept: &'a [BorrowedFd<'static>],
-    pub trace: bool,
+    /// Called in the command's process, behind every wall. The supervisor gets the listener that it gives.
+    pub trace: Option<fn() -> Result<OwnedFd>>,
     pub quiet: bool,
 }
 
