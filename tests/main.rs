@@ -1,6 +1,7 @@
 //! Black-box runs of the real binary. `cargo test` runs the first tier, and `scripts/test` both.
 
 mod agents;
+mod architecture;
 mod evals;
 mod helpers;
 mod hosts;
