@@ -101,6 +101,7 @@ pub fn probes(access: &Access, view: &View, paths: &Resolver) -> Vec<Probe> {
     sealed.dedup();
     let mut probes = Vec::new();
     for path in sealed {
+        // It is gone again, so there is nothing that could show.
         let Ok(object) = path.symlink_metadata() else { continue };
         let aliases =
             view.aliases.iter().filter(|alias| alias.grant.path != path && below(path, &alias.grant.path).is_some());

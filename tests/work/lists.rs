@@ -208,3 +208,16 @@ fn a_users_file_that_cannot_be_copied_gets_a_note() {
     let host = Host::new().file("home/.config/git/ignore", vec![b'x'; 5 << 20]);
     host.inside("", "true").succeeds().says("ignore is left out");
 }
+
+#[test]
+fn a_locked_directory_is_guarded_or_gets_a_note() {
+    let host = Host::new().file("work/.vscode/tasks.json", "");
+    host.outside("chmod 0 .vscode");
+    let run = host.inside("", "chmod 700 .vscode; echo x >.vscode/tasks.json");
+    host.outside("chmod 700 .vscode");
+    if crate::support::is_root() {
+        run.fails()
+    } else {
+        run.says(".vscode").says("is not guarded")
+    };
+}

@@ -136,7 +136,8 @@ impl<'a> Guards<'a> {
             }
         }
         let dot_env = joined(directory, ".env");
-        self.plan.dot_env.files.extend(reach.inside(&dot_env).filter(|_| !reach.is_only_copied(&dot_env)));
+        let inside = reach.inside(&dot_env).filter(|inside| !self.plan.dot_env.files.contains(inside));
+        self.plan.dot_env.files.extend(inside.filter(|_| !reach.is_only_copied(&dot_env)));
         unlisted.iter().for_each(|directory| self.note_unread(directory, "it cannot be listed"));
     }
 
@@ -307,8 +308,14 @@ impl<'a> Guards<'a> {
         }
         // A git directory stays writable. It is watched in case a pointer takes its place.
         let exists = kind.exists() && !(purpose == Purpose::DotGit && *kind == Kind::Directory);
-        let inside = self.reach.inside(target).filter(|_| *kind != Kind::Unreachable);
+        let inside = self.reach.inside(target);
         self.links(&resolved);
+        if *kind == Kind::Unreachable {
+            // The command may be able to unlock the directory that is in the way, or to put another in its place.
+            let in_the_way = target.ancestors().find(|above| self.inputs.paths.kind(above).exists());
+            let locked = in_the_way.filter(|_| inside.is_some() && links.is_empty());
+            return locked.iter().for_each(|directory| self.note_unread(directory, "it cannot be entered"));
+        }
         let Some(inside) = inside.filter(|_| self.seen.insert(target.clone())) else { return };
 
         let mounted = exists && keep == Keep::Mount && self.can_mount(target);

@@ -142,9 +142,7 @@ impl<'a> Watch<'a> {
             }
         }
         if at_exit {
-            for path in patterns::candidates(&self.plan, self.started) {
-                inspection.new_file(&path, Purpose::Listed, None);
-            }
+            patterns::inspect(&self.plan, self.started, &mut inspection);
             inspection.suspects.extend(self.dot_envs.suspects(&self.plan, self.started));
         }
         inspection.repositories();

@@ -1,22 +1,28 @@
 //! Finds the new files that a listed name with a `*` stands for.
 
-use std::path::{Path, PathBuf};
+use std::io::ErrorKind;
+use std::path::Path;
 
 use super::disk::{self, ChangeTime};
-use crate::host::git::file;
+use super::git::Inspection;
 use crate::host::paths::{Kind, Resolver};
-use crate::plan::quarantine::{Pattern, Quarantine};
+use crate::plan::quarantine::{Pattern, Purpose, Quarantine};
 
-/// The paths to judge as new listed files.
-pub fn candidates(plan: &Quarantine, started: ChangeTime) -> Vec<PathBuf> {
-    let (paths, mut found) = (Resolver::default(), Vec::new());
+/// Judges each as a new listed file.
+pub fn inspect(plan: &Quarantine, started: ChangeTime, inspection: &mut Inspection) {
+    let paths = Resolver::default();
     let is_old = |path: &Path| path.symlink_metadata().is_ok_and(|meta| ChangeTime::of(&meta) < started);
     for pattern @ Pattern { directory, name, mark, at_launch } in &plan.patterns {
         // A write root cannot be replaced, so it has no new entry unless it has changed.
         if mark.is_none() && plan.roots.contains(directory) && is_old(directory) || disk::is_missing(directory) {
             continue;
         }
-        let entries = file::children(directory).filter_map(|(entry, _)| Some(entry.file_name()?.to_owned()));
+        let entries = directory.read_dir().inspect_err(|cause| {
+            if cause.kind() == ErrorKind::PermissionDenied && directory.exists() && !is_old(directory) {
+                inspection.cannot_check(directory, "it cannot be listed");
+            }
+        });
+        let entries = entries.into_iter().flatten().flatten().map(|entry| entry.file_name());
         let new = entries.filter(|entry| pattern.fits(entry) && !at_launch.contains(entry));
         // The name with its `*` finds a link that stands in for the directory.
         for entry in new.chain([name.into()]).filter(|entry| !plan.lifted.contains(&directory.join(entry))) {
@@ -28,8 +34,9 @@ pub fn candidates(plan: &Quarantine, started: ChangeTime) -> Vec<PathBuf> {
                 true => target.kind == Kind::Missing && !path.is_symlink(),
                 false => links().all(|link| !plan.holds([link]) || is_old(link)),
             };
-            found.extend((!is_harmless).then_some(path));
+            if !is_harmless {
+                inspection.new_file(&path, Purpose::Listed, None);
+            }
         }
     }
-    found
 }
