@@ -22,6 +22,10 @@ const HARMLESS: &[(&str, &str)] = &[
     ),
     ("used only when called", ".opencode/agent .opencode/agents .opencode/command .opencode/commands .opencode/mode"),
     ("used only when called", ".opencode/modes .opencode/skill .opencode/skills"),
+    (
+        "plugins on offer, which Codex runs only once they are installed",
+        ".agents/plugins .claude-plugin/marketplace.json .cursor-plugin/marketplace.json",
+    ),
     ("data", ".opencode/themes .mailmap connector-downloads"),
     ("Gemini CLI asks that registry for the number of its newest version", ".npmrc"),
     (
