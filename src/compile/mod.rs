@@ -81,7 +81,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
 struct Needs {
     agent: agent::Selection,
     network: Network,
-    tools: toolchains::Survey,
+    tools: toolchains::ToolFindings,
 }
 
 /// Which of the host's files the command may use.
@@ -114,7 +114,7 @@ fn decide_access<'a>(
     mut implied: Implied,
     outputs: &[Sourced<PathBuf>],
     extras: &mut Extras,
-) -> Result<(DecidedAccess<'a>, git::Survey)> {
+) -> Result<(DecidedAccess<'a>, git::GitFindings)> {
     let named = expand::Named::expand(inputs, &mut extras.notes)?;
     let mut rules = Rules::new(inputs, &named);
     system::grant(&mut rules)?;
@@ -130,7 +130,7 @@ fn decide_access<'a>(
     Ok((DecidedAccess { rules, reserved }, git))
 }
 
-fn choose_contents(rules: &Rules, needs: Needs, git: git::Survey, extras: &mut Extras) -> Result<Contents> {
+fn choose_contents(rules: &Rules, needs: Needs, git: git::GitFindings, extras: &mut Extras) -> Result<Contents> {
     let eval = eval::finish(rules.inputs, &rules.access, extras)?;
     toolchains::finish(rules.inputs, &rules.access, needs.tools, extras);
     let agent = agent::fill_home(rules, needs.agent, extras);

@@ -59,7 +59,7 @@ pub struct Guards<'a> {
 }
 
 impl<'a> Guards<'a> {
-    pub fn survey(
+    pub fn plan(
         inputs: &'a Inputs,
         reach: &'a Reach,
         data: &'a Data,

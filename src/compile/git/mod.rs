@@ -58,14 +58,14 @@ struct Configs {
 }
 
 /// What `grant` leaves for `finish`.
-pub struct Survey {
+pub struct GitFindings {
     data: GitData,
     configs: Configs,
     quarantine: Quarantine,
 }
 
 /// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
-pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mut Vec<String>) -> Result<Survey> {
+pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mut Vec<String>) -> Result<GitFindings> {
     let data: Data = policy::data::load!("guarded.json")?;
     let repository = inputs.repository.as_ref();
     let loader = Loader {
@@ -80,14 +80,14 @@ pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mu
         notes.extend(unverified_pointer(inputs, access, repository));
         grant_git_dirs(inputs, access, repository, &mut reach, implied);
     }
-    let quarantine = Guards::survey(inputs, &reach, &data, &configs, implied, notes);
+    let quarantine = Guards::plan(inputs, &reach, &data, &configs, implied, notes);
     let dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
-    Ok(Survey { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } })
+    Ok(GitFindings { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } })
 }
 
 /// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
-pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, extras: &mut Extras) -> Result<Quarantine> {
-    let Survey { data, configs, quarantine } = survey;
+pub fn finish(inputs: &Inputs, access: &Access, findings: GitFindings, extras: &mut Extras) -> Result<Quarantine> {
+    let GitFindings { data, configs, quarantine } = findings;
     let ignored = excludes::generate(inputs, access, &mut extras.notes);
     extras.notes.extend(borrowed_objects(inputs, access));
     Settings { inputs, access, configs: &configs }.place(&data, ignored, extras);

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Configs, GitData};
 use crate::compile::extras::{Extras, Placed};
 use crate::compile::inputs::Inputs;
-use crate::host::git::config::{self, Entry};
+use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
 use crate::host::paths::Kind;
 use crate::origin::Origin;
@@ -46,7 +46,7 @@ impl Settings<'_> {
         };
         if is_taken || self.is_moved() {
             extras.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);
-            let naming = |key, path: PathBuf| Entry::new(key, path.into_os_string().into_vec());
+            let naming = |key, path: PathBuf| ConfigEntry::new(key, path.into_os_string().into_vec());
             entries.extend([IGNORE, ATTRIBUTES].map(|(name, key)| naming(key, directory.join(name))));
             // With that variable set, git would pass over a config that the policy brings in.
             let own = [usual.join("config"), inputs.home.join(".gitconfig")];
@@ -67,18 +67,19 @@ impl Settings<'_> {
         }
     }
 
-    fn entries(&self, data: &GitData) -> Vec<Entry> {
+    fn entries(&self, data: &GitData) -> Vec<ConfigEntry> {
         let common_dir = self.inputs.repository.as_ref().and_then(|repository| repository.common_dir.as_ref());
         let is_guarded = common_dir.is_some_and(|dir| !self.access.allows(&dir.join("config"), Right::Write));
         let generated =
             data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded));
-        let is_carried = |entry: &&Entry| data.carried.iter().chain(&data.filters).any(|pattern| entry.is(pattern));
+        let is_carried =
+            |entry: &&ConfigEntry| data.carried.iter().chain(&data.filters).any(|pattern| entry.is(pattern));
         // What the repository includes may be out of view, where git passes over it without a word.
         let Configs { user, own } = self.configs;
         let is_hidden = |file: &PathBuf| self.access.hiding(&self.inputs.paths.resolve(file).path).is_some();
         let included = if own.included.is_empty() || own.files.iter().any(is_hidden) { &[][..] } else { &own.included };
         let carried = user.entries.iter().chain(included).filter(is_carried).cloned();
-        generated.map(|(key, value)| Entry::new(key, value.as_str())).chain(carried).collect()
+        generated.map(|(key, value)| ConfigEntry::new(key, value.as_str())).chain(carried).collect()
     }
 
     /// Its content enters the sandbox, so it is held to the rules of an automatic grant.

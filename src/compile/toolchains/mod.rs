@@ -8,7 +8,7 @@ use super::inputs::Inputs;
 use super::links;
 use crate::error::Result;
 use crate::host::git::file;
-use crate::host::toolchains::{Catalog, FilteredCopy, Need, Search, Setting, Toolchain, expand, secrets};
+use crate::host::toolchains::{Catalog, FilteredCopy, Need, Search, SearchScope, Toolchain, expand, secrets};
 use crate::origin::Origin;
 use crate::plan::access::{Access, Opens, Right};
 use crate::plan::view::Content;
@@ -21,17 +21,17 @@ const TOOL: Origin = Origin::BuiltIn("a tool on PATH");
 const MAX_COPIED_BYTES: u64 = 1 << 20;
 
 /// What `compile` leaves for `finish`.
-pub struct Survey {
+pub struct ToolFindings {
     command: Option<PathBuf>,
     copies: Vec<FilteredCopy>,
 }
 
-pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<Survey> {
+pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<ToolFindings> {
     let Inputs { caller, paths, write_roots, .. } = inputs;
     let catalog: Catalog = policy::data::load!("toolchains.json")?;
     let path = search_path(inputs, &catalog);
 
-    let mut search = Search::new(Setting {
+    let mut search = Search::new(SearchScope {
         catalog: &catalog,
         caller,
         paths,
@@ -54,18 +54,18 @@ pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> R
     implied.stores.extend(found.filter(|secret| !links::within(write_roots, secret)));
     search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, extras));
     let copies = search.toolchains.iter().filter_map(|toolchain| toolchain.copy.clone()).collect();
-    Ok(Survey { command, copies })
+    Ok(ToolFindings { command, copies })
 }
 
 /// Runs once `access` is final.
-pub fn finish(inputs: &Inputs, access: &Access, survey: Survey, extras: &mut Extras) {
-    for copy in &survey.copies {
+pub fn finish(inputs: &Inputs, access: &Access, findings: ToolFindings, extras: &mut Extras) {
+    for copy in &findings.copies {
         if let Some((target, text)) = filtered(inputs, access, copy, &mut extras.notes) {
             extras.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
         }
     }
     // The command would just be "not found".
-    let Some(command) = survey.command.map(|command| inputs.paths.resolve(&command)) else { return };
+    let Some(command) = findings.command.map(|command| inputs.paths.resolve(&command)) else { return };
     let decision = access.decide(&command.path, Right::Read);
     if let Some(link) = links::planted(&inputs.write_roots, &command)
         && command.kind.exists()

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use crate::host::git::config::{self, Entry};
+use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
 use crate::host::paths::Resolver;
 use crate::plan::quarantine::Quarantine;
@@ -32,8 +32,8 @@ pub fn is_lfs_hook(path: &Path) -> bool {
 }
 
 /// Whether each setting in the config file at `path` is in `old`, or makes git run nothing.
-pub fn adds_only_harmless(path: &Path, old: &[Entry], plan: &Quarantine) -> bool {
-    let is_kept = |entry: &Entry| old.contains(entry) || is_harmless(entry, path, plan);
+pub fn adds_only_harmless(path: &Path, old: &[ConfigEntry], plan: &Quarantine) -> bool {
+    let is_kept = |entry: &ConfigEntry| old.contains(entry) || is_harmless(entry, path, plan);
     config::read(path).is_some_and(|entries| entries.iter().all(is_kept))
 }
 
@@ -44,7 +44,7 @@ pub fn harmless_part(path: &Path, plan: &Quarantine) -> Option<Vec<u8>> {
     Some(config::render(entries.iter().filter(|entry| is_harmless(entry, path, plan)))).filter(|text| !text.is_empty())
 }
 
-fn is_harmless(entry: &Entry, file: &Path, plan: &Quarantine) -> bool {
+fn is_harmless(entry: &ConfigEntry, file: &Path, plan: &Quarantine) -> bool {
     let git_dir = file.parent().unwrap_or(file);
     plan.harmless_settings.iter().any(|pattern| entry.is(pattern))
         && match entry.key.rsplit('.').next() {

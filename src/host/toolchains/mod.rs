@@ -4,9 +4,9 @@
 //! leads to no grant, so an error here only ever shows less.
 
 mod catalog;
+mod scope;
 mod script;
 pub mod secrets;
-mod setting;
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -14,9 +14,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 pub use catalog::{Catalog, FilteredCopy, Toolchain, expand};
+pub use scope::SearchScope;
+use scope::{is_executable, is_in, within};
 use script::Script;
-pub use setting::Setting;
-use setting::{is_executable, is_in, within};
 
 use super::git::file;
 use super::paths::{Kind, Resolved};
@@ -36,7 +36,7 @@ pub struct Need {
 }
 
 pub struct Search<'a> {
-    setting: Setting<'a>,
+    scope: SearchScope<'a>,
     /// Each tree of the catalog: its toolchain, its place, and whether it is known to hold all that it needs.
     places: Vec<(&'a Toolchain, PathBuf, bool)>,
     /// Sought only once there is a tree to judge.
@@ -54,17 +54,16 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub fn new(setting: Setting<'a>) -> Self {
-        let trees =
-            setting.catalog.toolchains.iter().flat_map(|owner| owner.trees.iter().map(move |tree| (owner, tree)));
+    pub fn new(scope: SearchScope<'a>) -> Self {
+        let trees = scope.catalog.toolchains.iter().flat_map(|owner| owner.trees.iter().map(move |tree| (owner, tree)));
         let places = trees.filter_map(|(owner, tree)| {
-            let place = tree.place(setting.caller)?;
+            let place = tree.place(scope.caller)?;
             // A variable may name a directory that other tools are linked into, such as `~/.local/bin`.
             let is_complete = tree.path.is_some() && !(tree.variable.is_some() && is_bin(&place));
             Some((owner, place, is_complete))
         });
         Self {
-            setting,
+            scope,
             places: places.collect(),
             shared: OnceCell::new(),
             by_command: false,
@@ -79,7 +78,7 @@ impl<'a> Search<'a> {
 
     /// Follows a program that the user named, and gives where it is.
     pub fn command(&mut self, name: &OsStr) -> Option<PathBuf> {
-        let program = self.setting.look_up(name)?;
+        let program = self.scope.look_up(name)?;
         self.by_command = is_executable(&program);
         self.program(&program, MAX_DEPTH);
         self.by_command = false;
@@ -87,8 +86,8 @@ impl<'a> Search<'a> {
     }
 
     pub fn tools(&mut self) {
-        self.setting.path.iter().for_each(|directory| self.directory(directory));
-        self.setting
+        self.scope.path.iter().for_each(|directory| self.directory(directory));
+        self.scope
             .catalog
             .toolchains
             .iter()
@@ -97,7 +96,7 @@ impl<'a> Search<'a> {
     }
 
     fn directory(&mut self, named: &Path) {
-        let resolved = self.setting.paths.resolve(named);
+        let resolved = self.scope.paths.resolve(named);
         if resolved.kind != Kind::Directory {
             return;
         }
@@ -114,14 +113,14 @@ impl<'a> Search<'a> {
                 false => self.script(shim, MAX_DEPTH),
             });
         }
-        let in_system = within(self.setting.system, directory);
+        let in_system = within(self.scope.system, directory);
         let is_examined = if in_system {
-            self.setting.catalog.links_followed_in.contains(directory)
+            self.scope.catalog.links_followed_in.contains(directory)
         } else {
             !self.installation(directory)
         };
         for (tool, kind) in is_examined.then(|| file::children(directory)).into_iter().flatten().take(MAX_TOOLS) {
-            if kind.is_symlink() && !self.setting.links_into_system(&tool) && is_executable(&tool) {
+            if kind.is_symlink() && !self.scope.links_into_system(&tool) && is_executable(&tool) {
                 self.program(&tool, MAX_DEPTH);
             } else if kind.is_file() && !in_system {
                 self.script(&tool, MAX_DEPTH);
@@ -130,7 +129,7 @@ impl<'a> Search<'a> {
     }
 
     fn program(&mut self, named: &Path, depth: usize) {
-        let resolved = self.setting.paths.resolve(named);
+        let resolved = self.scope.paths.resolve(named);
         if resolved.kind != Kind::File {
             return;
         }
@@ -154,12 +153,12 @@ impl<'a> Search<'a> {
         // One that `env` finds is a tool on PATH anyway, but the command's may be a link in the system.
         let interpreter =
             script.interpreter().filter(|name| name.starts_with('/') || self.by_command && !name.contains('/'));
-        if let Some(interpreter) = interpreter.and_then(|name| self.setting.look_up(name.as_ref())) {
+        if let Some(interpreter) = interpreter.and_then(|name| self.scope.look_up(name.as_ref())) {
             self.run_by_script(&interpreter, depth);
         }
-        for (path, is_run) in script.paths(self.setting.caller) {
+        for (path, is_run) in script.paths(self.scope.caller) {
             self.holders(&path).for_each(|(toolchain, _)| self.toolchain(toolchain));
-            if is_run && !within(self.setting.system, &path) {
+            if is_run && !within(self.scope.system, &path) {
                 self.run_by_script(&path, depth);
             }
         }
@@ -178,7 +177,7 @@ impl<'a> Search<'a> {
         let is_moved = |place: &Path| resolved.links.iter().any(|link| link.path == place);
         let is_complete = self.holders(&resolved.path).any(|(_, complete)| complete)
             || self.places.iter().any(|(_, place, complete)| *complete && is_moved(place));
-        if !self.setting.is_planted(resolved) {
+        if !self.scope.is_planted(resolved) {
             steps.for_each(|step| self.holders(step).for_each(|(toolchain, _)| self.toolchain(toolchain)));
         }
         is_complete
@@ -194,8 +193,8 @@ impl<'a> Search<'a> {
             return;
         }
         let mut exists = false;
-        for (tree, place) in toolchain.trees.iter().filter_map(|tree| Some((tree, tree.place(self.setting.caller)?))) {
-            if !self.setting.paths.kind(&place).exists() {
+        for (tree, place) in toolchain.trees.iter().filter_map(|tree| Some((tree, tree.place(self.scope.caller)?))) {
+            if !self.scope.paths.kind(&place).exists() {
                 continue;
             }
             exists = true;
@@ -210,7 +209,7 @@ impl<'a> Search<'a> {
 
     /// Shows what lies around the resolved `directory` of a program. True if that is all that its programs need.
     fn installation(&mut self, directory: &Path) -> bool {
-        let Setting { catalog, paths, system, .. } = self.setting;
+        let SearchScope { catalog, paths, system, .. } = self.scope;
         if within(system, directory) {
             return true;
         }
@@ -241,21 +240,21 @@ impl<'a> Search<'a> {
     }
 
     fn tree(&mut self, named: &Path) {
-        let resolved = self.setting.paths.resolve(named);
+        let resolved = self.scope.paths.resolve(named);
         let is_new =
             resolved.kind.exists() && !self.trees.contains(&resolved.path) && !self.holds_shared(&resolved.path);
-        if is_new && self.show(named, &resolved) && !within(self.setting.system, &resolved.path) {
+        if is_new && self.show(named, &resolved) && !within(self.scope.system, &resolved.path) {
             self.trees.push(resolved.path);
         }
     }
 
     fn holds_shared(&self, directory: &Path) -> bool {
-        !within(self.setting.system, directory)
-            && self.shared.get_or_init(|| self.setting.shared_places()).iter().any(|place| is_in(place, directory))
+        !within(self.scope.system, directory)
+            && self.shared.get_or_init(|| self.scope.shared_places()).iter().any(|place| is_in(place, directory))
     }
 
     fn look_for_secrets(&mut self, tree: &Path, settings: &'a [String]) {
-        let tree = self.setting.paths.resolve(tree).path;
+        let tree = self.scope.paths.resolve(tree).path;
         if self.trees.iter().any(|shown| is_in(shown, &tree) || is_in(&tree, shown)) {
             self.settings.push((tree, settings));
         }
@@ -263,14 +262,14 @@ impl<'a> Search<'a> {
 
     /// False if a run may have written the file, or a link on the way to it.
     fn show(&mut self, named: &Path, resolved: &Resolved) -> bool {
-        if self.setting.is_planted(resolved) {
+        if self.scope.is_planted(resolved) {
             return false;
         }
-        let is_shown = |path: &Path| within(self.setting.system, path) || within(&self.trees, path);
+        let is_shown = |path: &Path| within(self.scope.system, path) || within(&self.trees, path);
         if !is_shown(&resolved.path) || !resolved.links.iter().all(|link| is_shown(&link.path)) {
             self.needs.push(Need { path: named.into(), by_command: self.by_command });
         }
-        !within(self.setting.write_roots, &resolved.path)
+        !within(self.scope.write_roots, &resolved.path)
     }
 }
 

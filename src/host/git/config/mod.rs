@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use syntax::{Entry, parse, quote, render};
+pub use syntax::{ConfigEntry, parse, quote, render};
 
 use super::{file, wildcard};
 use crate::host::caller::Caller;
@@ -20,16 +20,16 @@ pub const MAX_BYTES: u64 = 4 << 20;
 const MAX_FILES: usize = 128;
 
 /// The entries of one file, without its includes. Nothing if it is missing, malformed or no regular file.
-pub fn read(path: &Path) -> Option<Vec<Entry>> {
+pub fn read(path: &Path) -> Option<Vec<ConfigEntry>> {
     try_read(path).ok()
 }
 
-pub fn try_read(path: &Path) -> io::Result<Vec<Entry>> {
+pub fn try_read(path: &Path) -> io::Result<Vec<ConfigEntry>> {
     parse(&file::read(path, MAX_BYTES)?).ok_or_else(|| io::Error::other("it is malformed"))
 }
 
 /// The value of `key` that wins.
-pub fn last<'a>(entries: &'a [Entry], key: &str) -> Option<&'a OsStr> {
+pub fn last<'a>(entries: &'a [ConfigEntry], key: &str) -> Option<&'a OsStr> {
     let entry = entries.iter().rfind(|entry| entry.key == key && entry.subsection.is_none())?;
     Some(OsStr::from_bytes(&entry.value))
 }
@@ -52,13 +52,13 @@ pub fn path(value: &OsStr, base: &Path, caller: &Caller) -> Option<PathBuf> {
 /// Config files with their includes.
 #[derive(Default)]
 pub struct Config {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ConfigEntry>,
     /// Every file that is named, also if it is missing or its condition does not hold today.
     pub files: Vec<PathBuf>,
     /// The entries that came from an included file.
-    pub included: Vec<Entry>,
+    pub included: Vec<ConfigEntry>,
     /// The entries that hold only on another branch, in another repository or in another environment.
-    pub inactive: Vec<Entry>,
+    pub inactive: Vec<ConfigEntry>,
     /// The files whose entries are unknown, each with the reason.
     pub unread: Vec<(PathBuf, io::Error)>,
     files_read: usize,
@@ -113,7 +113,7 @@ impl Loader<'_> {
         }
     }
 
-    fn add_entries(&self, entries: Vec<Entry>, file: &Path, role: Role, config: &mut Config) {
+    fn add_entries(&self, entries: Vec<ConfigEntry>, file: &Path, role: Role, config: &mut Config) {
         for entry in entries {
             let applies = match (entry.key.as_str(), &entry.subsection) {
                 ("include.path", None) => true,

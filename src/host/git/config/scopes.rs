@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Config, Entry, Loader, Role};
+use super::{Config, ConfigEntry, Loader, Role};
 use crate::host::git::shell;
 use crate::host::paths::Kind;
 
@@ -46,7 +46,7 @@ impl Loader<'_> {
     }
 
     /// `GIT_CONFIG_KEY_n` with its value, and what `git -c` hands to its children.
-    fn in_environment(&self) -> Vec<Entry> {
+    fn in_environment(&self) -> Vec<ConfigEntry> {
         let numbered = (0..).map_while(|number| {
             let key = self.caller.var(&format!("GIT_CONFIG_KEY_{number}"))?;
             let value = self.caller.var(&format!("GIT_CONFIG_VALUE_{number}")).unwrap_or_default();
@@ -58,8 +58,8 @@ impl Loader<'_> {
     }
 }
 
-fn entry(key: &str, value: &[u8]) -> Entry {
+fn entry(key: &str, value: &[u8]) -> ConfigEntry {
     let (section, rest) = key.split_once('.').unwrap_or((key, ""));
     let (subsection, name) = rest.rsplit_once('.').map_or((None, rest), |(middle, name)| (Some(middle.into()), name));
-    Entry { key: format!("{section}.{name}").to_ascii_lowercase(), subsection, value: value.into() }
+    ConfigEntry { key: format!("{section}.{name}").to_ascii_lowercase(), subsection, value: value.into() }
 }

@@ -6,7 +6,7 @@ use std::slice::Iter;
 
 /// One `name = value` line.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Entry {
+pub struct ConfigEntry {
     /// The section and the name, in lower case: `remote.url`.
     pub key: String,
     pub subsection: Option<Vec<u8>>,
@@ -15,7 +15,7 @@ pub struct Entry {
 }
 
 /// The entries of a file, or nothing if it is malformed.
-pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
+pub fn parse(text: &[u8]) -> Option<Vec<ConfigEntry>> {
     if text.contains(&0) {
         return None;
     }
@@ -29,7 +29,7 @@ pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
             _ if is_space(byte) => _ = input.next(),
             _ if byte.is_ascii_alphabetic() => {
                 let key = format!("{section}.{}", input.name(b"-"));
-                entries.push(Entry { key, subsection: subsection.clone(), value: input.value()? });
+                entries.push(ConfigEntry { key, subsection: subsection.clone(), value: input.value()? });
             }
             _ => return None,
         }
@@ -37,7 +37,7 @@ pub fn parse(text: &[u8]) -> Option<Vec<Entry>> {
     Some(entries)
 }
 
-impl Entry {
+impl ConfigEntry {
     pub fn new(key: &str, value: impl Into<Vec<u8>>) -> Self {
         Self { key: key.into(), subsection: None, value: value.into() }
     }
@@ -60,9 +60,9 @@ impl Entry {
 }
 
 /// The text of a file with these entries.
-pub fn render<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Vec<u8> {
+pub fn render<'a>(entries: impl IntoIterator<Item = &'a ConfigEntry>) -> Vec<u8> {
     let (mut text, mut current) = (Vec::new(), None);
-    for Entry { key, subsection, value } in entries {
+    for ConfigEntry { key, subsection, value } in entries {
         let (section, name) = key.split_once('.').unwrap_or_default();
         if current.replace((section, subsection)) != Some((section, subsection)) {
             let subsection = subsection.as_ref().map(|name| [b" ", &quote(name)[..]].concat()).unwrap_or_default();
@@ -178,7 +178,7 @@ mod tests {
     use super::*;
 
     fn listed(text: &str) -> Option<String> {
-        let line = |entry: Entry| {
+        let line = |entry: ConfigEntry| {
             let subsection = String::from_utf8(entry.subsection.unwrap_or_default()).unwrap();
             format!("{}({subsection})={};", entry.key, String::from_utf8(entry.value).unwrap())
         };
@@ -207,8 +207,9 @@ mod tests {
 
     #[test]
     fn rendered_entries_read_back_as_they_were() {
-        let odd = Entry::new("a.b", *b" a\"\n[core]\npager = x \\");
-        let entries = [odd.clone(), Entry { subsection: Some(b"x\"] \\".into()), ..odd }, Entry::new("c.d", "")];
+        let odd = ConfigEntry::new("a.b", *b" a\"\n[core]\npager = x \\");
+        let entries =
+            [odd.clone(), ConfigEntry { subsection: Some(b"x\"] \\".into()), ..odd }, ConfigEntry::new("c.d", "")];
         assert_eq!(parse(&render(&entries)).unwrap(), entries);
     }
 

@@ -11,7 +11,7 @@ use crate::host::caller::Caller;
 use crate::host::paths::{Kind, Resolved, Resolver};
 
 #[derive(Clone, Copy)]
-pub struct Setting<'a> {
+pub struct SearchScope<'a> {
     pub catalog: &'a Catalog,
     pub caller: &'a Caller,
     pub paths: &'a Resolver,
@@ -22,7 +22,7 @@ pub struct Setting<'a> {
     pub write_roots: &'a [PathBuf],
 }
 
-impl Setting<'_> {
+impl SearchScope<'_> {
     pub(super) fn look_up(&self, name: &OsStr) -> Option<PathBuf> {
         let Self { caller, paths, path, .. } = self;
         if name.as_bytes().contains(&b'/') {
