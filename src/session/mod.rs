@@ -75,7 +75,7 @@ fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut A
     let pauses = reads_view || limiter.is_some() || terminal.is_some();
     let brief = Brief {
         plan,
-        staged: &staged,
+        staged: staged.into(),
         options,
         signal_mask,
         has_terminal: terminal.is_some(),

@@ -42,7 +42,8 @@ impl<'a> Command<'a> {
             .env
             .iter()
             .filter_map(|it| Some((it.name.clone(), it.value.clone().or_else(|| std::env::var_os(&it.name))?)));
-        let variables: BTreeMap<OsString, OsString> = planned.chain(brief.staged.env.iter().cloned()).collect();
+        let variables: BTreeMap<OsString, OsString> =
+            planned.chain(brief.staged.borrow().env.iter().cloned()).collect();
         let variable = |(name, value): (&OsString, &OsString)| {
             CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
                 .map_err(|_| Error::new(format!("the variable {} holds a NUL byte", shown(name))))

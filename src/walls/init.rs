@@ -74,7 +74,7 @@ impl Init<'_> {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
             hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
-            self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(brief.staged))?;
+            self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(&brief.staged.take()))?;
             Passed::default()
         } else {
             let enter_view = || enter_view(brief, self.channel, foreign_trees);
@@ -223,7 +223,7 @@ fn enter_view<'a>(
     hide_memory()?;
     mounts::leave_host(foreign_trees)?;
     let passed = Passed::reopen(brief)?;
-    let masks = mounts::build(brief.plan, brief.staged, passed.terminal())?;
+    let masks = mounts::build(brief.plan, &brief.staged.take(), passed.terminal())?;
     Ok((passed, masks))
 }
 

@@ -15,6 +15,7 @@ mod scratch;
 mod seccomp;
 mod tree;
 
+use std::cell::RefCell;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
@@ -44,7 +45,8 @@ pub struct Options<'a> {
 /// What the processes inside start from.
 pub struct Brief<'a> {
     pub plan: &'a Plan,
-    pub staged: &'a Staged,
+    /// Init empties it once the view is built, so that an idle run does not keep a bundle of certificates.
+    pub staged: RefCell<Staged>,
     pub options: &'a Options<'a>,
     /// The signal mask that the caller gave us.
     pub signal_mask: SigSet,
