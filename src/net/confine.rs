@@ -73,9 +73,13 @@ const OLDER_SYSCALLS: &[libc::c_long] = &[];
 
 /// The threads that this one starts inherit all of it.
 pub fn this_thread(roots: Option<&Path>, logins: &[PathBuf]) -> Result<()> {
+    // Only the C library's resolver modules have a use for Unix sockets.
+    let unix = (!crate::sys::net::pin_resolvers()).then_some(libc::AF_UNIX);
+    let families: Vec<_> =
+        [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].into_iter().chain(unix).map(|it| it as u64).collect();
     restrict_files(roots, logins).context("the gateway cannot restrict its own file access")?;
     drop_capabilities(!logins.is_empty()).context("the gateway cannot drop its capabilities")?;
-    restrict_syscalls(!logins.is_empty()).context("the gateway cannot filter its own system calls")
+    restrict_syscalls(!logins.is_empty(), &families).context("the gateway cannot filter its own system calls")
 }
 
 /// Takes what this kernel's Landlock has, which under `--engine mounts` may be nothing.
@@ -103,7 +107,7 @@ fn drop_capabilities(saves_logins: bool) -> Result<(), caps::errors::CapsError> 
 }
 
 /// Anything else fails with ENOSYS, which also turns the C library from `clone3` to `clone`.
-fn restrict_syscalls(saves_logins: bool) -> Result<(), seccompiler::Error> {
+fn restrict_syscalls(saves_logins: bool, families: &[u64]) -> Result<(), seccompiler::Error> {
     let plain = SYSCALLS.iter().chain(OLDER_SYSCALLS).chain(LOGIN_SYSCALLS.iter().filter(|_| saves_logins));
     let mut rules: BTreeMap<_, _> = plain.map(|&number| (number, Vec::new())).collect();
     let mut allow_if = |number, argument, operation: SeccompCmpOp, values: &[u64]| {
@@ -111,9 +115,8 @@ fn restrict_syscalls(saves_logins: bool) -> Result<(), seccompiler::Error> {
         let any = values.iter().map(|value| SeccompRule::new(vec![condition(value)?])).collect::<Result<_, _>>();
         any.map(|any| drop(rules.insert(number, any)))
     };
-    let families = [libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK, libc::AF_UNIX].map(|family| family as u64);
     let thread = libc::CLONE_THREAD as u64;
-    allow_if(libc::SYS_socket, 0, SeccompCmpOp::Eq, &families)?;
+    allow_if(libc::SYS_socket, 0, SeccompCmpOp::Eq, families)?;
     allow_if(libc::SYS_clone, 0, SeccompCmpOp::MaskedEq(thread), &[thread])?;
     allow_if(libc::SYS_ioctl, 1, SeccompCmpOp::Eq, &[libc::FIONBIO as _, libc::FIONREAD as _])?;
     allow_if(libc::SYS_prctl, 0, SeccompCmpOp::Eq, &[libc::PR_SET_NAME as u64])?;

@@ -42,7 +42,6 @@ fn run() -> Result<()> {
     let first = first.and_then(|(setup, mut attached)| Some((setup, attached.pop()?)));
     let (setup, init) = first.ok_or_else(|| Error::new("the gateway got no setup"))?;
     accept::raise_descriptor_limit();
-    sys::net::pin_resolvers();
     let logins: Vec<_> = setup.broker.iter().flat_map(|broker| broker.login_directories()).collect();
     confine::this_thread(setup.dialer.roots.system.as_deref(), &logins)?;
 

@@ -84,7 +84,8 @@ pub fn silence(tcp: BorrowedFd) -> nix::Result<Silence> {
 }
 
 /// Keeps a static glibc to its built-in resolvers: loading the host's NSS modules can crash it.
-pub fn pin_resolvers() {
+/// Returns whether it did.
+pub fn pin_resolvers() -> bool {
     #[cfg(target_env = "gnu")]
     // SAFETY: it only reads the auxiliary vector. A static binary has no loader, so no address for one.
     if unsafe { libc::getauxval(libc::AT_BASE) } == 0 {
@@ -92,8 +93,9 @@ pub fn pin_resolvers() {
             fn __nss_configure_lookup(database: *const libc::c_char, sources: *const libc::c_char) -> libc::c_int;
         }
         // SAFETY: both are C strings that live for ever, and no other thread looks up a name yet.
-        unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+        return unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) } == 0;
     }
+    false
 }
 
 pub fn tcp_socket(family: AddressFamily) -> nix::Result<OwnedFd> {
