@@ -29,10 +29,10 @@ pub struct Outputs {
 
 struct Output {
     named: Sourced<PathBuf>,
-    target: Target,
+    target: Location,
 }
 
-enum Target {
+enum Location {
     /// `/dev/stdout` and the like, which cannot be replaced in one step.
     Stream(File),
     /// `is_vetted` once it is known that no command can have planted a link on the way.
@@ -51,11 +51,11 @@ impl Outputs {
 
     /// Refuses a report that would replace one of `inputs`, or the `--learn` file, and then writes none.
     pub fn spare(&mut self, mut inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
-        let Some(Output { named, target: Target::File { resolved, .. } }) = &self.report else { return Ok(()) };
+        let Some(Output { named, target: Location::File { resolved, .. } }) = &self.report else { return Ok(()) };
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         let replaces = |input: PathBuf| identity(&resolved.path).is_some_and(|own| identity(&input) == Some(own));
         let is_same =
-            |other: &Output| matches!(&other.target, Target::File { resolved: it, .. } if it.path == resolved.path);
+            |other: &Output| matches!(&other.target, Location::File { resolved: it, .. } if it.path == resolved.path);
         let is_learned = self.learned.as_ref().is_some_and(is_same);
         if !is_learned && !inputs.any(replaces) {
             return Ok(());
@@ -67,7 +67,7 @@ impl Outputs {
 
     /// Keeps what the `--learn` file holds if it is among `policies`, so that each round adds to the last.
     pub fn recall(&mut self, policies: &[PathBuf]) -> Result<()> {
-        if let Some(Output { target: Target::File { resolved, .. }, .. }) = &self.learned
+        if let Some(Output { target: Location::File { resolved, .. }, .. }) = &self.learned
             && policies.iter().any(|file| file.canonicalize().is_ok_and(|file| file == resolved.path))
         {
             self.earlier_rounds = learned::earlier(&resolved.path)?;
@@ -79,7 +79,7 @@ impl Outputs {
     pub fn files(&self) -> Vec<Sourced<PathBuf>> {
         let outputs = [&self.report, &self.learned].into_iter().flatten();
         outputs
-            .filter(|output| matches!(output.target, Target::File { .. }))
+            .filter(|output| matches!(output.target, Location::File { .. }))
             .map(|output| output.named.clone())
             .collect()
     }
@@ -87,11 +87,11 @@ impl Outputs {
     /// Removes an earlier report, which could pass for this run's, and makes the files that the plan guards.
     pub fn prepare(&mut self, plan: &Plan) -> Result<()> {
         for output in [&mut self.report, &mut self.learned].into_iter().flatten() {
-            if let Target::File { is_vetted, .. } = &mut output.target {
+            if let Location::File { is_vetted, .. } = &mut output.target {
                 *is_vetted = true;
             }
         }
-        if let Some(Output { target: Target::File { resolved, .. }, .. }) = &self.report {
+        if let Some(Output { target: Location::File { resolved, .. }, .. }) = &self.report {
             unless(ErrorKind::NotFound, &resolved.path, |directory, name| directory.unlink(name))?;
         }
         let reserve = |directory: &Dir, name: &OsStr| directory.create(name, 0o666).and_then(|_| directory.adopt(name));
@@ -112,7 +112,7 @@ impl Outputs {
                 learned::add(&mut all, policy);
                 output.write(&learned::render(&output.named.value, &all)?)
             }
-            (None, Target::File { resolved, is_vetted: true }) => {
+            (None, Location::File { resolved, is_vetted: true }) => {
                 unless(ErrorKind::NotFound, &resolved.path, |directory, name| {
                     if directory.read(name)?.is_some_and(|bytes| bytes.is_empty()) {
                         directory.unlink(name)
@@ -133,7 +133,7 @@ impl Output {
             error.help("name a regular file in a directory that you can write, or /dev/fd/N")
         };
         let target = if path.starts_with("/proc") || is_among_devices(&path) {
-            Target::Stream(File::options().append(true).open(&path).map_err(|cause| refuse(&cause.to_string()))?)
+            Location::Stream(File::options().append(true).open(&path).map_err(|cause| refuse(&cause.to_string()))?)
         } else {
             let resolved = Resolver::default().resolve(&path);
             if resolved.path.symlink_metadata().is_ok_and(|object| !object.is_file()) {
@@ -141,18 +141,18 @@ impl Output {
             }
             let directory = resolved.path.parent().unwrap_or(&resolved.path);
             access(&directory.join("."), AccessFlags::W_OK).map_err(|errno| refuse(errno.desc()))?;
-            Target::File { is_vetted: resolved.links.iter().all(|link| is_the_systems(&link.path)), resolved }
+            Location::File { is_vetted: resolved.links.iter().all(|link| is_the_systems(&link.path)), resolved }
         };
         Ok(Self { named: Sourced { value: path, origin: Origin::Flag(flag) }, target })
     }
 
     fn write(&self, text: &str) -> Result<()> {
         let written = match &self.target {
-            Target::Stream(stream) => (&*stream).write_all(text.as_bytes()),
-            Target::File { is_vetted: false, .. } => {
+            Location::Stream(stream) => (&*stream).write_all(text.as_bytes()),
+            Location::File { is_vetted: false, .. } => {
                 Err(io::Error::other("a link leads to it; name the link's target"))
             }
-            Target::File { resolved, .. } => in_parent(&resolved.path, |directory, name| {
+            Location::File { resolved, .. } => in_parent(&resolved.path, |directory, name| {
                 directory.replace(name, 0o666, |file| file.write_all(text.as_bytes()))
             }),
         };

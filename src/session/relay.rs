@@ -66,7 +66,7 @@ impl Relay {
     }
 
     /// The terminal sent `signal` to the command's group alone.
-    pub fn keyed(&mut self, signal: i32, channel: &OuterEnd) {
+    pub fn terminal_signal(&mut self, signal: i32, channel: &OuterEnd) {
         if ASKS_FOR_TERMINAL.contains(&signal) {
             self.lend_terminal(channel);
         } else {

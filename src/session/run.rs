@@ -9,10 +9,11 @@ use std::time::Instant;
 use nix::sys::signal::{SigSet, Signal, raise};
 
 use super::arguments::Arguments;
+use super::fallback;
+use super::launch::{Aftermath, launch};
 use super::outputs::Outputs;
 use super::record::Record;
 use super::stderr::{is_quiet, note, say};
-use super::{Aftermath, fallback};
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
 use crate::guard::trace;
@@ -99,7 +100,7 @@ impl<'a> Run<'a> {
         let options = walls::Options { kept: &self.kept, trace, quiet };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);
-        super::launch(&plan, &options, &mut self.record, &mut self.aftermath)
+        launch(&plan, &options, &mut self.record, &mut self.aftermath)
     }
 
     fn finish(mut self, result: Result<()>) -> u8 {

@@ -11,7 +11,7 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::Pid;
 
-use super::Aftermath;
+use super::launch::Aftermath;
 use super::record::Record;
 use super::relay::Relay;
 use super::terminal::Terminal;
@@ -144,14 +144,14 @@ impl<'a> Supervisor<'a> {
         let Received { message, descriptors, sender } = received;
         let mut descriptors = descriptors.into_iter();
         match message {
-            Notice::Born => {
+            Notice::CommandWaits => {
                 self.root = descriptors.next();
                 self.before_command(
                     sender.ok_or_else(|| Error::new("cannot find the command's process"))?,
                     descriptors.collect(),
                 )?;
             }
-            Notice::Traced => {
+            Notice::TraceListener => {
                 self.tracer = descriptors.next().map(|listener| Tracer::start(listener, self.plan)).transpose()?
             }
             Notice::Started => {
@@ -161,12 +161,12 @@ impl<'a> Supervisor<'a> {
                 self.deadline = self.plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
                 record.emit(self.started_event());
                 self.relay.pass_on_held(&self.channel);
-                crate::walls::descriptors::let_go_of_pipes(self.kept);
+                crate::walls::descriptors::close_pipes(self.kept);
             }
             Notice::Failed(failure) => return Err(self.explain(failure, record)),
             Notice::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}
             Notice::Stopped(signal) => self.relay.command_stopped(signal, &self.channel),
-            Notice::Keyed(signal) => self.relay.keyed(signal, &self.channel),
+            Notice::TerminalSignal(signal) => self.relay.terminal_signal(signal, &self.channel),
             Notice::Happened(event) => record.emit(backstop.save_original(event)),
             Notice::Ended { status, usage, error } => {
                 record.emit(Event::Ended { ending: self.ending(ExitStatus::from_raw(status)), usage });

@@ -34,14 +34,14 @@ pub enum Audience {
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
     /// From the command's process, which then waits. It carries the sandbox's root, and its memory file system.
-    Born,
+    CommandWaits,
     /// It carries the listener of `--trace`.
-    Traced,
+    TraceListener,
     Started,
     Failed(Failure),
     Stopped(i32),
     /// The terminal sent this signal to the command's process group.
-    Keyed(i32),
+    TerminalSignal(i32),
     Happened(Event),
     /// Every process inside but init is gone.
     Ended {

@@ -17,9 +17,9 @@ use nix::sys::signal::Signal;
 use nix::unistd::{Pid, chdir, execve, setpgid};
 
 use super::channel::{Failure, InnerEnd, Notice};
-use super::descriptors::{self, Passed};
-use super::tree::{self, Tree};
-use super::{Brief, landlock, probes, seccomp};
+use super::descriptors::{self, PassedDescriptors};
+use super::tree::ProcessTree;
+use super::{LaunchContext, key_listener, landlock, probes, seccomp};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::plan::walls::{Namespace, Walls};
 use crate::sys;
@@ -28,7 +28,7 @@ use crate::text::{quoted, shown};
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
 pub struct Command<'a> {
-    brief: &'a Brief<'a>,
+    context: &'a LaunchContext<'a>,
     arguments: Vec<CString>,
     environment: Vec<CString>,
     search_path: OsString,
@@ -36,25 +36,25 @@ pub struct Command<'a> {
 
 impl<'a> Command<'a> {
     /// Runs while init still has the caller's environment.
-    pub fn prepare(brief: &'a Brief<'a>) -> Result<Self> {
-        let planned = brief
+    pub fn prepare(context: &'a LaunchContext<'a>) -> Result<Self> {
+        let planned = context
             .plan
             .env
             .iter()
             .filter_map(|it| Some((it.name.clone(), it.value.clone().or_else(|| std::env::var_os(&it.name))?)));
         let variables: BTreeMap<OsString, OsString> =
-            planned.chain(brief.staged.borrow().env.iter().cloned()).collect();
+            planned.chain(context.staged.borrow().env.iter().cloned()).collect();
         let variable = |(name, value): (&OsString, &OsString)| {
             CString::new([name.as_bytes(), b"=", value.as_bytes()].concat())
                 .map_err(|_| Error::new(format!("the variable {} holds a NUL byte", shown(name))))
         };
-        let arguments = brief
+        let arguments = context
             .plan
             .command
             .iter()
             .map(|argument| CString::new(argument.as_bytes()).context("an argument is invalid"));
         Ok(Self {
-            brief,
+            context,
             arguments: arguments.collect::<Result<_>>()?,
             environment: variables.iter().map(variable).collect::<Result<_>>()?,
             search_path: variables.get(OsStr::new("PATH")).cloned().unwrap_or_else(|| DEFAULT_PATH.into()),
@@ -62,31 +62,36 @@ impl<'a> Command<'a> {
     }
 
     /// Returns once the command runs. `memory` is the file system that holds the private directories.
-    pub fn start(&self, channel: &InnerEnd, passed: &Passed, memory: Option<BorrowedFd>) -> Result<Tree, Failure> {
+    pub fn start(
+        &self,
+        channel: &InnerEnd,
+        passed: &PassedDescriptors,
+        memory: Option<BorrowedFd>,
+    ) -> Result<ProcessTree, Failure> {
         let listener = Cell::new(None);
         let started = sys::clone::vfork(|| {
             setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
-            if self.brief.has_terminal {
-                listener.set(Some(tree::listen_for_keys(channel).context("cannot start a process")?));
+            if self.context.has_terminal {
+                listener.set(Some(key_listener::start(channel).context("cannot start a process")?));
             }
             self.become_command(channel, passed, memory).map(|never| -> () { match never {} })
         });
         match started.context("cannot start a process")? {
             (_, Some(Err(failure))) => Err(failure),
-            (command, _) => Ok(Tree { command, listener: listener.get() }),
+            (command, _) => Ok(ProcessTree { command, listener: listener.get() }),
         }
     }
 
     fn become_command(
         &self,
         channel: &InnerEnd,
-        passed: &Passed,
+        passed: &PassedDescriptors,
         memory: Option<BorrowedFd>,
     ) -> Result<Infallible, Failure> {
-        let Brief { plan, options, .. } = self.brief;
-        if self.brief.pauses {
+        let LaunchContext { plan, options, .. } = self.context;
+        if self.context.pauses {
             let root = sys::mount::locate(AT_FDCWD, Path::new("/")).context("cannot open the sandbox's root")?;
-            channel.send_with(&Notice::Born, &[root.as_fd()].into_iter().chain(memory).collect::<Vec<_>>());
+            channel.send_with(&Notice::CommandWaits, &[root.as_fd()].into_iter().chain(memory).collect::<Vec<_>>());
             channel.wait_for_go()?;
         }
         passed.install().context("cannot pass descriptors")?;
@@ -101,31 +106,31 @@ impl<'a> Command<'a> {
         let kept = descriptors::all(options.kept).map(|kept| kept.as_raw_fd());
         sys::descriptors::close_others_on_exec(kept).context("cannot close descriptors")?;
         if let Some(install) = options.trace {
-            channel.send_with(&Notice::Traced, &[install()?.as_fd()]);
+            channel.send_with(&Notice::TraceListener, &[install()?.as_fd()]);
         }
         sys::process::restore_default(Signal::SIGPIPE);
-        self.brief.signal_mask.thread_set_mask().context("cannot unblock signals")?;
+        self.context.signal_mask.thread_set_mask().context("cannot unblock signals")?;
         Err(self.execute().into())
     }
 
     fn confine(&self) -> Result<()> {
-        let Brief { plan, options, .. } = self.brief;
+        let LaunchContext { plan, options, .. } = self.context;
         // Made while init's capabilities still open every path.
         let ruleset =
-            plan.walls.landlock.as_ref().map(|it| landlock::Rules::new(plan, it, options.kept)).transpose()?;
+            plan.walls.landlock.as_ref().map(|it| landlock::PathRules::new(plan, it, options.kept)).transpose()?;
         if plan.walls.has(Namespace::Cgroup) {
             unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
         }
         drop_capabilities(&plan.walls).context("cannot drop capabilities")?;
         prctl::set_no_new_privs().context("cannot set no_new_privs")?;
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to init")?;
-        ruleset.map_or(Ok(()), landlock::Rules::enforce)?;
+        ruleset.map_or(Ok(()), landlock::PathRules::enforce)?;
         seccomp::enforce(&plan.walls.seccomp)
     }
 
     /// Searches as `execvp` does, but never hands a file to a shell.
     fn execute(&self) -> Error {
-        let name = self.brief.plan.command.first().map_or(OsStr::new(""), OsString::as_os_str);
+        let name = self.context.plan.command.first().map_or(OsStr::new(""), OsString::as_os_str);
         let is_path = name.as_bytes().contains(&b'/') || name.is_empty();
         let directories =
             if is_path { vec![Default::default()] } else { std::env::split_paths(&self.search_path).collect() };

@@ -10,7 +10,7 @@ use nix::fcntl::{AT_FDCWD, FcntlArg, OFlag, fcntl, open, readlink};
 use nix::sys::stat::{FileStat, Mode, fstat, major};
 use nix::unistd::{Whence, isatty, lseek};
 
-use super::Brief;
+use super::LaunchContext;
 use crate::error::{Error, Result};
 use crate::sys::{descriptors, mount};
 
@@ -18,7 +18,7 @@ use crate::sys::{descriptors, mount};
 const MEMORY_DEVICES: u64 = 1;
 
 #[derive(Default)]
-pub struct Passed {
+pub struct PassedDescriptors {
     /// Each descriptor that the command gets another one for, opened through a read-only mount at this offset.
     reopened: Vec<(BorrowedFd<'static>, OwnedFd, i64)>,
     /// A mount of the terminal's device, so that it has a name inside.
@@ -51,15 +51,15 @@ pub fn refuse_directories(kept: &[BorrowedFd<'static>]) -> Result<()> {
     })
 }
 
-impl Passed {
+impl PassedDescriptors {
     /// Runs in init, while it still sees the host's tree.
-    pub fn reopen(brief: &Brief) -> Result<Self> {
+    pub fn reopen(context: &LaunchContext) -> Result<Self> {
         let mut reopened = Vec::new();
-        for passed in all(brief.options.kept) {
+        for passed in all(context.options.kept) {
             let (Ok(found), Ok(flags)) = (fstat(passed), flags(passed)) else { continue };
             let is_input =
                 kind(&found) == libc::S_IFREG && flags & OFlag::O_ACCMODE == OFlag::O_RDONLY && found.st_nlink > 0;
-            let is_roots = brief.plan.walls.confines_root
+            let is_roots = context.plan.walls.confines_root
                 && kind(&found) == libc::S_IFCHR
                 && major(found.st_rdev) == MEMORY_DEVICES;
             if !is_input && !is_roots {
@@ -69,7 +69,7 @@ impl Passed {
                 Ok((again, offset)) => reopened.push((passed, again, offset)),
                 Err(errno)
                     if is_input
-                        && (brief.plan.walls.landlock.is_none() || found.st_uid == brief.plan.uid)
+                        && (context.plan.walls.landlock.is_none() || found.st_uid == context.plan.uid)
                         && errno != Errno::ENOENT =>
                 {
                     let message = format!(
@@ -107,7 +107,7 @@ impl Passed {
 }
 
 /// Closes our copies of pipes and sockets, stderr aside, so that the other end sees it when the command closes its own.
-pub fn let_go_of_pipes(kept: &[BorrowedFd<'static>]) {
+pub fn close_pipes(kept: &[BorrowedFd<'static>]) {
     let is_pipe = |found: FileStat| matches!(kind(&found), libc::S_IFIFO | libc::S_IFSOCK);
     for pipe in all(kept).filter(|passed| passed.as_raw_fd() != libc::STDERR_FILENO && fstat(passed).is_ok_and(is_pipe))
     {

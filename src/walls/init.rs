@@ -18,11 +18,11 @@ use nix::unistd::{Pid, setpgid};
 
 use super::channel::{Audience, Failure, InnerEnd, Notice, Order};
 use super::command::Command;
-use super::descriptors::{self, Passed};
+use super::descriptors::{self, PassedDescriptors};
 use super::ids::{self, ForeignTree};
 use super::scratch::Scratch;
-use super::tree::{self, Tree};
-use super::{Brief, Inspector, listeners, mounts, network, wait_for};
+use super::tree::{self, ProcessTree};
+use super::{Inspector, LaunchContext, listeners, mounts, network, wait_for};
 use crate::error::{Context, Result};
 use crate::events::Event;
 use crate::plan::walls::{IdMap, Namespace, Walls};
@@ -36,7 +36,7 @@ const REST_FACTOR: u32 = 50;
 const ENDS_GRACE: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGKILL];
 
 struct Init<'a> {
-    brief: &'a Brief<'a>,
+    context: &'a LaunchContext<'a>,
     channel: &'a InnerEnd,
     gateway: Option<OwnedFd>,
     masks: Option<Masks<'a>>,
@@ -50,14 +50,19 @@ pub fn namespaces(walls: &Walls) -> CloneFlags {
     all - CloneFlags::CLONE_NEWNET - CloneFlags::CLONE_NEWCGROUP
 }
 
-pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<OwnedFd>, foreign_trees: Vec<ForeignTree>) -> u8 {
-    let mut init = Init { brief, channel: &channel, gateway, masks: None, scratch: None };
-    if let Err(failure) = init.live(foreign_trees) {
+pub fn run(
+    context: &LaunchContext,
+    channel: InnerEnd,
+    gateway: Option<OwnedFd>,
+    foreign_trees: Vec<ForeignTree>,
+) -> u8 {
+    let mut init = Init { context, channel: &channel, gateway, masks: None, scratch: None };
+    if let Err(failure) = init.run_command(foreign_trees) {
         tree::end_all();
         channel.send(&Notice::Failed(failure));
     }
     // The supervisor may still read the view. It closes the channel when it is done.
-    while brief.pauses && channel.receive().is_some() {}
+    while context.pauses && channel.receive().is_some() {}
     if let Some(Err(error)) = init.scratch.take().map(Scratch::remove) {
         say(&error.to_string());
     }
@@ -65,19 +70,19 @@ pub fn run(brief: &Brief, channel: InnerEnd, gateway: Option<OwnedFd>, foreign_t
 }
 
 impl Init<'_> {
-    fn live(&mut self, foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
-        let (brief, plan) = (self.brief, self.brief.plan);
+    fn run_command(&mut self, foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
+        let (context, plan) = (self.context, self.context.plan);
         self.close_inherited(&foreign_trees)?;
-        let command = Command::prepare(brief)?;
+        let command = Command::prepare(context)?;
         sys::process::forget_invocation(c"sandbox-run").context("cannot hide the caller's environment")?;
         let passed = if !plan.walls.has_mounts() {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
             hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
-            self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(&brief.staged.take()))?;
-            Passed::default()
+            self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(&context.staged.take()))?;
+            PassedDescriptors::default()
         } else {
-            let enter_view = || enter_view(brief, self.channel, foreign_trees);
+            let enter_view = || enter_view(context, self.channel, foreign_trees);
             let (passed, masks) = match plan.walls.has(Namespace::Network) {
                 false => enter_view()?,
                 true => {
@@ -89,7 +94,7 @@ impl Init<'_> {
         };
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
 
-        let mut quarantine = (brief.start_inspector)(plan);
+        let mut quarantine = (context.start_inspector)(plan);
         let exits =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let exits = exits.context("cannot listen for signals")?;
@@ -117,7 +122,7 @@ impl Init<'_> {
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
         let own = [Some(self.channel.as_fd()), self.gateway.as_ref().map(AsFd::as_fd)];
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
-        let kept = descriptors::all(self.brief.options.kept).map(|passed| passed.as_raw_fd());
+        let kept = descriptors::all(self.context.options.kept).map(|passed| passed.as_raw_fd());
         let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
         sys::descriptors::release_others(kept).context("cannot close descriptors")
     }
@@ -125,11 +130,11 @@ impl Init<'_> {
     /// Gives the command's status, or nothing if the supervisor went away first.
     fn watch(
         &mut self,
-        tree: &mut Tree,
+        tree: &mut ProcessTree,
         exits: &SignalFd,
         quarantine: &mut dyn Inspector,
     ) -> Result<Option<ExitStatus>> {
-        descriptors::let_go_of_pipes(self.brief.options.kept);
+        descriptors::close_pipes(self.context.options.kept);
         let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
         // At a timeout a wrapper dies at once, while what it started may need the grace period to clean up.
         let (mut ended, mut is_in_grace) = (None, false);
@@ -182,7 +187,7 @@ impl Init<'_> {
     }
 
     /// Records the command's end in `ended`, and tells whether any child is left.
-    fn reap(&self, tree: &mut Tree, exits: &SignalFd, ended: &mut Option<ExitStatus>) -> bool {
+    fn reap(&self, tree: &mut ProcessTree, exits: &SignalFd, ended: &mut Option<ExitStatus>) -> bool {
         let _ = exits.read_signal();
         loop {
             let (child, status) = match sys::process::wait(None, libc::WNOHANG | libc::WUNTRACED) {
@@ -202,7 +207,7 @@ impl Init<'_> {
     fn tell(&self, events: Vec<Event>) {
         for event in events {
             if !self.channel.send(&Notice::Happened(event.clone())) {
-                (self.brief.describe)(&event).iter().for_each(|line| say(line));
+                (self.context.describe)(&event).iter().for_each(|line| say(line));
             }
         }
     }
@@ -210,20 +215,20 @@ impl Init<'_> {
 
 /// Takes up its ids, and moves into the view.
 fn enter_view<'a>(
-    brief: &Brief<'a>,
+    context: &LaunchContext<'a>,
     channel: &InnerEnd,
     foreign_trees: Vec<ForeignTree>,
-) -> Result<(Passed, Masks<'a>), Failure> {
-    if brief.plan.walls.id_map == Some(IdMap::All) {
+) -> Result<(PassedDescriptors, Masks<'a>), Failure> {
+    if context.plan.walls.id_map == Some(IdMap::All) {
         channel.wait_for_go()?;
     } else {
-        ids::map_caller(brief.plan, "self").map_err(Failure::namespaces)?;
+        ids::map_caller(context.plan, "self").map_err(Failure::namespaces)?;
     }
     // Only now, because it hands our files in /proc to the host's root.
     hide_memory()?;
     mounts::leave_host(foreign_trees)?;
-    let passed = Passed::reopen(brief)?;
-    let masks = mounts::build(brief.plan, &brief.staged.take(), passed.terminal())?;
+    let passed = PassedDescriptors::reopen(context)?;
+    let masks = mounts::build(context.plan, &context.staged.take(), passed.terminal())?;
     Ok((passed, masks))
 }
 

@@ -21,12 +21,12 @@ use crate::text::shown;
 
 const STEP: &str = "cannot apply Landlock";
 
-pub struct Rules {
+pub struct PathRules {
     ruleset: RulesetCreated,
     abi: ABI,
 }
 
-impl Rules {
+impl PathRules {
     pub fn new(plan: &Plan, landlock: &Landlock, kept: &[BorrowedFd<'static>]) -> Result<Self> {
         let abi = ABI::from(landlock.handled_abi as i32);
         let mut ruleset =

@@ -5,6 +5,7 @@ mod command;
 pub mod descriptors;
 pub mod ids;
 pub mod init;
+mod key_listener;
 mod landlock;
 mod listeners;
 mod masks;
@@ -35,7 +36,7 @@ use crate::text::shown;
 
 /// What a run is asked to do, besides its plan.
 pub struct Options<'a> {
-    /// Passed to the command besides 0, 1 and 2.
+    /// PassedDescriptors to the command besides 0, 1 and 2.
     pub kept: &'a [BorrowedFd<'static>],
     /// Called in the command's process, behind every wall. The supervisor gets the listener that it gives.
     pub trace: Option<fn() -> Result<OwnedFd>>,
@@ -43,7 +44,7 @@ pub struct Options<'a> {
 }
 
 /// What the processes inside start from.
-pub struct Brief<'a> {
+pub struct LaunchContext<'a> {
     pub plan: &'a Plan,
     /// Init empties it once the view is built, so that an idle run does not keep a bundle of certificates.
     pub staged: RefCell<Staged>,

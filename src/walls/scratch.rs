@@ -1,4 +1,4 @@
-//! The private directories of the Landlock engine, which has no mounts: real ones, filled with links and copies.
+//! The private directories where there are no mounts: real ones, filled with links and copies.
 
 use std::ffi::{OsStr, OsString};
 use std::io::Write;

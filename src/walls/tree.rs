@@ -1,28 +1,21 @@
 //! The processes inside, as init sees them.
 
-use std::os::fd::{AsFd, AsRawFd};
-
-use nix::sched::CloneFlags;
 use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::SignalFd;
 use nix::sys::time::TimeValLike;
 use nix::unistd::{Pid, getpid, getppid};
 
-use super::channel::{Audience, InnerEnd, Notice};
+use super::channel::Audience;
 use crate::report::Usage;
-use crate::sys::clone::fork;
-use crate::sys::descriptors::release_others;
 use crate::sys::process::{send_signal, wait};
 use crate::sys::processes;
 
-pub struct Tree {
+pub struct ProcessTree {
     pub command: Pid,
     /// Unset without a terminal.
     pub listener: Option<Pid>,
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn signal(&self, signal: i32, audience: Audience) {
         match audience {
             Audience::Command => send_signal(self.command, signal),
@@ -43,28 +36,6 @@ impl Tree {
             let _ = wait(Some(listener), libc::WUNTRACED);
         }
     }
-}
-
-/// Gives the command's process a sibling in its group, which tells the supervisor what the terminal sends there.
-///
-/// Init cannot do that itself: a PID namespace never ends while its init is in a group that was made inside.
-pub fn listen_for_keys(channel: &InnerEnd) -> nix::Result<Pid> {
-    let init = getppid();
-    fork(CloneFlags::CLONE_PARENT, || {
-        let _ = release_others([channel.as_fd().as_raw_fd()].into_iter());
-        let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-        let heard = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTTIN, Signal::SIGTTOU, Signal::SIGTERM];
-        let Ok(signals) = SignalFd::new(&SigSet::from_iter(heard)) else { return 1 };
-        while let Ok(Some(signal)) = signals.read_signal() {
-            match signal.ssi_signo as i32 {
-                libc::SIGTERM if signal.ssi_pid == init.as_raw() as u32 => break,
-                // No process can send a signal with this code.
-                key if signal.ssi_code == libc::SI_KERNEL => drop(channel.send(&Notice::Keyed(key))),
-                _ => {}
-            }
-        }
-        0
-    })
 }
 
 /// Kills every process inside, waits until they are gone, and tells what they used.

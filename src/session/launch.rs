@@ -1,0 +1,83 @@
+//! Prepares what a plan needs outside, clones init, and finishes up when the command has ended.
+
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
+
+use super::record::Record;
+use super::supervisor::Supervisor;
+use super::terminal::Terminal;
+use super::{inspector, summary};
+use crate::error::{Context, Result};
+use crate::guard::limits::Limiter;
+use crate::guard::quarantine::Backstop;
+use crate::host::diagnose;
+use crate::plan::view::below;
+use crate::plan::{Plan, Staged};
+use crate::sys::files::Dir;
+use crate::text::shown;
+use crate::walls::{LaunchContext, Options, channel, descriptors, ids, init};
+use crate::{net, state, sys};
+
+/// What a run leaves, besides its events.
+#[derive(Default)]
+pub struct Aftermath {
+    /// With `Options::trace`: the smallest policy that would have allowed what was denied.
+    pub learned: Option<serde_json::Value>,
+    /// The user pressed Ctrl-C.
+    pub interrupted: bool,
+}
+
+/// Reads what a run reads after compiling: logins, keys and certificates. It leaves nothing behind.
+pub fn rehearse(plan: &Plan) -> Result<()> {
+    let mut staged = Staged::default();
+    state::roles::stage_logins(plan, &mut staged)?;
+    net::Gateway::prepare(plan, &mut staged).map(drop)
+}
+
+/// Runs the plan. The process must have one thread, and is left with its signals blocked.
+pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
+    descriptors::refuse_directories(options.kept)?;
+    let mut staged = Staged::default();
+    let limiter = Limiter::prepare(&plan.limits, record)?;
+    if let Some(directory) = &plan.role_state {
+        Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
+    }
+    let lease = state::roles::prepare(plan, &mut staged, record)?;
+    let (gateway, inside) = net::Gateway::prepare(plan, &mut staged)?.unzip();
+    let eval = state::eval::prepare(plan, options.quiet)?;
+    let foreign_trees = ids::foreign_trees(plan)?;
+    let terminal = Terminal::controlling();
+    let mut backstop = Backstop::new(plan);
+
+    sys::process::restore_default(Signal::SIGCHLD);
+    let signal_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
+    let reads_view = plan.agent.name.is_some() || !plan.eval.collect.is_empty();
+    let pauses = reads_view || limiter.is_some() || terminal.is_some();
+    let context = LaunchContext {
+        plan,
+        staged: staged.into(),
+        options,
+        signal_mask,
+        has_terminal: terminal.is_some(),
+        pauses,
+        start_inspector: inspector::start,
+        describe: summary::line,
+    };
+    let (outer, inner) = channel::pair()?;
+    let init =
+        sys::clone::fork(init::namespaces(&plan.walls), move || init::run(&context, inner, inside, foreign_trees));
+    let init = init.map_err(diagnose::namespaces_refused)?;
+    tracing::debug!(%init, "cloned init");
+
+    let mut supervisor = Supervisor::new(plan, options.kept, init, outer, terminal, limiter, gateway)?;
+    let ran = supervisor.run(record, aftermath, &mut backstop);
+    if !supervisor.has_started() {
+        return ran;
+    }
+    let root = supervisor.root();
+    lease.finish(plan, root, record);
+    let home = root.zip(below(&plan.home, Path::new("/"))).and_then(|(root, home)| sys::mount::locate(root, home).ok());
+    ran.and(eval.finish(plan, home.as_ref().map(AsFd::as_fd), record))
+}
