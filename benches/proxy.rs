@@ -12,7 +12,7 @@ mod support;
 use std::fs;
 
 use mock::{Authority, Request, Server, Stream};
-use support::{Host, add_hosts, enter_private_network, median, tools_dir};
+use support::{Host, add_hosts, baseline, binary, enter_private_network, median, tools_dir};
 
 const MEGABYTES: usize = 500;
 const SRT_SETTINGS: &str = r#"{ "network": { "allowedDomains": ["api.test"], "deniedDomains": [] },
@@ -32,15 +32,23 @@ fn measure() {
     Server::start("api.test:443", authority.certify(&["api.test"]), send_download);
     let host = Host::new().file("work/ca.pem", authority.pem()).file("work/srt.json", SRT_SETTINGS);
     let trusted = host.path("work/ca.pem");
-    let host = host.env("SSL_CERT_FILE", trusted).env("TOKEN", "made-up-secret");
+    let host = host.env("SSL_CERT_FILE", &trusted).env("TOKEN", "made-up-secret");
 
     let (ours, secret) = ("$SR --allow-host api.test --", "$SR --secret TOKEN=api.test --");
     let srt = format!("{} --settings srt.json --", tools_dir().join("srt/node_modules/.bin/srt").display());
     let (connect, relay) = ("--proxytunnel", "--noproxy api.test");
-    let common = [("CONNECT", ours, connect), ("relay", ours, relay), ("srt, CONNECT", &srt, connect)];
-    compare(&host, "https://api.test/", &[&common[..], &[("CONNECT, --secret", secret, connect)]].concat(), rounds);
+    let mut common = vec![("CONNECT", ours, connect), ("relay", ours, relay), ("srt, CONNECT", &srt, connect)];
+    let mut decrypting = vec![("CONNECT, --secret", secret, connect)];
+    let earlier = baseline().map(|binary| [ours, secret].map(|line| line.replace("$SR", binary.to_str().unwrap())));
+    if let Some([plain, secret]) = &earlier {
+        common.push(("baseline, CONNECT", plain, connect));
+        decrypting.push(("baseline, --secret", secret, connect));
+    }
+    compare(&host, "https://api.test/", &[&common[..], &decrypting].concat(), rounds);
     compare(&host, "http://api.test/", &common, rounds);
-    idle_memory(host.repository());
+    for binary in [Some(binary()), baseline()].into_iter().flatten() {
+        idle_memory(Host::new().env("SSL_CERT_FILE", &trusted).env("MEASURED", &binary).repository());
+    }
 }
 
 fn send_download(request: &Request, stream: &mut dyn Stream) {
@@ -70,19 +78,20 @@ fn compare(host: &Host, url: &str, ways: &[(&str, &str, &str)], rounds: usize) {
     }
 }
 
-/// Counts the runner and its children: init, and the gateway once it has started. The binary is a copy, so that no other process takes a share of its pages.
+/// Counts the runner and its children: init, and the gateway once it has started. The binary is a copy, so that no
+/// other process takes a share of its pages.
 ///
 /// A file that was just written lies in the page cache in large pieces, and one touch maps a whole piece.
 fn idle_memory(host: Host) {
     let host = host.env("ANTHROPIC_API_KEY", "made-up-key").env("ANTHROPIC_BASE_URL", "https://api.test");
-    println!("\nPSS of one idle sandbox with an agent's policy");
+    print!("\nPSS of one idle sandbox with an agent's policy: {}", host.shell("echo $MEASURED").stdout);
     let from_disk = "sync ../runner && dd if=../runner iflag=nocache count=0";
     for (state, preparation, work) in [
         ("binary read from disk", from_disk, "true"),
         ("the same, after a brokered request", from_disk, "curl -sSfI https://api.test/"),
         ("binary just written", "true", "true"),
     ] {
-        host.shell(&format!("rm -rf ../runner idle && cp $SR ../runner && {preparation}")).succeeds();
+        host.shell(&format!("rm -rf ../runner idle && cp $MEASURED ../runner && {preparation}")).succeeds();
         let script = format!("{work} && mkdir idle && exec sleep 600");
         let running = host.spawn_shell(&format!("exec ../runner --agent claude-code -- sh -c '{script}'"));
         host.wait_for("work/idle");

@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use serde_json::json;
-use support::{Host, binary, is_root, median, tools_dir};
+use support::{Host, baseline, binary, is_root, median, tools_dir};
 
 const CASES: [(&str, fn()); 5] =
     [("plain", plain), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
@@ -37,13 +37,17 @@ fn main() {
 
 fn plain() {
     let host = Host::new().file("work/README", "text").repository();
-    let ways = vec![
+    let mut ways = vec![
         ("bubblewrap", bubblewrap(&host, &[], &["true"])),
         ("sandbox-run", ours(&host, &[], &["true"])),
         ("with a flag", ours(&host, &["--allow-read", "README"], &["true"])),
         ("with the proxy", ours(&host, &["--allow-host", "api.test"], &["true"])),
         ("bare", line(&host, "/usr/bin/true", &[])),
     ];
+    if let Some(earlier) = baseline() {
+        ways.push(("baseline", line(&host, &earlier, &["--", "true"])));
+        ways.push(("with its proxy", line(&host, &earlier, &["--allow-host", "api.test", "--", "true"])));
+    }
     compare("`true` in a git repository", ways, 501);
     compare("the same", vec![("bubblewrap", bubblewrap(&host, &[], &["true"])), ("srt", srt(&host))], 11);
 }

@@ -28,6 +28,8 @@ pub use run::{Run, Running};
 pub use scripts::{Scripts, word};
 pub use shell::watched;
 
+const BASELINE_VARIABLE: &str = "SANDBOX_RUN_BASELINE";
+
 /// The content of every made-up secret.
 pub const CANARY: &str = "canary-7f3a9c";
 
@@ -44,6 +46,11 @@ pub fn tools_dir() -> PathBuf {
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
+}
+
+/// For the benchmarks: an earlier build, to measure in the same rounds.
+pub fn baseline() -> Option<PathBuf> {
+    std::env::var_os(BASELINE_VARIABLE).map(PathBuf::from)
 }
 
 /// For the benchmarks.
