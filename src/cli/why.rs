@@ -11,8 +11,8 @@ use crate::host::second_mounts::SecondMounts;
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
 use crate::plan::quarantine::AtLaunch;
-use crate::plan::routes::{By, Route};
-use crate::plan::view::{Shown, moved};
+use crate::plan::routes::{Route, RouteKind};
+use crate::plan::view::{EntryKind, moved};
 use crate::text::{quoted, shown};
 
 #[derive(clap::Args)]
@@ -60,7 +60,7 @@ fn about_file(plan: &Plan, paths: &[PathBuf], right: Right) -> (bool, String) {
     }
     let caveat = if right == Right::Read { read_caveat(plan, &route.inside) } else { write_caveat(plan, &route) };
     let place = match route.by {
-        By::Collection(collect) => {
+        RouteKind::Collection(collect) => {
             let source = moved(&route.inside, &collect.grant.path, &Path::new("~").join(&collect.source));
             Some(format!("it is collected from {} when the command ends", shown(source)))
         }
@@ -73,7 +73,7 @@ fn remedy(plan: &Plan, decision: Decision, path: &Path, right: Right) -> String 
     let alias = plan.view.alias_at(path);
     if let Some(alias) = alias.filter(|alias| alias.grant.is_explicit() && decision.rule == Some(&alias.grant)) {
         return match plan.view.holder(path).map(|entry| &entry.what) {
-            Some(Shown::Seed { .. }) => "the command can write there, but only to the seed's private layer".into(),
+            Some(EntryKind::Seed { .. }) => "the command can write there, but only to the seed's private layer".into(),
             _ => format!("use --mount {}:{}:rw instead", quoted(&alias.grant.path), quoted(&alias.target)),
         };
     }

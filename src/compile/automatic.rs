@@ -6,7 +6,7 @@ use super::links;
 use super::rules::Rules;
 use crate::host::paths::Resolved;
 use crate::origin::Origin;
-use crate::plan::access::{Authority, Effect, Opens, Rule};
+use crate::plan::access::{Authority, Effect, OpensSeals, Rule};
 
 /// The rules that follow from the agent, the toolchains and git. Paths are absolute, and may go through links.
 #[derive(Default)]
@@ -28,8 +28,8 @@ pub struct Implied {
 pub struct AutomaticGrant {
     pub path: PathBuf,
     pub write: bool,
-    /// `Opens::Stores` for the agent's own installation.
-    pub opens: Opens,
+    /// `OpensSeals::Stores` for the agent's own installation.
+    pub opens: OpensSeals,
     pub origin: Origin,
 }
 
@@ -54,7 +54,7 @@ impl Rules<'_> {
         }
         let mut rule = Rule::automatic(path, Effect::Automatic, origin);
         if self.access.seal(path).is_some() {
-            rule = rule.opening(Opens::Stores);
+            rule = rule.opening(OpensSeals::Stores);
             self.access.add(Rule::automatic(path, Effect::Guard, origin));
         } else if *write && !self.denied(path, |effect| effect == Effect::DenyWrite) {
             rule.effect = Effect::AllowWrite;
@@ -64,9 +64,9 @@ impl Rules<'_> {
         self.mirror(named, &resolved, Authority::Automatic, origin);
     }
 
-    /// Whether we may show a path on our own account. `Opens::Stores` lets it lie in an agent's directory.
-    pub fn may_show(&self, resolved: &Resolved, opens: Opens) -> bool {
-        let opened = |seal: &Rule| opens != Opens::Nothing && self.is_agent_store(seal);
+    /// Whether we may show a path on our own account. `OpensSeals::Stores` lets it lie in an agent's directory.
+    pub fn may_show(&self, resolved: &Resolved, opens: OpensSeals) -> bool {
+        let opened = |seal: &Rule| opens != OpensSeals::Nothing && self.is_agent_store(seal);
         let seals_allow =
             || self.access.covering(None, &resolved.path).iter().all(|rule| !rule.effect.seals() || opened(rule));
         let hidden = |path| self.denied(path, |effect| effect == Effect::DenyRead);

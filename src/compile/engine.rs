@@ -69,7 +69,7 @@ impl Capabilities {
 }
 
 /// An engine, on this kernel and under this policy.
-pub struct Choice {
+pub struct EngineChoice {
     pub capabilities: Capabilities,
     landlock_abi: Option<u32>,
     is_nested: bool,
@@ -80,7 +80,7 @@ pub struct Choice {
     pub scratch: Option<PathBuf>,
 }
 
-impl Choice {
+impl EngineChoice {
     pub fn make(policy: &Policy, caller: &Caller, notes: &mut Vec<String>) -> Result<Self> {
         let (capabilities, is_nested) = (Capabilities::under(policy), or_default(&policy.nested));
         let has_mounts = capabilities.has_mounts();

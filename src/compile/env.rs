@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
-use super::engine::Choice;
+use super::engine::EngineChoice;
 use super::extras::Extras;
 use super::inputs::Inputs;
 use super::system::OWN;
@@ -14,7 +14,7 @@ use crate::plan::Variable;
 use crate::plan::access::Authority::{self, System, User};
 use crate::text::shown;
 
-pub fn runtime_dir(engine: &Choice) -> PathBuf {
+pub fn runtime_dir(engine: &EngineChoice) -> PathBuf {
     engine.scratch.as_ref().map_or_else(|| format!("/run/user/{}", engine.uid).into(), |dir| dir.join("run"))
 }
 

@@ -7,7 +7,7 @@ use super::inputs::Inputs;
 use super::{git_files, readings, targets, unheld};
 use crate::error::{Error, Result};
 use crate::host::globs::{self, MatchKind, Search};
-use crate::host::paths::{Kind, Resolved};
+use crate::host::paths::{FileKind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
 use crate::plan::view::moved;
@@ -16,14 +16,14 @@ use crate::text::shown;
 
 /// What a path in the policy asks for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Asked {
+pub enum PathRequest {
     Rule(Effect),
     Credential,
     Socket,
 }
 
 pub struct NamedPath {
-    pub asked: Asked,
+    pub asked: PathRequest,
     /// As the policy has it, made absolute.
     pub named: PathBuf,
     pub resolved: Resolved,
@@ -33,16 +33,16 @@ pub struct NamedPath {
     pub origin: Origin,
 }
 
-pub struct Named(pub Vec<NamedPath>);
+pub struct NamedPaths(pub Vec<NamedPath>);
 
-impl Asked {
+impl PathRequest {
     pub fn grants(self) -> bool {
         !matches!(self, Self::Rule(effect) if !effect.grants())
     }
 }
 
 impl NamedPath {
-    fn new(inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) -> Self {
+    fn new(inputs: &Inputs, asked: PathRequest, rule: &PathRule, path: &Path) -> Self {
         Self {
             asked,
             resolved: inputs.paths.resolve(path),
@@ -54,37 +54,37 @@ impl NamedPath {
     }
 }
 
-impl Named {
+impl NamedPaths {
     pub fn expand(inputs: &Inputs, notes: &mut Vec<String>) -> Result<Self> {
         let (files, credentials) = (&inputs.policy.filesystem, &inputs.policy.credentials);
         let lists = [
-            (Asked::Rule(Effect::AllowRead), &files.allow_read),
-            (Asked::Rule(Effect::AllowWrite), &files.allow_write),
-            (Asked::Rule(Effect::DenyRead), &files.deny_read),
-            (Asked::Rule(Effect::DenyWrite), &files.deny_write),
-            (Asked::Rule(Effect::Protected), &files.protected),
-            (Asked::Rule(Effect::Store), &credentials.stores),
-            (Asked::Credential, &credentials.allow),
-            (Asked::Socket, &files.sockets),
+            (PathRequest::Rule(Effect::AllowRead), &files.allow_read),
+            (PathRequest::Rule(Effect::AllowWrite), &files.allow_write),
+            (PathRequest::Rule(Effect::DenyRead), &files.deny_read),
+            (PathRequest::Rule(Effect::DenyWrite), &files.deny_write),
+            (PathRequest::Rule(Effect::Protected), &files.protected),
+            (PathRequest::Rule(Effect::Store), &credentials.stores),
+            (PathRequest::Credential, &credentials.allow),
+            (PathRequest::Socket, &files.sockets),
         ];
         let mut named = Self(Vec::new());
         let mut patterns = Vec::new();
         let elsewhere = targets::shown_elsewhere(inputs);
         let mut rules = Vec::new();
         let written = lists.iter().flat_map(|(asked, rules)| rules.iter().map(|rule| (*asked, rule)));
-        let readings = |(asked, rule): (Asked, _)| {
+        let readings = |(asked, rule): (PathRequest, _)| {
             readings::of(inputs, rule, asked.grants()).into_iter().map(move |rule| (asked, rule))
         };
         for (asked, rule) in written.flat_map(readings) {
             let mounted = elsewhere.iter().filter(|_| !asked.grants());
-            let twins: Vec<_> =
+            let at_sources: Vec<_> =
                 mounted.flat_map(|(source, target)| targets::at_source(inputs, &rule, source, target)).collect();
             // The host need not have anything where a mount will be.
-            let own = match twins.is_empty() {
+            let own = match at_sources.is_empty() {
                 true => rule,
                 false => Cow::Owned(PathRule { optional: true, ..rule.into_owned() }),
             };
-            rules.extend(twins.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
+            rules.extend(at_sources.into_iter().map(Cow::Owned).chain([own]).map(|rule| (asked, rule)));
         }
         for (asked, rule) in rules.iter().map(|(asked, rule)| (*asked, &**rule)) {
             let path = NamedPath::new(inputs, asked, rule, &inputs.workspace.join(&rule.path));
@@ -95,7 +95,7 @@ impl Named {
                 patterns.push((asked, rule));
                 continue;
             }
-            if path.resolved.kind == Kind::Missing && !rule.optional && !asked.grants() {
+            if path.resolved.kind == FileKind::Missing && !rule.optional && !asked.grants() {
                 notes.push(format!("{} matches nothing: {} does not exist", rule.origin, shown(&path.named)));
             }
             named.0.push(path);
@@ -104,11 +104,16 @@ impl Named {
         Ok(named)
     }
 
-    fn push(&mut self, inputs: &Inputs, asked: Asked, rule: &PathRule, path: &Path) {
+    fn push(&mut self, inputs: &Inputs, asked: PathRequest, rule: &PathRule, path: &Path) {
         self.0.push(NamedPath::new(inputs, asked, rule, path));
     }
 
-    fn expand_globs(&mut self, inputs: &Inputs, rules: &[(Asked, &PathRule)], notes: &mut Vec<String>) -> Result<()> {
+    fn expand_globs(
+        &mut self,
+        inputs: &Inputs,
+        rules: &[(PathRequest, &PathRule)],
+        notes: &mut Vec<String>,
+    ) -> Result<()> {
         let mut matched = vec![false; rules.len()];
         let (mut searches, mut owners) = (Vec::new(), Vec::new());
         for (index, &(asked, rule)) in rules.iter().enumerate() {
@@ -121,13 +126,13 @@ impl Named {
             }
             // The one later match whose place is known, so that it can be hidden once it appears.
             let is_name = |name: &&str| !name.contains(['*', '?', '[', '{', '\\', '/']) && glob.except.is_empty();
-            if let (Asked::Rule(Effect::DenyRead), Some(name)) =
+            if let (PathRequest::Rule(Effect::DenyRead), Some(name)) =
                 (asked, glob.pattern.strip_prefix("**/").filter(is_name))
             {
                 self.push(inputs, asked, rule, &named_base.join(name));
             }
             let base = inputs.paths.resolve(&named_base);
-            if base.kind == Kind::Directory {
+            if base.kind == FileKind::Directory {
                 searches.push(Search {
                     base: base.path,
                     pattern: &glob.pattern,
@@ -135,7 +140,7 @@ impl Named {
                     grants: asked.grants(),
                 });
                 owners.push((index, named_base));
-            } else if base.kind == Kind::Unreachable && !asked.grants() {
+            } else if base.kind == FileKind::Unreachable && !asked.grants() {
                 self.push(inputs, asked, rule, &named_base);
             }
         }

@@ -21,11 +21,11 @@ pub struct Extras {
 /// Something shown at a path inside. Missing parents are made, unless that would write to the user's tree.
 pub struct Placement {
     pub target: PathBuf,
-    pub what: Placed,
+    pub what: PlacementKind,
     pub origin: Origin,
 }
 
-pub enum Placed {
+pub enum PlacementKind {
     /// A directory of the role's, writable. It is resolved, and exists by launch. Mount points are made in it,
     /// and a link that stands where one belongs is removed.
     RoleDirectory(PathBuf),
@@ -42,7 +42,7 @@ pub enum Placed {
 }
 
 impl Extras {
-    pub fn place(&mut self, target: impl Into<PathBuf>, what: Placed, origin: Origin) {
+    pub fn place(&mut self, target: impl Into<PathBuf>, what: PlacementKind, origin: Origin) {
         self.placements.push(Placement { target: target.into(), what, origin });
     }
 

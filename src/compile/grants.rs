@@ -5,13 +5,13 @@ use std::path::Path;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 
-use super::expand::{Asked, Named, NamedPath};
+use super::expand::{NamedPath, NamedPaths, PathRequest};
 use super::links;
 use super::rules::Rules;
 use crate::error::{Error, Result};
-use crate::host::paths::{Kind, Resolved};
+use crate::host::paths::{FileKind, Resolved};
 use crate::origin::{Origin, Sourced};
-use crate::plan::access::{Authority, Effect, Opens, Right, Rule};
+use crate::plan::access::{Authority, Effect, OpensSeals, Right, Rule};
 use crate::plan::eval::is_in_a_copy;
 use crate::plan::view::is_among_devices;
 use crate::policy::{WorkspaceMode, or_default};
@@ -39,12 +39,12 @@ impl Rules<'_> {
             let help = "use --workspace-mode read, or --workspace-mode copy to work on a private copy";
             refuse_unwritable(path, origin, help)?;
         }
-        self.access.add(Rule::user(path, effect, origin).opening(Opens::Everything));
+        self.access.add(Rule::user(path, effect, origin).opening(OpensSeals::Everything));
         self.mirror(path, workspace, Authority::User, origin);
         Ok(())
     }
 
-    pub fn grant_named(&mut self, named: &Named, notes: &mut Vec<String>) -> Result<()> {
+    pub fn grant_named(&mut self, named: &NamedPaths, notes: &mut Vec<String>) -> Result<()> {
         let mut is_kept = |path: &NamedPath, judged: Result<()>| match judged {
             Err(refusal) if path.best_effort => {
                 notes.push(format!("a grant is left out: {refusal}"));
@@ -71,7 +71,7 @@ impl Rules<'_> {
             return Ok(());
         }
         self.refuse_sealed(&path.named, &path.resolved.path, path.asked, &path.origin)?;
-        let right = if path.asked == Asked::Rule(Effect::AllowWrite) { Right::Write } else { Right::Read };
+        let right = if path.asked == PathRequest::Rule(Effect::AllowWrite) { Right::Write } else { Right::Read };
         links::refuse_planted(&self.write_roots, &self.access, &path.resolved, right, &path.origin)
     }
 
@@ -80,7 +80,7 @@ impl Rules<'_> {
         if !resolved.kind.exists() {
             return if *optional { Ok(()) } else { Err(missing(named, resolved, origin)) };
         }
-        if resolved.kind == Kind::Device && self.access.allows(path, Right::Write) {
+        if resolved.kind == FileKind::Device && self.access.allows(path, Right::Write) {
             return Ok(());
         }
         refuse_kernel_tree(path, origin)?;
@@ -88,15 +88,15 @@ impl Rules<'_> {
             self.refuse_sealed(named, path, *asked, origin)?;
         }
         let rule = match *asked {
-            Asked::Rule(effect) => Rule::user(path, effect, origin),
-            Asked::Socket => Rule::user(path, Effect::AllowRead, origin),
-            Asked::Credential => {
+            PathRequest::Rule(effect) => Rule::user(path, effect, origin),
+            PathRequest::Socket => Rule::user(path, Effect::AllowRead, origin),
+            PathRequest::Credential => {
                 self.access.add(Rule::user(path, Effect::Guard, origin));
-                Rule::user(path, Effect::AllowRead, origin).opening(Opens::Stores)
+                Rule::user(path, Effect::AllowRead, origin).opening(OpensSeals::Stores)
             }
         };
-        if *asked == Asked::Socket {
-            if !matches!(resolved.kind, Kind::Socket | Kind::Directory) {
+        if *asked == PathRequest::Socket {
+            if !matches!(resolved.kind, FileKind::Socket | FileKind::Directory) {
                 let error = Error::new(format!("cannot grant {}: it is not a socket", shown(named)));
                 return Err(error.origin(origin).help("for a file, use --allow-read"));
             }
@@ -117,14 +117,14 @@ impl Rules<'_> {
         if let Some(seal) = self.access.seal(&inputs.workspace) {
             return Err(sealed(&inputs.workspace, &inputs.workspace, seal).help("choose another workspace"));
         }
-        self.asked_grants
-            .iter()
-            .try_for_each(|(named, rule)| self.refuse_sealed(named, &rule.path, Asked::Rule(rule.effect), &rule.origin))
+        self.asked_grants.iter().try_for_each(|(named, rule)| {
+            self.refuse_sealed(named, &rule.path, PathRequest::Rule(rule.effect), &rule.origin)
+        })
     }
 
-    pub fn refuse_sealed(&self, named: &Path, path: &Path, asked: Asked, origin: &Origin) -> Result<()> {
+    pub fn refuse_sealed(&self, named: &Path, path: &Path, asked: PathRequest, origin: &Origin) -> Result<()> {
         let covering = self.access.covering(None, path);
-        let shown_store = |rule: &&Rule| rule.opens == Opens::Stores && rule.is_explicit();
+        let shown_store = |rule: &&Rule| rule.opens == OpensSeals::Stores && rule.is_explicit();
         // A store that is shown on purpose is still read-only.
         let kept = || {
             covering
@@ -133,7 +133,7 @@ impl Rules<'_> {
                 .find(|rule| rule.effect == Effect::Store)
                 .filter(|_| covering.iter().any(shown_store))
         };
-        let seal = self.access.seal(path).or_else(|| kept().filter(|_| asked == Asked::Rule(Effect::AllowWrite)));
+        let seal = self.access.seal(path).or_else(|| kept().filter(|_| asked == PathRequest::Rule(Effect::AllowWrite)));
         let Some(seal) = seal else { return Ok(()) };
         let help = match seal.effect {
             Effect::Store => format!("to show it read-only on purpose, use --allow-credential {}", quoted(path)),
@@ -160,7 +160,7 @@ fn sealed(named: &Path, path: &Path, seal: &Rule) -> Error {
 
 pub fn missing(named: &Path, resolved: &Resolved, origin: &Origin) -> Error {
     let why = match resolved.kind {
-        Kind::Unreachable => "you cannot reach it".to_owned(),
+        FileKind::Unreachable => "you cannot reach it".to_owned(),
         _ if resolved.links.is_empty() => "it does not exist".to_owned(),
         _ => format!("it leads to {}, which does not exist", shown(&resolved.path)),
     };

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::engine::Choice;
+use super::engine::EngineChoice;
 use super::system::Defaults;
 use super::{Request, links, placements, workspace};
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub struct Inputs<'a> {
     pub caller: &'a Caller,
     pub paths: &'a Resolver,
     pub mounts: SecondMounts,
-    pub engine: Choice,
+    pub engine: EngineChoice,
     pub defaults: Defaults,
     /// The policy's mounts and seeds, before any is checked.
     pub aliases: Vec<Alias>,
@@ -57,7 +57,7 @@ impl<'a> Inputs<'a> {
         paths: &'a Resolver,
         notes: &mut Vec<String>,
     ) -> Result<Self> {
-        let engine = Choice::make(policy, caller, notes)?;
+        let engine = EngineChoice::make(policy, caller, notes)?;
         let mounts = SecondMounts::read(paths)?;
         let named_workspace = workspace::choose(policy, caller, paths, &mounts, notes)?;
         let workspace = named_workspace.value.path.clone();

@@ -4,11 +4,11 @@ use std::ffi::OsStr;
 
 use foldhash::HashMap;
 
-use super::engine::Choice;
+use super::engine::EngineChoice;
 use crate::host::paths::Resolver;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::late::{LateMask, Restriction};
-use crate::plan::view::{Entry, HostTree, Shown, View, lineage, moved};
+use crate::plan::view::{EntryKind, HostTree, View, ViewEntry, lineage, moved};
 use crate::text::listed;
 
 /// A rebuilt directory, a seed and a workspace copy need none, since they never show such a path.
@@ -16,12 +16,12 @@ pub fn masks(
     access: &Access,
     view: &View,
     paths: &Resolver,
-    engine: &Choice,
+    engine: &EngineChoice,
     notes: &mut Vec<String>,
 ) -> Vec<LateMask> {
-    let mut by_source: HashMap<&OsStr, Vec<(&Entry, &HostTree)>> = HashMap::default();
+    let mut by_source: HashMap<&OsStr, Vec<(&ViewEntry, &HostTree)>> = HashMap::default();
     for entry in &view.entries {
-        if let Shown::Host(tree @ HostTree { directory: true, .. }) = &entry.what {
+        if let EntryKind::Host(tree @ HostTree { directory: true, .. }) = &entry.what {
             by_source.entry(tree.source.as_os_str()).or_default().push((entry, tree));
         }
     }

@@ -79,7 +79,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
 
 /// What the command needs of the host.
 struct Needs {
-    agent: agent::Selection,
+    agent: agent::AgentSelection,
     network: Network,
     tools: toolchains::ToolFindings,
 }
@@ -115,7 +115,7 @@ fn decide_access<'a>(
     outputs: &[Sourced<PathBuf>],
     extras: &mut Extras,
 ) -> Result<(DecidedAccess<'a>, git::GitFindings)> {
-    let named = expand::Named::expand(inputs, &mut extras.notes)?;
+    let named = expand::NamedPaths::expand(inputs, &mut extras.notes)?;
     let mut rules = Rules::new(inputs, &named);
     system::grant(&mut rules)?;
     stores::hide(&mut rules, &implied, &mut extras.notes)?;

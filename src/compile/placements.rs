@@ -3,25 +3,25 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::expand::Asked;
-use super::extras::{Extras, Placed, Placement};
+use super::expand::PathRequest;
+use super::extras::{Extras, Placement, PlacementKind};
 use super::inputs::Inputs;
 use super::rules::Rules;
 use super::{grants, links};
 use crate::error::{Error, Result};
-use crate::host::paths::{Kind, Resolved};
+use crate::host::paths::{FileKind, Resolved};
 use crate::origin::Origin;
-use crate::plan::access::{Authority, Effect, Opens, Right, Rule};
-use crate::plan::view::{Alias, Content, Entry, Shown};
+use crate::plan::access::{Authority, Effect, OpensSeals, Right, Rule};
+use crate::plan::view::{Alias, Content, EntryKind, ViewEntry};
 use crate::policy::HomeFileSource;
 use crate::text::shown;
 
 #[derive(Default)]
-pub struct Resolution {
+pub struct ResolvedPlacements {
     /// Host trees, which are carved like any grant.
     pub aliases: Vec<Alias>,
     /// What is not the host's. Of two at one path, the later wins.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ViewEntry>,
 }
 
 /// The policy's mounts and seeds, with their targets as it spells them.
@@ -43,27 +43,28 @@ pub fn asked_aliases(inputs: &Inputs) -> Vec<Alias> {
     mounts.chain(seeds).collect()
 }
 
-pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<Resolution> {
-    let (inputs, mut placed) = (rules.inputs, Resolution::default());
+pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements> {
+    let (inputs, mut placed) = (rules.inputs, ResolvedPlacements::default());
     let can_seed = inputs.engine.capabilities.has_mounts();
     for Placement { target, what, origin } in std::mem::take(&mut extras.placements) {
         let what = match what {
-            Placed::Shared(ref source) | Placed::SharedSeed(ref source) => {
+            PlacementKind::Shared(ref source) | PlacementKind::SharedSeed(ref source) => {
                 let source = inputs.paths.resolve(source);
-                if rules.may_show(&source, Opens::Stores) {
-                    let seed = can_seed && matches!(what, Placed::SharedSeed(_)) && source.kind == Kind::Directory;
-                    let grant = Rule::automatic(source.path, Effect::AllowRead, &origin).opening(Opens::Stores);
-                    placed.alias(place(rules, &target, source.kind == Kind::Directory), grant, seed);
+                if rules.may_show(&source, OpensSeals::Stores) {
+                    let seed =
+                        can_seed && matches!(what, PlacementKind::SharedSeed(_)) && source.kind == FileKind::Directory;
+                    let grant = Rule::automatic(source.path, Effect::AllowRead, &origin).opening(OpensSeals::Stores);
+                    placed.alias(place(rules, &target, source.kind == FileKind::Directory), grant, seed);
                 }
                 continue;
             }
-            Placed::RoleDirectory(source) => Shown::Role { source },
-            Placed::PrivateDirectory => Shown::Private { mode: 0o700 },
-            Placed::File { content, writable } => Shown::File { content, write: writable },
-            Placed::Link(text) => Shown::Link { text },
+            PlacementKind::RoleDirectory(source) => EntryKind::Role { source },
+            PlacementKind::PrivateDirectory => EntryKind::Private { mode: 0o700 },
+            PlacementKind::File { content, writable } => EntryKind::File { content, write: writable },
+            PlacementKind::Link(text) => EntryKind::Link { text },
         };
         let path = place(rules, &target, what.is_directory());
-        placed.entries.push(Entry::new(path, what, Authority::Automatic, &origin));
+        placed.entries.push(ViewEntry::new(path, what, Authority::Automatic, &origin));
     }
 
     for mount in &inputs.policy.filesystem.mounts {
@@ -74,7 +75,7 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<Resolution> {
             grants::refuse_unwritable(&source.path, &mount.origin, "mount it read-only")?;
         }
         refuse_planted_target(rules, &inputs.workspace.join(&mount.target), &mount.origin)?;
-        let target = place(rules, &inputs.workspace.join(&mount.target), source.kind == Kind::Directory);
+        let target = place(rules, &inputs.workspace.join(&mount.target), source.kind == FileKind::Directory);
         placed.explicit_alias(rules, target, Rule::user(source.path, effect, &mount.origin), false)?;
     }
     for seed in inputs.policy.home.seed.iter().filter(|_| can_seed) {
@@ -87,7 +88,7 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<Resolution> {
             }
             source => source?,
         };
-        if source.kind != Kind::Directory {
+        if source.kind != FileKind::Directory {
             let error = Error::new(format!("cannot seed {}: it is not a directory", shown(&named)));
             return Err(error.origin(&seed.origin).help("copy a file with --home-file"));
         }
@@ -111,12 +112,17 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<Resolution> {
             HomeFileSource::File(source) => Content::HostFile(file_source(rules, source, &file.origin)?),
         };
         let path = place(rules, &inputs.home.join(&file.destination), false);
-        placed.entries.push(Entry::new(path, Shown::File { content, write: true }, Authority::User, &file.origin));
+        placed.entries.push(ViewEntry::new(
+            path,
+            EntryKind::File { content, write: true },
+            Authority::User,
+            &file.origin,
+        ));
     }
     Ok(placed)
 }
 
-impl Resolution {
+impl ResolvedPlacements {
     fn alias(&mut self, target: PathBuf, grant: Rule, is_seed: bool) {
         self.aliases.retain(|alias| alias.target != target);
         self.entries.retain(|entry| entry.path != target);
@@ -168,7 +174,7 @@ fn granted_source(rules: &Rules, named: &Path, effect: Effect, right: Right, ori
         return Err(grants::missing(&named, &source, origin).help("correct the path, or create it"));
     }
     grants::refuse_kernel_tree(&source.path, origin)?;
-    rules.refuse_sealed(&named, &source.path, Asked::Rule(effect), origin)?;
+    rules.refuse_sealed(&named, &source.path, PathRequest::Rule(effect), origin)?;
     links::refuse_planted(&rules.write_roots, &rules.access, &source, right, origin)?;
     Ok(source)
 }
@@ -177,7 +183,7 @@ fn granted_source(rules: &Rules, named: &Path, effect: Effect, right: Right, ori
 fn file_source(rules: &Rules, named: &Path, origin: &Origin) -> Result<PathBuf> {
     let named = rules.inputs.workspace.join(named);
     let source = rules.inputs.paths.resolve(&named);
-    if source.kind != Kind::File {
+    if source.kind != FileKind::File {
         let why = if source.kind.exists() { "it is not a regular file" } else { "it does not exist" };
         let error = Error::new(format!("cannot copy {} into the home: {why}", shown(&named)));
         return Err(error.origin(origin).help("name a file; a directory can be shown with --seed"));

@@ -8,9 +8,9 @@ use foldhash::HashSet;
 
 use super::rules::Rules;
 use crate::error::{Error, Result};
-use crate::host::paths::{Entry as OnHost, Kind};
+use crate::host::paths::{FileKind, Lstat};
 use crate::plan::access::{Decision, Effect, Right, Rule};
-use crate::plan::view::{Entry, HostTree, Shown, below, is_among_devices, lineage, moved, tree_order};
+use crate::plan::view::{EntryKind, HostTree, ViewEntry, below, is_among_devices, lineage, moved, tree_order};
 use crate::text::shown;
 
 /// Above this many entries a directory is not rebuilt, and its masks are watched instead.
@@ -32,13 +32,13 @@ pub struct Projection<'a> {
 }
 
 /// An entry, and whether it still makes sense if something else covers the entries above it.
-pub struct Carved {
-    pub entry: Entry,
+pub struct ProjectedEntry {
+    pub entry: ViewEntry,
     pub stands_alone: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Within {
+enum Enclosing {
     /// Nothing of the host's is shown.
     Absent,
     Hidden,
@@ -51,31 +51,31 @@ enum Within {
     Layer,
 }
 
-impl Within {
+impl Enclosing {
     /// For the points below the entry at `index`.
-    fn of(what: &Shown, is_rebuilt: bool, index: usize) -> Self {
+    fn of(what: &EntryKind, is_rebuilt: bool, index: usize) -> Self {
         match what {
-            Shown::Host(tree) => Self::Host { write: tree.write, index },
-            Shown::Seed { .. } | Shown::Proc => Self::Layer,
-            Shown::Hidden { .. } => Self::Hidden,
-            Shown::Frame if is_rebuilt => Self::Rebuilt,
+            EntryKind::Host(tree) => Self::Host { write: tree.write, index },
+            EntryKind::Seed { .. } | EntryKind::Proc => Self::Layer,
+            EntryKind::Hidden { .. } => Self::Hidden,
+            EntryKind::Frame if is_rebuilt => Self::Rebuilt,
             _ => Self::Absent,
         }
     }
 }
 
-fn private_directory(path: &Path) -> Shown {
+fn private_directory(path: &Path) -> EntryKind {
     match path.to_str() {
-        Some("/proc") => Shown::Proc,
-        Some("/dev") => Shown::Frame,
-        Some("/tmp" | "/var/tmp" | "/dev/shm") => Shown::Private { mode: 0o1777 },
-        Some("/run") => Shown::Private { mode: 0o755 },
-        _ => Shown::Private { mode: 0o700 },
+        Some("/proc") => EntryKind::Proc,
+        Some("/dev") => EntryKind::Frame,
+        Some("/tmp" | "/var/tmp" | "/dev/shm") => EntryKind::Private { mode: 0o1777 },
+        Some("/run") => EntryKind::Private { mode: 0o755 },
+        _ => EntryKind::Private { mode: 0o700 },
     }
 }
 
 impl Projection<'_> {
-    pub fn carve(&self) -> Result<Vec<Carved>> {
+    pub fn carve(&self) -> Result<Vec<ProjectedEntry>> {
         let rebuilt = self.directories_to_rebuild()?;
         let mut points: Vec<&Path> =
             rebuilt.iter().flat_map(|(dir, names)| names.iter().chain([dir])).map(PathBuf::as_path).collect();
@@ -85,16 +85,16 @@ impl Projection<'_> {
         points.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
         let rebuilt: HashSet<&OsStr> = rebuilt.iter().map(|(dir, _)| dir.as_os_str()).collect();
 
-        let mut carved: Vec<Carved> = Vec::new();
-        let mut stack: Vec<(&Path, Within)> = Vec::new();
+        let mut carved: Vec<ProjectedEntry> = Vec::new();
+        let mut stack: Vec<(&Path, Enclosing)> = Vec::new();
         for point in points {
             while stack.last().is_some_and(|(above, _)| below(point, above).is_none()) {
                 stack.pop();
             }
-            let within = stack.last().map_or(Within::Absent, |&(_, within)| within);
+            let within = stack.last().map_or(Enclosing::Absent, |&(_, within)| within);
             let is_rebuilt = rebuilt.contains(point.as_os_str());
             let Some(entry) = self.entry_at(point, within, is_rebuilt, carved.is_empty()) else { continue };
-            if let (Within::Host { write: true, index }, Some(&(root, _)), Some(dir)) =
+            if let (Enclosing::Host { write: true, index }, Some(&(root, _)), Some(dir)) =
                 (within, stack.last(), point.parent())
             {
                 self.pin(&mut carved[index].entry, root, dir);
@@ -102,8 +102,8 @@ impl Projection<'_> {
             let granted = |rule: &Rule| rule.effect.grants() || rule.effect == Effect::Private;
             let stands_alone =
                 stack.is_empty() || (self.grant.is_none() && self.rules.access.at(point).iter().any(granted));
-            stack.push((point, Within::of(&entry.what, is_rebuilt, carved.len())));
-            carved.push(Carved { entry, stands_alone });
+            stack.push((point, Enclosing::of(&entry.what, is_rebuilt, carved.len())));
+            carved.push(ProjectedEntry { entry, stands_alone });
         }
         self.pin_links(&mut carved);
         Ok(carved)
@@ -119,14 +119,14 @@ impl Projection<'_> {
 
     /// Most stores do not exist, and need no further look.
     fn matters(&self, rule: &Rule) -> bool {
-        let absent = || matches!(self.rules.inputs.paths.entry(&rule.path), OnHost::Plain(kind) if !kind.exists());
+        let absent = || matches!(self.rules.inputs.paths.entry(&rule.path), Lstat::Plain(kind) if !kind.exists());
         below(&rule.path, self.source()).is_some() && (rule.effect == Effect::Private || !absent())
     }
 
     /// What stands at `point`. Nothing if the entry above says it all.
-    fn entry_at(&self, point: &Path, within: Within, is_rebuilt: bool, is_first: bool) -> Option<Entry> {
+    fn entry_at(&self, point: &Path, within: Enclosing, is_rebuilt: bool, is_first: bool) -> Option<ViewEntry> {
         let entry = |what, rule: &Rule| {
-            Entry::new(moved(point, self.source(), self.target), what, rule.authority, &rule.origin)
+            ViewEntry::new(moved(point, self.source(), self.target), what, rule.authority, &rule.origin)
         };
         let read = self.decide(point, Right::Read);
         let private = self.rules.access.at(point).iter().find(|rule| rule.effect == Effect::Private);
@@ -135,53 +135,55 @@ impl Projection<'_> {
         }
         let rule = read.rule?;
         let directory = match self.rules.inputs.paths.entry(point) {
-            OnHost::Link(text) => {
-                return (within == Within::Rebuilt && read.allowed).then(|| entry(Shown::Link { text }, rule));
+            Lstat::Link(text) => {
+                return (within == Enclosing::Rebuilt && read.allowed).then(|| entry(EntryKind::Link { text }, rule));
             }
-            OnHost::Plain(kind) => kind.exists().then_some(kind == Kind::Directory)?,
+            Lstat::Plain(kind) => kind.exists().then_some(kind == FileKind::Directory)?,
         };
         if !read.allowed {
-            let mask = Shown::Hidden { directory, sealed: rule.effect.seals() };
+            let mask = EntryKind::Hidden { directory, sealed: rule.effect.seals() };
             return self.needs_mask(point, within, rule, is_first).then(|| entry(mask, rule));
         } else if is_rebuilt {
-            return Some(entry(Shown::Frame, rule));
+            return Some(entry(EntryKind::Frame, rule));
         }
         let write = self.decide(point, Right::Write);
-        let decides_writing = write.allowed || matches!(within, Within::Host { write: true, .. });
+        let decides_writing = write.allowed || matches!(within, Enclosing::Host { write: true, .. });
         let what = self.host_tree(point, within, directory, write.allowed)?;
         Some(entry(what, write.rule.filter(|_| decides_writing).unwrap_or(rule)))
     }
 
-    fn needs_mask(&self, point: &Path, within: Within, rule: &Rule, is_first: bool) -> bool {
+    fn needs_mask(&self, point: &Path, within: Enclosing, rule: &Rule, is_first: bool) -> bool {
         let is_in_reach = match within {
-            Within::Host { .. } | Within::Layer => self.in_copy(point).is_none(),
+            Enclosing::Host { .. } | Enclosing::Layer => self.in_copy(point).is_none(),
             // A write to a path that the user denied should fail, not land in a private directory.
-            Within::Absent | Within::Rebuilt => {
+            Enclosing::Absent | Enclosing::Rebuilt => {
                 rule.is_explicit() && rule.effect.hides() && (rule.path == point || is_first)
             }
-            Within::Hidden => false,
+            Enclosing::Hidden => false,
         };
         is_in_reach && point.parent().is_some()
     }
 
     /// How the host's readable `point` is mounted, if it needs a mount of its own.
-    fn host_tree(&self, point: &Path, within: Within, directory: bool, is_writable: bool) -> Option<Shown> {
+    fn host_tree(&self, point: &Path, within: Enclosing, directory: bool, is_writable: bool) -> Option<EntryKind> {
         // What another rule lets the command write at its own place stays read-only in an alias that is.
         let write = is_writable && self.grant.is_none_or(|grant| grant.effect == Effect::AllowWrite);
         let in_copy = self.in_copy(point);
         let is_top_of_copy = in_copy.is_some() && point == self.rules.inputs.workspace;
         match within {
-            Within::Layer => None,
-            Within::Host { write: above, .. } if above == write && !is_top_of_copy => None,
-            _ if self.seed && directory => Some(Shown::Seed { source: point.into(), absent: self.absent_seals(point) }),
-            _ => Some(Shown::Host(HostTree {
+            Enclosing::Layer => None,
+            Enclosing::Host { write: above, .. } if above == write && !is_top_of_copy => None,
+            _ if self.seed && directory => {
+                Some(EntryKind::Seed { source: point.into(), absent: self.absent_seals(point) })
+            }
+            _ => Some(EntryKind::Host(HostTree {
                 // An entry of a rebuilt directory may be gone by launch.
-                optional: within == Within::Rebuilt || (in_copy.is_some() && !is_top_of_copy),
+                optional: within == Enclosing::Rebuilt || (in_copy.is_some() && !is_top_of_copy),
                 source: in_copy.unwrap_or_else(|| point.into()),
                 directory,
                 write,
                 devices: is_among_devices(point),
-                restricts: matches!(within, Within::Host { write: true, .. }) && !write,
+                restricts: matches!(within, Enclosing::Host { write: true, .. }) && !write,
                 owner: None,
                 pins: Vec::new(),
             })),
@@ -201,10 +203,10 @@ impl Projection<'_> {
         let seals = self.rules.access.rules().filter(|rule| rule.effect.hides() && below(&rule.path, seed).is_some());
         let seals = seals.filter(|seal| !self.decide(&seal.path, Right::Read).allowed);
         let first_missing = |seal: &'_ Rule| {
-            let missing = lineage(&seal.path).take_while(|path| paths.kind(path) == Kind::Missing).last()?;
+            let missing = lineage(&seal.path).take_while(|path| paths.kind(path) == FileKind::Missing).last()?;
             missing
                 .parent()
-                .filter(|dir| paths.kind(dir) == Kind::Directory)
+                .filter(|dir| paths.kind(dir) == FileKind::Directory)
                 .and(below(missing, seed))
                 .map(PathBuf::from)
         };
@@ -212,8 +214,8 @@ impl Projection<'_> {
     }
 
     /// Without these pins, `mv .git x` would carry the read-only hooks away, and leave their place free.
-    fn pin(&self, entry: &mut Entry, root: &Path, path: &Path) {
-        if let (Shown::Host(tree), Some(relative), true) = (&mut entry.what, below(path, root), self.pins)
+    fn pin(&self, entry: &mut ViewEntry, root: &Path, path: &Path) {
+        if let (EntryKind::Host(tree), Some(relative), true) = (&mut entry.what, below(path, root), self.pins)
             && tree.pins.last().is_none_or(|last| last != relative)
         {
             let chain = relative.ancestors().filter(|pin| !pin.as_os_str().is_empty());
@@ -221,18 +223,18 @@ impl Projection<'_> {
         }
     }
 
-    fn pin_links(&self, carved: &mut [Carved]) {
+    fn pin_links(&self, carved: &mut [ProjectedEntry]) {
         for link in self.rules.pinned_links.iter().filter(|link| below(link, self.source()).is_some()) {
             let inside = moved(link, self.source(), self.target);
-            if let Some(Carved { entry, .. }) =
+            if let Some(ProjectedEntry { entry, .. }) =
                 carved.iter_mut().rev().find(|holder| below(&inside, &holder.entry.path).is_some())
-                && matches!(entry.what, Shown::Host(HostTree { write: true, .. }))
+                && matches!(entry.what, EntryKind::Host(HostTree { write: true, .. }))
             {
                 self.pin(entry, &entry.path.clone(), &inside);
             }
         }
-        for Carved { entry, .. } in carved {
-            if let Shown::Host(tree) = &mut entry.what {
+        for ProjectedEntry { entry, .. } in carved {
+            if let EntryKind::Host(tree) = &mut entry.what {
                 tree.pins.sort_unstable_by(|a, b| tree_order(a, b));
                 tree.pins.dedup();
             }
@@ -268,7 +270,7 @@ impl Projection<'_> {
         for rule @ Rule { path, origin, .. } in self.rules.lasting.iter().chain(holes) {
             let Some(parent) = lineage(path).nth(1).filter(|parent| seen.insert(parent.as_os_str())) else { continue };
             let existing =
-                lineage(parent).skip_while(|dir| !matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)));
+                lineage(parent).skip_while(|dir| !matches!(paths.entry(dir), Lstat::Plain(FileKind::Directory)));
             let chain: Vec<_> = existing.take_while(|dir| shown_read_only(dir)).collect();
             // Under a write root the command's own changes have to show, so a mask has to do.
             if !self.masks
@@ -294,7 +296,7 @@ impl Projection<'_> {
                     for name in &names {
                         // Known from the listing, since a look at a stalled mount would hang.
                         if let Some(file_type) = name.file_type().ok().filter(|file_type| !file_type.is_symlink()) {
-                            paths.assume(&name.path(), Kind::of(file_type));
+                            paths.assume(&name.path(), FileKind::of(file_type));
                         }
                     }
                     rebuilt.push((dir.into(), names.iter().map(std::fs::DirEntry::path).collect()));

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use super::expand::{Asked, Named};
+use super::expand::{NamedPaths, PathRequest};
 use super::links;
 use super::rules::Rules;
 use crate::error::{Error, Result};
-use crate::host::paths::{Kind, Resolved};
+use crate::host::paths::{FileKind, Resolved};
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Effect, Right, Rule};
 use crate::plan::routes::Route;
@@ -20,7 +20,7 @@ impl Rules<'_> {
     pub fn restrict(&mut self, named: Rule, resolved: &Resolved) {
         let paths = self.inputs.paths;
         let mut path = resolved.path.as_path();
-        if resolved.kind == Kind::Unreachable && links::within(&self.write_roots, path) {
+        if resolved.kind == FileKind::Unreachable && links::within(&self.write_roots, path) {
             // The command could `chmod` the directory that is in the way, so the rule goes on that.
             let in_the_way = |dir: &&Path| {
                 paths.kind(dir).exists() && nix::unistd::access(*dir, nix::unistd::AccessFlags::X_OK).is_err()
@@ -44,7 +44,7 @@ impl Rules<'_> {
     }
 
     pub fn restrict_elsewhere(&mut self, rule: &Rule) {
-        for other in self.spreader.elsewhere(rule) {
+        for other in self.second_mounts.elsewhere(rule) {
             self.lasting.extend(other.effect.seals().then(|| other.clone()));
             self.access.add(other);
         }
@@ -62,11 +62,13 @@ impl Rules<'_> {
     }
 
     /// Nothing can guard a path that does not exist yet, short of a stub in the user's tree.
-    pub fn refuse_missing(&self, named: &Named) -> Result<()> {
-        for path in named.0.iter().filter(|path| path.resolved.kind == Kind::Missing) {
+    pub fn refuse_missing(&self, named: &NamedPaths) -> Result<()> {
+        for path in named.0.iter().filter(|path| path.resolved.kind == FileKind::Missing) {
             let (verb, help) = match path.asked {
-                Asked::Rule(Effect::Protected) if !path.optional => ("protect", "create it first, or correct the path"),
-                Asked::Rule(Effect::DenyWrite) if !path.optional => (
+                PathRequest::Rule(Effect::Protected) if !path.optional => {
+                    ("protect", "create it first, or correct the path")
+                }
+                PathRequest::Rule(Effect::DenyWrite) if !path.optional => (
                     "deny writes to",
                     "create it first, or write {path, optional: true} in a policy file to have it quarantined if it appears",
                 ),
@@ -107,7 +109,7 @@ impl Rules<'_> {
                     );
                     return Err(Error::new(message).origin(&output.origin).help("name a file outside the write roots"));
                 }
-                inputs.paths.assume(&resolved.path, Kind::File);
+                inputs.paths.assume(&resolved.path, FileKind::File);
                 self.restrict(Rule::automatic(&output.value, Effect::DenyWrite, &OUTPUT), &resolved);
                 reserved.push(resolved.path);
             }

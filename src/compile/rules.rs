@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::expand::{Asked, Named};
+use super::expand::{NamedPaths, PathRequest};
 use super::inputs::Inputs;
 use super::links;
-use super::second_mounts::Spreader;
+use super::second_mounts::SecondMountRules;
 use crate::error::Result;
 use crate::host::paths::{Link, Resolved};
 use crate::origin::Origin;
-use crate::plan::access::{Access, Authority, Effect, Opens, Right, Rule};
+use crate::plan::access::{Access, Authority, Effect, OpensSeals, Right, Rule};
 use crate::policy::{WorkspaceMode, or_default};
 
 pub struct Rules<'a> {
@@ -29,7 +29,7 @@ pub struct Rules<'a> {
     /// Seals, and links that name them, which stay hidden even if the host creates or replaces them.
     pub lasting: Vec<Rule>,
     pub sockets: BTreeSet<PathBuf>,
-    pub spreader: Spreader<'a>,
+    pub second_mounts: SecondMountRules<'a>,
 }
 
 /// How a name leads to a granted path.
@@ -42,15 +42,15 @@ pub struct LinkChain {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(inputs: &'a Inputs<'a>, named: &Named) -> Self {
+    pub fn new(inputs: &'a Inputs<'a>, named: &NamedPaths) -> Self {
         let origin = Origin::BuiltIn("a grant");
-        let written = named.0.iter().filter(|path| path.asked == Asked::Rule(Effect::AllowWrite));
+        let written = named.0.iter().filter(|path| path.asked == PathRequest::Rule(Effect::AllowWrite));
         let write_roots = links::write_roots(inputs, written.map(|path| path.resolved.path.clone()));
         let is_read_only = or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Read;
         let effect = if is_read_only { Effect::AllowRead } else { Effect::AllowWrite };
-        let workspace = Rule::user(&inputs.workspace, effect, &origin).opening(Opens::Everything);
+        let workspace = Rule::user(&inputs.workspace, effect, &origin).opening(OpensSeals::Everything);
         let named = named.0.iter().filter_map(|path| match path.asked {
-            Asked::Rule(effect) if effect.grants() => Some(Rule::user(&path.resolved.path, effect, &origin)),
+            PathRequest::Rule(effect) if effect.grants() => Some(Rule::user(&path.resolved.path, effect, &origin)),
             _ => None,
         });
         let system = inputs
@@ -70,15 +70,15 @@ impl<'a> Rules<'a> {
             pinned_links: BTreeSet::new(),
             lasting: Vec::new(),
             sockets: BTreeSet::new(),
-            spreader: Spreader::new(&inputs.mounts, &inputs.workspace, grants),
+            second_mounts: SecondMountRules::new(&inputs.mounts, &inputs.workspace, grants),
         }
     }
 
     /// Adds the workspace, the policy's own rules and the private home.
-    pub fn add_named(&mut self, named: &Named, notes: &mut Vec<String>) -> Result<()> {
+    pub fn add_named(&mut self, named: &NamedPaths, notes: &mut Vec<String>) -> Result<()> {
         for path in &named.0 {
             match path.asked {
-                Asked::Rule(effect) if !effect.grants() => {
+                PathRequest::Rule(effect) if !effect.grants() => {
                     self.restrict(Rule::user(&path.named, effect, &path.origin), &path.resolved)
                 }
                 _ => {}

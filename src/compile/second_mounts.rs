@@ -6,10 +6,10 @@ use foldhash::HashSet;
 
 use crate::host::second_mounts::SecondMounts;
 use crate::origin::Origin;
-use crate::plan::access::{Authority, Effect, Opens, Rule};
+use crate::plan::access::{Authority, Effect, OpensSeals, Rule};
 use crate::text::shown;
 
-pub struct Spreader<'a> {
+pub struct SecondMountRules<'a> {
     mounts: &'a SecondMounts,
     workspace: &'a Path,
     /// Every grant that was asked for, at each of its paths.
@@ -17,7 +17,7 @@ pub struct Spreader<'a> {
     laid: HashSet<(PathBuf, Effect, Authority)>,
 }
 
-impl<'a> Spreader<'a> {
+impl<'a> SecondMountRules<'a> {
     pub fn new(mounts: &'a SecondMounts, workspace: &'a Path, grants: impl Iterator<Item = Rule>) -> Self {
         let everywhere = |grant: Rule| mounts.all_paths(&grant.path).into_iter().map(move |path| grant.on(path));
         let grants = grants.take_while(|_| !mounts.is_empty()).flat_map(everywhere).collect();
@@ -47,7 +47,7 @@ impl<'a> Spreader<'a> {
     fn is_lifted(&self, rule: &Rule, part: &Path) -> bool {
         let lifts = |grant: &Rule| match rule.effect {
             _ if grant.authority == Authority::System => true,
-            Effect::Protected | Effect::Store => grant.opens == Opens::Everything,
+            Effect::Protected | Effect::Store => grant.opens == OpensSeals::Everything,
             Effect::DenyRead => true,
             _ => grant.effect == Effect::AllowWrite,
         };

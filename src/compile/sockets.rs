@@ -3,16 +3,16 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use super::placements::Resolution;
+use super::placements::ResolvedPlacements;
 use super::rules::Rules;
 use crate::error::{Context, Result};
 use crate::host::globs::{self, MatchKind, Search};
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::host::sockets;
 use crate::origin::Origin;
 use crate::plan::access::{Effect, Right, Rule};
 
-pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
+pub fn hide(rules: &mut Rules, placed: &ResolvedPlacements) -> Result<()> {
     let bound = sockets::bound().context("cannot list the host's sockets in /proc/net/unix")?;
     let (absolute, relative): (Vec<_>, Vec<_>) = bound.into_iter().partition(|name| name.is_absolute());
     let aliased = || placed.aliases.iter().map(|alias| &alias.grant);
@@ -26,7 +26,7 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
         // The table does not say where a relative name starts, so the user's trees are searched.
         let roots = rules.asked_grants.iter().map(|(_, rule)| rule).chain(aliased()).map(|rule| &rule.path);
         let roots =
-            roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == Kind::Directory);
+            roots.chain([&rules.inputs.workspace]).filter(|root| rules.inputs.paths.kind(root) == FileKind::Directory);
         let names: Vec<_> = relative.iter().filter_map(|name| name.file_name()).collect();
         let patterns: Vec<_> = names.iter().copied().map(at_any_depth).collect();
         let searches = roots.flat_map(|root| {
@@ -35,14 +35,14 @@ pub fn hide(rules: &mut Rules, placed: &Resolution) -> Result<()> {
         let matches = globs::find(&searches.collect::<Vec<_>>()).map_err(|(_, cause)| cause);
         for matched in matches.context("cannot search for the host's sockets")? {
             let places = match matched.kind {
-                MatchKind::Plain(Kind::Socket) => vec![matched.path],
+                MatchKind::Plain(FileKind::Socket) => vec![matched.path],
                 MatchKind::Unlistable => names.iter().map(|name| matched.path.join(name)).collect(),
                 _ => continue,
             };
             found.extend(places.iter().map(|place| rules.inputs.paths.resolve(place)));
         }
     }
-    found.retain(|socket| socket.kind == Kind::Socket && in_view(&socket.path));
+    found.retain(|socket| socket.kind == FileKind::Socket && in_view(&socket.path));
     let is_granted = |path: &PathBuf| rules.sockets.iter().any(|granted| path.starts_with(granted));
     found.retain(|socket| !rules.inputs.mounts.all_paths(&socket.path).iter().any(is_granted));
     for socket in found {

@@ -10,8 +10,8 @@ use super::inputs::Inputs;
 use super::rules::Rules;
 use super::secret_shapes::SecretShapes;
 use crate::error::Result;
-use crate::host::paths::Kind;
-use crate::host::paths::{Entry, Resolver, joined};
+use crate::host::paths::FileKind;
+use crate::host::paths::{Lstat, Resolver, joined};
 use crate::origin::Origin;
 use crate::plan::Probe;
 use crate::plan::access::{Access, Effect, Rule};
@@ -36,7 +36,7 @@ pub fn hide(
 
     let mut listed = places(&stores.stores, rules.inputs, notes);
     let mut settings = places(&stores.settings, rules.inputs, notes);
-    settings.retain(|file| paths.kind(file) == Kind::File);
+    settings.retain(|file| paths.kind(file) == FileKind::File);
     if !settings.is_empty() {
         let shapes = SecretShapes::load()?;
         listed.extend(settings.into_iter().filter(|file| shapes.is_in_file(&paths.resolve(file).path)));
@@ -93,7 +93,7 @@ fn places(entries: &[String], inputs: &Inputs, notes: &mut Vec<String>) -> Vec<P
 
 /// One probe for each seal that exists, and one more wherever a mount shows its parent.
 pub fn probes(access: &Access, view: &View, paths: &Resolver) -> Vec<Probe> {
-    let exists = |path: &Path| matches!(paths.entry(path), Entry::Plain(kind) if kind.exists());
+    let exists = |path: &Path| matches!(paths.entry(path), Lstat::Plain(kind) if kind.exists());
     let seals =
         access.rules().filter(|rule| rule.effect.seals() && exists(&rule.path) && access.seal(&rule.path).is_some());
     let mut sealed: Vec<&Path> = seals.map(|rule| rule.path.as_path()).collect();

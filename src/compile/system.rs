@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::extras::{Extras, Placed};
+use super::extras::{Extras, PlacementKind};
 use super::inputs::Inputs;
 use super::rules::Rules;
 use crate::error::{Error, Result};
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::view::Content;
@@ -71,7 +71,7 @@ pub fn grant(rules: &mut Rules) -> Result<()> {
             rules.mirror(home, &resolved, Authority::System, &SYSTEM);
         }
     }
-    for device in defaults.devices.iter().filter(|device| paths.kind(device) == Kind::Device) {
+    for device in defaults.devices.iter().filter(|device| paths.kind(device) == FileKind::Device) {
         rules.access.add(Rule::system(device, Effect::AllowWrite, &SYSTEM));
     }
     policy.filesystem.devices.iter().try_for_each(|device| grant_device(rules, defaults, device))
@@ -96,7 +96,7 @@ fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin 
         let path = &resolved.path;
         let in_dev = path.parent().is_some_and(|dir| dir.starts_with("/dev"));
         let own = ["/dev/shm", "/dev/pts", "/dev/ptmx"].iter().any(|own| path.starts_with(own));
-        if !in_dev || own || !matches!(resolved.kind, Kind::Device | Kind::Directory) {
+        if !in_dev || own || !matches!(resolved.kind, FileKind::Device | FileKind::Directory) {
             let error = Error::new(format!("cannot grant {}: it is not a device that can be shared", shown(&named)));
             return Err(error.origin(origin).help("name a node in /dev, a directory of them, or gpu"));
         }
@@ -113,12 +113,16 @@ pub fn copy_owner_checked(rules: &Rules, extras: &mut Extras) {
     }
     for listed in &defaults.owner_checked {
         let files =
-            if paths.kind(listed) == Kind::Directory { entries(listed).collect() } else { vec![listed.clone()] };
+            if paths.kind(listed) == FileKind::Directory { entries(listed).collect() } else { vec![listed.clone()] };
         for file in files {
             let source = paths.resolve(&file);
             let readable = || nix::unistd::access(&source.path, nix::unistd::AccessFlags::R_OK).is_ok();
-            if source.kind == Kind::File && rules.access.allows(&source.path, Right::Read) && readable() {
-                extras.place(file, Placed::File { content: Content::HostFile(source.path), writable: false }, SYSTEM);
+            if source.kind == FileKind::File && rules.access.allows(&source.path, Right::Read) && readable() {
+                extras.place(
+                    file,
+                    PlacementKind::File { content: Content::HostFile(source.path), writable: false },
+                    SYSTEM,
+                );
             }
         }
     }

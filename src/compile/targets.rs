@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::inputs::Inputs;
 use crate::host::globs::remainders;
-use crate::host::paths::{Kind, Link};
+use crate::host::paths::{FileKind, Link};
 use crate::policy::{Glob, PathRule, tidy};
 
 /// The source and the target of each mount and seed that has two paths, once for each way to spell the target.
@@ -37,7 +37,7 @@ pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path)
     }
     let way = spellings.iter().find_map(|base| target.strip_prefix(base).ok());
     let Some((glob, way)) = rule.glob.as_ref().zip(way) else { return Vec::new() };
-    let is_file = inputs.paths.resolve(source).kind != Kind::Directory;
+    let is_file = inputs.paths.resolve(source).kind != FileKind::Directory;
     let left_of = |pattern: &str, below: &Path| match pattern.ends_with('/') && is_file && below == way {
         true => Vec::new(),
         false => remainders(pattern, below),
@@ -46,9 +46,9 @@ pub fn at_source(inputs: &Inputs, rule: &PathRule, source: &Path, target: &Path)
     if way.ancestors().flat_map(exceptions).any(|left| left.is_empty()) {
         return Vec::new();
     }
-    let twin = |pattern: String| {
+    let rule_for = |pattern: String| {
         let glob = Some(Glob { literal: pattern.clone().into(), pattern, except: exceptions(way).collect() });
         PathRule { path: source.into(), glob: glob.filter(|it| !it.pattern.is_empty()), optional: true, ..rule.clone() }
     };
-    left_of(&glob.pattern, way).into_iter().map(twin).collect()
+    left_of(&glob.pattern, way).into_iter().map(rule_for).collect()
 }

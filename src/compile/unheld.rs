@@ -7,7 +7,7 @@ use nix::unistd::{AccessFlags, access};
 use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::host::globs::{self, Match, MatchKind, Search, remainders};
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::view::{below, process_in_proc};
 use crate::policy::PathRule;
@@ -39,7 +39,7 @@ pub fn refuse_granted_exception<'a>(
 ) -> Result<()> {
     let mut inside = Vec::new();
     for found in granted.filter(|found| found.kind != MatchKind::Unlistable) {
-        let directory = Some(inputs.paths.resolve(&found.path)).filter(|resolved| resolved.kind == Kind::Directory);
+        let directory = Some(inputs.paths.resolve(&found.path)).filter(|resolved| resolved.kind == FileKind::Directory);
         if let Some((directory, way)) = directory.zip(below(&found.path, &search.base)) {
             let patterns = search.except.iter().flat_map(|pattern| remainders(pattern, way));
             inside.extend(patterns.map(|pattern| (directory.path.clone(), pattern)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::host::git::Repository;
-use crate::host::paths::{Kind, Resolved, Resolver};
+use crate::host::paths::{FileKind, Resolved, Resolver};
 use crate::host::second_mounts::SecondMounts;
 use crate::origin::{Origin, Sourced};
 use crate::policy::Policy;
@@ -36,7 +36,7 @@ pub(super) fn choose(
     });
     let workspace = paths.resolve(&named);
     let refuse = |why: String| Error::new(format!("cannot use {} as the workspace: {why}", shown(&named)));
-    if workspace.kind != Kind::Directory {
+    if workspace.kind != FileKind::Directory {
         let why = if workspace.kind.exists() { "it is not a directory" } else { "it does not exist" };
         return Err(refuse(why.into()).origin(origin).help("name an existing directory"));
     }
@@ -61,7 +61,7 @@ fn holds(directory: &Path, home: &Path, paths: &Resolver, mounts: &SecondMounts)
 pub(super) fn home(caller: &Caller, paths: &Resolver, workspace: &Path) -> PathBuf {
     let usable = |home: &Resolved| {
         let in_the_way = ["/usr", "/etc", "/proc", "/sys", "/dev"].iter().any(|system| home.path.starts_with(system));
-        let is_place = matches!(home.kind, Kind::Directory | Kind::Missing | Kind::Unreachable);
+        let is_place = matches!(home.kind, FileKind::Directory | FileKind::Missing | FileKind::Unreachable);
         is_place && home.path.parent().is_some() && !home.path.starts_with(workspace) && !in_the_way
     };
     let given = caller.home.as_ref().map(|home| paths.resolve(home)).filter(usable);

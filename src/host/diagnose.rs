@@ -16,7 +16,7 @@ const NAMESPACE_KINDS: [&str; 7] = ["user", "mnt", "pid", "ipc", "uts", "cgroup"
 
 /// What the host shows of its reasons.
 #[derive(Default)]
-struct Signs {
+struct HostSymptoms {
     in_our_sandbox: bool,
     no_kernel_support: bool,
     /// A sysctl that is 0, and a value that would do.
@@ -30,10 +30,10 @@ struct Signs {
 
 /// Why creating a user namespace, mapping its ids or making the first mount in it failed with `errno`.
 pub fn namespaces_refused(errno: Errno) -> Error {
-    Signs::read(errno).explain(errno).of_kind(ErrorKind::NamespacesRefused)
+    HostSymptoms::read(errno).explain(errno).of_kind(ErrorKind::NamespacesRefused)
 }
 
-impl Signs {
+impl HostSymptoms {
     fn read(errno: Errno) -> Self {
         let sysctl = |name: &str| line(&format!("/proc/sys/{}", name.replace('.', "/")));
         let switches: Vec<_> = match errno {
@@ -149,7 +149,7 @@ mod tests {
     #[test]
     fn ubuntus_restriction_gets_the_profile_as_its_fix() {
         for apparmor_profile in [None, Some("unprivileged_userns".into())] {
-            let signs = Signs { apparmor_restricts: true, apparmor_profile, ..Signs::default() };
+            let signs = HostSymptoms { apparmor_restricts: true, apparmor_profile, ..HostSymptoms::default() };
             let error = signs.explain(Errno::EPERM).to_string();
             assert!(error.contains("AppArmor restricts") && error.contains("doctor --apparmor-profile"), "{error}");
         }
@@ -158,7 +158,12 @@ mod tests {
     #[test]
     fn a_container_on_such_a_host_is_not_told_to_install_a_profile() {
         let apparmor_profile = Some("docker-default".into());
-        let signs = Signs { apparmor_restricts: true, apparmor_profile, seccomp_refuses: true, ..Signs::default() };
+        let signs = HostSymptoms {
+            apparmor_restricts: true,
+            apparmor_profile,
+            seccomp_refuses: true,
+            ..HostSymptoms::default()
+        };
         let error = signs.explain(Errno::EPERM).to_string();
         assert!(error.contains("seccomp=unconfined") && !error.contains("--apparmor-profile"), "{error}");
     }

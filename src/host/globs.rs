@@ -8,7 +8,7 @@ use std::sync::mpsc;
 use globset::{Candidate, Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
-use super::paths::Kind;
+use super::paths::FileKind;
 use crate::text::escaped;
 
 /// The kernel's own file systems are endless or slow to walk, and hold nobody's files. Only a search that
@@ -33,7 +33,7 @@ pub struct Match {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MatchKind {
-    Plain(Kind),
+    Plain(FileKind),
     Link,
     /// A directory that could hold a match, but cannot be listed.
     Unlistable,
@@ -102,7 +102,8 @@ fn visit(groups: &[Group], entry: &DirEntry, matches: &mpsc::Sender<Match>) -> W
             group.patterns.matches_candidate(&candidate).iter().map(|&hit| group.members[hit])
         {
             if file_type.is_dir() || !directories_only {
-                let kind = if file_type.is_symlink() { MatchKind::Link } else { MatchKind::Plain(Kind::of(file_type)) };
+                let kind =
+                    if file_type.is_symlink() { MatchKind::Link } else { MatchKind::Plain(FileKind::of(file_type)) };
                 let _ = matches.send(Match { search, path: path.into(), kind });
             }
         }

@@ -13,7 +13,7 @@ use foldhash::{HashMap, HashSet};
 const MAX_LINKS: usize = 40;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     Directory,
     File,
     Socket,
@@ -23,7 +23,7 @@ pub enum Kind {
     Unreachable,
 }
 
-impl Kind {
+impl FileKind {
     pub fn exists(self) -> bool {
         !matches!(self, Self::Missing | Self::Unreachable)
     }
@@ -54,21 +54,21 @@ pub struct Link {
 pub struct Resolved {
     /// Absolute and free of links. A missing tail is kept as it was written.
     pub path: PathBuf,
-    pub kind: Kind,
+    pub kind: FileKind,
     pub links: Vec<Link>,
 }
 
 /// What one name is, with no link followed.
 #[derive(Clone)]
-pub enum Entry {
-    Plain(Kind),
+pub enum Lstat {
+    Plain(FileKind),
     Link(PathBuf),
 }
 
 /// Looks at each name once, so one compilation sees one state of the host.
 #[derive(Default)]
 pub struct Resolver {
-    seen: RefCell<HashMap<OsString, Entry>>,
+    seen: RefCell<HashMap<OsString, Lstat>>,
     /// The directories that a resolution has gone through, so they are free of links.
     walked: RefCell<HashSet<OsString>>,
 }
@@ -78,14 +78,17 @@ impl Resolver {
     pub fn resolve(&self, path: &Path) -> Resolved {
         let known = splits(path).find(|(above, _)| self.walked.borrow().contains(*above));
         let (start, rest) = known.unwrap_or((OsStr::new("/"), path));
-        let mut resolved =
-            Resolved { path: PathBuf::with_capacity(path.as_os_str().len()), kind: Kind::Directory, links: Vec::new() };
+        let mut resolved = Resolved {
+            path: PathBuf::with_capacity(path.as_os_str().len()),
+            kind: FileKind::Directory,
+            links: Vec::new(),
+        };
         resolved.path.push(start);
         self.follow(rest, &mut resolved);
         resolved
     }
 
-    pub fn kind(&self, path: &Path) -> Kind {
+    pub fn kind(&self, path: &Path) -> FileKind {
         self.resolve(path).kind
     }
 
@@ -96,16 +99,16 @@ impl Resolver {
                 Component::CurDir | Component::Prefix(_) => {}
                 Component::ParentDir => {
                     at.path.pop();
-                    if at.kind != Kind::Directory && at.links.len() < MAX_LINKS {
+                    if at.kind != FileKind::Directory && at.links.len() < MAX_LINKS {
                         at.kind = self.kind(&at.path);
                     }
                 }
                 Component::Normal(name) => {
                     at.path.push(name);
                     match at.kind {
-                        Kind::Directory => self.step(at),
-                        Kind::Unreachable => {}
-                        _ => at.kind = Kind::Missing,
+                        FileKind::Directory => self.step(at),
+                        FileKind::Unreachable => {}
+                        _ => at.kind = FileKind::Missing,
                     }
                 }
             }
@@ -114,11 +117,11 @@ impl Resolver {
 
     fn step(&self, at: &mut Resolved) {
         match self.entry(&at.path) {
-            Entry::Plain(Kind::Directory) if self.walked.borrow().contains(at.path.as_os_str()) => {}
-            Entry::Plain(Kind::Directory) => _ = self.walked.borrow_mut().insert(at.path.clone().into()),
-            Entry::Plain(kind) => at.kind = kind,
-            Entry::Link(_) if at.links.len() >= MAX_LINKS => at.kind = Kind::Unreachable,
-            Entry::Link(text) => {
+            Lstat::Plain(FileKind::Directory) if self.walked.borrow().contains(at.path.as_os_str()) => {}
+            Lstat::Plain(FileKind::Directory) => _ = self.walked.borrow_mut().insert(at.path.clone().into()),
+            Lstat::Plain(kind) => at.kind = kind,
+            Lstat::Link(_) if at.links.len() >= MAX_LINKS => at.kind = FileKind::Unreachable,
+            Lstat::Link(text) => {
                 at.links.push(Link { path: at.path.clone(), text: text.clone() });
                 at.path.pop();
                 self.follow(&text, at);
@@ -127,41 +130,41 @@ impl Resolver {
     }
 
     /// Records what a link-free path is known to be, or will be by launch.
-    pub fn assume(&self, path: &Path, kind: Kind) {
-        self.seen.borrow_mut().insert(path.into(), Entry::Plain(kind));
+    pub fn assume(&self, path: &Path, kind: FileKind) {
+        self.seen.borrow_mut().insert(path.into(), Lstat::Plain(kind));
     }
 
     /// Records that a directory will exist by launch, with what is missing above it. Gives its resolved path.
     pub fn assume_made(&self, directory: &Path) -> PathBuf {
         let resolved = self.resolve(directory).path;
-        let missing: Vec<_> = resolved.ancestors().take_while(|path| self.kind(path) == Kind::Missing).collect();
-        missing.into_iter().for_each(|path| self.assume(path, Kind::Directory));
+        let missing: Vec<_> = resolved.ancestors().take_while(|path| self.kind(path) == FileKind::Missing).collect();
+        missing.into_iter().for_each(|path| self.assume(path, FileKind::Directory));
         resolved
     }
 
     /// The text of what a listing showed to be a link, in a directory that is free of links.
     pub fn link_text(&self, path: &Path) -> Option<PathBuf> {
         let text = path.read_link().ok()?;
-        self.seen.borrow_mut().entry(path.into()).or_insert_with(|| Entry::Link(text.clone()));
+        self.seen.borrow_mut().entry(path.into()).or_insert_with(|| Lstat::Link(text.clone()));
         Some(text)
     }
 
     /// What is at `path`, whose parent is free of links.
-    pub fn entry(&self, path: &Path) -> Entry {
+    pub fn entry(&self, path: &Path) -> Lstat {
         let seen = self.seen.borrow();
         if let Some(entry) = seen.get(path.as_os_str()) {
             return entry.clone();
-        } else if let Some(Entry::Plain(Kind::Missing)) = splits(path).find_map(|(above, _)| seen.get(above)) {
-            return Entry::Plain(Kind::Missing);
+        } else if let Some(Lstat::Plain(FileKind::Missing)) = splits(path).find_map(|(above, _)| seen.get(above)) {
+            return Lstat::Plain(FileKind::Missing);
         }
         drop(seen);
         let entry = match path.symlink_metadata() {
-            Ok(meta) if meta.is_symlink() => path.read_link().map_or(Entry::Plain(Kind::Unreachable), Entry::Link),
-            Ok(meta) => Entry::Plain(Kind::of(meta.file_type())),
+            Ok(meta) if meta.is_symlink() => path.read_link().map_or(Lstat::Plain(FileKind::Unreachable), Lstat::Link),
+            Ok(meta) => Lstat::Plain(FileKind::of(meta.file_type())),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                Entry::Plain(Kind::Missing)
+                Lstat::Plain(FileKind::Missing)
             }
-            Err(_) => Entry::Plain(Kind::Unreachable),
+            Err(_) => Lstat::Plain(FileKind::Unreachable),
         };
         self.seen.borrow_mut().insert(path.into(), entry.clone());
         entry

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::mounts::{self, Mount};
-use super::paths::{Kind, Resolver};
+use super::paths::{FileKind, Resolver};
 use crate::error::Result;
 
 /// Sorted by bytes, so that all the paths below one lie side by side.
@@ -31,7 +31,8 @@ pub struct SecondMounts {
 impl SecondMounts {
     pub fn read(paths: &Resolver) -> Result<Self> {
         // In a container the layers are named by paths of the host outside it.
-        let find = |layer: &Path| Some(paths.resolve(layer)).filter(|it| it.kind == Kind::Directory).map(|it| it.path);
+        let find =
+            |layer: &Path| Some(paths.resolve(layer)).filter(|it| it.kind == FileKind::Directory).map(|it| it.path);
         Ok(Self::of(&mounts::read()?, find))
     }
 

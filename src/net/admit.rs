@@ -14,10 +14,10 @@ static RULES: LazyLock<watch::Sender<Arc<Network>>> = LazyLock::new(watch::Sende
 
 /// What one connection from the sandbox has been admitted to, so that new rules can judge it again.
 #[derive(Default)]
-pub struct Gate(Mutex<Option<Route>>);
+pub struct Gate(Mutex<Option<Destination>>);
 
 #[derive(Clone)]
-struct Route {
+struct Destination {
     target: Target,
     addresses: Vec<(IpAddr, Scope)>,
     claimed: Option<Host>,
@@ -57,7 +57,7 @@ impl Gate {
     pub fn admit_connection(&self, target: &Target, learned: Learned) -> Result<(), Failure> {
         let earlier = self.0.lock().unwrap().clone().filter(|route| route.target == *target);
         let mut route =
-            earlier.unwrap_or_else(|| Route { target: target.clone(), addresses: Vec::new(), claimed: None });
+            earlier.unwrap_or_else(|| Destination { target: target.clone(), addresses: Vec::new(), claimed: None });
         match learned {
             Learned::Target => {}
             Learned::Addresses(addresses) => route.addresses = addresses,
@@ -89,7 +89,7 @@ async fn until(holds: impl Fn(&Network) -> bool) {
     drop(RULES.subscribe().wait_for(|rules| holds(rules)).await);
 }
 
-impl Route {
+impl Destination {
     fn judge(&self, rules: &Network) -> Result<(), Failure> {
         let Self { target, addresses, claimed } = self;
         let admit_address = |&(address, scope)| rules.admit_address(target, address, scope);

@@ -13,7 +13,7 @@ use super::admit::rules;
 use super::client::Client;
 use super::login::Login;
 use super::swap::{Secrets, Swap};
-use super::tls::Authority;
+use super::tls::CertificateAuthority;
 use crate::error::{Context, Error, Result};
 use crate::plan::network::{Pattern, Target};
 use crate::plan::{Plan, Staged};
@@ -23,7 +23,7 @@ static LOGIN_CALLS: Semaphore = Semaphore::const_new(4);
 
 #[derive(Serialize, Deserialize)]
 pub struct Broker {
-    pub authority: Authority,
+    pub authority: CertificateAuthority,
     secrets: Secrets,
     login: Option<Login>,
 }
@@ -36,7 +36,11 @@ impl Broker {
                 std::env::var(&secret.env).map_err(|_| Error::new("the secret is not set").origin(&secret.origin))?;
             staged.env.push((secret.env.clone().into(), secrets.add(&real, &secret.hosts)?.into()));
         }
-        Ok(Self { authority: Authority::new()?, login: Login::prepare(plan, staged, &mut secrets)?, secrets })
+        Ok(Self {
+            authority: CertificateAuthority::new()?,
+            login: Login::prepare(plan, staged, &mut secrets)?,
+            secrets,
+        })
     }
 
     pub fn login_directories(&self) -> Vec<PathBuf> {

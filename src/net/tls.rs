@@ -24,7 +24,7 @@ pub const HTTP1: &[u8] = b"http/1.1";
 const MAX_CACHED_SERVERS: usize = 64;
 
 #[derive(Serialize, Deserialize)]
-pub struct Authority {
+pub struct CertificateAuthority {
     name: String,
     key: Vec<u8>,
     #[serde(skip)]
@@ -33,7 +33,7 @@ pub struct Authority {
     servers: Mutex<HashMap<Host, Arc<ServerConfig>>>,
 }
 
-impl Authority {
+impl CertificateAuthority {
     pub fn new() -> Result<Self> {
         // The name differs from that of an enclosing sandbox's authority, which is trusted too.
         let name = format!("sandbox-run {:016x}", random::number().context("cannot name the run's authority")?);

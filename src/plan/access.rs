@@ -58,7 +58,7 @@ pub struct Rule {
     pub path: PathBuf,
     pub effect: Effect,
     /// For a grant: the kind of seal above it, or on it, that does not apply below it.
-    pub opens: Opens,
+    pub opens: OpensSeals,
     pub authority: Authority,
     pub origin: Origin,
 }
@@ -75,7 +75,7 @@ pub enum Authority {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum Opens {
+pub enum OpensSeals {
     Nothing,
     Stores,
     /// Protected roots too, if they lie strictly above.
@@ -95,7 +95,7 @@ impl Rule {
         Self {
             path: path.into(),
             effect,
-            opens: Opens::Nothing,
+            opens: OpensSeals::Nothing,
             authority: Authority::Automatic,
             origin: origin.clone(),
         }
@@ -110,7 +110,7 @@ impl Rule {
         Self { path: path.into(), origin: self.origin.clone(), ..*self }
     }
 
-    pub fn opening(self, opens: Opens) -> Self {
+    pub fn opening(self, opens: OpensSeals) -> Self {
         Self { opens, ..self }
     }
 }
@@ -256,8 +256,8 @@ fn unopened_seal<'a>(covering: &[&'a Rule]) -> Option<&'a Rule> {
     let depth = |rule: &Rule| rule.path.as_os_str().len();
     let opened = |seal: &Rule| {
         covering.iter().any(|grant| match seal.effect {
-            Effect::Store => grant.opens >= Opens::Stores && depth(grant) >= depth(seal),
-            _ => grant.opens == Opens::Everything && depth(grant) > depth(seal),
+            Effect::Store => grant.opens >= OpensSeals::Stores && depth(grant) >= depth(seal),
+            _ => grant.opens == OpensSeals::Everything && depth(grant) > depth(seal),
         })
     };
     covering.iter().copied().find(|rule| rule.effect.seals() && !opened(rule))

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Plan;
 use super::access::{Authority, Effect, Right, Rule};
-use super::view::{Content, Entry, Shown};
+use super::view::{Content, EntryKind, ViewEntry};
 use crate::error::{Context, Result};
 use crate::sys::sha256::Sha256;
 use crate::text::hexadecimal;
@@ -38,9 +38,11 @@ impl Plan {
 }
 
 /// Whether the entry brings in something that no rule of the access tree accounts for.
-fn is_given(entry: &Entry) -> bool {
+fn is_given(entry: &ViewEntry) -> bool {
     match &entry.what {
-        Shown::File { content, .. } => entry.authority == Authority::User || matches!(content, Content::HostFile(_)),
+        EntryKind::File { content, .. } => {
+            entry.authority == Authority::User || matches!(content, Content::HostFile(_))
+        }
         _ => false,
     }
 }

@@ -91,13 +91,13 @@ pub struct DotEnv {
 pub struct Watched {
     #[serde(with = "any_path")]
     pub path: PathBuf,
-    pub purpose: Purpose,
+    pub purpose: GuardReason,
     pub at_launch: AtLaunch,
 }
 
 /// Why a path matters. It decides how soon the path is looked at, and which content is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Purpose {
+pub enum GuardReason {
     /// On the list in `policies/guarded.json`.
     Listed,
     /// An optional `denyWrite`.
@@ -113,7 +113,7 @@ pub enum Purpose {
     Linked,
 }
 
-impl Purpose {
+impl GuardReason {
     /// The names in a git directory that decide what git runs.
     pub const IN_GIT_DIR: [(&str, Self); 4] = [
         ("config", Self::GitConfig),

@@ -13,12 +13,12 @@ use super::view::{Alias, below, moved, process_in_proc};
 pub struct Route<'a> {
     /// The path that the command uses. For collection, the host's.
     pub inside: PathBuf,
-    pub by: By<'a>,
+    pub by: RouteKind<'a>,
     pub decision: Decision<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub enum By<'a> {
+pub enum RouteKind<'a> {
     OwnPlace,
     Alias(&'a Alias),
     Collection(&'a Collect),
@@ -48,7 +48,7 @@ impl<'a> Routes<'a> {
             let is_copied = self.copied.is_some_and(|workspace| below(path, workspace).is_some());
             return Route {
                 inside: path.into(),
-                by: if is_copied { By::WorkspaceCopy } else { By::OwnPlace },
+                by: if is_copied { RouteKind::WorkspaceCopy } else { RouteKind::OwnPlace },
                 decision,
             };
         };
@@ -56,14 +56,14 @@ impl<'a> Routes<'a> {
         if decision.allowed && right == Right::Write && alias.grant.effect != Effect::AllowWrite {
             decision = Decision { allowed: false, rule: Some(&alias.grant) };
         }
-        Route { inside: moved(path, &alias.grant.path, &alias.target), by: By::Alias(alias), decision }
+        Route { inside: moved(path, &alias.grant.path, &alias.target), by: RouteKind::Alias(alias), decision }
     }
 }
 
 impl Route<'_> {
     /// Whether it is open, and ends at the host's own file.
     pub fn reaches_host(&self) -> bool {
-        self.decision.allowed && !matches!(self.by, By::WorkspaceCopy)
+        self.decision.allowed && !matches!(self.by, RouteKind::WorkspaceCopy)
     }
 }
 
@@ -82,7 +82,7 @@ impl Plan {
     /// If an alias shows another file at that first path, the answer is about that file.
     pub fn best_route(&self, paths: &[PathBuf], right: Right) -> Route<'_> {
         let direct = self.route_from(&paths[0], right);
-        if direct.reaches_host() || matches!(direct.by, By::Alias(alias) if alias.target != alias.grant.path) {
+        if direct.reaches_host() || matches!(direct.by, RouteKind::Alias(alias) if alias.target != alias.grant.path) {
             return direct;
         }
         self.open_route(paths, right).unwrap_or(direct)
@@ -111,7 +111,7 @@ impl Plan {
         let restriction = Decision::among(&rules, None, Right::Write).rule.filter(|rule| rule.effect.restricts());
         let allowed = restriction.is_none() && !self.host_would_run(path);
         let decision = Decision { allowed, rule: restriction.or(Some(&collect.grant)) };
-        Some(Route { inside: path.into(), by: By::Collection(collect), decision })
+        Some(Route { inside: path.into(), by: RouteKind::Collection(collect), decision })
     }
 
     /// A destination need not be a write root, so the plan may have no guard in it.

@@ -17,7 +17,7 @@ pub const GENERATED_DIR: &str = "/run/sandbox-run";
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct View {
     /// In `tree_order`, starting with `/`.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ViewEntry>,
     pub aliases: Vec<Alias>,
     /// Host sockets that may be connected to, or directories of them.
     #[serde(with = "any_path")]
@@ -38,10 +38,10 @@ pub struct Alias {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub struct Entry {
+pub struct ViewEntry {
     #[serde(with = "any_path")]
     pub path: PathBuf,
-    pub what: Shown,
+    pub what: EntryKind,
     pub authority: Authority,
     pub origin: Origin,
     /// The index of the nearest entry above. `/` is its own.
@@ -49,7 +49,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub enum Shown {
+pub enum EntryKind {
     Host(HostTree),
     /// A directory of the role's. What it holds is not trusted.
     Role {
@@ -120,19 +120,19 @@ pub enum Content {
 
 /// What Landlock allows on an entry and on everything below it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Reach {
+pub enum LandlockRights {
     Nothing,
     Read,
     Write,
 }
 
-impl Entry {
-    pub fn new(path: impl Into<PathBuf>, what: Shown, authority: Authority, origin: &Origin) -> Self {
+impl ViewEntry {
+    pub fn new(path: impl Into<PathBuf>, what: EntryKind, authority: Authority, origin: &Origin) -> Self {
         Self { path: path.into(), what, authority, origin: origin.clone(), parent: 0 }
     }
 }
 
-impl Shown {
+impl EntryKind {
     pub fn is_directory(&self) -> bool {
         match self {
             Self::Host(HostTree { directory, .. }) | Self::Hidden { directory, .. } => *directory,
@@ -147,11 +147,11 @@ impl Shown {
     }
 
     /// What the command needs of Landlock here.
-    pub fn reach(&self) -> Reach {
+    pub fn landlock_rights(&self) -> LandlockRights {
         match self {
-            Self::Frame | Self::Fixed | Self::Hidden { .. } | Self::Link { .. } => Reach::Nothing,
-            Self::Host(HostTree { write: false, .. }) | Self::File { write: false, .. } => Reach::Read,
-            _ => Reach::Write,
+            Self::Frame | Self::Fixed | Self::Hidden { .. } | Self::Link { .. } => LandlockRights::Nothing,
+            Self::Host(HostTree { write: false, .. }) | Self::File { write: false, .. } => LandlockRights::Read,
+            _ => LandlockRights::Write,
         }
     }
 }
@@ -171,24 +171,24 @@ impl View {
     }
 
     /// The entries above the one at `index`, nearest first.
-    pub fn above(&self, index: usize) -> impl Iterator<Item = &Entry> {
+    pub fn above(&self, index: usize) -> impl Iterator<Item = &ViewEntry> {
         let up = |&index: &usize| (index != 0).then(|| self.entries[index].parent);
         std::iter::successors(up(&index), up).map(|index| &self.entries[index])
     }
 
     /// What Landlock allows at an entry because of the entries above it. Its rules only ever add up.
-    pub fn inherited_reach(&self, index: usize) -> Reach {
-        self.above(index).map(|entry| entry.what.reach()).max().unwrap_or(Reach::Nothing)
+    pub fn inherited_rights(&self, index: usize) -> LandlockRights {
+        self.above(index).map(|entry| entry.what.landlock_rights()).max().unwrap_or(LandlockRights::Nothing)
     }
 
     /// The entry that is, or holds, `path`.
-    pub fn holder(&self, path: &Path) -> Option<&Entry> {
+    pub fn holder(&self, path: &Path) -> Option<&ViewEntry> {
         holder_among(&self.entries, path)
     }
 }
 
 /// `entries` are in `tree_order`.
-pub fn holder_among<'a>(entries: &'a [Entry], path: &Path) -> Option<&'a Entry> {
+pub fn holder_among<'a>(entries: &'a [ViewEntry], path: &Path) -> Option<&'a ViewEntry> {
     let find = |path| entries.binary_search_by(|entry| tree_order(&entry.path, path)).ok();
     lineage(path).find_map(find).map(|index| &entries[index])
 }

@@ -10,7 +10,7 @@ use nix::sys::stat::Mode;
 use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
-use crate::plan::view::Shown;
+use crate::plan::view::EntryKind;
 use crate::plan::{Ids, Plan};
 use crate::sys::{clone, mount, process};
 use crate::text::shown;
@@ -70,7 +70,7 @@ fn write(process: &str, file: &str, text: &str) -> nix::Result<()> {
 pub fn foreign_trees(plan: &Plan) -> Result<Vec<ForeignTree>> {
     let mut trees = Vec::new();
     for entry in &plan.view.entries {
-        let Shown::Host(host) = &entry.what else { continue };
+        let EntryKind::Host(host) = &entry.what else { continue };
         let Some(owner) = host.owner else { continue };
         let clone = || {
             let tree = mount::clone_tree(mount::locate(AT_FDCWD, &host.source)?, "")?;

@@ -14,7 +14,7 @@ use nix::sys::stat::fstat;
 use super::descriptors;
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
-use crate::plan::view::{Entry, Reach, Shown};
+use crate::plan::view::{EntryKind, LandlockRights, ViewEntry};
 use crate::plan::walls::Landlock;
 use crate::sys::mount::locate;
 use crate::text::shown;
@@ -41,8 +41,8 @@ impl PathRules {
             } else if index == 0 {
                 // The mounts decide which names there are.
                 rules.allow_path(&entry.path, AccessFs::ReadDir.into(), true)?;
-            } else if entry.what.reach() > plan.view.inherited_reach(index) || is_write_root(entry) {
-                rules.allow_path(&entry.path, rights(entry.what.reach()), entry.what.is_directory())?;
+            } else if entry.what.landlock_rights() > plan.view.inherited_rights(index) || is_write_root(entry) {
+                rules.allow_path(&entry.path, rights(entry.what.landlock_rights()), entry.what.is_directory())?;
             }
         }
         for socket in &plan.view.sockets {
@@ -59,15 +59,15 @@ impl PathRules {
         }
     }
 
-    fn allow_on_host(&mut self, plan: &Plan, entry: &Entry) -> Result<()> {
-        let Entry { path, what, .. } = entry;
+    fn allow_on_host(&mut self, plan: &Plan, entry: &ViewEntry) -> Result<()> {
+        let ViewEntry { path, what, .. } = entry;
         match what {
-            Shown::Host(tree) => self.allow_path(&tree.source, rights(what.reach()), tree.directory),
-            Shown::Role { source } => {
-                [source, path].into_iter().try_for_each(|path| self.allow_path(path, rights(Reach::Write), true))
-            }
-            Shown::Private { .. } => self.allow_path(path, rights(Reach::Write), true),
-            Shown::Frame if plan.may_list(path) => self.allow_path(path, AccessFs::ReadDir.into(), true),
+            EntryKind::Host(tree) => self.allow_path(&tree.source, rights(what.landlock_rights()), tree.directory),
+            EntryKind::Role { source } => [source, path]
+                .into_iter()
+                .try_for_each(|path| self.allow_path(path, rights(LandlockRights::Write), true)),
+            EntryKind::Private { .. } => self.allow_path(path, rights(LandlockRights::Write), true),
+            EntryKind::Frame if plan.may_list(path) => self.allow_path(path, AccessFs::ReadDir.into(), true),
             _ => Ok(()),
         }
     }
@@ -113,15 +113,15 @@ impl PathRules {
 }
 
 /// It gets a rule even below a private directory's, since each `open` walks up until it has met one.
-fn is_write_root(entry: &Entry) -> bool {
-    matches!(&entry.what, Shown::Host(tree) if tree.write && tree.directory && !tree.devices)
+fn is_write_root(entry: &ViewEntry) -> bool {
+    matches!(&entry.what, EntryKind::Host(tree) if tree.write && tree.directory && !tree.devices)
 }
 
 /// Sockets that the sandbox makes need no right, so none is given to reach the host's.
-fn rights(reach: Reach) -> BitFlags<AccessFs> {
+fn rights(reach: LandlockRights) -> BitFlags<AccessFs> {
     match reach {
-        Reach::Nothing => BitFlags::empty(),
-        Reach::Read => AccessFs::from_read(ABI::V1),
-        Reach::Write => AccessFs::from_all(ABI::V8) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
+        LandlockRights::Nothing => BitFlags::empty(),
+        LandlockRights::Read => AccessFs::from_read(ABI::V1),
+        LandlockRights::Write => AccessFs::from_all(ABI::V8) & !(AccessFs::MakeChar | AccessFs::MakeBlock),
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use crate::error::{Context, Result};
 use crate::plan::Staged;
-use crate::plan::view::{Entry, Shown, View, below};
+use crate::plan::view::{EntryKind, View, ViewEntry, below};
 use crate::sys::files::{Copier, Dir, Type};
 use crate::text::shown;
 
@@ -29,7 +29,7 @@ impl<'a> Scratch<'a> {
 
     pub fn fill(&self, staged: &Staged) -> Result<()> {
         for (entry, relative) in self.entries() {
-            let bytes = if let Shown::File { content, .. } = &entry.what {
+            let bytes = if let EntryKind::File { content, .. } = &entry.what {
                 super::content(staged, &entry.path, content)?
             } else {
                 None
@@ -57,24 +57,24 @@ impl<'a> Scratch<'a> {
         kept.and(removed.with_context(|| format!("cannot remove {}", shown(self.path))))
     }
 
-    fn entries(&self) -> impl Iterator<Item = (&Entry, &Path)> {
+    fn entries(&self) -> impl Iterator<Item = (&ViewEntry, &Path)> {
         self.view.entries.iter().filter_map(|entry| Some((entry, below(&entry.path, self.path)?)))
     }
 
     fn roles(&self) -> impl Iterator<Item = (&Path, &Path)> {
         self.entries().filter_map(|(entry, relative)| {
-            if let Shown::Role { source } = &entry.what { Some((source.as_path(), relative)) } else { None }
+            if let EntryKind::Role { source } = &entry.what { Some((source.as_path(), relative)) } else { None }
         })
     }
 
-    fn place(&self, what: &Shown, relative: &Path, bytes: Option<Vec<u8>>) -> std::io::Result<()> {
+    fn place(&self, what: &EntryKind, relative: &Path, bytes: Option<Vec<u8>>) -> std::io::Result<()> {
         let (Some(parent), Some(name)) = (relative.parent(), relative.file_name()) else { return Ok(()) };
         let parent = self.top.make_dirs(parent, 0o700)?;
         match what {
-            Shown::Host(tree) => parent.make_link(name, tree.source.as_os_str()),
-            Shown::Link { text } => parent.make_link(name, text.as_os_str()),
-            Shown::File { .. } => bytes.map_or(Ok(()), |bytes| parent.create(name, 0o600)?.write_all(&bytes)),
-            Shown::Hidden { .. } => Ok(()),
+            EntryKind::Host(tree) => parent.make_link(name, tree.source.as_os_str()),
+            EntryKind::Link { text } => parent.make_link(name, text.as_os_str()),
+            EntryKind::File { .. } => bytes.map_or(Ok(()), |bytes| parent.create(name, 0o600)?.write_all(&bytes)),
+            EntryKind::Hidden { .. } => Ok(()),
             _ => parent.make_dir(name, 0o700).map(drop),
         }
     }

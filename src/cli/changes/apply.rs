@@ -6,19 +6,19 @@ use crate::cli::output::say;
 use crate::error::{Error, Result};
 use crate::state::eval::apply;
 use crate::state::eval::journal::Journal;
-use crate::state::eval::review::{Review, Standing};
-use crate::state::eval::store::Stored;
+use crate::state::eval::review::{ApplyStatus, Review};
+use crate::state::eval::store::StoredCopy;
 use crate::text::{counted, shown};
 
 /// `changes diff --names` has the rest.
 const LISTED: usize = 20;
 
 /// The caller holds the copy's lock.
-pub fn run(stored: &Stored, skip_conflicts: bool) -> Result<()> {
+pub fn run(stored: &StoredCopy, skip_conflicts: bool) -> Result<()> {
     let (id, tree) = (&stored.slot.id, shown(stored.slot.tree_path()));
     Journal::recover(&stored.slot, stored.workspace_path())?;
     let review = Review::of(stored)?;
-    let (conflicts, held_back) = (review.paths(Standing::Conflict), review.paths(Standing::HeldBack));
+    let (conflicts, held_back) = (review.paths(ApplyStatus::Conflict), review.paths(ApplyStatus::HeldBack));
     if !conflicts.is_empty() && !skip_conflicts {
         let message = format!("nothing was written, since the workspace changed too:{}", lines(&conflicts));
         return Err(
@@ -26,7 +26,7 @@ pub fn run(stored: &Stored, skip_conflicts: bool) -> Result<()> {
         );
     }
     apply::write(stored, &review)?;
-    let written = counted(review.paths(Standing::Ready).len(), "change");
+    let written = counted(review.paths(ApplyStatus::Ready).len(), "change");
     say(format!("applied {written} from {id} to {}", shown(stored.workspace_path())));
 
     for repository in stored.record.repositories.iter().filter(|repository| repository.has_moved(&review.tree)) {
@@ -44,7 +44,7 @@ pub fn run(stored: &Stored, skip_conflicts: bool) -> Result<()> {
     if !held_back.is_empty() {
         say(format!("held back, since the host would run it later or the policy denies it:{}", lines(&held_back)));
     }
-    if review.items.iter().all(|item| matches!(item.standing, Standing::Ready | Standing::Done)) {
+    if review.items.iter().all(|item| matches!(item.standing, ApplyStatus::Ready | ApplyStatus::Done)) {
         return stored.slot.remove();
     }
     say(format!("the copy is kept; take what you trust from {tree}, then run `sandbox-run changes discard {id}`"));

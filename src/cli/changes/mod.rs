@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
-use crate::state::eval::store::{Slot, Store, Stored};
+use crate::state::eval::store::{CopyDir, Store, StoredCopy};
 use crate::text::shown;
 
 #[derive(Debug, clap::Args)]
@@ -96,18 +96,18 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(0)
 }
 
-fn load(slot: Slot) -> Result<Stored> {
+fn load(slot: CopyDir) -> Result<StoredCopy> {
     let record = slot.record()?.ok_or_else(|| Error::new(format!("copy {} is gone", slot.id)))?;
-    Ok(Stored { slot, record })
+    Ok(StoredCopy { slot, record })
 }
 
 /// One at a time, since each holds a descriptor.
-fn slots(store: Option<&Store>) -> Result<impl Iterator<Item = Slot>> {
+fn slots(store: Option<&Store>) -> Result<impl Iterator<Item = CopyDir>> {
     let ids = store.map(Store::ids).transpose()?.unwrap_or_default();
     Ok(ids.into_iter().filter_map(move |id| store?.slot(&id).ok()))
 }
 
-fn by_id(store: Option<&Store>, start: &str) -> Result<Slot> {
+fn by_id(store: Option<&Store>, start: &str) -> Result<CopyDir> {
     let wanted = start.trim().to_ascii_lowercase();
     let mut matches = slots(store)?.filter(|slot| !wanted.is_empty() && slot.id.starts_with(&wanted));
     match (matches.next(), matches.next()) {
@@ -118,7 +118,7 @@ fn by_id(store: Option<&Store>, start: &str) -> Result<Slot> {
 }
 
 /// The newest copy of the nearest workspace that is, or holds, `place`.
-fn newest(store: Option<&Store>, place: &Path) -> Result<Slot> {
+fn newest(store: Option<&Store>, place: &Path) -> Result<CopyDir> {
     let around = slots(store)?.flat_map(load).filter(|stored| place.starts_with(stored.workspace_path()));
     let newest = around.max_by_key(|stored| (stored.record.workspace.len(), stored.record.created_ms));
     // A later copy that cannot be read may be the one that is meant.

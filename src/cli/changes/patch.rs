@@ -13,8 +13,8 @@ use similar::{Algorithm, ChangeTag, capture_diff_slices_deadline, group_diff_ops
 use crate::cli::output::{self, Colour};
 use crate::error::{Context, Result};
 use crate::state::eval::changes::worth_naming;
-use crate::state::eval::review::{Item, Review, Standing};
-use crate::state::eval::store::Stored;
+use crate::state::eval::review::{ApplyStatus, Review, ReviewedChange};
+use crate::state::eval::store::StoredCopy;
 use crate::sys::files::{Dir, Stat, Type, digest};
 use crate::text::shown;
 
@@ -26,9 +26,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 const CONTEXT_LINES: usize = 3;
 
-pub fn print(stored: &Stored, names_only: bool) -> Result<()> {
+pub fn print(stored: &StoredCopy, names_only: bool) -> Result<()> {
     let review = Review::of(stored)?;
-    let items: Vec<_> = worth_naming(&review.items).filter(|item| item.standing != Standing::Done).collect();
+    let items: Vec<_> = worth_naming(&review.items).filter(|item| item.standing != ApplyStatus::Done).collect();
     if names_only {
         return output::print(items.iter().map(|item| name_line(item)).collect::<String>());
     }
@@ -47,15 +47,15 @@ pub fn print(stored: &Stored, names_only: bool) -> Result<()> {
     Ok(())
 }
 
-fn remark(standing: Standing) -> Option<&'static str> {
+fn remark(standing: ApplyStatus) -> Option<&'static str> {
     match standing {
-        Standing::Conflict => Some("conflict: the workspace changed too"),
-        Standing::HeldBack => Some("held back"),
-        Standing::Ready | Standing::Done => None,
+        ApplyStatus::Conflict => Some("conflict: the workspace changed too"),
+        ApplyStatus::HeldBack => Some("held back"),
+        ApplyStatus::Ready | ApplyStatus::Done => None,
     }
 }
 
-fn name_line(item: &Item) -> String {
+fn name_line(item: &ReviewedChange) -> String {
     let letter = match item.change.kinds() {
         (None, _) => Colour::Green.paint('A'),
         (_, None) => Colour::Red.paint('D'),
@@ -66,10 +66,10 @@ fn name_line(item: &Item) -> String {
 }
 
 /// For each new file that has the very content of a removed one, that one.
-fn renames<'a>(review: &Review, items: &[&'a Item]) -> HashMap<&'a Path, &'a Item> {
+fn renames<'a>(review: &Review, items: &[&'a ReviewedChange]) -> HashMap<&'a Path, &'a ReviewedChange> {
     let ready =
-        |kinds| items.iter().copied().filter(move |it| it.standing == Standing::Ready && it.change.kinds() == kinds);
-    let key = |item: &Item| item.change.before.filter(|before| before.host.size > 0)?.digest;
+        |kinds| items.iter().copied().filter(move |it| it.standing == ApplyStatus::Ready && it.change.kinds() == kinds);
+    let key = |item: &ReviewedChange| item.change.before.filter(|before| before.host.size > 0)?.digest;
     let mut removed: HashMap<_, _> =
         ready((Some(Type::File), None)).filter_map(|item| Some((key(item)?, item))).collect();
     let sizes: HashSet<_> = removed.values().filter_map(|item| Some(item.on_host?.size)).collect();
@@ -115,8 +115,13 @@ struct Patch {
 }
 
 impl Patch {
-    fn item(&mut self, review: &Review, item: &Item, renamed_from: Option<&Item>) -> io::Result<()> {
-        let Item { change, standing, .. } = item;
+    fn item(
+        &mut self,
+        review: &Review,
+        item: &ReviewedChange,
+        renamed_from: Option<&ReviewedChange>,
+    ) -> io::Result<()> {
+        let ReviewedChange { change, standing, .. } = item;
         let has_text = |stat: &Stat| matches!(stat.kind(), Type::File | Type::Link);
         // Where the copy had nothing, the host's file may be one that was hidden, so it is never read.
         let source = renamed_from.unwrap_or(item);

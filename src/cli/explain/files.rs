@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::origin::Origin;
 use crate::plan::Plan;
 use crate::plan::access::Right;
-use crate::plan::view::{Content, HostTree, Reach, Shown};
+use crate::plan::view::{Content, EntryKind, HostTree, LandlockRights};
 use crate::text::shown;
 
 #[derive(Serialize)]
@@ -24,18 +24,18 @@ pub struct Line<'a> {
 pub fn in_view(plan: &Plan, index: usize) -> Line<'_> {
     let entry = &plan.view.entries[index];
     let (access, source) = match &entry.what {
-        Shown::Host(HostTree { source, write, .. }) => (if *write { "write" } else { "read" }, Some(source)),
-        Shown::Role { source } => ("role", Some(source)),
-        Shown::Seed { source, .. } => ("seed", Some(source)),
-        Shown::Private { .. } | Shown::Fixed | Shown::Proc | Shown::Terminals => ("private", None),
-        Shown::Frame => ("frame", None),
-        Shown::Hidden { .. } => ("hidden", None),
-        Shown::File { content: Content::HostFile(source), .. } => ("generated", Some(source)),
-        Shown::File { .. } => ("generated", None),
-        Shown::Link { text } => ("link", Some(text)),
+        EntryKind::Host(HostTree { source, write, .. }) => (if *write { "write" } else { "read" }, Some(source)),
+        EntryKind::Role { source } => ("role", Some(source)),
+        EntryKind::Seed { source, .. } => ("seed", Some(source)),
+        EntryKind::Private { .. } | EntryKind::Fixed | EntryKind::Proc | EntryKind::Terminals => ("private", None),
+        EntryKind::Frame => ("frame", None),
+        EntryKind::Hidden { .. } => ("hidden", None),
+        EntryKind::File { content: Content::HostFile(source), .. } => ("generated", Some(source)),
+        EntryKind::File { .. } => ("generated", None),
+        EntryKind::Link { text } => ("link", Some(text)),
     };
     let source = source.filter(|source| **source != entry.path).map(shown);
-    let layers = layers(plan, plan.view.inherited_reach(index) <= entry.what.reach());
+    let layers = layers(plan, plan.view.inherited_rights(index) <= entry.what.landlock_rights());
     Line { path: shown(&entry.path), access, source, layers, from: &entry.origin }
 }
 
@@ -45,11 +45,12 @@ pub fn out_of_view(plan: &Plan) -> Vec<Line<'_>> {
     for rule in plan.access.rules().filter(|rule| rule.effect.hides() && !plan.access.allows(&rule.path, Right::Read)) {
         let holder = plan.view.holder(&rule.path);
         let is_masked =
-            holder.is_some_and(|entry| entry.path == rule.path && matches!(entry.what, Shown::Hidden { .. }));
+            holder.is_some_and(|entry| entry.path == rule.path && matches!(entry.what, EntryKind::Hidden { .. }));
         if !is_masked && (rule.is_explicit() || plan.probes.iter().any(|probe| probe.path == rule.path)) {
             // Landlock's rules follow the host's directories, so it holds unless one above is shown.
-            let shown_above =
-                |entry: &crate::plan::view::Entry| entry.what.is_foreign() && entry.what.reach() > Reach::Nothing;
+            let shown_above = |entry: &crate::plan::view::ViewEntry| {
+                entry.what.is_foreign() && entry.what.landlock_rights() > LandlockRights::Nothing
+            };
             let layers = layers(plan, !holder.is_some_and(shown_above));
             lines.insert(
                 &rule.path,

@@ -12,7 +12,7 @@ use crate::origin::Origin;
 use crate::plan::Plan;
 use crate::plan::access::Authority;
 use crate::plan::quarantine::AtLaunch;
-use crate::plan::view::{Entry, HostTree, Shown, below};
+use crate::plan::view::{EntryKind, HostTree, ViewEntry, below};
 use crate::text::{counted, quoted, shown};
 
 /// A longer name pushes its own line's columns to the right, and no other's.
@@ -120,16 +120,16 @@ fn branch<'a>(plan: &'a Plan, index: usize, label: String, indent: &str, lines: 
     }
 }
 
-fn is_scaffolding(entry: &Entry) -> bool {
-    matches!(entry.what, Shown::Fixed)
+fn is_scaffolding(entry: &ViewEntry) -> bool {
+    matches!(entry.what, EntryKind::Fixed)
 }
 
 /// Whether an entry says nothing that a reader would not assume.
 fn is_routine(plan: &Plan, index: usize) -> bool {
     let entry = &plan.view.entries[index];
     let is_leaf = plan.view.entries.get(index + 1).is_none_or(|next| next.parent != index);
-    let is_plumbing =
-        entry.path.parent().is_some_and(|dir| dir.as_os_str() == "/dev") || matches!(entry.what, Shown::Link { .. });
+    let is_plumbing = entry.path.parent().is_some_and(|dir| dir.as_os_str() == "/dev")
+        || matches!(entry.what, EntryKind::Link { .. });
     is_leaf && ((is_plumbing && entry.authority != Authority::User) || is_listed_as_seen(plan, index))
 }
 
@@ -138,8 +138,11 @@ fn is_listed_as_seen(plan: &Plan, index: usize) -> bool {
     let entry = &plan.view.entries[index];
     let holder = &plan.view.entries[entry.parent];
     let is_plain =
-        matches!(entry.what, Shown::Host(HostTree { optional: true, write: false, .. }) | Shown::Link { .. });
-    is_plain && matches!(holder.what, Shown::Frame) && holder.origin == entry.origin && !entry.path.starts_with("/dev")
+        matches!(entry.what, EntryKind::Host(HostTree { optional: true, write: false, .. }) | EntryKind::Link { .. });
+    is_plain
+        && matches!(holder.what, EntryKind::Frame)
+        && holder.origin == entry.origin
+        && !entry.path.starts_with("/dev")
 }
 
 fn table(lines: Vec<(String, Line)>) -> String {

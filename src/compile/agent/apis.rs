@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Subject;
+use super::AgentOnHost;
 use super::settings::{HostFile, referenced};
 use crate::compile::profiles::{self, Settings};
 use crate::plan::network::{Pattern, Target};
@@ -30,7 +30,7 @@ pub fn patterns<'a>(hosts: impl IntoIterator<Item = &'a String>) -> Vec<Pattern>
 }
 
 /// `login` is the first login file. If that is unknown, any provider may be in it.
-pub fn in_use(subject: &Subject, files: &[Option<HostFile>], login: Option<&Value>) -> Vec<Api> {
+pub fn in_use(subject: &AgentOnHost, files: &[Option<HostFile>], login: Option<&Value>) -> Vec<Api> {
     let files = subject.profile.settings.iter().zip(files).filter_map(|(spec, file)| Some((spec, file.as_ref()?)));
     let files: Vec<_> = files.filter(|(_, file)| file.is_trusted).collect();
     let mut apis: Vec<_> = subject.profile.apis.iter().map(|api| from_profile(subject, api, &files)).collect();
@@ -44,7 +44,7 @@ pub fn in_use(subject: &Subject, files: &[Option<HostFile>], login: Option<&Valu
     apis
 }
 
-fn from_profile(subject: &Subject, api: &profiles::Api, files: &[(&Settings, &HostFile)]) -> Api {
+fn from_profile(subject: &AgentOnHost, api: &profiles::Api, files: &[(&Settings, &HostFile)]) -> Api {
     let given = api.base_urls.iter().filter_map(|name| subject.var(name)?.to_str());
     let stored = files.iter().flat_map(|(spec, file)| {
         spec.variables
@@ -56,7 +56,7 @@ fn from_profile(subject: &Subject, api: &profiles::Api, files: &[(&Settings, &Ho
     Api { hosts: api.hosts.clone(), urls, keys: api.keys.clone(), unused_provider: api.provider.clone() }
 }
 
-fn add_providers(subject: &Subject, spec: &Settings, settings: &Value, apis: &mut Vec<Api>) {
+fn add_providers(subject: &AgentOnHost, spec: &Settings, settings: &Value, apis: &mut Vec<Api>) {
     let Some(providers) = &spec.providers else { return };
     for key in providers.each.matches(settings) {
         let Some(provider) = key.get(settings) else { continue };

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::login::File;
-use super::{Agent, Selection, Subject, settings, shared};
-use crate::compile::extras::{Extras, Placed};
+use super::{Agent, AgentOnHost, AgentSelection, settings, shared};
+use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::placements::place;
-use crate::compile::profiles::{Catalog, Spot};
+use crate::compile::profiles::{Catalog, ProfilePath};
 use crate::compile::rules::Rules;
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
-use crate::plan::access::{Opens, Right};
+use crate::plan::access::{OpensSeals, Right};
 use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, SettingsFile};
 use crate::plan::view::{Content, GENERATED_DIR, below};
 use crate::policy::{Login, or_default};
@@ -35,7 +35,11 @@ struct Home<'a> {
     persistent: Vec<(PathBuf, PathBuf)>,
 }
 
-pub fn fill_home(rules: &Rules, Selection { catalog, role, agent }: Selection, extras: &mut Extras) -> AgentPlan {
+pub fn fill_home(
+    rules: &Rules,
+    AgentSelection { catalog, role, agent }: AgentSelection,
+    extras: &mut Extras,
+) -> AgentPlan {
     let inputs = rules.inputs;
     let has_mounts = inputs.engine.capabilities.has_mounts();
     let plan = AgentPlan { role, ..AgentPlan::default() };
@@ -51,7 +55,7 @@ pub fn fill_home(rules: &Rules, Selection { catalog, role, agent }: Selection, e
         }
     }
     if let Some(agent) = agent {
-        let subject = Subject::new(inputs, &agent.profile);
+        let subject = AgentOnHost::new(inputs, &agent.profile);
         let inside = Layout::inside(&subject.host, inputs);
         home.add_harness(&agent, &inside);
         for spot in agent.profile.shared.iter().chain(&agent.profile.seeded) {
@@ -68,10 +72,10 @@ pub fn fill_home(rules: &Rules, Selection { catalog, role, agent }: Selection, e
     home.plan
 }
 
-fn missing_command(subject: &Subject) -> Option<String> {
+fn missing_command(subject: &AgentOnHost) -> Option<String> {
     let (inputs, commands) = (subject.inputs, &subject.profile.footprint.commands);
     let is_in = |dir: PathBuf| {
-        commands.iter().any(|name| inputs.paths.kind(&inputs.caller.cwd.join(&dir).join(name)) == Kind::File)
+        commands.iter().any(|name| inputs.paths.kind(&inputs.caller.cwd.join(&dir).join(name)) == FileKind::File)
     };
     let is_missing =
         inputs.command.is_empty() && !std::env::split_paths(subject.var("PATH").unwrap_or_default()).any(is_in);
@@ -85,7 +89,7 @@ impl Home<'_> {
         let base = base.unwrap_or(&role.directory).to_owned();
         let source = base.join(&path);
         role.directories.push((base, path));
-        self.extras.place(&target, Placed::RoleDirectory(source.clone()), ROLE);
+        self.extras.place(&target, PlacementKind::RoleDirectory(source.clone()), ROLE);
         self.persistent.push((target, source));
     }
 
@@ -123,7 +127,7 @@ impl Home<'_> {
         let foreign = inputs.policy.harness_root.as_deref().and_then(|root| Some((root.parent()?, root.file_name()?)));
         let base = foreign.map(|(parent, _)| inputs.paths.resolve(parent).path);
         let harness = foreign.map_or(Path::new("harness"), |(_, name)| name.as_ref()).join(&agent.name);
-        self.extras.place(inside.directory(), Placed::PrivateDirectory, PER_RUN);
+        self.extras.place(inside.directory(), PlacementKind::PrivateDirectory, PER_RUN);
         if !self.has_mounts {
             for spot in &agent.profile.history {
                 self.persist(inside.locate(spot), base.as_deref(), harness.join(spot.path()));
@@ -131,7 +135,7 @@ impl Home<'_> {
         } else if self.plan.role.is_some() {
             self.persist(inside.directory(), base.as_deref(), harness);
             for spot in &agent.profile.per_run {
-                self.extras.place(inside.locate(spot), Placed::PrivateDirectory, PER_RUN);
+                self.extras.place(inside.locate(spot), PlacementKind::PrivateDirectory, PER_RUN);
             }
         }
     }
@@ -143,29 +147,29 @@ impl Home<'_> {
             None => target,
         };
         if let Some(directory) = path.parent().filter(|_| link_into.is_some()) {
-            self.extras.place(directory, Placed::PrivateDirectory, origin.clone());
+            self.extras.place(directory, PlacementKind::PrivateDirectory, origin.clone());
         }
-        self.extras.place(&path, Placed::File { content: Content::Staged, writable: true }, origin);
+        self.extras.place(&path, PlacementKind::File { content: Content::Staged, writable: true }, origin);
         place(self.rules, &path, false)
     }
 
     /// The link is the same in every run of a role, whatever stands at its end.
     fn link(&mut self, target: PathBuf, directory: &str, origin: Origin) -> PathBuf {
         let end = Path::new(GENERATED_DIR).join(directory).join(target.file_name().unwrap_or_default());
-        self.extras.place(target, Placed::Link(end.clone()), origin);
+        self.extras.place(target, PlacementKind::Link(end.clone()), origin);
         end
     }
 
-    fn needs_link(&self, agent: &Agent, spot: &Spot, target: &Path) -> bool {
+    fn needs_link(&self, agent: &Agent, spot: &ProfilePath, target: &Path) -> bool {
         agent.profile.linked.contains(spot) && self.in_role(target).is_some()
     }
 
-    fn add_settings(&mut self, agent: &Agent, subject: &Subject, inside: &Layout) {
+    fn add_settings(&mut self, agent: &Agent, subject: &AgentOnHost, inside: &Layout) {
         let brokered: Vec<_> = agent.login.brokered.iter().filter_map(|name| subject.var(name)?.to_str()).collect();
         for (spec, host) in agent.profile.settings.iter().zip(&agent.settings) {
             let target = inside.locate(&spec.path);
             self.may_leave_mount_point(&target);
-            let host = host.as_ref().filter(|host| self.rules.may_show(&host.source, Opens::Stores));
+            let host = host.as_ref().filter(|host| self.rules.may_show(&host.source, OpensSeals::Stores));
             let document = settings::document(subject, spec, host, &brokered);
             if self.is_given_by_policy(&target)
                 || (document == crate::sys::settings::empty() && spec.remembered.is_empty())
@@ -191,7 +195,7 @@ impl Home<'_> {
         }
     }
 
-    fn add_logins(&mut self, agent: &Agent, subject: &Subject, inside: &Layout) {
+    fn add_logins(&mut self, agent: &Agent, subject: &AgentOnHost, inside: &Layout) {
         let is_own = subject.inputs.policy.agent.login.as_ref().is_some_and(|login| login.value == Login::Own);
         if is_own && self.in_role(&inside.directory()).is_none() {
             let why =

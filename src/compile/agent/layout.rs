@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::compile::inputs::Inputs;
-use crate::compile::profiles::{Footprint, Spot};
+use crate::compile::profiles::{Footprint, ProfilePath};
 use crate::host::caller::Caller;
 
 pub struct Layout<'a> {
@@ -49,7 +49,7 @@ impl<'a> Layout<'a> {
         self.moved.clone().unwrap_or_else(|| self.in_home(self.footprint.directory.path()))
     }
 
-    pub fn locate(&self, spot: &Spot) -> PathBuf {
+    pub fn locate(&self, spot: &ProfilePath) -> PathBuf {
         match (&self.moved, &self.footprint.moved_by) {
             _ if !spot.is_in_home() => self.directory().join(spot.path()),
             (Some(moved), Some(mover)) if mover.along.contains(spot) => moved.join(spot.name()),

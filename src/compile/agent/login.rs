@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::apis::{self, Api, patterns};
 use super::settings::HostFile;
-use super::{PROFILE, Subject};
+use super::{AgentOnHost, PROFILE};
 use crate::compile::extras::Extras;
 use crate::compile::network::{self, AgentNeeds};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::policy::{Login, Secret};
 use crate::sys::settings;
 use crate::text::shown;
 
-pub struct Choice {
+pub struct LoginChoice {
     /// One for each of the profile's login files.
     pub files: Vec<File>,
     pub stored_keys: Vec<StoredKey>,
@@ -36,7 +36,11 @@ pub enum File {
     },
 }
 
-pub fn choose(subject: &Subject, settings: &[Option<HostFile>], extras: &mut Extras) -> Result<(Choice, AgentNeeds)> {
+pub fn choose(
+    subject: &AgentOnHost,
+    settings: &[Option<HostFile>],
+    extras: &mut Extras,
+) -> Result<(LoginChoice, AgentNeeds)> {
     let (profile, asked) = (subject.profile, &subject.inputs.policy.agent.login);
     let mode = mode(subject)?;
     let sources = profile.footprint.logins.iter().map(|spot| {
@@ -57,7 +61,7 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], extras: &mut Ext
     let apis = apis::in_use(subject, settings, Some(&login).filter(|_| mode != Login::Own));
     let refused_paths = profile.broker.iter().flat_map(|broker| broker.refused_paths.clone()).collect();
     let mut needs = AgentNeeds { telemetry: profile.telemetry.clone(), refused_paths, ..AgentNeeds::default() };
-    let mut choice = Choice { files: Vec::new(), stored_keys: Vec::new(), brokered: Vec::new() };
+    let mut choice = LoginChoice { files: Vec::new(), stored_keys: Vec::new(), brokered: Vec::new() };
     for api in &apis {
         needs.hosts.extend_from_slice(&api.hosts);
         needs.base_urls.extend_from_slice(&api.urls);
@@ -82,7 +86,7 @@ pub fn choose(subject: &Subject, settings: &[Option<HostFile>], extras: &mut Ext
     Ok((choice, needs))
 }
 
-fn mode(subject: &Subject) -> Result<Login> {
+fn mode(subject: &AgentOnHost) -> Result<Login> {
     let policy = subject.inputs.policy;
     let has_proxy = network::mode(policy, true).has_gateway();
     match &policy.agent.login {
@@ -97,12 +101,12 @@ fn mode(subject: &Subject) -> Result<Login> {
 }
 
 fn add_key(
-    subject: &Subject,
+    subject: &AgentOnHost,
     settings: &[Option<HostFile>],
     api: &Api,
     variable: &String,
     mode: Login,
-    (choice, needs): (&mut Choice, &mut AgentNeeds),
+    (choice, needs): (&mut LoginChoice, &mut AgentNeeds),
     extras: &mut Extras,
 ) {
     if network::is_overridden(subject.inputs.policy, variable) {

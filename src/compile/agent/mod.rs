@@ -20,11 +20,11 @@ use super::extras::Extras;
 use super::inputs::Inputs;
 use super::links;
 use super::network::AgentNeeds;
-use crate::compile::profiles::{Catalog, Footprint, Known, Profile};
+use crate::compile::profiles::{Catalog, Footprint, KnownAgent, Profile};
 use crate::error::Result;
-use crate::host::paths::{Kind, Resolved};
+use crate::host::paths::{FileKind, Resolved};
 use crate::origin::Origin;
-use crate::plan::access::Opens;
+use crate::plan::access::OpensSeals;
 use crate::plan::agent::Role;
 use crate::plan::network::Pattern;
 use crate::policy::or_default;
@@ -33,7 +33,7 @@ use crate::text::shown;
 const PROFILE: Origin = Origin::BuiltIn("the agent's profile");
 
 /// What is settled before the access tree exists.
-pub struct Selection {
+pub struct AgentSelection {
     catalog: Catalog,
     role: Option<Role>,
     agent: Option<Agent>,
@@ -44,19 +44,19 @@ struct Agent {
     profile: Profile,
     /// One for each of the profile's settings.
     settings: Vec<Option<settings::HostFile>>,
-    login: login::Choice,
+    login: login::LoginChoice,
     needs: AgentNeeds,
 }
 
 /// The chosen agent, on this host.
-struct Subject<'a> {
+struct AgentOnHost<'a> {
     inputs: &'a Inputs<'a>,
     profile: &'a Profile,
     host: Layout<'a>,
 }
 
 /// Runs first, also for a plain command: every agent's directory is a store, and every session identity is withheld.
-pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<Selection> {
+pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<AgentSelection> {
     let user_dir = inputs.caller.config_dir().map(|dir| dir.join("agents"));
     let catalog = Catalog::load(user_dir.as_deref())?;
     let chosen = match &inputs.policy.agent.name {
@@ -69,17 +69,17 @@ pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Re
         // The chosen agent's config is guarded when its profile is read.
         let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, known));
         if !is_chosen && inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
-            Subject::new(inputs, &known.profile()?).guard_linked_config(implied);
+            AgentOnHost::new(inputs, &known.profile()?).guard_linked_config(implied);
         }
         let files = known.file().into_iter().flat_map(|file| file.ancestors().take(2));
         implied.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
     }
     let role = role::choose(inputs, chosen.map(|known| known.name.as_str()), &mut extras.notes)?;
     let agent = chosen.map(|known| Agent::read(inputs, known, implied, extras)).transpose()?;
-    Ok(Selection { catalog, role, agent })
+    Ok(AgentSelection { catalog, role, agent })
 }
 
-impl Selection {
+impl AgentSelection {
     pub fn needs(&self) -> Option<&AgentNeeds> {
         self.agent.as_ref().map(|agent| &agent.needs)
     }
@@ -106,7 +106,7 @@ fn hide(inputs: &Inputs, footprint: &Footprint, implied: &mut Implied, extras: &
 }
 
 impl Agent {
-    fn read(inputs: &Inputs, known: &Known, implied: &mut Implied, extras: &mut Extras) -> Result<Self> {
+    fn read(inputs: &Inputs, known: &KnownAgent, implied: &mut Implied, extras: &mut Extras) -> Result<Self> {
         let mut profile = known.profile()?;
         settings::add_variants(inputs, &mut profile);
         if profile.untested {
@@ -115,12 +115,12 @@ impl Agent {
         if let Some(file) = known.file() {
             profile.hosts().try_for_each(|host| Pattern::parse(host).map(drop)).map_err(|it| it.origin(shown(file)))?;
         }
-        let subject = Subject::new(inputs, &profile);
+        let subject = AgentOnHost::new(inputs, &profile);
         extras.notes.extend(inner::note(&subject));
         subject.set_env(extras);
         for spot in &profile.installed {
             let (path, origin) = (subject.host.locate(spot), Origin::BuiltIn("the agent's installation"));
-            implied.grants.push(AutomaticGrant { path, write: false, opens: Opens::Stores, origin });
+            implied.grants.push(AutomaticGrant { path, write: false, opens: OpensSeals::Stores, origin });
         }
         subject.guard_linked_config(implied);
         shared::hide_dot_envs(&subject, implied, &mut extras.notes)?;
@@ -131,7 +131,7 @@ impl Agent {
     }
 }
 
-impl<'a> Subject<'a> {
+impl<'a> AgentOnHost<'a> {
     fn new(inputs: &'a Inputs<'a>, profile: &'a Profile) -> Self {
         Self { inputs, profile, host: Layout::on_host(&profile.footprint, inputs) }
     }
@@ -153,11 +153,11 @@ impl<'a> Subject<'a> {
     /// A file that the runner may read for the agent: one that exists, and that no planted link leads to.
     fn source(&self, path: &Path, notes: &mut Vec<String>) -> Option<Resolved> {
         let source = self.inputs.paths.resolve(path);
-        if source.kind != Kind::File {
+        if source.kind != FileKind::File {
             // A link to `/dev/null` is how people keep a file empty, and a home may be someone else's, as after `su`.
             let is_lost = match source.kind {
-                Kind::Device => false,
-                Kind::Missing => !source.links.is_empty() && path.is_symlink(),
+                FileKind::Device => false,
+                FileKind::Missing => !source.links.is_empty() && path.is_symlink(),
                 _ => path.parent().is_some_and(Path::is_dir),
             };
             notes

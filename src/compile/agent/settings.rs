@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::layout::Layout;
-use super::{Subject, links};
+use super::{AgentOnHost, links};
 use crate::compile::inputs::Inputs;
 use crate::compile::profiles::{Edits, Profile, Settings};
 use crate::compile::secret_shapes::SecretShapes;
@@ -66,7 +66,7 @@ pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
     }
 }
 
-pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<HostFile>> {
+pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<HostFile>> {
     let path = subject.host.locate(&spec.path);
     let Some(source) = subject.source(&path, notes) else { return Ok(None) };
     let tree = settings::bytes(&source.path).and_then(|bytes| settings::parse(&path, &bytes));
@@ -106,7 +106,7 @@ pub fn read(subject: &Subject, spec: &Settings, notes: &mut Vec<String>) -> Resu
     Ok(Some(HostFile { source, tree, copied, left_out, is_trusted }))
 }
 
-fn places<'a>(subject: &Subject<'a>) -> impl Iterator<Item = &'a Path> {
+fn places<'a>(subject: &AgentOnHost<'a>) -> impl Iterator<Item = &'a Path> {
     let inputs = subject.inputs;
     [&inputs.workspace, &inputs.caller.cwd]
         .into_iter()
@@ -128,7 +128,7 @@ pub fn referenced(text: &str) -> Option<&str> {
 }
 
 /// What the agent will find. `brokered` are the real values of the variables that hold placeholders.
-pub fn document(subject: &Subject, spec: &Settings, host: Option<&HostFile>, brokered: &[&str]) -> Value {
+pub fn document(subject: &AgentOnHost, spec: &Settings, host: Option<&HostFile>, brokered: &[&str]) -> Value {
     let mut document = host.map_or_else(settings::empty, |host| host.copied.clone());
     let directories: Vec<_> = places(subject).filter_map(Path::to_str).collect();
     let mut apply = |edits: &Edits, replaces: bool| {

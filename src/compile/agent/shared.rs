@@ -4,9 +4,9 @@ use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
-use super::{Subject, links};
+use super::{AgentOnHost, links};
 use crate::compile::automatic::Implied;
-use crate::compile::extras::{Extras, Placed};
+use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::compile::placements::place;
 use crate::compile::profiles::{Catalog, Profile};
@@ -14,14 +14,14 @@ use crate::compile::rules::Rules;
 use crate::compile::secret_shapes::SecretShapes;
 use crate::error::Result;
 use crate::host::git::file;
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
-use crate::plan::access::{Opens, Right};
+use crate::plan::access::{OpensSeals, Right};
 use crate::text::shown;
 
 const SHARED: Origin = Origin::BuiltIn("the agent's shared config");
 
-pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &Layout, extras: &mut Extras) {
+pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &AgentOnHost, inside: &Layout, extras: &mut Extras) {
     if !subject.shares_config() {
         return;
     }
@@ -42,7 +42,7 @@ pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &L
         if !is_open && resolved.kind.exists() {
             notes.push(format!("{} is left out: it leads to {}, which is hidden", shown(path), shown(&resolved.path)));
         }
-        is_open && rules.may_show(&resolved, Opens::Stores)
+        is_open && rules.may_show(&resolved, OpensSeals::Stores)
     };
     for spot in profile.shared.iter().chain(&profile.seeded) {
         let (source, target) = (subject.host.locate(spot), inside.locate(spot));
@@ -51,26 +51,30 @@ pub fn place_all(rules: &Rules, catalog: &Catalog, subject: &Subject, inside: &L
         }
         for (link, end) in outward_links(rules, &source, &target) {
             if may_show(&link, &mut extras.notes) {
-                extras.place(end, Placed::Shared(link), SHARED);
+                extras.place(end, PlacementKind::Shared(link), SHARED);
             }
         }
-        let what = if profile.seeded.contains(spot) { Placed::SharedSeed(source) } else { Placed::Shared(source) };
+        let what = if profile.seeded.contains(spot) {
+            PlacementKind::SharedSeed(source)
+        } else {
+            PlacementKind::Shared(source)
+        };
         extras.place(target, what, SHARED);
     }
 }
 
 /// Skills and extensions keep their keys in a `.env` of their own. One in a write root is the project's.
-pub fn hide_dot_envs(subject: &Subject, implied: &mut Implied, notes: &mut Vec<String>) -> Result<()> {
+pub fn hide_dot_envs(subject: &AgentOnHost, implied: &mut Implied, notes: &mut Vec<String>) -> Result<()> {
     let (inputs, profile, shapes) = (subject.inputs, subject.profile, SecretShapes::load()?);
     let shown_places = profile.shared.iter().chain(&profile.seeded).filter(|_| subject.shares_config());
     for place in shown_places.map(|spot| subject.host.locate(spot)) {
-        if inputs.paths.kind(&place) != Kind::Directory {
+        if inputs.paths.kind(&place) != FileKind::Directory {
             continue;
         }
         let directories = file::children(&place).filter(|(_, kind)| !kind.is_file()).map(|(path, _)| path);
         for named in directories.chain([place.clone()]).map(|directory| directory.join(".env")) {
             let file = inputs.paths.resolve(&named);
-            if file.kind == Kind::File
+            if file.kind == FileKind::File
                 && !links::within(&inputs.write_roots, &file.path)
                 && shapes.is_in_file(&file.path)
             {

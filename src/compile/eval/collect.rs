@@ -5,7 +5,7 @@ use nix::unistd::AccessFlags;
 use crate::compile::inputs::Inputs;
 use crate::compile::links;
 use crate::error::{Error, Result};
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::plan::access::{Access, Effect, Rule};
 use crate::plan::eval::Collect;
 use crate::policy;
@@ -27,12 +27,12 @@ fn plan_one(inputs: &Inputs, access: &Access, asked: &policy::Collect) -> Result
     if let Some(store) = access.seal(&destination.path).filter(|rule| rule.effect == Effect::Store) {
         return refuse(format!("{} is a credential store", shown(&store.path)));
     }
-    if matches!(destination.kind, Kind::Socket | Kind::Device) {
+    if matches!(destination.kind, FileKind::Socket | FileKind::Device) {
         return refuse("it is neither a file nor a directory".into());
     }
-    let mut above = destination.path.ancestors().skip(usize::from(destination.kind == Kind::File));
+    let mut above = destination.path.ancestors().skip(usize::from(destination.kind == FileKind::File));
     if let Some(directory) = above.find(|directory| inputs.paths.kind(directory).exists()) {
-        if inputs.paths.kind(directory) != Kind::Directory {
+        if inputs.paths.kind(directory) != FileKind::Directory {
             return refuse(format!("{} is not a directory", shown(directory)));
         }
         if let Err(errno) = nix::unistd::access(directory, AccessFlags::W_OK | AccessFlags::X_OK) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::{Holder, shown_elsewhere};
+use super::{RepositoryWithRoots, shown_elsewhere};
 use crate::compile::inputs::Inputs;
 use crate::error::{Context, Error, Result};
 use crate::host::git::{Repository, config, layout};
@@ -56,7 +56,7 @@ pub fn other_history(inputs: &Inputs) -> Result<Vec<PathBuf>> {
 pub fn plan(
     inputs: &Inputs,
     access: &Access,
-    holders: &[Holder],
+    holders: &[RepositoryWithRoots],
     notes: &mut Vec<String>,
 ) -> Result<Option<WorkspaceCopy>> {
     if !inputs.is_copy() {

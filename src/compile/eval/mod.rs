@@ -16,7 +16,7 @@ use crate::host::git::Repository;
 use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right, Rule};
 use crate::plan::eval::Eval;
-use crate::plan::routes::By;
+use crate::plan::routes::RouteKind;
 use crate::policy::or_default;
 
 /// The origin of the seals that keep the rest of the history away from a copy.
@@ -71,16 +71,21 @@ fn protected_roots(access: &Access) -> Vec<&Rule> {
 }
 
 /// A repository, and the protected roots that lie strictly inside its worktree, each with its path from the top.
-struct Holder<'a> {
+struct RepositoryWithRoots<'a> {
     repository: Repository,
     roots: Vec<(&'a Path, &'a Rule)>,
 }
 
-fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<Holder<'a>> {
-    let mut by_directory: BTreeMap<&Path, Option<Holder>> = BTreeMap::new();
+fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<RepositoryWithRoots<'a>> {
+    let mut by_directory: BTreeMap<&Path, Option<RepositoryWithRoots>> = BTreeMap::new();
     for &root in roots {
         for above in root.path.ancestors().skip(1) {
-            let find = || Some(Holder { repository: Repository::as_claimed(above, inputs.paths)?, roots: Vec::new() });
+            let find = || {
+                Some(RepositoryWithRoots {
+                    repository: Repository::as_claimed(above, inputs.paths)?,
+                    roots: Vec::new(),
+                })
+            };
             if let (Some(holder), Ok(path)) =
                 (by_directory.entry(above).or_insert_with(find), root.path.strip_prefix(above))
             {
@@ -94,9 +99,9 @@ fn holders<'a>(inputs: &Inputs, roots: &[&'a Rule]) -> Vec<Holder<'a>> {
 /// The origin of the rule that shows the host's own `path` at another place.
 fn shown_elsewhere<'a>(inputs: &'a Inputs, access: &'a Access, path: &Path) -> Option<&'a Origin> {
     let routes = inputs.routes(access, path, Right::Read);
-    let elsewhere = routes.iter().find(|route| matches!(route.by, By::Alias(_)) || route.inside != path)?;
+    let elsewhere = routes.iter().find(|route| matches!(route.by, RouteKind::Alias(_)) || route.inside != path)?;
     match elsewhere.by {
-        By::Alias(alias) => Some(&alias.grant.origin),
+        RouteKind::Alias(alias) => Some(&alias.grant.origin),
         _ => elsewhere.decision.rule.map(|rule| &rule.origin),
     }
 }

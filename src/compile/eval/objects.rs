@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::copy::is_git_dir_of;
-use super::{Holder, shown_elsewhere};
+use super::{RepositoryWithRoots, shown_elsewhere};
 use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::host::git::Repository;
@@ -18,7 +18,7 @@ pub fn refuse_exposed(
     access: &Access,
     copy: Option<&WorkspaceCopy>,
     roots: &[&Rule],
-    holders: &[Holder],
+    holders: &[RepositoryWithRoots],
 ) -> Result<()> {
     if roots.is_empty() {
         return Ok(());
@@ -26,13 +26,13 @@ pub fn refuse_exposed(
     inputs.repository.iter().try_for_each(Repository::check_worktree_records)?;
     let exposed = |common_dir: &&Path| is_visible(inputs, access, copy, common_dir);
     let mut audited = HashSet::new();
-    for Holder { repository, roots } in holders {
+    for RepositoryWithRoots { repository, roots } in holders {
         let Some(common_dir) = repository.common_dir.as_deref().filter(exposed) else { continue };
         let index = repository.index()?;
         if let Some((_, root)) = roots.iter().find(|(path, _)| index.tracks(path)) {
             return Err(refusal(inputs, root, common_dir, "tracks it"));
         }
-        // A twin in another worktree has the same history.
+        // The same root in another worktree has the same history.
         let new: Vec<_> = roots.iter().filter(|(path, _)| audited.insert((common_dir, *path))).copied().collect();
         if or_default(&inputs.policy.audit)
             && let Some(root) = in_history(inputs, common_dir, &new)?

@@ -9,16 +9,16 @@ use foldhash::HashSet;
 
 use super::listed::Listed;
 use super::programs::{Programs, Runnable};
-use super::reach::Reach;
+use super::writable::WritablePaths;
 use super::{Configs, Data};
 use crate::compile::automatic::Implied;
 use crate::compile::inputs::Inputs;
 use crate::host::git::config::{self, Config, Loader};
 use crate::host::git::{file, layout};
-use crate::host::paths::{Kind, Resolved, joined};
+use crate::host::paths::{FileKind, Resolved, joined};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::plan::quarantine::{AtLaunch, Pattern, Purpose, Quarantine, Watched};
+use crate::plan::quarantine::{AtLaunch, GuardReason, Pattern, Quarantine, Watched};
 use crate::plan::view::{below, tree_order};
 use crate::policy::or_default;
 use crate::text::shown;
@@ -37,7 +37,7 @@ const MAX_NOTES: usize = 3;
 
 /// What keeps an existing file as it is.
 #[derive(Clone, Copy, PartialEq)]
-enum Keep {
+enum Protection {
     Mount,
     /// For a file that ordinary work deletes.
     CheckAtExit,
@@ -45,7 +45,7 @@ enum Keep {
 
 pub struct Guards<'a> {
     inputs: &'a Inputs<'a>,
-    reach: &'a Reach<'a>,
+    writable: &'a WritablePaths<'a>,
     configs: &'a Configs,
     programs: &'a Programs,
     /// What git runs in every repository.
@@ -61,7 +61,7 @@ pub struct Guards<'a> {
 impl<'a> Guards<'a> {
     pub fn plan(
         inputs: &'a Inputs,
-        reach: &'a Reach,
+        writable: &'a WritablePaths,
         data: &'a Data,
         configs: &'a Configs,
         implied: &'a mut Implied,
@@ -69,7 +69,7 @@ impl<'a> Guards<'a> {
     ) -> Quarantine {
         let grants = inputs.policy.filesystem.allow_write.iter().filter(|rule| rule.glob.is_none());
         let missing = grants.map(|rule| inputs.resolve(&rule.path).path);
-        let granted = reach.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
+        let granted = writable.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
         let mut lifted: Vec<_> = granted
             .map(|rule| rule.path.clone())
             .chain(missing)
@@ -77,13 +77,13 @@ impl<'a> Guards<'a> {
             .collect();
         lifted.sort_by(|a, b| tree_order(a, b));
         lifted.dedup();
-        let (roots, mounts, agent_config) = (reach.roots(), &mut implied.guards, &implied.agent_config);
+        let (roots, mounts, agent_config) = (writable.roots(), &mut implied.guards, &implied.agent_config);
         let programs = &data.git.runs;
         let mut shared = programs.in_config(&configs.user, inputs.caller);
         shared.extend(programs.in_environment(inputs.caller));
         let mut guards = Self {
             inputs,
-            reach,
+            writable,
             configs,
             programs,
             shared: shared.into(),
@@ -95,7 +95,7 @@ impl<'a> Guards<'a> {
             plan: Quarantine::default(),
         };
         guards.find_all(data);
-        agent_config.iter().for_each(|path| guards.guard(path, Purpose::Listed, Keep::Mount));
+        agent_config.iter().for_each(|path| guards.guard(path, GuardReason::Listed, Protection::Mount));
         guards.into_plan()
     }
 
@@ -105,44 +105,45 @@ impl<'a> Guards<'a> {
         // Agents and shells also load these from where they are started.
         let on_the_way = caller.cwd.ancestors().filter(|dir| dir.starts_with(workspace) && dir != workspace);
         // A workspace that is only for reading may still lie in a write root.
-        let unlisted = Some(workspace.as_path()).filter(|dir| !roots.contains(dir) && self.reach.inside(dir).is_some());
+        let unlisted =
+            Some(workspace.as_path()).filter(|dir| !roots.contains(dir) && self.writable.inside(dir).is_some());
         for directory in roots.iter().copied().chain(on_the_way).chain(unlisted) {
             self.project(directory, data);
-            self.worktree(directory, Keep::Mount);
+            self.worktree(directory, Protection::Mount);
         }
         // Its hooks or includes may lie in a write root, even if it is none itself.
-        repository.iter().for_each(|repository| self.worktree(&repository.worktree, Keep::Mount));
+        repository.iter().for_each(|repository| self.worktree(&repository.worktree, Protection::Mount));
         roots.into_iter().for_each(|root| self.repositories_in(root));
-        self.config_files(&self.configs.user, Keep::Mount);
+        self.config_files(&self.configs.user, Protection::Mount);
         // A workspace may become a repository, and a write root may hold what git runs in others.
-        self.runnables(&self.shared.clone(), workspace, Keep::Mount);
+        self.runnables(&self.shared.clone(), workspace, Protection::Mount);
         self.missing_denies();
     }
 
     fn project(&mut self, directory: &Path, data: &Data) {
-        let Self { inputs, reach, .. } = *self;
+        let Self { inputs, writable, .. } = *self;
         let Listed { paths, patterns, unlisted } = Listed::in_project(directory, &data.files, inputs.paths);
         let moved = data.variables.iter().filter_map(|name| inputs.caller.var(name)).flat_map(std::env::split_paths);
         let moved = moved.filter_map(|value| config::path(value.as_os_str(), directory, inputs.caller));
-        paths.into_iter().chain(moved).for_each(|path| self.guard(&path, Purpose::Listed, Keep::Mount));
+        paths.into_iter().chain(moved).for_each(|path| self.guard(&path, GuardReason::Listed, Protection::Mount));
         for pattern in patterns {
-            let Some(directory) = reach.inside(&pattern.directory) else { continue };
-            if reach.is_copied(&pattern.directory) {
+            let Some(directory) = writable.inside(&pattern.directory) else { continue };
+            if writable.is_copied(&pattern.directory) {
                 let path = pattern.below(&pattern.name);
                 self.plan.held_back.patterns.extend(below(&path, &inputs.workspace).map(Into::into));
             }
-            if !reach.is_only_copied(&pattern.directory) {
+            if !writable.is_only_copied(&pattern.directory) {
                 self.plan.patterns.push(Pattern { directory, ..pattern });
             }
         }
         let dot_env = joined(directory, ".env");
-        let inside = reach.inside(&dot_env).filter(|inside| !self.plan.dot_env.files.contains(inside));
-        self.plan.dot_env.files.extend(inside.filter(|_| !reach.is_only_copied(&dot_env)));
+        let inside = writable.inside(&dot_env).filter(|inside| !self.plan.dot_env.files.contains(inside));
+        self.plan.dot_env.files.extend(inside.filter(|_| !writable.is_only_copied(&dot_env)));
         unlisted.iter().for_each(|directory| self.note_unread(directory, "it cannot be listed"));
     }
 
-    fn config_files(&mut self, config: &Config, keep: Keep) {
-        config.files.iter().for_each(|file| self.guard(file, Purpose::GitConfig, keep));
+    fn config_files(&mut self, config: &Config, keep: Protection) {
+        config.files.iter().for_each(|file| self.guard(file, GuardReason::GitConfig, keep));
         config.unread.iter().take(MAX_NOTES).for_each(|(file, cause)| self.note_unread(file, cause));
     }
 
@@ -153,27 +154,28 @@ impl<'a> Guards<'a> {
         }
     }
 
-    fn runnables(&mut self, runnables: &[Runnable], worktree: &Path, keep: Keep) {
+    fn runnables(&mut self, runnables: &[Runnable], worktree: &Path, keep: Protection) {
         for runnable in runnables {
             match runnable {
-                Runnable::Hooks(path) => self.guard(&worktree.join(path), Purpose::GitHooks, keep),
-                Runnable::Directory(path) => self.guard(&worktree.join(path), Purpose::Listed, keep),
-                Runnable::File(path) if self.inputs.paths.kind(&worktree.join(path)) == Kind::Directory => {}
+                Runnable::Hooks(path) => self.guard(&worktree.join(path), GuardReason::GitHooks, keep),
+                Runnable::Directory(path) => self.guard(&worktree.join(path), GuardReason::Listed, keep),
+                Runnable::File(path) if self.inputs.paths.kind(&worktree.join(path)) == FileKind::Directory => {}
                 // Installing packages removes and remakes these.
                 Runnable::File(path) if path.iter().any(|name| name == "node_modules") => {
-                    self.guard(&worktree.join(path), Purpose::Listed, Keep::CheckAtExit);
+                    self.guard(&worktree.join(path), GuardReason::Listed, Protection::CheckAtExit);
                 }
-                Runnable::File(path) => self.guard(&worktree.join(path), Purpose::Listed, keep),
+                Runnable::File(path) => self.guard(&worktree.join(path), GuardReason::Listed, keep),
             }
         }
     }
 
     fn into_plan(self) -> Quarantine {
-        let Self { inputs, reach, mut plan, .. } = self;
-        let roots = self.roots.into_iter().chain(reach.git_dir.as_deref());
-        plan.roots = roots.filter(|root| !reach.is_only_copied(root)).filter_map(|root| reach.inside(root)).collect();
-        plan.lifted = self.lifted.iter().filter_map(|path| reach.inside(path)).collect();
-        let copied = self.lifted.iter().filter(|path| reach.is_copied(path));
+        let Self { inputs, writable, mut plan, .. } = self;
+        let roots = self.roots.into_iter().chain(writable.git_dir.as_deref());
+        plan.roots =
+            roots.filter(|root| !writable.is_only_copied(root)).filter_map(|root| writable.inside(root)).collect();
+        plan.lifted = self.lifted.iter().filter_map(|path| writable.inside(path)).collect();
+        let copied = self.lifted.iter().filter(|path| writable.is_copied(path));
         plan.held_back.lifted =
             copied.filter_map(|path| Some(path.strip_prefix(&inputs.workspace).ok()?.into())).collect();
         plan
@@ -182,9 +184,9 @@ impl<'a> Guards<'a> {
     /// A write root may be a bare repository, or a directory of projects, even if a run has given it a `.git`.
     fn repositories_in(&mut self, root: &Path) {
         let is_worktree = self.inputs.paths.kind(&root.join(".git")).exists();
-        let keep = if is_worktree { Keep::CheckAtExit } else { Keep::Mount };
+        let keep = if is_worktree { Protection::CheckAtExit } else { Protection::Mount };
         if !is_worktree && layout::is_git_dir(root) {
-            return self.git_dir(root, root, Keep::Mount);
+            return self.git_dir(root, root, Protection::Mount);
         }
         for (child, _) in file::children(root).take(MAX_CHILDREN).filter(|(_, kind)| kind.is_dir()) {
             if self.inputs.paths.kind(&child.join(".git")).exists() {
@@ -194,13 +196,13 @@ impl<'a> Guards<'a> {
     }
 
     /// Guards only narrow, so they follow a pointer whether or not it is honest.
-    fn worktree(&mut self, worktree: &Path, keep: Keep) {
+    fn worktree(&mut self, worktree: &Path, keep: Protection) {
         let paths = self.inputs.paths;
         let worktree = paths.resolve(worktree).path;
         if self.seen.contains(&worktree.join(".git")) {
             return;
         }
-        self.guard(&worktree.join(".git"), Purpose::DotGit, keep);
+        self.guard(&worktree.join(".git"), GuardReason::DotGit, keep);
         self.seen.insert(worktree.join(".git"));
         let Some(git_dir) = layout::claimed_git_dir(&worktree, paths) else { return };
         self.git_dir(&git_dir.path, &worktree, keep);
@@ -215,7 +217,7 @@ impl<'a> Guards<'a> {
         }
     }
 
-    fn git_dir(&mut self, git_dir: &Path, worktree: &Path, keep: Keep) {
+    fn git_dir(&mut self, git_dir: &Path, worktree: &Path, keep: Protection) {
         let Inputs { caller, paths, .. } = *self.inputs;
         let has_common_dir = paths.kind(&git_dir.join("commondir")).exists();
         let claimed = has_common_dir.then(|| layout::claimed_common_dir(git_dir)).flatten();
@@ -237,28 +239,30 @@ impl<'a> Guards<'a> {
         self.runnables(&self.shared.clone(), worktree, keep);
     }
 
-    fn own_files(&mut self, git_dir: &Path, keep: Keep) {
+    fn own_files(&mut self, git_dir: &Path, keep: Protection) {
         if !self.seen.insert(git_dir.join("HEAD")) {
             return;
         }
-        Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.guard(&git_dir.join(name), purpose, keep));
-        let Some(inside) = self.reach.inside(git_dir).filter(|_| !self.reach.is_only_copied(git_dir)) else { return };
+        GuardReason::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.guard(&git_dir.join(name), purpose, keep));
+        let Some(inside) = self.writable.inside(git_dir).filter(|_| !self.writable.is_only_copied(git_dir)) else {
+            return;
+        };
         self.plan.git_dirs.push(inside);
         layout::inner_git_dirs(git_dir).iter().for_each(|inner| self.inner_git_dir(inner, keep));
     }
 
-    fn inner_git_dir(&mut self, path: &Path, mut keep: Keep) {
+    fn inner_git_dir(&mut self, path: &Path, mut keep: Protection) {
         let resolved = self.inputs.paths.resolve(path);
         self.links(&resolved);
         let git_dir = resolved.path;
         let linked = layout::linked_worktree(&git_dir);
         match &linked {
             // `git worktree remove` has to work on one that lies in a write root.
-            Some(worktree) if self.reach.inside(worktree).is_some() && !self.roots.contains(&&**worktree) => {
-                keep = Keep::CheckAtExit;
+            Some(worktree) if self.writable.inside(worktree).is_some() && !self.roots.contains(&&**worktree) => {
+                keep = Protection::CheckAtExit;
             }
             Some(worktree) => {
-                self.guard(&git_dir.join("gitdir"), Purpose::WorktreePlace, keep);
+                self.guard(&git_dir.join("gitdir"), GuardReason::WorktreePlace, keep);
                 self.hold_if_foreign(&git_dir, worktree);
             }
             None => {}
@@ -266,7 +270,7 @@ impl<'a> Guards<'a> {
         self.own_files(&git_dir, keep);
         let worktree = linked.or_else(|| layout::configured_worktree(&git_dir));
         if let Some(worktree) =
-            worktree.filter(|worktree| self.reach.inside(&self.inputs.paths.resolve(worktree).path).is_some())
+            worktree.filter(|worktree| self.writable.inside(&self.inputs.paths.resolve(worktree).path).is_some())
         {
             self.worktree(&worktree, keep);
         }
@@ -276,41 +280,41 @@ impl<'a> Guards<'a> {
     fn hold_if_foreign(&mut self, state: &Path, worktree: &Path) {
         let pointer = self.inputs.paths.resolve(&worktree.join(".git"));
         let is_foreign =
-            pointer.kind.exists() && pointer.path.parent().is_some_and(|dir| self.reach.inside(dir).is_none());
-        if is_foreign && self.can_mount(state) && self.reach.inside(state).is_some() {
+            pointer.kind.exists() && pointer.path.parent().is_some_and(|dir| self.writable.inside(dir).is_none());
+        if is_foreign && self.can_mount(state) && self.writable.inside(state).is_some() {
             self.mounts.push((state.into(), OTHER_WORKTREE));
         }
     }
 
     fn can_mount(&self, path: &Path) -> bool {
-        self.inputs.engine.capabilities.has_mounts() && !self.reach.is_only_copied(path)
+        self.inputs.engine.capabilities.has_mounts() && !self.writable.is_only_copied(path)
     }
 
     fn missing_denies(&mut self) {
-        let reach = self.reach;
-        let denied = reach.access.rules().filter(|rule| rule.effect == Effect::DenyWrite).map(|rule| &*rule.path);
-        let mut missing: Vec<_> = denied.filter(|path| self.inputs.paths.kind(path) == Kind::Missing).collect();
+        let writable = self.writable;
+        let denied = writable.access.rules().filter(|rule| rule.effect == Effect::DenyWrite).map(|rule| &*rule.path);
+        let mut missing: Vec<_> = denied.filter(|path| self.inputs.paths.kind(path) == FileKind::Missing).collect();
         missing.sort();
         missing.dedup();
         for path in missing {
-            let inside = path.parent().and_then(|parent| reach.inside(parent));
+            let inside = path.parent().and_then(|parent| writable.inside(parent));
             if let Some((parent, name)) = inside.zip(path.file_name()) {
-                self.watch(path, parent.join(name), Purpose::Denied, AtLaunch::Missing);
+                self.watch(path, parent.join(name), GuardReason::Denied, AtLaunch::Missing);
             }
         }
     }
 
-    fn guard(&mut self, path: &Path, purpose: Purpose, keep: Keep) {
+    fn guard(&mut self, path: &Path, purpose: GuardReason, keep: Protection) {
         let resolved = self.inputs.paths.resolve(path);
         let Resolved { path: target, kind, links } = &resolved;
         if self.lifted.binary_search_by(|lifted| tree_order(lifted, target)).is_ok() {
             return;
         }
         // A git directory stays writable. It is watched in case a pointer takes its place.
-        let exists = kind.exists() && !(purpose == Purpose::DotGit && *kind == Kind::Directory);
-        let inside = self.reach.inside(target);
+        let exists = kind.exists() && !(purpose == GuardReason::DotGit && *kind == FileKind::Directory);
+        let inside = self.writable.inside(target);
         self.links(&resolved);
-        if *kind == Kind::Unreachable {
+        if *kind == FileKind::Unreachable {
             // The command may be able to unlock the directory that is in the way, or to put another in its place.
             let in_the_way = target.ancestors().find(|above| self.inputs.paths.kind(above).exists());
             let locked = in_the_way.filter(|_| inside.is_some() && links.is_empty());
@@ -318,7 +322,7 @@ impl<'a> Guards<'a> {
         }
         let Some(inside) = inside.filter(|_| self.seen.insert(target.clone())) else { return };
 
-        let mounted = exists && keep == Keep::Mount && self.can_mount(target);
+        let mounted = exists && keep == Protection::Mount && self.can_mount(target);
         if mounted {
             self.mounts.push((if links.is_empty() { target.clone() } else { path.into() }, ORIGIN));
         }
@@ -329,25 +333,25 @@ impl<'a> Guards<'a> {
         };
         self.watch(target, inside, purpose, at_launch);
         // A hook is often a link to a script in the worktree.
-        if exists && *kind == Kind::Directory && purpose != Purpose::Linked {
+        if exists && *kind == FileKind::Directory && purpose != GuardReason::Linked {
             let links = file::children(target).filter(|(_, kind)| kind.is_symlink());
-            links.for_each(|(link, _)| self.guard(&link, Purpose::Linked, keep));
+            links.for_each(|(link, _)| self.guard(&link, GuardReason::Linked, keep));
         }
     }
 
     /// A link that is swapped would lead the host to a file that nothing guards.
     fn links(&mut self, resolved: &Resolved) {
         for link in &resolved.links {
-            if let Some(inside) = self.reach.inside(&link.path).filter(|_| self.seen.insert(link.path.clone())) {
-                self.watch(&link.path, inside, Purpose::Linked, AtLaunch::Unheld);
+            if let Some(inside) = self.writable.inside(&link.path).filter(|_| self.seen.insert(link.path.clone())) {
+                self.watch(&link.path, inside, GuardReason::Linked, AtLaunch::Unheld);
             }
         }
     }
 
-    fn watch(&mut self, path: &Path, inside: PathBuf, purpose: Purpose, at_launch: AtLaunch) {
-        let in_copy = below(path, &self.inputs.workspace).filter(|_| self.reach.is_copied(path));
+    fn watch(&mut self, path: &Path, inside: PathBuf, purpose: GuardReason, at_launch: AtLaunch) {
+        let in_copy = below(path, &self.inputs.workspace).filter(|_| self.writable.is_copied(path));
         self.plan.held_back.paths.extend(in_copy.map(Into::into));
-        if !self.reach.is_only_copied(path) {
+        if !self.writable.is_only_copied(path) {
             self.plan.files.push(Watched { path: inside, purpose, at_launch });
         }
     }

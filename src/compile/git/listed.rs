@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use crate::host::paths::{Kind, Resolver, joined};
+use crate::host::paths::{FileKind, Resolver, joined};
 use crate::plan::quarantine::Pattern;
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl Listed {
             // One listing answers for all that a project lacks. Some file systems ignore case.
             let first = name.split('/').next().unwrap_or(name);
             if entries.as_ref().is_some_and(|entries| !entries.iter().any(|entry| entry.eq_ignore_ascii_case(first))) {
-                paths.assume(&joined(project, first), Kind::Missing);
+                paths.assume(&joined(project, first), FileKind::Missing);
             }
             let Some(star) = name.find('*') else {
                 listed.paths.push(joined(project, name));
@@ -34,7 +34,7 @@ impl Listed {
             let directory = joined(project, above);
             let entries = match paths.kind(&directory) {
                 _ if above.is_empty() => &entries,
-                Kind::Directory => &listed.entries(&directory),
+                FileKind::Directory => &listed.entries(&directory),
                 _ => &None,
             };
             listed.add_pattern(&directory, name, entries.as_deref().unwrap_or_default(), paths);

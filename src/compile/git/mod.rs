@@ -4,8 +4,8 @@ mod excludes;
 mod guards;
 mod listed;
 mod programs;
-mod reach;
 mod settings;
+mod writable;
 
 use std::path::PathBuf;
 
@@ -17,15 +17,15 @@ use super::inputs::Inputs;
 use crate::error::Result;
 use crate::host::git::config::{Config, Loader};
 use crate::host::git::{Repository, layout};
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
-use crate::plan::access::{Access, Opens, Right};
+use crate::plan::access::{Access, OpensSeals, Right};
 use crate::plan::quarantine::{DotEnv, Quarantine};
 use crate::policy;
 use crate::text::{quoted, shown};
 use guards::Guards;
-use reach::Reach;
 use settings::Settings;
+use writable::WritablePaths;
 
 /// `policies/guarded.json`.
 #[derive(Default, Deserialize)]
@@ -75,12 +75,12 @@ pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mu
         common_dir: repository.and_then(|repository| repository.common_dir.as_deref()),
     };
     let configs = Configs { user: loader.load_shared(), own: loader.load_own() };
-    let mut reach = Reach::new(inputs, access);
-    if let Some(repository) = repository.filter(|repository| !reach.is_copied(&repository.worktree)) {
+    let mut writable = WritablePaths::new(inputs, access);
+    if let Some(repository) = repository.filter(|repository| !writable.is_copied(&repository.worktree)) {
         notes.extend(unverified_pointer(inputs, access, repository));
-        grant_git_dirs(inputs, access, repository, &mut reach, implied);
+        grant_git_dirs(inputs, access, repository, &mut writable, implied);
     }
-    let quarantine = Guards::plan(inputs, &reach, &data, &configs, implied, notes);
+    let quarantine = Guards::plan(inputs, &writable, &data, &configs, implied, notes);
     let dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
     Ok(GitFindings { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } })
 }
@@ -97,16 +97,27 @@ pub fn finish(inputs: &Inputs, access: &Access, findings: GitFindings, extras: &
 }
 
 /// The git directories get the rights that the worktree has. A part of a worktree gets none, since they hold the rest.
-fn grant_git_dirs(inputs: &Inputs, access: &Access, repository: &Repository, reach: &mut Reach, implied: &mut Implied) {
+fn grant_git_dirs(
+    inputs: &Inputs,
+    access: &Access,
+    repository: &Repository,
+    writable: &mut WritablePaths,
+    implied: &mut Implied,
+) {
     let is_shown = access.allows(&repository.worktree, Right::Read);
     let Some(common_dir) = repository.common_dir.as_ref().filter(|_| is_shown) else { return };
     let write = access.allows(&repository.worktree, Right::Write);
     let mut grant = |path, write, origin| {
-        implied.grants.push(AutomaticGrant { path, write, opens: Opens::Nothing, origin: Origin::BuiltIn(origin) });
+        implied.grants.push(AutomaticGrant {
+            path,
+            write,
+            opens: OpensSeals::Nothing,
+            origin: Origin::BuiltIn(origin),
+        });
     };
     if !common_dir.starts_with(&repository.worktree) {
         grant(common_dir.clone(), write, "the repository's git directory");
-        reach.git_dir = write.then(|| common_dir.clone());
+        writable.git_dir = write.then(|| common_dir.clone());
         // The pointer may spell the path with links, which have to be there too.
         let is_linked = |spelled: &PathBuf| {
             let resolved = inputs.paths.resolve(spelled);
@@ -129,7 +140,7 @@ fn unverified_pointer(inputs: &Inputs, access: &Access, repository: &Repository)
         return None;
     }
     let claimed = layout::claimed_git_dir(&repository.worktree, inputs.paths)?;
-    (claimed.kind == Kind::Directory && !access.allows(&claimed.path, Right::Read)).then(|| {
+    (claimed.kind == FileKind::Directory && !access.allows(&claimed.path, Right::Read)).then(|| {
         format!(
             "{} names {}, which does not point back, so git cannot use it; if you made that pointer, use --allow-write {}",
             shown(repository.worktree.join(".git")),

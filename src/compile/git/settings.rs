@@ -4,11 +4,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::{Configs, GitData};
-use crate::compile::extras::{Extras, Placed};
+use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{Content, GENERATED_DIR};
@@ -54,7 +54,7 @@ impl Settings<'_> {
         }
         // Git renames over its config, which a mount point in a role's home would stop.
         if !is_taken && extras.placements.iter().any(|placement| placement.target == inputs.home) {
-            extras.place(&directory, Placed::PrivateDirectory, ORIGIN);
+            extras.place(&directory, PlacementKind::PrivateDirectory, ORIGIN);
         }
         let files = [
             ("config", config::render(&entries)),
@@ -62,7 +62,7 @@ impl Settings<'_> {
             (ATTRIBUTES.0, self.users_file(ATTRIBUTES, &mut extras.notes).unwrap_or_default()),
         ];
         for (name, bytes) in files.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
-            let file = Placed::File { content: Content::Bytes(bytes), writable: !is_taken };
+            let file = PlacementKind::File { content: Content::Bytes(bytes), writable: !is_taken };
             extras.place(directory.join(name), file, ORIGIN);
         }
     }
@@ -89,7 +89,7 @@ impl Settings<'_> {
             Some(value) => config::path(value, &inputs.workspace, inputs.caller)?,
             None => inputs.caller.xdg_dir("XDG_CONFIG_HOME", ".config")?.join("git").join(name),
         };
-        let resolved = Some(inputs.paths.resolve(&path)).filter(|resolved| resolved.kind == Kind::File)?;
+        let resolved = Some(inputs.paths.resolve(&path)).filter(|resolved| resolved.kind == FileKind::File)?;
         let is_planted = |link: &Path| link.starts_with(&inputs.workspace) || access.allows(link, Right::Write);
         let decision = access.decide(&resolved.path, Right::Read);
         let is_hidden = decision.rule.is_some_and(|rule| rule.effect.hides());

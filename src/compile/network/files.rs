@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::compile::extras::{Extras, Placed};
+use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::error::{Context, Result};
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::network::{Host, Hosts, Network, Trust};
 use crate::plan::view::Content;
@@ -63,7 +63,7 @@ fn place_resolver(inputs: &Inputs, network: &Network, extras: &mut Extras) {
         ("/etc/nsswitch.conf", switch),
     ] {
         if let Some(text) = text.filter(|_| existing(inputs, path).is_some()) {
-            extras.place(path, Placed::File { content: Content::Bytes(text.into()), writable: false }, PROXY);
+            extras.place(path, PlacementKind::File { content: Content::Bytes(text.into()), writable: false }, PROXY);
         }
     }
 }
@@ -113,7 +113,7 @@ fn place_trust(trust: &Trust, extras: &mut Extras) -> Result<()> {
         File::open(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))?;
     }
     for path in [Trust::bundle(), Trust::additions()].iter().chain(&trust.replaced).chain(&trust.java) {
-        extras.place(path, Placed::File { content: Content::Staged, writable: false }, PROXY);
+        extras.place(path, PlacementKind::File { content: Content::Staged, writable: false }, PROXY);
     }
     for name in BUNDLE_VARIABLES {
         extras.set_env(name, Trust::bundle(), PROXY);
@@ -125,7 +125,7 @@ fn place_trust(trust: &Trust, extras: &mut Extras) -> Result<()> {
 /// The regular file that `path` resolves to.
 fn existing(inputs: &Inputs, path: impl AsRef<Path>) -> Option<PathBuf> {
     let resolved = inputs.paths.resolve(&inputs.caller.cwd.join(path));
-    (resolved.kind == Kind::File).then_some(resolved.path)
+    (resolved.kind == FileKind::File).then_some(resolved.path)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ mod schema;
 
 use std::path::{Path, PathBuf};
 
-pub use schema::{Api, Edits, Footprint, Profile, Settings, Spot};
+pub use schema::{Api, Edits, Footprint, Profile, ProfilePath, Settings};
 
 use crate::error::{Error, Result};
 use crate::policy::{check_role_name, data, files_in, read_file, suggestion};
@@ -20,9 +20,9 @@ struct BuiltIn {
 const BUILT_IN: &[BuiltIn] = include!(concat!(env!("OUT_DIR"), "/profiles.rs"));
 
 /// Every agent that we know. The user's come first, so they win.
-pub struct Catalog(Vec<Known>);
+pub struct Catalog(Vec<KnownAgent>);
 
-pub struct Known {
+pub struct KnownAgent {
     pub name: String,
     pub footprint: Footprint,
     source: Source,
@@ -48,26 +48,26 @@ impl Catalog {
                     .origin(shown(&file))
                     .help("name the file with letters, digits, _ and -"));
             }
-            known.push(Known { name, footprint: read(&file)?.footprint, source: Source::User(file) });
+            known.push(KnownAgent { name, footprint: read(&file)?.footprint, source: Source::User(file) });
         }
         for BuiltIn { name, footprint, text } in BUILT_IN {
             let footprint = data::parse(name, footprint)?;
-            known.push(Known { name: (*name).into(), footprint, source: Source::BuiltIn(text) });
+            known.push(KnownAgent { name: (*name).into(), footprint, source: Source::BuiltIn(text) });
         }
         Ok(Self(known))
     }
 
-    pub fn all(&self) -> &[Known] {
+    pub fn all(&self) -> &[KnownAgent] {
         &self.0
     }
 
-    pub fn for_command(&self, command: &Path) -> Option<&Known> {
+    pub fn for_command(&self, command: &Path) -> Option<&KnownAgent> {
         let command = command.file_name()?.to_str()?;
         self.0.iter().find(|known| known.footprint.commands.iter().any(|name| name == command))
     }
 
     /// By the profile's name, or by one of its commands.
-    pub fn named(&self, name: &str) -> Result<&Known> {
+    pub fn named(&self, name: &str) -> Result<&KnownAgent> {
         self.0.iter().find(|known| known.name == name).or_else(|| self.for_command(name.as_ref())).ok_or_else(|| {
             let names: Vec<_> = self.0.iter().map(|known| known.name.as_str()).chain(["none"]).collect();
             Error::new(format!("there is no agent `{}`", shown(name))).help(suggestion(name, "agents", &names))
@@ -75,7 +75,7 @@ impl Catalog {
     }
 }
 
-impl Known {
+impl KnownAgent {
     pub fn profile(&self) -> Result<Profile> {
         match &self.source {
             Source::BuiltIn(text) => data::parse(&self.name, text),

@@ -19,22 +19,22 @@ pub struct Profile {
     pub untested: bool,
     /// Where the agent's own installer puts it, if that is in a store.
     #[serde(default)]
-    pub installed: Vec<Spot>,
+    pub installed: Vec<ProfilePath>,
     /// The user's instructions and extensions, shown read-only.
     #[serde(default)]
-    pub shared: Vec<Spot>,
+    pub shared: Vec<ProfilePath>,
     /// Shared directories that the agent has to write in. Its writes end with the run.
     #[serde(default)]
-    pub seeded: Vec<Spot>,
+    pub seeded: Vec<ProfilePath>,
     /// Directories that no two runs may have in common.
     #[serde(default)]
-    pub per_run: Vec<Spot>,
+    pub per_run: Vec<ProfilePath>,
     /// The directories that a role keeps even without mounts.
     #[serde(default)]
-    pub history: Vec<Spot>,
+    pub history: Vec<ProfilePath>,
     /// Settings and logins that the agent renames a new file over, after following a link. No mount point allows that.
     #[serde(default)]
-    pub linked: Vec<Spot>,
+    pub linked: Vec<ProfilePath>,
     #[serde(default)]
     pub env: Env,
     /// Arguments that turn the agent's own sandbox on, whatever its settings say.
@@ -69,13 +69,13 @@ impl Profile {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Footprint {
     pub commands: Vec<String>,
-    pub directory: Spot,
-    pub moved_by: Option<Mover>,
+    pub directory: ProfilePath,
+    pub moved_by: Option<DirectoryVariable>,
     #[serde(default)]
-    pub logins: Vec<Spot>,
+    pub logins: Vec<ProfilePath>,
     /// What else is hidden, besides the directory.
     #[serde(default)]
-    pub stores: Vec<Spot>,
+    pub stores: Vec<ProfilePath>,
     /// The variables by which a child would pass for its parent's session.
     #[serde(default)]
     pub identity: Vec<String>,
@@ -84,13 +84,13 @@ pub struct Footprint {
 /// The variable that moves the agent's directory.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Mover {
+pub struct DirectoryVariable {
     pub variable: String,
     /// The directory's name, if the variable names its parent.
     pub below: Option<String>,
     /// Files in the home that then lie in the directory.
     #[serde(default)]
-    pub along: Vec<Spot>,
+    pub along: Vec<ProfilePath>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -119,7 +119,7 @@ pub type Edits = BTreeMap<Key, Value>;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
-    pub path: Spot,
+    pub path: ProfilePath,
     /// The ending of the names of more such files beside it.
     pub variants: Option<String>,
     /// Whether the file is the role's, with the copy merged into it at each launch.
@@ -171,9 +171,9 @@ pub struct Providers {
 /// A path in the home, written `~/name`, or in the agent's directory.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Spot(String);
+pub struct ProfilePath(String);
 
-impl TryFrom<String> for Spot {
+impl TryFrom<String> for ProfilePath {
     type Error = String;
 
     fn try_from(mut text: String) -> Result<Self, String> {
@@ -188,7 +188,7 @@ impl TryFrom<String> for Spot {
     }
 }
 
-impl Spot {
+impl ProfilePath {
     pub fn is_in_home(&self) -> bool {
         self.0.starts_with("~/")
     }

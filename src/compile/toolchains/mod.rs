@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::automatic::{AutomaticGrant, Implied};
-use super::extras::{Extras, Placed};
+use super::extras::{Extras, PlacementKind};
 use super::inputs::Inputs;
 use super::links;
 use crate::error::Result;
 use crate::host::git::file;
 use crate::host::toolchains::{Catalog, FilteredCopy, Need, Search, SearchScope, Toolchain, expand, secrets};
 use crate::origin::Origin;
-use crate::plan::access::{Access, Opens, Right};
+use crate::plan::access::{Access, OpensSeals, Right};
 use crate::plan::view::Content;
 use crate::policy;
 use crate::text::{quoted, shown};
@@ -43,7 +43,7 @@ pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> R
     search.tools();
 
     for Need { path, by_command } in search.needs {
-        let (opens, origin) = if by_command { (Opens::Stores, COMMAND) } else { (Opens::Nothing, TOOL) };
+        let (opens, origin) = if by_command { (OpensSeals::Stores, COMMAND) } else { (OpensSeals::Nothing, TOOL) };
         implied.grants.push(AutomaticGrant { path, write: false, opens, origin });
     }
     let found = search
@@ -61,7 +61,7 @@ pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> R
 pub fn finish(inputs: &Inputs, access: &Access, findings: ToolFindings, extras: &mut Extras) {
     for copy in &findings.copies {
         if let Some((target, text)) = filtered(inputs, access, copy, &mut extras.notes) {
-            extras.place(target, Placed::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
+            extras.place(target, PlacementKind::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
         }
     }
     // The command would just be "not found".

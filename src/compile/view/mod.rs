@@ -4,18 +4,18 @@ mod refine;
 
 use std::path::{Path, PathBuf};
 
-use super::engine::Choice;
+use super::engine::EngineChoice;
 use super::env::runtime_dir;
-use super::placements::Resolution;
-use super::projection::{Carved, Projection};
+use super::placements::ResolvedPlacements;
+use super::projection::{ProjectedEntry, Projection};
 use super::rules::Rules;
 use super::system::OWN;
 use crate::error::{Error, Result};
-use crate::host::paths::{Entry as OnHost, Kind};
+use crate::host::paths::{FileKind, Lstat};
 use crate::plan::access::{Authority, Effect, Right};
 use crate::plan::agent::AgentPlan;
 use crate::plan::eval::Eval;
-use crate::plan::view::{Entry, GENERATED_DIR, HostTree, Shown, View, below, moved, tree_order};
+use crate::plan::view::{EntryKind, GENERATED_DIR, HostTree, View, ViewEntry, below, moved, tree_order};
 use crate::text::shown;
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -28,13 +28,19 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
 
 /// An entry that may yet be covered by another. Of two at one path, the later wins.
 struct Candidate {
-    entry: Entry,
+    entry: ViewEntry,
     /// The projection that it belongs to. What is placed belongs to none.
     tree: Option<usize>,
     stands_alone: bool,
 }
 
-pub fn build(rules: &Rules, mut placed: Resolution, eval: &Eval, agent: &AgentPlan, cwd: &Path) -> Result<View> {
+pub fn build(
+    rules: &Rules,
+    mut placed: ResolvedPlacements,
+    eval: &Eval,
+    agent: &AgentPlan,
+    cwd: &Path,
+) -> Result<View> {
     let (inputs, engine) = (rules.inputs, &rules.inputs.engine);
     let has_mounts = engine.capabilities.has_mounts();
     let real_home = has_mounts && rules.access.allows(&inputs.home, Right::Read);
@@ -44,7 +50,7 @@ pub fn build(rules: &Rules, mut placed: Resolution, eval: &Eval, agent: &AgentPl
     let mut rebuilt = if has_mounts { homes_for_mount_points(rules, &placed) } else { Vec::new() };
     rebuilt.extend((real_home && agent.name.is_some()).then(|| inputs.home.clone()));
 
-    let mut candidates = vec![Candidate::placed(own("/", Shown::Frame))];
+    let mut candidates = vec![Candidate::placed(own("/", EntryKind::Frame))];
     let copy = eval.copy.as_ref().map(|copy| copy.tree.as_path());
     let whole = Projection {
         rules,
@@ -65,15 +71,16 @@ pub fn build(rules: &Rules, mut placed: Resolution, eval: &Eval, agent: &AgentPl
     });
     let aliases: Vec<_> = aliases.collect();
     for (tree, projection) in [&whole].into_iter().chain(&aliases).enumerate() {
-        let candidate = |Carved { entry, stands_alone }| Candidate { entry, tree: Some(tree), stands_alone };
+        let candidate = |ProjectedEntry { entry, stands_alone }| Candidate { entry, tree: Some(tree), stands_alone };
         candidates.extend(projection.carve()?.into_iter().map(candidate));
     }
     if let Some(scratch) = &engine.scratch {
         // The host's own directories stay where they are, out of reach.
-        candidates.retain(|it| !matches!(it.entry.what, Shown::Private { .. }) || it.entry.path.starts_with(scratch));
+        candidates
+            .retain(|it| !matches!(it.entry.what, EntryKind::Private { .. }) || it.entry.path.starts_with(scratch));
         candidates.extend(
             ["home", "tmp", "run"]
-                .map(|name| Candidate::placed(own(scratch.join(name), Shown::Private { mode: 0o700 }))),
+                .map(|name| Candidate::placed(own(scratch.join(name), EntryKind::Private { mode: 0o700 }))),
         );
         placed.entries.retain(|entry| entry.path.starts_with(scratch));
     } else {
@@ -82,9 +89,9 @@ pub fn build(rules: &Rules, mut placed: Resolution, eval: &Eval, agent: &AgentPl
     if agent.name.is_some() {
         // An agent keeps lock files at the top of its home.
         for home in
-            candidates.iter_mut().filter(|it| it.entry.path == inputs.home && matches!(it.entry.what, Shown::Frame))
+            candidates.iter_mut().filter(|it| it.entry.path == inputs.home && matches!(it.entry.what, EntryKind::Frame))
         {
-            home.entry.what = Shown::Private { mode: 0o700 };
+            home.entry.what = EntryKind::Private { mode: 0o700 };
         }
     }
     candidates.extend(std::mem::take(&mut placed.entries).into_iter().map(Candidate::placed));
@@ -102,32 +109,32 @@ pub fn build(rules: &Rules, mut placed: Resolution, eval: &Eval, agent: &AgentPl
 }
 
 impl Candidate {
-    fn placed(entry: Entry) -> Self {
+    fn placed(entry: ViewEntry) -> Self {
         Self { entry, tree: None, stands_alone: true }
     }
 }
 
-fn own(path: impl Into<PathBuf>, what: Shown) -> Entry {
-    Entry::new(path, what, Authority::System, &OWN)
+fn own(path: impl Into<PathBuf>, what: EntryKind) -> ViewEntry {
+    ViewEntry::new(path, what, Authority::System, &OWN)
 }
 
-fn fixtures(engine: &Choice) -> impl Iterator<Item = Entry> {
-    let links = DEVICE_LINKS.map(|(path, text)| own(path, Shown::Link { text: text.into() }));
+fn fixtures(engine: &EngineChoice) -> impl Iterator<Item = ViewEntry> {
+    let links = DEVICE_LINKS.map(|(path, text)| own(path, EntryKind::Link { text: text.into() }));
     let directories = [
-        own("/dev/pts", Shown::Terminals),
-        own(GENERATED_DIR, Shown::Frame),
-        own(runtime_dir(engine), Shown::Private { mode: 0o700 }),
+        own("/dev/pts", EntryKind::Terminals),
+        own(GENERATED_DIR, EntryKind::Frame),
+        own(runtime_dir(engine), EntryKind::Private { mode: 0o700 }),
     ];
     links.into_iter().chain(directories)
 }
 
 /// The host directories that lack a mount point which something placed in them needs.
-fn homes_for_mount_points(rules: &Rules, placed: &Resolution) -> Vec<PathBuf> {
+fn homes_for_mount_points(rules: &Rules, placed: &ResolvedPlacements) -> Vec<PathBuf> {
     let paths = rules.inputs.paths;
     let aliases =
-        placed.aliases.iter().map(|alias| (&alias.target, Some(paths.kind(&alias.grant.path) == Kind::Directory)));
+        placed.aliases.iter().map(|alias| (&alias.target, Some(paths.kind(&alias.grant.path) == FileKind::Directory)));
     let entries = placed.entries.iter().map(|entry| {
-        (&entry.path, Some(entry.what.is_directory()).filter(|_| !matches!(entry.what, Shown::Link { .. })))
+        (&entry.path, Some(entry.what.is_directory()).filter(|_| !matches!(entry.what, EntryKind::Link { .. })))
     });
     let private =
         rules.access.rules().filter(|rule| rule.effect == Effect::Private).map(|rule| (&rule.path, Some(true)));
@@ -139,7 +146,7 @@ fn homes_for_mount_points(rules: &Rules, placed: &Resolution) -> Vec<PathBuf> {
     });
     lacking
         .filter_map(|(target, _)| {
-            target.ancestors().skip(1).find(|dir| matches!(paths.entry(dir), OnHost::Plain(Kind::Directory)))
+            target.ancestors().skip(1).find(|dir| matches!(paths.entry(dir), Lstat::Plain(FileKind::Directory)))
         })
         .map(PathBuf::from)
         .collect()
@@ -148,18 +155,18 @@ fn homes_for_mount_points(rules: &Rules, placed: &Resolution) -> Vec<PathBuf> {
 /// Whether the host has something at `path` that a directory, or a file, can be mounted on.
 fn fits(rules: &Rules, path: &Path, directory: bool) -> bool {
     match rules.inputs.paths.entry(path) {
-        OnHost::Link(_) => !directory,
-        OnHost::Plain(kind) => kind.exists() && (kind == Kind::Directory) == directory,
+        Lstat::Link(_) => !directory,
+        Lstat::Plain(kind) => kind.exists() && (kind == FileKind::Directory) == directory,
     }
 }
 
-fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
+fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<ViewEntry>> {
     candidates.reverse();
     candidates.sort_by(|a, b| tree_order(&a.entry.path, &b.entry.path));
     let mut kept: Vec<Candidate> = Vec::with_capacity(candidates.len());
     let mut stack: Vec<usize> = Vec::new();
     for candidate in candidates {
-        let Entry { path, what, authority, origin, .. } = &candidate.entry;
+        let ViewEntry { path, what, authority, origin, .. } = &candidate.entry;
         // Only one that has been kept beats the others: a covered tree's mask must not displace the shown tree's.
         if kept.last().is_some_and(|last| last.entry.path.as_os_str() == path.as_os_str()) {
             continue;
@@ -178,8 +185,8 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
                 continue;
             }
             let has_room = match &holder.entry.what {
-                Shown::Host(tree) => {
-                    !matches!(what, Shown::Link { .. })
+                EntryKind::Host(tree) => {
+                    !matches!(what, EntryKind::Link { .. })
                         && fits(
                             rules,
                             &moved(path, &holder.entry.path, host_side(rules, &holder.entry, tree)),
@@ -209,12 +216,12 @@ fn merge(rules: &Rules, mut candidates: Vec<Candidate>) -> Result<Vec<Entry>> {
 }
 
 /// The tree to look at for what `entry` will hold. A workspace copy does not exist yet.
-fn host_side<'a>(rules: &Rules, entry: &'a Entry, tree: &'a HostTree) -> &'a Path {
+fn host_side<'a>(rules: &Rules, entry: &'a ViewEntry, tree: &'a HostTree) -> &'a Path {
     let in_copy = rules.inputs.state_dir.as_ref().is_some_and(|state| tree.source.starts_with(state));
     if in_copy { &entry.path } else { &tree.source }
 }
 
-fn link_parents(entries: &mut [Entry]) {
+fn link_parents(entries: &mut [ViewEntry]) {
     for index in 1..entries.len() {
         let mut parent = index - 1;
         while parent != 0 && below(&entries[index].path, &entries[parent].path).is_none() {

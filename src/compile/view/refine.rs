@@ -7,39 +7,39 @@ use super::{link_parents, own};
 use crate::compile::rules::Rules;
 use crate::plan::Ids;
 use crate::plan::access::{Authority, Effect, Right, Rule};
-use crate::plan::view::{Entry, Shown, below, holder_among, tree_order};
+use crate::plan::view::{EntryKind, ViewEntry, below, holder_among, tree_order};
 
-fn holder_of<'a>(entries: &'a [Entry], path: &Path) -> &'a Entry {
+fn holder_of<'a>(entries: &'a [ViewEntry], path: &Path) -> &'a ViewEntry {
     holder_among(entries, path).unwrap_or(&entries[0])
 }
 
-fn position(entries: &[Entry], path: &Path) -> Result<usize, usize> {
+fn position(entries: &[ViewEntry], path: &Path) -> Result<usize, usize> {
     entries.binary_search_by(|entry| tree_order(&entry.path, path))
 }
 
 /// Whether an entry stands at `path`, or below it.
-fn occupied(entries: &[Entry], path: &Path) -> bool {
+fn occupied(entries: &[ViewEntry], path: &Path) -> bool {
     let (Ok(index) | Err(index)) = position(entries, path);
     entries.get(index).is_some_and(|entry| below(&entry.path, path).is_some())
 }
 
-fn insert(entries: &mut Vec<Entry>, entry: Entry) {
+fn insert(entries: &mut Vec<ViewEntry>, entry: ViewEntry) {
     if let Err(index) = position(entries, &entry.path) {
         entries.insert(index, entry);
     }
 }
 
 /// Drops the masks in places that the view does not have anyway. Making room for them would give names away.
-pub fn prune_masks(mut entries: Vec<Entry>, cwd: &Path) -> Vec<Entry> {
+pub fn prune_masks(mut entries: Vec<ViewEntry>, cwd: &Path) -> Vec<ViewEntry> {
     link_parents(&mut entries);
-    let shown: Vec<Entry> =
-        entries.iter().filter(|entry| !matches!(entry.what, Shown::Hidden { .. })).cloned().collect();
-    let needed = |entry: &Entry| {
+    let shown: Vec<ViewEntry> =
+        entries.iter().filter(|entry| !matches!(entry.what, EntryKind::Hidden { .. })).cloned().collect();
+    let needed = |entry: &ViewEntry| {
         let holder = &entries[entry.parent];
         let has_place = || entry.path.parent().is_some_and(|dir| dir == holder.path || occupied(&shown, dir));
-        !matches!(entry.what, Shown::Hidden { .. })
+        !matches!(entry.what, EntryKind::Hidden { .. })
             || holder.what.is_foreign()
-            || matches!(holder.what, Shown::Seed { .. })
+            || matches!(holder.what, EntryKind::Seed { .. })
             || cwd.starts_with(&entry.path)
             || has_place()
     };
@@ -48,11 +48,11 @@ pub fn prune_masks(mut entries: Vec<Entry>, cwd: &Path) -> Vec<Entry> {
 }
 
 /// Adds the links that lead to grants, where the view does not show the host's own.
-pub fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
+pub fn mirror_links(rules: &Rules, entries: &mut Vec<ViewEntry>) {
     for chain in &rules.link_chains {
         for link in &chain.links {
             let blocked =
-                occupied(entries, &link.path) && !matches!(holder_of(entries, &link.path).what, Shown::Link { .. });
+                occupied(entries, &link.path) && !matches!(holder_of(entries, &link.path).what, EntryKind::Link { .. });
             // A directory of ours stands where the link would, so a link in it gives the name its meaning.
             let (path, text) = if blocked {
                 (chain.named.components().collect(), &chain.path)
@@ -62,34 +62,38 @@ pub fn mirror_links(rules: &Rules, entries: &mut Vec<Entry>) {
             let holder = &holder_of(entries, &path).what;
             if holder.is_directory()
                 && !holder.is_foreign()
-                && !matches!(holder, Shown::Seed { .. })
+                && !matches!(holder, EntryKind::Seed { .. })
                 && !occupied(entries, &path)
                 && !path.iter().any(|part| part == "..")
             {
-                insert(entries, Entry::new(path, Shown::Link { text: text.clone() }, chain.authority, &chain.origin));
+                insert(
+                    entries,
+                    ViewEntry::new(path, EntryKind::Link { text: text.clone() }, chain.authority, &chain.origin),
+                );
             }
         }
     }
 }
 
 /// Keeps the directories that lead to a host tree in place, since init finds what it guards there by path.
-pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<Entry>) {
-    let is_private = |entries: &[Entry], dir: &Path| {
+pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<ViewEntry>) {
+    let is_private = |entries: &[ViewEntry], dir: &Path| {
         let holder = holder_of(entries, dir);
-        holder.path != dir && matches!(holder.what, Shown::Private { .. } | Shown::Role { .. } | Shown::Fixed)
+        holder.path != dir
+            && matches!(holder.what, EntryKind::Private { .. } | EntryKind::Role { .. } | EntryKind::Fixed)
     };
     // Read-only, so that a write to `..` fails and does not vanish. Programs need to write in dot directories.
     let dotted = |dir: &Path| dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     if let Some(dir) = rules.inputs.workspace.parent().filter(|dir| is_private(entries, dir) && !dotted(dir)) {
-        insert(entries, own(dir, Shown::Frame));
+        insert(entries, own(dir, EntryKind::Frame));
     }
-    if matches!(holder_of(entries, cwd), Entry { path, what: Shown::Hidden { .. }, .. } if path != cwd)
+    if matches!(holder_of(entries, cwd), ViewEntry { path, what: EntryKind::Hidden { .. }, .. } if path != cwd)
         || !rules.access.allows(cwd, Right::Read)
     {
-        insert(entries, own(cwd, Shown::Hidden { directory: true, sealed: false }));
+        insert(entries, own(cwd, EntryKind::Hidden { directory: true, sealed: false }));
     }
-    let watched = |(index, entry): (usize, &Entry)| match &entry.what {
-        Shown::Host(tree) if !tree.devices && entry.authority != Authority::System => {
+    let watched = |(index, entry): (usize, &ViewEntry)| match &entry.what {
+        EntryKind::Host(tree) if !tree.devices && entry.authority != Authority::System => {
             let holds_more = entries.get(index + 1).is_some_and(|next| below(&next.path, &entry.path).is_some());
             (tree.write || holds_more).then(|| entry.path.clone())
         }
@@ -98,14 +102,14 @@ pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<Entry>) {
     for root in entries.iter().enumerate().filter_map(watched).collect::<Vec<_>>() {
         for dir in root.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
             if is_private(entries, dir) {
-                insert(entries, own(dir, Shown::Fixed));
+                insert(entries, own(dir, EntryKind::Fixed));
             }
         }
     }
 }
 
 /// Root has no capabilities inside, so it needs another user's files to look like its own.
-pub fn find_owners(rules: &Rules, entries: &mut [Entry]) {
+pub fn find_owners(rules: &Rules, entries: &mut [ViewEntry]) {
     if rules.inputs.caller.uid != 0 {
         return;
     }
@@ -113,7 +117,7 @@ pub fn find_owners(rules: &Rules, entries: &mut [Entry]) {
         let asked = |rule: &Rule| {
             matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite) && rule.authority != Authority::System
         };
-        if let Shown::Host(tree) = &mut entry.what
+        if let EntryKind::Host(tree) = &mut entry.what
             && !tree.devices
             && (rules.access.at(&tree.source).iter().any(asked) || (tree.source != entry.path && !tree.optional))
         {

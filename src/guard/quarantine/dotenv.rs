@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::disk::ChangeTime;
 use super::{StandIn, Suspect};
 use crate::host::git::file;
-use crate::host::paths::{Kind, Resolver};
-use crate::plan::quarantine::{DotEnv, Purpose, Quarantine, fits};
+use crate::host::paths::{FileKind, Resolver};
+use crate::plan::quarantine::{DotEnv, GuardReason, Quarantine, fits};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -39,7 +39,7 @@ impl Originals {
 
 fn judge(path: &Path, original: &[u8], plan: &Quarantine, started: ChangeTime) -> Option<Suspect> {
     let is_new = |path: &Path| path.symlink_metadata().is_ok_and(|meta| ChangeTime::of(&meta) >= started);
-    let suspect = Suspect::new(path, Purpose::Listed);
+    let suspect = Suspect::new(path, GuardReason::Listed);
     path.symlink_metadata().ok()?;
     let target = Resolver::default().resolve(path);
     if !plan.holds(target.links.iter().map(|link| &*link.path).chain([&*target.path])) {
@@ -47,7 +47,7 @@ fn judge(path: &Path, original: &[u8], plan: &Quarantine, started: ChangeTime) -
         return target.links.iter().any(|link| plan.holds([&*link.path]) && is_new(&link.path)).then_some(suspect);
     }
     // Virtual environments go by this name too.
-    let meta = target.path.metadata().ok().filter(|meta| meta.is_file() && target.kind == Kind::File)?;
+    let meta = target.path.metadata().ok().filter(|meta| meta.is_file() && target.kind == FileKind::File)?;
     let Ok(text) = file::read(&target.path, MAX_BYTES) else {
         return (is_new(path) || is_new(&target.path)).then_some(suspect);
     };

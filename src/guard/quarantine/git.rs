@@ -13,7 +13,7 @@ use super::{StandIn, Suspect};
 use crate::events::Guarded;
 use crate::host::git::index::Index;
 use crate::host::git::layout;
-use crate::plan::quarantine::{Purpose, Quarantine, Watched};
+use crate::plan::quarantine::{GuardReason, Quarantine, Watched};
 use crate::text::shown;
 
 /// How far below a write root changed directories are searched for repositories.
@@ -67,7 +67,7 @@ impl<'a> Inspection<'a> {
     }
 
     /// Judges what stands at `path`, if anything does.
-    pub fn new_file(&mut self, path: &Path, purpose: Purpose, since: Since) {
+    pub fn new_file(&mut self, path: &Path, purpose: GuardReason, since: Since) {
         if self.is_in_missing_directory(path) {
             return;
         }
@@ -76,7 +76,7 @@ impl<'a> Inspection<'a> {
             Lookup::Failed(errno) => self.cannot_check(path, errno.desc()),
             Lookup::Exists(meta) => {
                 if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
-                    let kept = (purpose == Purpose::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
+                    let kept = (purpose == GuardReason::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
                     let stand_in = kept.map(|bytes| StandIn { mode: meta.mode() & 0o666, bytes, is_original: false });
                     self.suspects.push(Suspect { stand_in, ..Suspect::new(path, purpose) });
                 }
@@ -98,7 +98,7 @@ impl<'a> Inspection<'a> {
     pub fn is_honest_successor(&mut self, file: &Watched, meta: &Metadata) -> bool {
         let is_a_roots_own = self.plan.roots.iter().any(|root| file.path.parent() == Some(root));
         let git_dir = || layout::pointer_target(&file.path).unwrap_or_else(|| file.path.clone());
-        file.purpose == Purpose::DotGit
+        file.purpose == GuardReason::DotGit
             && !is_a_roots_own
             && layout::is_git_dir(&git_dir())
             && self.is_harmless(&file.path, meta, file.purpose, None)
@@ -126,7 +126,7 @@ impl<'a> Inspection<'a> {
                 self.search(root, if is_changed { usize::MAX } else { MAX_CHILDREN }, MAX_DEPTH);
             }
         }
-        for pointer in self.plan.files.iter().filter(|file| self.at_exit && file.purpose == Purpose::DotGit) {
+        for pointer in self.plan.files.iter().filter(|file| self.at_exit && file.purpose == GuardReason::DotGit) {
             if !self.visited.contains(&pointer.path) {
                 self.worktrees
                     .extend(pointer.path.parent().map(PathBuf::from).zip(layout::pointer_target(&pointer.path)));
@@ -145,31 +145,31 @@ impl<'a> Inspection<'a> {
         }
     }
 
-    fn is_harmless(&mut self, path: &Path, meta: &Metadata, purpose: Purpose, since: Since) -> bool {
+    fn is_harmless(&mut self, path: &Path, meta: &Metadata, purpose: GuardReason, since: Since) -> bool {
         let parent = path.parent().unwrap_or(path);
         match purpose {
-            Purpose::Listed | Purpose::Denied | Purpose::Linked => false,
+            GuardReason::Listed | GuardReason::Denied | GuardReason::Linked => false,
             // The next run could write it by its other name.
             _ if self.at_exit && meta.is_file() && meta.nlink() > 1 => false,
             // Git cannot read a repository that has an empty one.
-            Purpose::GitCommonDir if self.at_exit && meta.is_file() && meta.len() == 0 => false,
-            Purpose::WorktreePlace => true,
-            Purpose::GitConfig => adds_only_harmless(path, &[], self.plan),
-            Purpose::GitHooks => {
+            GuardReason::GitCommonDir if self.at_exit && meta.is_file() && meta.len() == 0 => false,
+            GuardReason::WorktreePlace => true,
+            GuardReason::GitConfig => adds_only_harmless(path, &[], self.plan),
+            GuardReason::GitHooks => {
                 let is_open = meta.is_dir() && meta.mode() & 0o500 == 0o500;
                 for (hook, kind) in if is_open { self.children(path, usize::MAX) } else { Vec::new() } {
                     // No hook's name has a dot in it.
                     let is_hook =
                         !kind.is_dir() && hook.file_name().is_some_and(|name| !name.as_bytes().contains(&b'.'));
                     if is_hook && !is_lfs_hook(&hook) {
-                        self.new_file(&hook, Purpose::Linked, since);
+                        self.new_file(&hook, GuardReason::Linked, since);
                     }
                 }
                 is_open
             }
             // Git creates a pointer before it fills it.
-            Purpose::DotGit | Purpose::GitCommonDir if meta.is_file() && meta.len() == 0 => true,
-            Purpose::DotGit => {
+            GuardReason::DotGit | GuardReason::GitCommonDir if meta.is_file() && meta.len() == 0 => true,
+            GuardReason::DotGit => {
                 let git_dir =
                     if meta.is_dir() { Some(path.into()) } else { self.in_roots(layout::pointer_target(path), parent) };
                 self.visited.insert(path.into());
@@ -177,7 +177,7 @@ impl<'a> Inspection<'a> {
                 self.worktrees.extend(git_dir.clone().map(|git_dir| (parent.into(), git_dir)));
                 git_dir.is_some()
             }
-            Purpose::GitCommonDir => {
+            GuardReason::GitCommonDir => {
                 let owner = parent.parent().filter(|dir| dir.ends_with("worktrees")).and_then(Path::parent);
                 let claimed =
                     self.in_roots(layout::claimed_common_dir(parent), parent).filter(|dir| Some(&**dir) == owner);
@@ -193,7 +193,9 @@ impl<'a> Inspection<'a> {
         }
         let is_known = self.known_git_dirs.contains(git_dir.as_path());
         if !is_known {
-            Purpose::IN_GIT_DIR.iter().for_each(|&(name, purpose)| self.unplanned(&git_dir.join(name), purpose, since));
+            GuardReason::IN_GIT_DIR
+                .iter()
+                .for_each(|&(name, purpose)| self.unplanned(&git_dir.join(name), purpose, since));
         }
         if matches!(disk::find(&git_dir, &self.plan.roots), Lookup::Exists(meta) if meta.is_dir()) {
             let inner =
@@ -203,7 +205,7 @@ impl<'a> Inspection<'a> {
         // A worktree that was added anywhere in a write root.
         let is_new = self.at_exit && !is_known;
         if let Some(worktree) = is_new.then(|| self.in_roots(layout::linked_worktree(&git_dir), &git_dir)).flatten() {
-            self.unplanned(&worktree.join(".git"), Purpose::DotGit, Some(self.started));
+            self.unplanned(&worktree.join(".git"), GuardReason::DotGit, Some(self.started));
         }
     }
 
@@ -212,7 +214,7 @@ impl<'a> Inspection<'a> {
         let Ok(index) = Index::read(git_dir) else { return self.search_all(worktree) };
         let is_below = |path: &&Path| path.components().all(|component| matches!(component, Component::Normal(_)));
         for gitlink in index.gitlinks().filter(is_below) {
-            self.unplanned(&worktree.join(gitlink).join(".git"), Purpose::DotGit, Some(self.started));
+            self.unplanned(&worktree.join(gitlink).join(".git"), GuardReason::DotGit, Some(self.started));
         }
         index.folded().filter(is_below).for_each(|folded| self.search_all(&worktree.join(folded)));
     }
@@ -228,7 +230,7 @@ impl<'a> Inspection<'a> {
                 Lookup::Failed(_) => true,
             };
             if is_directory && self.searched.insert(directory.clone()) {
-                self.unplanned(&directory.join(".git"), Purpose::DotGit, Some(self.started));
+                self.unplanned(&directory.join(".git"), GuardReason::DotGit, Some(self.started));
                 let children = self.children(&directory, usize::MAX).into_iter();
                 pending
                     .extend(children.filter(|(child, kind)| kind.is_dir() && !child.ends_with(".git")).map(|it| it.0));
@@ -250,7 +252,7 @@ impl<'a> Inspection<'a> {
             if child.ends_with(".git") || child.symlink_metadata().is_ok_and(|meta| !is_changed(&meta, since)) {
                 continue;
             }
-            self.unplanned(&child.join(".git"), Purpose::DotGit, since);
+            self.unplanned(&child.join(".git"), GuardReason::DotGit, since);
             if layout::is_git_dir(&child) {
                 self.pending.push((child, since));
             } else if depth > 1 {
@@ -259,7 +261,7 @@ impl<'a> Inspection<'a> {
         }
     }
 
-    fn unplanned(&mut self, path: &Path, purpose: Purpose, since: Since) {
+    fn unplanned(&mut self, path: &Path, purpose: GuardReason, since: Since) {
         if !self.visited.contains(path) && !self.planned.contains(path) {
             self.new_file(path, purpose, since);
         }

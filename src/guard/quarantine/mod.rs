@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use nix::errno::Errno;
 
 use crate::events::{Event, Guarded, Replacement};
-use crate::plan::quarantine::{AtLaunch, Purpose, Quarantine, Watched};
+use crate::plan::quarantine::{AtLaunch, GuardReason, Quarantine, Watched};
 use crate::text::{quoted, shown};
 pub use backstop::Backstop;
 use disk::{ChangeTime, Lookup};
@@ -51,7 +51,7 @@ enum State {
 /// Something to rename.
 struct Suspect {
     path: PathBuf,
-    purpose: Purpose,
+    purpose: GuardReason,
     stand_in: Option<StandIn>,
     /// Something else stood here at launch.
     had_original: bool,
@@ -65,7 +65,7 @@ struct StandIn {
 }
 
 impl Suspect {
-    fn new(path: impl Into<PathBuf>, purpose: Purpose) -> Self {
+    fn new(path: impl Into<PathBuf>, purpose: GuardReason) -> Self {
         Self { path: path.into(), purpose, stand_in: None, had_original: false }
     }
 }
@@ -113,12 +113,12 @@ impl<'a> Watch<'a> {
             if let State::Held(inode, snapshot) = state {
                 if !disk::is_still_guarded(&file.path, *inode) {
                     *state = snapshot.take().map_or(State::Missing, State::Removed);
-                } else if snapshot.is_none() && !at_exit && file.purpose == Purpose::Listed {
+                } else if snapshot.is_none() && !at_exit && file.purpose == GuardReason::Listed {
                     *snapshot = Some(Snapshot::of(&file.path));
                 }
             }
             match state {
-                State::Missing if at_exit || !matches!(file.purpose, Purpose::Listed | Purpose::Denied) => {
+                State::Missing if at_exit || !matches!(file.purpose, GuardReason::Listed | GuardReason::Denied) => {
                     inspection.new_file(&file.path, file.purpose, None);
                 }
                 State::Removed(snapshot) if at_exit => {
@@ -162,7 +162,7 @@ impl<'a> Watch<'a> {
         Suspect { path, purpose, stand_in, had_original }: Suspect,
         at_exit: bool,
     ) -> Vec<Guarded> {
-        if purpose != Purpose::Denied && self.plan.lifted.contains(&path) {
+        if purpose != GuardReason::Denied && self.plan.lifted.contains(&path) {
             return Vec::new();
         }
         let (renamed, unplaced) = match disk::set_aside(&path, stand_in.as_ref()) {
@@ -185,7 +185,7 @@ impl<'a> Watch<'a> {
                     true => Replacement::Original,
                     false => Replacement::HarmlessSettings,
                 }),
-                fix: (purpose != Purpose::Denied).then(|| format!("--allow-write {}", quoted(&path))),
+                fix: (purpose != GuardReason::Denied).then(|| format!("--allow-write {}", quoted(&path))),
             },
             Err(errno) => Guarded::NotQuarantined { path: shown(&path), cause: errno.desc().into() },
         };

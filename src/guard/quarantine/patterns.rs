@@ -5,8 +5,8 @@ use std::path::Path;
 
 use super::disk::{self, ChangeTime};
 use super::git::Inspection;
-use crate::host::paths::{Kind, Resolver};
-use crate::plan::quarantine::{Pattern, Purpose, Quarantine};
+use crate::host::paths::{FileKind, Resolver};
+use crate::plan::quarantine::{GuardReason, Pattern, Quarantine};
 
 /// Judges each as a new listed file.
 pub fn inspect(plan: &Quarantine, started: ChangeTime, inspection: &mut Inspection) {
@@ -31,11 +31,11 @@ pub fn inspect(plan: &Quarantine, started: ChangeTime, inspection: &mut Inspecti
             let links = || target.links.iter().map(|link| &*link.path);
             // Skills are often linked into place, which is harmless as long as the host ends where we do.
             let is_harmless = match plan.holds(links().chain([&*target.path])) {
-                true => target.kind == Kind::Missing && !path.is_symlink(),
+                true => target.kind == FileKind::Missing && !path.is_symlink(),
                 false => links().all(|link| !plan.holds([link]) || is_old(link)),
             };
             if !is_harmless {
-                inspection.new_file(&path, Purpose::Listed, None);
+                inspection.new_file(&path, GuardReason::Listed, None);
             }
         }
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::disk::{self, ChangeTime, SUFFIX};
 use super::{StandIn, Suspect, harmless};
 use crate::host::git::{config, file};
-use crate::plan::quarantine::{Purpose, Quarantine, Watched};
+use crate::plan::quarantine::{GuardReason, Quarantine, Watched};
 
 /// Of content, for one guarded path. Files beyond it are compared by their stamps, and cannot be restored.
 const MAX_KEPT_BYTES: u64 = 4 << 20;
@@ -62,8 +62,8 @@ impl Snapshot {
             let old_settings =
                 original.as_ref().and_then(|original| config::parse(&original.bytes)).unwrap_or_default();
             let is_honest = match watched.purpose {
-                Purpose::GitConfig => harmless::adds_only_harmless(&path, &old_settings, plan),
-                Purpose::GitHooks => before.is_none() && harmless::is_lfs_hook(&path),
+                GuardReason::GitConfig => harmless::adds_only_harmless(&path, &old_settings, plan),
+                GuardReason::GitHooks => before.is_none() && harmless::is_lfs_hook(&path),
                 _ => false,
             };
             (!is_honest).then_some(Suspect {

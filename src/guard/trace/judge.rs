@@ -12,7 +12,7 @@ use super::learn::{Grant, GrantKind};
 use super::lookup::{Destination, SandboxRoot};
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
-use crate::plan::view::{Reach, Shown, is_among_devices};
+use crate::plan::view::{EntryKind, LandlockRights, is_among_devices};
 
 const NO_RULE: &str = "no rule grants it";
 
@@ -39,12 +39,12 @@ pub struct Denied {
 pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attempt: &Attempt) -> Option<Verdict> {
     let Destination { path, missing } = inside.find(&attempt.path, attempt.follows)?;
     let holder = plan.view.holder(&path)?;
-    let writable = holder.what.reach() == Reach::Write || matches!(holder.what, Shown::Fixed);
-    let own = (writable && !matches!(holder.what, Shown::Host(_))) || matches!(holder.what, Shown::File { .. });
+    let writable = holder.what.landlock_rights() == LandlockRights::Write || matches!(holder.what, EntryKind::Fixed);
+    let own = (writable && !matches!(holder.what, EntryKind::Host(_))) || matches!(holder.what, EntryKind::File { .. });
     let passes = match (attempt.intent, missing) {
         (Intent::Look | Intent::Add, 0) => true,
         // A mask is there to be seen, and of no use unless it leads to something.
-        (Intent::Try, 0) => !matches!(holder.what, Shown::Hidden { .. }) || inside.is_open(&path),
+        (Intent::Try, 0) => !matches!(holder.what, EntryKind::Hidden { .. }) || inside.is_open(&path),
         (Intent::Read, 0) => own || path == Path::new("/dev"),
         (Intent::Bind, _) => return (missing == 1).then_some(Verdict::Bound(path)),
         // Landlock keeps the host's sockets out of reach in a write root too.
@@ -53,8 +53,8 @@ pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attemp
         }
         (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,
         // A file of ours in a private directory is a plain one.
-        (Intent::Remove | Intent::Replace, 0) if matches!(holder.what, Shown::File { write: true, .. }) => {
-            matches!(plan.view.entries[holder.parent].what, Shown::Private { .. })
+        (Intent::Remove | Intent::Replace, 0) if matches!(holder.what, EntryKind::File { write: true, .. }) => {
+            matches!(plan.view.entries[holder.parent].what, EntryKind::Private { .. })
         }
         // A mount point cannot be taken away, even if it can be written.
         (Intent::Remove | Intent::Replace, 0) => writable && holder.path != path,
@@ -62,7 +62,7 @@ pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attemp
             return own.then_some(Verdict::MadeItsOwn(path));
         }
         // An agent's runtime directory stands in for the host's on purpose.
-        _ => matches!(holder.what, Shown::Role { .. }) && holder.path != plan.home,
+        _ => matches!(holder.what, EntryKind::Role { .. }) && holder.path != plan.home,
     };
     if passes { None } else { denial(plan, &path, attempt).map(Verdict::Denied) }
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::{config, file};
-use crate::host::paths::{Kind, Resolved, Resolver};
+use crate::host::paths::{FileKind, Resolved, Resolver};
 
 const MAX_POINTER_BYTES: u64 = 8192;
 
@@ -40,8 +40,8 @@ pub fn pointer_target(dot_git: &Path) -> Option<PathBuf> {
 pub fn claimed_git_dir(worktree: &Path, paths: &Resolver) -> Option<Resolved> {
     let dot_git = paths.resolve(&worktree.join(".git"));
     match dot_git.kind {
-        Kind::Directory => Some(dot_git),
-        Kind::File => Some(paths.resolve(&pointer(&dot_git.path, "gitdir: ", worktree)?)),
+        FileKind::Directory => Some(dot_git),
+        FileKind::File => Some(paths.resolve(&pointer(&dot_git.path, "gitdir: ", worktree)?)),
         _ => None,
     }
 }

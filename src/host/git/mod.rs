@@ -14,7 +14,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::paths::{Kind, Resolver};
+use super::paths::{FileKind, Resolver};
 use crate::error::{Context, Result};
 use crate::text::shown;
 use index::Index;
@@ -42,8 +42,8 @@ impl Repository {
     pub fn at(worktree: &Path, paths: &Resolver) -> Option<Self> {
         let dot_git = paths.resolve(&worktree.join(".git"));
         let dirs = match dot_git.kind {
-            Kind::Missing | Kind::Unreachable if dot_git.links.is_empty() => return None,
-            Kind::Directory if dot_git.links.is_empty() => Some((dot_git.path.clone(), dot_git.path)),
+            FileKind::Missing | FileKind::Unreachable if dot_git.links.is_empty() => return None,
+            FileKind::Directory if dot_git.links.is_empty() => Some((dot_git.path.clone(), dot_git.path)),
             _ => layout::claimed_git_dir(worktree, paths).and_then(|claimed| verified(worktree, claimed.path, paths)),
         };
         let (git_dir, common_dir) = dirs.unzip();

@@ -19,7 +19,7 @@ use scope::{is_executable, is_in, within};
 use script::Script;
 
 use super::git::file;
-use super::paths::{Kind, Resolved};
+use super::paths::{FileKind, Resolved};
 
 /// How many entries of a directory on `PATH` are examined. Known toolchains need no such look.
 const MAX_TOOLS: usize = 512;
@@ -97,7 +97,7 @@ impl<'a> Search<'a> {
 
     fn directory(&mut self, named: &Path) {
         let resolved = self.scope.paths.resolve(named);
-        if resolved.kind != Kind::Directory {
+        if resolved.kind != FileKind::Directory {
             return;
         }
         let is_complete = self.known(named, &resolved);
@@ -130,7 +130,7 @@ impl<'a> Search<'a> {
 
     fn program(&mut self, named: &Path, depth: usize) {
         let resolved = self.scope.paths.resolve(named);
-        if resolved.kind != Kind::File {
+        if resolved.kind != FileKind::File {
             return;
         }
         let is_complete = self.known(named, &resolved);

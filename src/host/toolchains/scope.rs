@@ -8,7 +8,7 @@ use nix::unistd::{AccessFlags, access};
 
 use super::{Catalog, expand};
 use crate::host::caller::Caller;
-use crate::host::paths::{Kind, Resolved, Resolver};
+use crate::host::paths::{FileKind, Resolved, Resolver};
 
 #[derive(Clone, Copy)]
 pub struct SearchScope<'a> {
@@ -30,7 +30,7 @@ impl SearchScope<'_> {
         }
         path.iter()
             .map(|directory| directory.join(name))
-            .find(|file| paths.kind(file) == Kind::File && is_executable(file))
+            .find(|file| paths.kind(file) == FileKind::File && is_executable(file))
     }
 
     /// Judged by the link's text alone, which spares a walk down every such path on every launch.

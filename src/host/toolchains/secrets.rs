@@ -5,14 +5,14 @@ use std::slice;
 
 use super::Catalog;
 use crate::host::git::file;
-use crate::host::paths::{Kind, Resolver};
+use crate::host::paths::{FileKind, Resolver};
 
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Those of the `settings` in `tree` that look as if they hold one. They are resolved.
 pub fn find(tree: &Path, settings: &[String], catalog: &Catalog, paths: &Resolver) -> Vec<PathBuf> {
     let matches = |pattern: &String| match pattern.split_once("/*/") {
-        Some((above, _)) if paths.kind(&tree.join(above)) != Kind::Directory => Vec::new(),
+        Some((above, _)) if paths.kind(&tree.join(above)) != FileKind::Directory => Vec::new(),
         Some((above, below)) => file::children(&tree.join(above)).map(|(child, _)| child.join(below)).collect(),
         None => vec![tree.join(pattern)],
     };
@@ -30,7 +30,7 @@ pub fn find(tree: &Path, settings: &[String], catalog: &Catalog, paths: &Resolve
     let patterns =
         settings.iter().flat_map(|name| catalog.setting_groups.get(name).map_or(slice::from_ref(name), Vec::as_slice));
     let files = patterns.flat_map(matches).map(|path| paths.resolve(&path));
-    files.filter(|file| file.kind == Kind::File).map(|file| file.path).filter(is_secret).collect()
+    files.filter(|file| file.kind == FileKind::File).map(|file| file.path).filter(is_secret).collect()
 }
 
 /// A token may stand in place of the user's name, so any name counts. That of `ssh://git@` is no secret.

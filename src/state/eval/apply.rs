@@ -11,8 +11,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::journal::Journal;
-use super::review::{Item, Review, Standing, is_dir};
-use super::store::Stored;
+use super::review::{ApplyStatus, Review, ReviewedChange, is_dir};
+use super::store::StoredCopy;
 use crate::error::{Error, Result};
 use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, copy_attributes, in_parallel};
 use crate::text::shown;
@@ -21,9 +21,9 @@ use crate::text::shown;
 const FLUSHED_SINGLY: usize = 200;
 
 /// Writes what is `Ready`. The caller holds the copy's lock.
-pub fn write(stored: &Stored, review: &Review) -> Result<()> {
-    let writing = Writing { stored, review };
-    let ready: Vec<_> = review.items.iter().filter(|item| item.standing == Standing::Ready).collect();
+pub fn write(stored: &StoredCopy, review: &Review) -> Result<()> {
+    let writing = ChangeWriter { stored, review };
+    let ready: Vec<_> = review.items.iter().filter(|item| item.standing == ApplyStatus::Ready).collect();
     let (mut journal, mut steps, mut directories) = (Journal::default(), Vec::new(), BTreeSet::new());
     for item in ready {
         let (directory, stat) =
@@ -52,14 +52,14 @@ pub fn write(stored: &Stored, review: &Review) -> Result<()> {
 }
 
 /// A change, and the temporary name of its new content.
-type Step<'a> = (&'a Item, Option<PathBuf>);
+type Step<'a> = (&'a ReviewedChange, Option<PathBuf>);
 
-struct Writing<'a> {
-    stored: &'a Stored,
+struct ChangeWriter<'a> {
+    stored: &'a StoredCopy,
     review: &'a Review,
 }
 
-impl Writing<'_> {
+impl ChangeWriter<'_> {
     fn step<T>(&self, path: &Path, work: impl FnOnce() -> io::Result<T>) -> Result<T> {
         work().map_err(|cause| {
             Error::new(format!("cannot write {}: {cause}", shown(self.stored.workspace_path().join(path))))
@@ -75,7 +75,7 @@ impl Writing<'_> {
         }
         let copier = Copier::default();
         let jobs: Vec<_> = steps.iter().filter_map(|(item, staged)| Some((*item, staged.as_deref()?))).collect();
-        let files = in_parallel(jobs, |(Item { change, on_host, .. }, staged), _, files| {
+        let files = in_parallel(jobs, |(ReviewedChange { change, on_host, .. }, staged), _, files| {
             self.step(&change.path, || {
                 let ((from, name), (to, temporary)) = (tree.parent(&change.path)?, workspace.parent(staged)?);
                 if change.kinds().1 == Some(Type::Link) {
@@ -98,7 +98,7 @@ impl Writing<'_> {
     fn commit(&self, steps: &[Step]) -> Result<()> {
         let workspace = &self.review.workspace;
         let makes_way =
-            |item: &Item| item.change.after.is_none() || is_dir(&item.on_host) != is_dir(&item.change.after);
+            |item: &ReviewedChange| item.change.after.is_none() || is_dir(&item.on_host) != is_dir(&item.change.after);
         for (item, _) in steps.iter().rev().filter(|(item, _)| item.on_host.is_some() && makes_way(item)) {
             self.step(&item.change.path, || {
                 let (dir, name) = workspace.parent(&item.change.path)?;
@@ -122,7 +122,7 @@ impl Writing<'_> {
             })?;
         }
         // Last, since a directory may lose the permission that filling it needs.
-        for (Item { change, .. }, _) in steps.iter().rev() {
+        for (ReviewedChange { change, .. }, _) in steps.iter().rev() {
             if let Some(after) = change.after.filter(Stat::is_dir) {
                 self.step(&change.path, || set_directory_mode(&workspace.dir(&change.path)?, after.permissions()))?;
             }

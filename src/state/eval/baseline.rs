@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::store::Slot;
+use super::store::CopyDir;
 use crate::error::Result;
 use crate::sys::files::{Stamp, Type};
 
@@ -13,7 +13,7 @@ const FILE: &str = "baseline";
 pub type Digest = [u8; 32];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Entry {
+pub struct BaselineEntry {
     /// The type and permissions in the copy.
     pub mode: u32,
     pub host: Stamp,
@@ -22,25 +22,25 @@ pub struct Entry {
     pub digest: Option<Digest>,
 }
 
-impl Entry {
+impl BaselineEntry {
     pub fn kind(&self) -> Type {
         Type::of(self.mode)
     }
 }
 
 /// By path, relative to the workspace.
-pub type Baseline = HashMap<OsString, Entry>;
+pub type Baseline = HashMap<OsString, BaselineEntry>;
 
-pub fn save<'a>(slot: &Slot, entries: impl Iterator<Item = (&'a OsString, &'a Entry)>) -> Result<()> {
+pub fn save<'a>(slot: &CopyDir, entries: impl Iterator<Item = (&'a OsString, &'a BaselineEntry)>) -> Result<()> {
     slot.write(FILE, &encode(entries))
 }
 
-pub fn load(slot: &Slot) -> Result<Baseline> {
+pub fn load(slot: &CopyDir) -> Result<Baseline> {
     slot.read(FILE)?.and_then(|bytes| decode(&bytes)).ok_or_else(|| slot.damaged(FILE))
 }
 
 /// Each entry is its path, a NUL, the mode, two stamps, a flag and perhaps a digest. A lone NUL ends the list.
-fn encode<'a>(entries: impl Iterator<Item = (&'a OsString, &'a Entry)>) -> Vec<u8> {
+fn encode<'a>(entries: impl Iterator<Item = (&'a OsString, &'a BaselineEntry)>) -> Vec<u8> {
     let mut bytes = Vec::new();
     for (path, entry) in entries {
         bytes.extend(path.as_bytes());
@@ -69,7 +69,7 @@ fn decode(mut bytes: &[u8]) -> Option<Baseline> {
         let path = bytes.split_off(..=bytes.iter().position(|&byte| byte == 0)?)?.split_last()?.1;
         let (mode, host, copy) = (u32::from_le_bytes(take(&mut bytes)?), stamp(&mut bytes)?, stamp(&mut bytes)?);
         let digest = if take(&mut bytes)? == [0] { None } else { Some(take(&mut bytes)?) };
-        baseline.insert(OsStr::from_bytes(path).into(), Entry { mode, host, copy, digest });
+        baseline.insert(OsStr::from_bytes(path).into(), BaselineEntry { mode, host, copy, digest });
     }
     Some(baseline)
 }
@@ -81,7 +81,7 @@ mod tests {
     #[test]
     fn reads_what_it_wrote_and_nothing_shorter() {
         let stamp = |inode| Stamp { inode, size: 2, modified: 3, changed: u64::MAX };
-        let entry = |digest| Entry { mode: 0o100644, host: stamp(1), copy: stamp(0), digest };
+        let entry = |digest| BaselineEntry { mode: 0o100644, host: stamp(1), copy: stamp(0), digest };
         let baseline =
             Baseline::from([(OsStr::from_bytes(b"a/\xff").into(), entry(None)), ("b".into(), entry(Some([0; 32])))]);
         let bytes = encode(baseline.iter());

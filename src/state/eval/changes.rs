@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::baseline::{Baseline, Digest, Entry};
-use super::store::Stored;
+use super::baseline::{Baseline, BaselineEntry, Digest};
+use super::store::StoredCopy;
 use crate::error::{Context, Result};
 use crate::sys::files::{Dir, Stat, Type, digest, in_parallel};
 use crate::text::shown;
@@ -20,7 +20,7 @@ pub struct Change {
     /// Relative to the workspace.
     pub path: PathBuf,
     /// Unset if the command made the path.
-    pub before: Option<Entry>,
+    pub before: Option<BaselineEntry>,
     /// Unset if the command removed it.
     pub after: Option<Stat>,
     /// Whether it was not looked into, and so cannot come back: a new `.git`, or a directory that lies too deep.
@@ -35,7 +35,7 @@ impl Change {
 
 /// The changes, each directory before what is in it. `baseline` learns the digests of the originals, from the host's
 /// files, where those are still as they were.
-pub fn find(stored: &Stored, tree: &Dir, baseline: &mut Baseline) -> Result<Vec<Change>> {
+pub fn find(stored: &StoredCopy, tree: &Dir, baseline: &mut Baseline) -> Result<Vec<Change>> {
     let apart: HashSet<_> = stored.record.apart.iter().map(Path::new).collect();
     let step = |path: &Path| format!("cannot read {}", shown(stored.slot.tree_path().join(path)));
     let present = in_parallel(vec![PathBuf::new()], |path, more, present| {
@@ -47,7 +47,8 @@ pub fn find(stored: &Stored, tree: &Dir, baseline: &mut Baseline) -> Result<Vec<
     for (path, stat, is_opaque) in present {
         let before = baseline.get(path.as_os_str()).copied();
         unseen.remove(path.as_os_str());
-        let is_untouched = |before: Entry| before.mode == stat.mode && (stat.is_dir() || before.copy == stat.stamp());
+        let is_untouched =
+            |before: BaselineEntry| before.mode == stat.mode && (stat.is_dir() || before.copy == stat.stamp());
         if is_opaque || !before.is_some_and(is_untouched) {
             touched.push(Change { path, before, after: Some(stat), is_opaque });
         }
@@ -128,7 +129,7 @@ fn judge(change: &mut Change, tree: &Dir, workspace: Option<&Dir>) -> io::Result
     }
 }
 
-fn original_digest(workspace: &Dir, path: &Path, entry: &Entry) -> Option<Digest> {
+fn original_digest(workspace: &Dir, path: &Path, entry: &BaselineEntry) -> Option<Digest> {
     let digest = digest(workspace, path, entry.kind()).ok()?;
     // Looked at after the reading, so that a write during it shows.
     (workspace.find(path).ok()??.stamp() == entry.host).then_some(digest)

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::baseline::Digest;
-use super::store::Stored;
+use super::store::StoredCopy;
 use crate::error::{Context, Error, Result};
 use crate::plan::eval::CopiedRepository;
 use crate::state::git::Git;
@@ -89,7 +89,7 @@ impl Repository {
     }
 
     /// Returns the refs that it made: `refs/sandbox-run/ID` for `HEAD`, and `refs/sandbox-run/ID-NAME` for the others.
-    pub fn bring_back(&self, stored: &Stored, tree: &Dir) -> Result<Vec<String>> {
+    pub fn bring_back(&self, stored: &StoredCopy, tree: &Dir) -> Result<Vec<String>> {
         let (engine, host_dir) = (&stored.record.engine, Path::new(&self.host_common_dir));
         let common_dir = stored.slot.tree_path().join(&self.common_dir);
         // A link in either place would put another directory into git's sandbox.

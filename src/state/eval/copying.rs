@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use nix::sys::stat::futimens;
 use nix::sys::time::TimeSpec;
 
-use super::baseline::Entry;
+use super::baseline::BaselineEntry;
 use crate::error::{Error, Result};
 use crate::sys::files::{Copier, Dir, Stat, Type, in_parallel};
 use crate::text::shown;
@@ -20,14 +20,14 @@ use crate::text::shown;
 const FILES_PER_JOB: usize = 512;
 
 /// One or more trees on their way into one copy.
-pub struct Copying<'a> {
+pub struct TreeCopier<'a> {
     pub progress: &'a ProgressBar,
     copier: Copier,
     unreadable: Mutex<Vec<PathBuf>>,
 }
 
 /// The two ends of one tree's copy.
-pub struct Ends<'a> {
+pub struct TreePair<'a> {
     /// Resolved.
     pub path: &'a Path,
     pub from: &'a Dir,
@@ -40,7 +40,7 @@ struct Listing {
     names: Vec<(OsString, Type)>,
 }
 
-impl<'a> Copying<'a> {
+impl<'a> TreeCopier<'a> {
     pub fn new(progress: &'a ProgressBar) -> Self {
         Self { progress, copier: Copier::default(), unreadable: Mutex::default() }
     }
@@ -53,7 +53,11 @@ impl<'a> Copying<'a> {
     }
 
     /// Copies the directories, files and links that `takes` accepts, with their modes and times.
-    pub fn tree(&self, ends: &Ends, takes: impl Fn(&Path) -> bool + Sync) -> Result<Vec<(OsString, Entry)>> {
+    pub fn tree(
+        &self,
+        ends: &TreePair,
+        takes: impl Fn(&Path) -> bool + Sync,
+    ) -> Result<Vec<(OsString, BaselineEntry)>> {
         let listings = in_parallel(vec![PathBuf::new()], |path, more, listings| {
             listings.extend(self.attempt(ends, &path, || self.list(ends, &path, &takes, more))?);
             Ok(())
@@ -83,7 +87,7 @@ impl<'a> Copying<'a> {
 
     fn list(
         &self,
-        ends: &Ends,
+        ends: &TreePair,
         path: &Path,
         takes: impl Fn(&Path) -> bool,
         more: &mut Vec<PathBuf>,
@@ -98,7 +102,7 @@ impl<'a> Copying<'a> {
         Ok(Listing { path: path.into(), stat, names })
     }
 
-    fn copy_file(&self, from: &Dir, to: &Dir, name: &OsStr) -> io::Result<Entry> {
+    fn copy_file(&self, from: &Dir, to: &Dir, name: &OsStr) -> io::Result<BaselineEntry> {
         let (source, stat) = from.file(name)?;
         let target = to.create(name, stat.permissions() | 0o400)?;
         self.copier.copy(&source, &stat, &target)?;
@@ -106,7 +110,7 @@ impl<'a> Copying<'a> {
     }
 
     /// The host goes on working while we copy, so a path may be gone by the time its turn comes.
-    fn attempt<T>(&self, ends: &Ends, path: &Path, step: impl FnOnce() -> io::Result<T>) -> Result<Option<T>> {
+    fn attempt<T>(&self, ends: &TreePair, path: &Path, step: impl FnOnce() -> io::Result<T>) -> Result<Option<T>> {
         let error = match step() {
             Ok(value) => return Ok(Some(value)),
             Err(error) => error,
@@ -128,20 +132,20 @@ impl<'a> Copying<'a> {
 }
 
 /// Gives `target` the time and mode of its original. The caller owns the copy, and so needs the bits in `at_least`.
-fn finish(target: &File, original: &Stat, at_least: u32) -> io::Result<Entry> {
+fn finish(target: &File, original: &Stat, at_least: u32) -> io::Result<BaselineEntry> {
     futimens(target, &TimeSpec::UTIME_OMIT, &original.modified)?;
     let (mut made, mode) = (Stat::of(target)?, original.mode | at_least);
     if made.mode != mode {
         target.set_permissions(Permissions::from_mode(mode))?;
         made = Stat::of(target)?;
     }
-    Ok(Entry { mode: made.mode, host: original.stamp(), copy: made.stamp(), digest: None })
+    Ok(BaselineEntry { mode: made.mode, host: original.stamp(), copy: made.stamp(), digest: None })
 }
 
-fn copy_link(from: &Dir, to: &Dir, name: &OsStr) -> io::Result<Entry> {
+fn copy_link(from: &Dir, to: &Dir, name: &OsStr) -> io::Result<BaselineEntry> {
     let original = from.stat(name)?;
     to.make_link(name, &from.link_text(name)?)?;
     to.set_modified(name, original.modified)?;
     let made = to.stat(name)?;
-    Ok(Entry { mode: made.mode, host: original.stamp(), copy: made.stamp(), digest: None })
+    Ok(BaselineEntry { mode: made.mode, host: original.stamp(), copy: made.stamp(), digest: None })
 }

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::commits::Repository;
-use super::copying::{Copying, Ends};
+use super::copying::{TreeCopier, TreePair};
 use super::making::is_lock;
-use super::sight::Sight;
+use super::visible::VisiblePaths;
 use crate::error::{Context, Error, Result};
 use crate::host::git::layout;
 use crate::plan::Plan;
@@ -28,15 +28,15 @@ const TIES: [&str; 5] = ["commondir", "gitdir", "locked", "modules", "worktrees"
 /// Deltas that the repository has are reused, and no time goes into finding more.
 const FAST: &str = "--window=0 --compression=1";
 
-pub struct Giving<'a> {
+pub struct HistoryCopier<'a> {
     pub plan: &'a Plan,
     pub copy: &'a WorkspaceCopy,
     pub tree: &'a Dir,
-    pub sight: &'a Sight,
-    pub copying: &'a Copying<'a>,
+    pub visible: &'a VisiblePaths,
+    pub copying: &'a TreeCopier<'a>,
 }
 
-impl Giving<'_> {
+impl HistoryCopier<'_> {
     pub fn give(&self, planned: &CopiedRepository) -> Result<Repository> {
         let in_copy = |dir: &Path| match (planned.history, dir.strip_prefix(&self.plan.workspace)) {
             (CopiedHistory::InPlace, Ok(path)) => path.to_owned(),
@@ -68,8 +68,8 @@ impl Giving<'_> {
         let step = || format!("cannot copy {}", shown(&planned.git_dir));
         let to = &self.make_dot_git(planned).with_context(step)?;
         let copy = |path: &Path, takes: &(dyn Fn(&Path) -> bool + Sync)| {
-            let (from, sight) = (&Dir::open(path).with_context(step)?, Sight::new(&self.plan.access, path));
-            self.copying.tree(&Ends { path, from, to }, |path| takes(path) && sight.shows(path) && !is_lock(path))
+            let (from, visible) = (&Dir::open(path).with_context(step)?, VisiblePaths::new(&self.plan.access, path));
+            self.copying.tree(&TreePair { path, from, to }, |path| takes(path) && visible.shows(path) && !is_lock(path))
         };
         let within = |path: &Path, list: &[&str]| list.iter().any(|name| path.starts_with(name));
         if planned.git_dir != planned.common_dir {
@@ -129,7 +129,7 @@ impl Giving<'_> {
         for record in records(&listing) {
             let (about, name) = record.split_at(record.iter().position(|&byte| byte == b'\t').map_or(0, |tab| tab + 1));
             let Ok(path) = path_of(name).strip_prefix(&planned.prefix) else { continue };
-            if self.sight.shows(&planned.at.join(path)) {
+            if self.visible.shows(&planned.at.join(path)) {
                 index.extend([about, path.as_os_str().as_bytes(), b"\0"].concat());
                 if let [_, b"blob", object] = about.trim_ascii_end().split(|&byte| byte == b' ').collect::<Vec<_>>()[..]
                 {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::store::Slot;
+use super::store::CopyDir;
 use crate::error::{Context, Result};
 use crate::sys::files::Dir;
 use crate::text::shown;
@@ -23,7 +23,7 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn begin(&self, slot: &Slot) -> Result<()> {
+    pub fn begin(&self, slot: &CopyDir) -> Result<()> {
         let help = || {
             format!(
                 "nothing was written; to make room, delete new files that you do not need from {}",
@@ -34,7 +34,7 @@ impl Journal {
     }
 
     /// Clears up after the last `apply`, however that ended.
-    pub fn recover(slot: &Slot, workspace: &Path) -> Result<()> {
+    pub fn recover(slot: &CopyDir, workspace: &Path) -> Result<()> {
         let Some(bytes) = slot.read(FILE)? else { return Ok(()) };
         // Only a power cut can tear it, and then the worst outcome is a stray temporary file.
         let journal: Self = serde_json::from_slice(&bytes).unwrap_or_default();

@@ -7,10 +7,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use super::baseline;
-use super::copying::{Copying, Ends};
-use super::history::Giving;
-use super::sight::Sight;
-use super::store::{Record, Slot, VERSION};
+use super::copying::{TreeCopier, TreePair};
+use super::history::HistoryCopier;
+use super::store::{CopyDir, Record, VERSION};
+use super::visible::VisiblePaths;
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
 use crate::host::paths::Resolver;
@@ -21,13 +21,13 @@ use crate::plan::quarantine::HeldBack;
 use crate::sys::files::Dir;
 use crate::text::{quoted, shown};
 
-pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &Slot, copying: &Copying) -> Result<Record> {
+pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &CopyDir, copying: &TreeCopier) -> Result<Record> {
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let workspace = Dir::open(&plan.workspace).with_context(|| format!("cannot open {}", shown(&plan.workspace)))?;
     slot.dir.make_dir(TREE.as_ref(), 0o700).with_context(|| format!("cannot make {}", shown(&copy.tree)))?;
     let tree = slot.tree()?;
 
-    let sight = Sight::new(&plan.access, &plan.workspace);
+    let visible = VisiblePaths::new(&plan.access, &plan.workspace);
     // A git directory need not be called `.git`, if a pointer leads to it.
     let inside = copy.repositories.iter().flat_map(|it| it.common_dir.strip_prefix(&plan.workspace));
     let named_otherwise: Vec<_> = inside.filter(|path| !path.iter().any(|name| name == ".git")).collect();
@@ -39,8 +39,8 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &Slot, copying: &Copying) -
     };
     let found = Mutex::new(BTreeSet::new());
     copying.progress.set_message("copying the workspace");
-    let mut entries = copying.tree(&Ends { path: &plan.workspace, from: &workspace, to: &tree }, |path| {
-        if !sight.shows(path) {
+    let mut entries = copying.tree(&TreePair { path: &plan.workspace, from: &workspace, to: &tree }, |path| {
+        if !visible.shows(path) {
             return false;
         }
         if is_git(path) {
@@ -56,8 +56,8 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &Slot, copying: &Copying) -
     let unplanned: Vec<_> = apart.iter().filter_map(|path| nested(plan, copy, &workspace, path)).collect();
     apart.extend(copy.repositories.iter().map(|repository| repository.at.join(".git")));
     copying.progress.set_message("copying git's history");
-    let giving = Giving { plan, copy, tree: &tree, sight: &sight, copying };
-    let repositories = copy.repositories.iter().chain(&unplanned).map(|repository| giving.give(repository));
+    let histories = HistoryCopier { plan, copy, tree: &tree, visible: &visible, copying };
+    let repositories = copy.repositories.iter().chain(&unplanned).map(|repository| histories.give(repository));
     let repositories = repositories.collect::<Result<_>>()?;
     outwait_clock(slot)?;
 
@@ -108,7 +108,7 @@ fn held_back(plan: &Plan) -> HeldBack {
 }
 
 /// File times move in steps. A change within the step in which the file was copied would leave its stamp as it is.
-fn outwait_clock(slot: &Slot) -> Result<()> {
+fn outwait_clock(slot: &CopyDir) -> Result<()> {
     let now =
         || slot.dir.set_permissions(".".as_ref(), 0o700).and_then(|()| slot.dir.stat(".")).map(|stat| stat.changed);
     let start = now().context("cannot read the file system's clock")?;

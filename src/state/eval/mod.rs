@@ -11,8 +11,8 @@ pub mod journal;
 mod making;
 mod progress;
 pub mod review;
-mod sight;
 pub mod store;
+mod visible;
 
 use std::os::fd::BorrowedFd;
 
@@ -21,32 +21,32 @@ use crate::events::{self, Event, Sink};
 use crate::plan::Plan;
 use crate::sys::files::Dir;
 use crate::text::{quoted, shown};
-use copying::Copying;
-use store::{Store, Stored};
+use copying::TreeCopier;
+use store::{Store, StoredCopy};
 
 /// What was made for one run. Dropping it without `finish` removes the copy, since the command never ran.
 #[derive(Default)]
-pub struct Prepared {
-    copy: Option<Stored>,
+pub struct PreparedCopy {
+    copy: Option<StoredCopy>,
     /// What the copy lacks.
     unreadable: Vec<String>,
 }
 
 /// Runs in the supervisor before the sandbox is cloned, and leaves no thread: makes the copy, if the plan has one.
-pub fn prepare(plan: &Plan, quiet: bool) -> Result<Prepared> {
-    let Some(copy) = &plan.eval.copy else { return Ok(Prepared::default()) };
+pub fn prepare(plan: &Plan, quiet: bool) -> Result<PreparedCopy> {
+    let Some(copy) = &plan.eval.copy else { return Ok(PreparedCopy::default()) };
     let slot = Store::reserve(&copy.state_dir, &copy.id)?;
     let made = progress::with_progress(quiet, |progress| {
-        let copying = Copying::new(progress);
+        let copying = TreeCopier::new(progress);
         let record = making::make(plan, copy, &slot, &copying)?;
         slot.save(&record)?;
         Ok((record, copying.unreadable()))
     });
     let (record, unreadable) = made.inspect_err(|_| drop(slot.remove()))?;
-    Ok(Prepared { copy: Some(Stored { slot, record }), unreadable: unreadable.iter().map(shown).collect() })
+    Ok(PreparedCopy { copy: Some(StoredCopy { slot, record }), unreadable: unreadable.iter().map(shown).collect() })
 }
 
-impl Prepared {
+impl PreparedCopy {
     /// Runs once the tree is gone. `home` is the home as the command saw it, if the plan collects anything.
     /// An error makes the run exit 125.
     pub fn finish(mut self, plan: &Plan, home: Option<BorrowedFd>, events: &mut dyn Sink) -> Result<()> {
@@ -63,7 +63,7 @@ impl Prepared {
     }
 }
 
-impl Drop for Prepared {
+impl Drop for PreparedCopy {
     fn drop(&mut self) {
         if let Some(stored) = &self.copy {
             // If this fails, the next copy's sweep tries again.
@@ -73,7 +73,7 @@ impl Drop for Prepared {
 }
 
 /// Tells the changes, or removes a copy that has none.
-fn settle(plan: &Plan, mut stored: Stored, events: &mut dyn Sink) -> Result<()> {
+fn settle(plan: &Plan, mut stored: StoredCopy, events: &mut dyn Sink) -> Result<()> {
     let id = stored.slot.id.clone();
     let compare = || {
         let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored.slot)?);

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use super::baseline;
 use super::changes::{self, Change};
-use super::store::Stored;
+use super::store::StoredCopy;
 use crate::error::{Context, Result};
 use crate::sys::files::{Dir, Stat, Type, digest, in_parallel};
 use crate::text::shown;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ApplyStatus {
     /// The workspace has the original, so nothing is lost by writing over it.
     Ready,
     /// The workspace has the result already.
@@ -23,9 +23,9 @@ pub enum Standing {
     HeldBack,
 }
 
-pub struct Item {
+pub struct ReviewedChange {
     pub change: Change,
-    pub standing: Standing,
+    pub standing: ApplyStatus,
     /// What the workspace has at the path.
     pub on_host: Option<Stat>,
 }
@@ -34,23 +34,23 @@ pub struct Review {
     pub workspace: Dir,
     pub tree: Dir,
     /// Each directory before what is in it.
-    pub items: Vec<Item>,
+    pub items: Vec<ReviewedChange>,
 }
 
-impl AsRef<Change> for Item {
+impl AsRef<Change> for ReviewedChange {
     fn as_ref(&self) -> &Change {
         &self.change
     }
 }
 
 impl Review {
-    pub fn of(stored: &Stored) -> Result<Self> {
+    pub fn of(stored: &StoredCopy) -> Result<Self> {
         let (workspace, tree) = (stored.workspace()?, stored.slot.tree()?);
         let changes = changes::find(stored, &tree, &mut baseline::load(&stored.slot)?)?;
         let step = |path: &Path| format!("cannot read {}", shown(stored.workspace_path().join(path)));
         let mut items = in_parallel(changes, |change, _, items| {
             let (standing, on_host) = weigh(stored, &change, &workspace, &tree).with_context(|| step(&change.path))?;
-            items.push(Item { change, standing, on_host });
+            items.push(ReviewedChange { change, standing, on_host });
             Ok(())
         })?;
         items.sort_unstable_by(|a, b| a.change.path.cmp(&b.change.path));
@@ -60,7 +60,7 @@ impl Review {
     }
 
     /// The paths with this standing that are worth naming.
-    pub fn paths(&self, standing: Standing) -> Vec<PathBuf> {
+    pub fn paths(&self, standing: ApplyStatus) -> Vec<PathBuf> {
         let items = changes::worth_naming(&self.items).filter(|item| item.standing == standing);
         items.map(|item| item.change.path.clone()).collect()
     }
@@ -69,31 +69,32 @@ impl Review {
     fn weigh_directories(&mut self, step: impl Fn(&Path) -> String) -> Result<()> {
         let position: HashMap<_, _> = self.items.iter().map(|item| item.change.path.clone()).zip(0..).collect();
         for index in (0..self.items.len()).rev() {
-            let Item { change, standing, on_host } = &self.items[index];
-            if *standing != Standing::Ready || !is_dir(on_host) || is_dir(&change.after) {
+            let ReviewedChange { change, standing, on_host } = &self.items[index];
+            if *standing != ApplyStatus::Ready || !is_dir(on_host) || is_dir(&change.after) {
                 continue;
             }
             let names =
                 self.workspace.dir(&change.path).and_then(|dir| dir.entries()).with_context(|| step(&change.path))?;
             let goes = |path: PathBuf| {
-                position.get(&path).is_some_and(|&at: &usize| self.items[at].standing == Standing::Ready)
+                position.get(&path).is_some_and(|&at: &usize| self.items[at].standing == ApplyStatus::Ready)
             };
             if !names.into_iter().all(|(name, _)| goes(change.path.join(name))) {
                 // What the command never saw stays, and its directory with it.
-                self.items[index].standing = if change.after.is_some() { Standing::Conflict } else { Standing::Done };
+                self.items[index].standing =
+                    if change.after.is_some() { ApplyStatus::Conflict } else { ApplyStatus::Done };
             }
         }
         for index in 0..self.items.len() {
-            let Item { change, standing, on_host } = &self.items[index];
-            let Some(parent) = change.path.parent().filter(|_| *standing == Standing::Ready && on_host.is_none())
+            let ReviewedChange { change, standing, on_host } = &self.items[index];
+            let Some(parent) = change.path.parent().filter(|_| *standing == ApplyStatus::Ready && on_host.is_none())
             else {
                 continue;
             };
             self.items[index].standing = match position.get(parent).map(|&at| &self.items[at]) {
-                Some(above) if is_dir(&above.on_host) => Standing::Ready,
+                Some(above) if is_dir(&above.on_host) => ApplyStatus::Ready,
                 Some(above) => above.standing,
-                None if is_dir(&self.workspace.find(parent).with_context(|| step(parent))?) => Standing::Ready,
-                None => Standing::Conflict,
+                None if is_dir(&self.workspace.find(parent).with_context(|| step(parent))?) => ApplyStatus::Ready,
+                None => ApplyStatus::Conflict,
             };
         }
         Ok(())
@@ -104,7 +105,7 @@ pub fn is_dir(stat: &Option<Stat>) -> bool {
     stat.is_some_and(|stat| stat.is_dir())
 }
 
-pub fn is_held_back(stored: &Stored, change: &Change) -> bool {
+pub fn is_held_back(stored: &StoredCopy, change: &Change) -> bool {
     let held = &stored.record.held_back;
     let is_link = |kind| kind == Some(Type::Link);
     let (before, after) = change.kinds();
@@ -112,7 +113,7 @@ pub fn is_held_back(stored: &Stored, change: &Change) -> bool {
         || if is_link(before) || is_link(after) { held.covers_link(&change.path) } else { held.covers(&change.path) }
 }
 
-fn weigh(stored: &Stored, change: &Change, workspace: &Dir, tree: &Dir) -> io::Result<(Standing, Option<Stat>)> {
+fn weigh(stored: &StoredCopy, change: &Change, workspace: &Dir, tree: &Dir) -> io::Result<(ApplyStatus, Option<Stat>)> {
     let Change { path, before, after, .. } = change;
     let on_host = workspace.find(path)?;
     let content = |stat: &Stat| digest(workspace, path, stat.kind()).ok();
@@ -144,10 +145,10 @@ fn weigh(stored: &Stored, change: &Change, workspace: &Dir, tree: &Dir) -> io::R
         (None, before) => before.is_none() || was_dir != is_dir(after),
     };
     let standing = match () {
-        () if has_result => Standing::Done,
-        () if is_held_back(stored, change) => Standing::HeldBack,
-        () if has_original => Standing::Ready,
-        () => Standing::Conflict,
+        () if has_result => ApplyStatus::Done,
+        () if is_held_back(stored, change) => ApplyStatus::HeldBack,
+        () if has_original => ApplyStatus::Ready,
+        () => ApplyStatus::Conflict,
     };
     Ok((standing, on_host))
 }

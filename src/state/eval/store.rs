@@ -53,15 +53,15 @@ pub struct Store {
 }
 
 /// The directory of one copy.
-pub struct Slot {
+pub struct CopyDir {
     pub id: String,
     pub path: PathBuf,
     pub dir: Dir,
 }
 
 /// A copy that was made in full.
-pub struct Stored {
-    pub slot: Slot,
+pub struct StoredCopy {
+    pub slot: CopyDir,
     pub record: Record,
 }
 
@@ -76,7 +76,7 @@ impl Store {
     }
 
     /// Makes an empty slot, locked.
-    pub fn reserve(state_dir: &Path, id: &str) -> Result<Slot> {
+    pub fn reserve(state_dir: &Path, id: &str) -> Result<CopyDir> {
         let path = state_dir.join(COPIES);
         let reserve = || {
             let store = Self { dir: Dir::open_or_make(&path, 0o700)?, path: path.clone() };
@@ -102,8 +102,8 @@ impl Store {
         Ok(names.filter(|name| name.bytes().all(|byte| byte.is_ascii_hexdigit())).collect())
     }
 
-    pub fn slot(&self, id: &str) -> std::io::Result<Slot> {
-        Ok(Slot { id: id.into(), path: self.path.join(id), dir: self.dir.dir(id)? })
+    pub fn slot(&self, id: &str) -> std::io::Result<CopyDir> {
+        Ok(CopyDir { id: id.into(), path: self.path.join(id), dir: self.dir.dir(id)? })
     }
 
     /// Removes what a killed runner left half made or half removed.
@@ -113,7 +113,7 @@ impl Store {
         if ids.is_empty() || self.dir.as_file().try_lock().is_err() {
             return;
         }
-        let is_litter = |slot: &Slot| slot.dir.as_file().try_lock().is_ok() && unfinished(&slot.id);
+        let is_litter = |slot: &CopyDir| slot.dir.as_file().try_lock().is_ok() && unfinished(&slot.id);
         let litter: Vec<_> = ids.iter().flat_map(|id| self.slot(id)).filter(is_litter).collect();
         let _ = self.dir.as_file().unlock();
         for slot in litter {
@@ -129,7 +129,7 @@ impl Store {
     }
 }
 
-impl Slot {
+impl CopyDir {
     pub fn tree_path(&self) -> PathBuf {
         self.path.join(TREE)
     }
@@ -227,7 +227,7 @@ impl Slot {
     }
 }
 
-impl Stored {
+impl StoredCopy {
     pub fn workspace_path(&self) -> &Path {
         self.record.workspace.as_ref()
     }

@@ -13,7 +13,7 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 use super::watches::Watches;
 use crate::error::{Error, Result};
-use crate::plan::view::{Entry, HostTree, Shown, View, holder_among, moved};
+use crate::plan::view::{EntryKind, HostTree, View, ViewEntry, holder_among, moved};
 use crate::sys::mount::{READ_ONLY, attach, clone_mount, clone_tree, locate, restrict_tree};
 use crate::text::shown;
 use crate::walls::mounts::mask_name;
@@ -56,7 +56,7 @@ pub struct Places {
     /// A path is followed at once by those below it.
     by_path: BTreeMap<PathBuf, Place>,
     /// The view, less its files.
-    directories: Vec<Entry>,
+    directories: Vec<ViewEntry>,
     staging: OwnedFd,
     staging_device: u64,
     pins: usize,
@@ -136,7 +136,7 @@ impl Places {
 
     fn host_tree(&self, path: &Path) -> Option<(&Path, &HostTree)> {
         match holder_among(&self.directories, path)? {
-            Entry { path, what: Shown::Host(tree), .. } => Some((path, tree)),
+            ViewEntry { path, what: EntryKind::Host(tree), .. } => Some((path, tree)),
             _ => None,
         }
     }

@@ -15,7 +15,7 @@ use nix::sys::stat::{Mode, umask};
 use super::channel::Failure;
 use super::ids::ForeignTree;
 use crate::error::{Context, Error, Result};
-use crate::plan::view::{Content, Entry, HostTree, Shown, below};
+use crate::plan::view::{Content, EntryKind, HostTree, ViewEntry, below};
 use crate::plan::{Plan, Staged};
 use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
 use crate::text::shown;
@@ -88,14 +88,14 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    fn add(&mut self, index: usize, entry: &'a Entry) -> Result<(), Failure> {
+    fn add(&mut self, index: usize, entry: &'a ViewEntry) -> Result<(), Failure> {
         if self.parent().mount.is_none() {
             return Ok(());
         }
         let on_host = self.parent().kind == ParentKind::Host;
         let added = match &entry.what {
-            Shown::Proc => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
-            Shown::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
+            EntryKind::Proc => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
+            EntryKind::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
             _ => self.add_mount(index, entry),
         };
         match added {
@@ -109,44 +109,44 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn add_mount(&mut self, index: usize, entry: &'a Entry) -> nix::Result<()> {
+    fn add_mount(&mut self, index: usize, entry: &'a ViewEntry) -> nix::Result<()> {
         let (path, kind, name) = (entry.path.as_path(), self.parent().kind, index.to_string());
         let holds_more =
             self.plan.view.entries.get(index + 1).is_some_and(|next| next.parent == index) || self.plan.cwd == path;
         let (mount, kind) = match &entry.what {
-            Shown::Link { text } => return self.parent().link(path, text),
-            Shown::Frame if kind == (ParentKind::Frame { mode: 0o755 }) => return self.parent().make(path, true),
-            Shown::Frame => (self.in_memory(entry, name, 0o755)?, ParentKind::Frame { mode: 0o755 }),
-            Shown::Private { mode } => (self.in_memory(entry, name, *mode)?, ParentKind::Private),
-            Shown::Hidden { directory: true, .. } if holds_more => {
+            EntryKind::Link { text } => return self.parent().link(path, text),
+            EntryKind::Frame if kind == (ParentKind::Frame { mode: 0o755 }) => return self.parent().make(path, true),
+            EntryKind::Frame => (self.in_memory(entry, name, 0o755)?, ParentKind::Frame { mode: 0o755 }),
+            EntryKind::Private { mode } => (self.in_memory(entry, name, *mode)?, ParentKind::Private),
+            EntryKind::Hidden { directory: true, .. } if holds_more => {
                 (self.in_memory(entry, name, 0o111)?, ParentKind::Frame { mode: 0o111 })
             }
-            Shown::Hidden { directory, .. } => {
+            EntryKind::Hidden { directory, .. } => {
                 let mask = self.staging.mask(*directory)?;
                 self.watch(entry, Cover::Hidden);
                 return self.parent().mount(self.staging.clone(mask)?.as_fd(), path, *directory);
             }
-            Shown::Fixed => (self.parent().clone_directory(path)?, kind),
-            Shown::Host(tree) => (self.host_tree(entry, tree, &name)?, ParentKind::Host),
-            Shown::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, ParentKind::Untrusted),
-            Shown::Seed { source, absent } => {
+            EntryKind::Fixed => (self.parent().clone_directory(path)?, kind),
+            EntryKind::Host(tree) => (self.host_tree(entry, tree, &name)?, ParentKind::Host),
+            EntryKind::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, ParentKind::Untrusted),
+            EntryKind::Seed { source, absent } => {
                 (self.staging.overlay(&name, locate(AT_FDCWD, source)?, absent)?, ParentKind::Untrusted)
             }
-            Shown::Terminals => (self.staging.terminals()?, ParentKind::Host),
-            Shown::Proc | Shown::File { .. } => return Err(Errno::EINVAL),
+            EntryKind::Terminals => (self.staging.terminals()?, ParentKind::Host),
+            EntryKind::Proc | EntryKind::File { .. } => return Err(Errno::EINVAL),
         };
         self.parent().mount(mount.as_fd(), path, entry.what.is_directory())?;
         self.parents.push(Parent { path, mount: Some(mount), kind });
         Ok(())
     }
 
-    fn in_memory(&mut self, entry: &Entry, name: String, mode: u32) -> nix::Result<OwnedFd> {
+    fn in_memory(&mut self, entry: &ViewEntry, name: String, mode: u32) -> nix::Result<OwnedFd> {
         let mount = self.staging.directory(&name, mode)?;
-        self.watch(entry, Cover::Staged { name, write: matches!(entry.what, Shown::Private { .. }) });
+        self.watch(entry, Cover::Staged { name, write: matches!(entry.what, EntryKind::Private { .. }) });
         Ok(mount)
     }
 
-    fn host_tree(&mut self, entry: &Entry, tree: &HostTree, name: &str) -> nix::Result<OwnedFd> {
+    fn host_tree(&mut self, entry: &ViewEntry, tree: &HostTree, name: &str) -> nix::Result<OwnedFd> {
         if tree.restricts {
             self.watch(entry, Cover::ReadOnly);
         }
@@ -165,7 +165,7 @@ impl<'a> Builder<'a> {
         Ok(mount)
     }
 
-    fn add_file(&mut self, index: usize, entry: &Entry, content: &Content, write: bool) -> Result<()> {
+    fn add_file(&mut self, index: usize, entry: &ViewEntry, content: &Content, write: bool) -> Result<()> {
         let Some(bytes) =
             super::content(self.staged, &entry.path, content).map_err(|error| error.origin(&entry.origin))?
         else {
@@ -187,9 +187,9 @@ impl<'a> Builder<'a> {
     }
 
     /// The kernel drops a mount when the host replaces what is under it.
-    fn watch(&mut self, entry: &Entry, cover: Cover) {
+    fn watch(&mut self, entry: &ViewEntry, cover: Cover) {
         if self.parent().kind == ParentKind::Host {
-            let sealed = matches!(entry.what, Shown::Hidden { sealed: true, .. });
+            let sealed = matches!(entry.what, EntryKind::Hidden { sealed: true, .. });
             self.watched.push((entry.path.clone(), if sealed { Cover::Seal } else { cover }));
         }
     }
@@ -200,24 +200,24 @@ fn bind(source: &Path, attributes: u64) -> nix::Result<OwnedFd> {
     restrict_tree(&tree, attributes).map(|()| tree)
 }
 
-fn is_optional(entry: &Entry) -> bool {
-    matches!(&entry.what, Shown::Host(tree) if tree.optional && !restricts(entry))
+fn is_optional(entry: &ViewEntry) -> bool {
+    matches!(&entry.what, EntryKind::Host(tree) if tree.optional && !restricts(entry))
 }
 
 /// Whether the entry only takes something away from the host tree that holds it.
-fn restricts(entry: &Entry) -> bool {
+fn restricts(entry: &ViewEntry) -> bool {
     match &entry.what {
-        Shown::Hidden { sealed, .. } => !sealed,
-        Shown::Host(tree) => tree.restricts,
+        EntryKind::Hidden { sealed, .. } => !sealed,
+        EntryKind::Host(tree) => tree.restricts,
         _ => false,
     }
 }
 
-fn failed(entry: &Entry, errno: Errno) -> Error {
+fn failed(entry: &ViewEntry, errno: Errno) -> Error {
     let error = Error::new(format!("cannot set up {} in the sandbox: {}", shown(&entry.path), errno.desc()))
         .origin(&entry.origin);
     match (&entry.what, errno) {
-        (Shown::Seed { .. }, _) => {
+        (EntryKind::Seed { .. }, _) => {
             error.help("a seed needs overlayfs, and no other mount inside it; --allow-read shows it read-only")
         }
         (_, Errno::ENOSPC) => {

@@ -12,7 +12,7 @@ pub use syntax::{ConfigEntry, parse, quote, render};
 
 use super::{file, wildcard};
 use crate::host::caller::Caller;
-use crate::host::paths::{Kind, Resolver};
+use crate::host::paths::{FileKind, Resolver};
 
 pub const MAX_BYTES: u64 = 4 << 20;
 
@@ -101,7 +101,7 @@ impl Loader<'_> {
         config.files.push(file.into());
         // What the caller cannot reach, their git cannot read either.
         let resolved = self.paths.resolve(file);
-        if resolved.kind != Kind::File {
+        if resolved.kind != FileKind::File {
             return;
         }
         config.files_read += 1;

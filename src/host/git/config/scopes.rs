@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Config, ConfigEntry, Loader, Role};
 use crate::host::git::shell;
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 
 const SYSTEM: &str = "/etc/gitconfig";
 
@@ -34,7 +34,7 @@ impl Loader<'_> {
         let directories = std::env::split_paths(self.caller.var("PATH").unwrap_or_default());
         let mut programs =
             directories.filter(|dir| dir.is_absolute() && dir.ends_with("bin")).map(|dir| dir.join("git"));
-        let Some(git) = programs.find(|git| self.paths.kind(git) == Kind::File) else { return Vec::new() };
+        let Some(git) = programs.find(|git| self.paths.kind(git) == FileKind::File) else { return Vec::new() };
         let spellings = [self.paths.resolve(&git).path, git];
         let prefixes = spellings.iter().filter_map(|git| git.ancestors().nth(2));
         let mut files: Vec<_> = prefixes

@@ -3,18 +3,18 @@
 use std::path::{Path, PathBuf};
 
 use crate::compile::inputs::Inputs;
-use crate::host::paths::Kind;
+use crate::host::paths::FileKind;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::routes::Route;
 
-pub struct Reach<'a> {
+pub struct WritablePaths<'a> {
     inputs: &'a Inputs<'a>,
     pub access: &'a Access,
     /// A git directory outside the workspace that is granted for writing.
     pub git_dir: Option<PathBuf>,
 }
 
-impl<'a> Reach<'a> {
+impl<'a> WritablePaths<'a> {
     pub fn new(inputs: &'a Inputs, access: &'a Access) -> Self {
         Self { inputs, access, git_dir: None }
     }
@@ -34,7 +34,7 @@ impl<'a> Reach<'a> {
         let grants = self.access.rules().chain(self.inputs.aliases.iter().map(|alias| &alias.grant));
         let mut roots: Vec<_> =
             grants.filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| &*rule.path).collect();
-        roots.retain(|root| self.inputs.paths.kind(root) == Kind::Directory && self.inside(root).is_some());
+        roots.retain(|root| self.inputs.paths.kind(root) == FileKind::Directory && self.inside(root).is_some());
         roots.sort_by_key(|&root| (root != self.inputs.workspace, root));
         roots.dedup();
         roots

@@ -7,23 +7,23 @@ use crate::plan::access::Access;
 
 /// Paths are relative to the directory.
 #[derive(Default)]
-pub struct Sight {
+pub struct VisiblePaths {
     /// Whether each path that has a rule is shown. The deepest decides.
     marks: HashMap<PathBuf, bool>,
     /// The directories that lead to a shown mark.
     ways: HashSet<PathBuf>,
 }
 
-impl Sight {
+impl VisiblePaths {
     pub fn new(access: &Access, directory: &Path) -> Self {
-        let mut sight = Self::default();
+        let mut visible = Self::default();
         for rule in access.rules().filter(|rule| rule.path != directory) {
             let Ok(path) = rule.path.strip_prefix(directory) else { continue };
             let is_shown = access.hiding(&rule.path).is_none();
-            sight.marks.insert(path.into(), is_shown);
-            sight.ways.extend(path.ancestors().filter(|_| is_shown).map(PathBuf::from));
+            visible.marks.insert(path.into(), is_shown);
+            visible.ways.extend(path.ancestors().filter(|_| is_shown).map(PathBuf::from));
         }
-        if sight.marks.values().all(|is_shown| *is_shown) { Self::default() } else { sight }
+        if visible.marks.values().all(|is_shown| *is_shown) { Self::default() } else { visible }
     }
 
     /// A hidden directory counts if something in it is shown.
