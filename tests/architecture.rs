@@ -166,3 +166,12 @@ fn facts_about_the_host_start_no_process() {
         assert!(!["Command::", "own_command", "fork("].iter().any(|start| code.contains(start)), "{module:?}");
     }
 }
+
+#[test]
+fn the_files_that_the_architecture_names_exist() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(top.join("docs/architecture.md")).unwrap();
+    let named: Vec<_> = page.split('`').skip(1).step_by(2).filter(|code| code.contains('/')).collect();
+    assert!(named.len() > TABLE.len());
+    assert_eq!(named.into_iter().filter(|path| !top.join(path).exists()).collect::<Vec<_>>(), [""; 0]);
+}
