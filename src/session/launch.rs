@@ -31,9 +31,11 @@ pub struct Aftermath {
 
 /// Reads what a run reads after compiling: logins, keys and certificates. It leaves nothing behind.
 pub fn rehearse(plan: &Plan) -> Result<()> {
-    let mut staged = Staged::default();
-    state::roles::stage_logins(plan, &mut staged)?;
-    net::Gateway::prepare(plan, &mut staged).map(drop)
+    let (mut plan, mut staged) = (plan.clone(), Staged::default());
+    // A policy can be checked on a machine that lacks its secrets. The compiler has a note for those.
+    plan.network.secrets.retain(|secret| std::env::var_os(&secret.env).is_some_and(|value| !value.is_empty()));
+    state::roles::stage_logins(&plan, &mut staged)?;
+    net::Gateway::prepare(&plan, &mut staged).map(drop)
 }
 
 /// Runs the plan. The process must have one thread, and is left with its signals blocked.
