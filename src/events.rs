@@ -121,6 +121,10 @@ pub enum Guarded {
         replacement: Option<Replacement>,
         fix: Option<String>,
     },
+    /// New lines of a `.env` have become comments.
+    Commented {
+        path: String,
+    },
     NotQuarantined {
         path: String,
         cause: String,
@@ -139,11 +143,13 @@ pub enum Guarded {
 }
 
 /// What took the place of a quarantined file.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Replacement {
     Original,
     HarmlessSettings,
+    /// The same text, with the lines that would run something as comments.
+    Commented,
 }
 
 /// A mount that was made during the run.

@@ -79,11 +79,16 @@ pub fn fits(pattern: &[u8], name: &[u8]) -> bool {
 
 /// The projects' `.env` files, which are judged by what they set. `policies/guarded.json` has the lists.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct DotEnv {
     #[serde(serialize_with = "any_path::serialize")]
     pub files: Vec<PathBuf>,
+    /// The directory of the agent that loads them, and whether this host has it.
+    pub loaded_by: String,
+    pub is_loaded: bool,
     pub variables: Vec<String>,
+    /// What counts where that agent is not in use.
+    pub always: Vec<String>,
     pub harmless: Vec<String>,
 }
 

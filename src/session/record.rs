@@ -62,7 +62,9 @@ fn fold(report: &mut Report, event: Event) {
             report.layers = layers;
             report.probes = hidden.into_iter().map(|path| Probe { path, hidden: true }).collect();
         }
-        Event::Guarded(Guarded::Quarantined { path, .. } | Guarded::NotQuarantined { path, .. }) => {
+        Event::Guarded(
+            Guarded::Quarantined { path, .. } | Guarded::NotQuarantined { path, .. } | Guarded::Commented { path },
+        ) => {
             report.quarantined.extend((report.quarantined.len() < MOST_LISTED).then_some(path));
         }
         Event::Denied { denial, .. } => report.denials.extend((report.denials.len() < MOST_LISTED).then_some(denial)),

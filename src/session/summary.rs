@@ -123,7 +123,7 @@ fn guarded(event: &Guarded) -> String {
         Guarded::Quarantined { path, new_name, replacement, fix } => {
             let also = match replacement {
                 Some(Replacement::Original) => ", and restored it",
-                Some(Replacement::HarmlessSettings) => ", and kept its harmless settings",
+                Some(Replacement::HarmlessSettings | Replacement::Commented) => ", and kept its harmless settings",
                 None => "",
             };
             let why = match fix {
@@ -132,6 +132,9 @@ fn guarded(event: &Guarded) -> String {
             };
             format!("quarantined {path} as {new_name}{also}: {why}")
         }
+        Guarded::Commented { path } => format!(
+            "put a # before new lines of {path}: an agent that loads it would obey them; remove the # from those that you trust"
+        ),
         Guarded::NotRestored { path, cause, saved_as } => {
             let saved = saved_as.as_ref().map(|copy| format!("; the original is saved as {copy}")).unwrap_or_default();
             format!("cannot restore {path}: {cause}{saved}")

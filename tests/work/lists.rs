@@ -101,16 +101,40 @@ fn a_copy_and_a_collection_hand_over_no_plugin() {
 
 #[test]
 fn dot_env_is_ordinary_until_it_would_run_something() {
-    let host = Host::new().file("work/.env", "NODE_OPTIONS=\"--inspect\"\nHTTP_PROXY=\n");
+    let host = Host::new().dir("home/.gemini").file("work/.env", "NODE_OPTIONS=\"--inspect\"\nHTTP_PROXY=\n");
     let ordinary = "printf 'ENV=dev\\nAPI_BASE_URL=http://x\\nGEMINI_API_KEY=k\\n# BASH_ENV=x\\nNODE_OPTIONS=--max-old-space-size=99\\n' >>.env";
     host.inside("", ordinary).succeeds().says_nothing();
     let before = host.read("work/.env");
 
-    host.inside("", "printf 'A=1\\nBASH_ENV=./x\\n' >>.env").succeeds().says("quarantined");
+    host.inside("", "printf 'A=1\\nBASH_ENV=./x\\n' >>.env").succeeds().says("put a # before");
     assert_eq!(host.read("work/.env"), format!("{before}A=1\n# BASH_ENV=./x\n"));
-    assert_eq!(host.read("work/.env.quarantined"), format!("{before}A=1\nBASH_ENV=./x\n"));
+    // A copy would hold the file's secrets, and git would not ignore it.
+    host.shell("ls -A").prints_exactly(".env\n");
     host.inside("--allow-write .env", "echo BASH_ENV=./x >>.env").succeeds().says_nothing();
     Host::new().inside("", "mkdir -p .env/bin").succeeds().says_nothing();
+}
+
+#[test]
+fn dot_env_is_judged_by_the_long_list_only_where_gemini_is_in_use() {
+    let setting = "PYTHONPATH=src\n";
+    let host = Host::new().file("work/example", setting).file("main/.env", setting);
+    host.inside("", "ln -s ../main/.env .env").succeeds().says_nothing();
+    host.inside("", "rm .env; cp example .env").succeeds().says_nothing();
+    host.inside("", "echo BASH_ENV=x >>.env").succeeds().says("put a # before");
+    let host = host.dir("home/.gemini");
+    host.outside("rm .env");
+    host.inside("", "cp example .env").succeeds().says("put a # before");
+    host.inside("", "rm .env; ln -s ../main/.env .env").succeeds().says("quarantined");
+}
+
+#[test]
+fn dot_env_keeps_the_users_lines_and_link() {
+    let own = "NODE_OPTIONS=\"--require .\\x.js\"\nPYTHONPATH='a\nb'\n";
+    let host = Host::new().dir("home/.gemini").file("work/local", own).link("work/.env", "local");
+    host.inside("", "echo A=1 >>.env").succeeds().says_nothing();
+    host.inside("", "echo BASH_ENV=x >>.env").succeeds().says("put a # before");
+    assert_eq!(host.read("work/local"), format!("{own}A=1\n# BASH_ENV=x\n"));
+    assert!(host.path("work/.env").is_symlink());
 }
 
 #[test]
@@ -125,8 +149,9 @@ fn dot_env_is_judged_however_it_is_spelled() {
         "NODE_OPTIONS=--max-old-space-size=99 --require ./x",
     ] {
         for make in ["cp new .env", "ln -s new .env"] {
-            let host = Host::new().file("work/new", text);
-            host.inside("", make).succeeds().says("quarantined");
+            let host = Host::new().dir("home/.gemini").file("work/new", text);
+            host.inside("", make).succeeds().says("put a # before");
+            assert_eq!(host.read("work/new"), text);
             assert_ne!(host.read("work/.env"), text);
         }
     }

@@ -81,7 +81,11 @@ pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mu
         grant_git_dirs(inputs, access, repository, &mut writable, implied);
     }
     let quarantine = Guards::plan(inputs, &writable, &data, &configs, implied, notes);
-    let dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
+    let mut dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
+    let is_loader = |store: &PathBuf| store.ends_with(&dot_env.loaded_by) && inputs.paths.kind(store).exists();
+    dot_env.is_loaded = implied.agent_stores.iter().any(is_loader);
+    dot_env.variables.retain(|_| dot_env.is_loaded);
+    dot_env.variables.append(&mut dot_env.always);
     Ok(GitFindings { data: data.git, configs, quarantine: Quarantine { listed: data.files, dot_env, ..quarantine } })
 }
 

@@ -123,6 +123,10 @@ pub fn set_aside(path: &Path, stand_in: Option<&StandIn>) -> nix::Result<(OsStri
     }
 }
 
+pub fn remove_beside(path: &Path, name: &OsStr) -> nix::Result<()> {
+    unlinkat(locate(path.parent().ok_or(Errno::EINVAL)?)?, name, UnlinkatFlags::NoRemoveDir)
+}
+
 /// A nameless file that holds room for files of these sizes, in case the command fills the disk. Where there can be
 /// none, the `Backstop` saves an original on another disk.
 pub fn reserve(directory: &Path, sizes: impl Iterator<Item = usize>) -> Option<OwnedFd> {

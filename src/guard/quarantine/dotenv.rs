@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::ChangeTime;
 use super::{StandIn, Suspect};
+use crate::events::Replacement;
 use crate::host::git::file;
 use crate::host::paths::{FileKind, Resolver};
 use crate::plan::quarantine::{DotEnv, GuardReason, Quarantine, fits};
@@ -42,21 +43,24 @@ fn judge(path: &Path, original: &[u8], plan: &Quarantine, started: ChangeTime) -
     let suspect = Suspect::new(path, GuardReason::Listed);
     path.symlink_metadata().ok()?;
     let target = Resolver::default().resolve(path);
+    let has_new_link = target.links.iter().any(|link| plan.holds([&*link.path]) && is_new(&link.path));
     if !plan.holds(target.links.iter().map(|link| &*link.path).chain([&*target.path])) {
         // The host may find another file at the end of such a link than we do.
-        return target.links.iter().any(|link| plan.holds([&*link.path]) && is_new(&link.path)).then_some(suspect);
+        return (has_new_link && plan.dot_env.is_loaded).then_some(suspect);
     }
     // Virtual environments go by this name too.
     let meta = target.path.metadata().ok().filter(|meta| meta.is_file() && target.kind == FileKind::File)?;
     let Ok(text) = file::read(&target.path, MAX_BYTES) else {
         return (is_new(path) || is_new(&target.path)).then_some(suspect);
     };
-    let bytes = disarmed(&text, original, &plan.dot_env)?;
-    Some(Suspect { stand_in: Some(StandIn { mode: meta.mode() & 0o666, bytes, is_original: false }), ..suspect })
+    let (bytes, kind) = disarmed(&text, original, &plan.dot_env)?;
+    // The user's link stays. A new one may lead to any of the project's files, so that is left alone.
+    let path = if has_new_link { path.into() } else { target.path };
+    Some(Suspect { path, stand_in: Some(StandIn { mode: meta.mode() & 0o666, bytes, kind }), ..suspect })
 }
 
 /// `text` with each new setting of a listed variable made a comment. Nothing if it has none.
-fn disarmed(text: &[u8], original: &[u8], rules: &DotEnv) -> Option<Vec<u8>> {
+fn disarmed(text: &[u8], original: &[u8], rules: &DotEnv) -> Option<(Vec<u8>, Replacement)> {
     if text == original {
         return None;
     }
@@ -64,13 +68,13 @@ fn disarmed(text: &[u8], original: &[u8], rules: &DotEnv) -> Option<Vec<u8>> {
     let (mut result, mut copied) = (Vec::new(), 0);
     for (count, (start, setting)) in settings(text, rules).enumerate() {
         if count == MAX_SETTINGS {
-            return Some(original.into());
+            return Some((original.into(), Replacement::Original));
         } else if !old.contains(&setting) {
             result.extend([&text[copied..start], b"# "].concat());
             copied = start;
         }
     }
-    (!result.is_empty()).then(|| [&result, &text[copied..]].concat())
+    (!result.is_empty()).then(|| ([&result, &text[copied..]].concat(), Replacement::Commented))
 }
 
 /// Where each setting of a listed variable starts, and its text. It finds all that the `dotenv` package would, which
@@ -103,14 +107,13 @@ fn settings<'a>(text: &'a [u8], rules: &'a DotEnv) -> impl Iterator<Item = (usiz
     })
 }
 
-/// The start of `rest` that may belong to the value: its first line, or all of it if a quote reaches beyond that.
+/// The start of `rest` that may belong to the value: its first line, or up to the line on which a quote closes.
 fn value(rest: &[u8]) -> &[u8] {
-    let line = rest.split(|byte| b"\n\r".contains(byte)).next().unwrap_or(rest);
-    let is_open = match after_blanks(line) {
-        [] => after_blanks(rest).first().is_some_and(is_quote),
-        [first, inner @ ..] => is_quote(first) && (!inner.contains(first) || inner.contains(&b'\\')),
-    };
-    if is_open { rest } else { line }
+    let opening = rest.len() - after_blanks(rest).len();
+    let closing = rest.get(opening).filter(|first| is_quote(first)).map_or(0, |quote| {
+        (opening + 1..rest.len()).find(|&at| rest[at] == *quote && rest[at - 1] != b'\\').unwrap_or(rest.len())
+    });
+    &rest[..(closing..rest.len()).find(|&at| b"\n\r".contains(&rest[at])).unwrap_or(rest.len())]
 }
 
 fn is_quote(byte: &u8) -> bool {

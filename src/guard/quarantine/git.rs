@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use super::disk::{self, ChangeTime, Lookup};
 use super::harmless::{adds_only_harmless, harmless_part, in_roots, is_lfs_hook};
 use super::{StandIn, Suspect};
-use crate::events::Guarded;
+use crate::events::{Guarded, Replacement};
 use crate::host::git::index::Index;
 use crate::host::git::layout;
 use crate::plan::quarantine::{GuardReason, Quarantine, Watched};
@@ -77,7 +77,11 @@ impl<'a> Inspection<'a> {
             Lookup::Exists(meta) => {
                 if !self.is_harmless(path, &meta, purpose, since) && is_changed(&meta, since) {
                     let kept = (purpose == GuardReason::GitConfig).then(|| harmless_part(path, self.plan)).flatten();
-                    let stand_in = kept.map(|bytes| StandIn { mode: meta.mode() & 0o666, bytes, is_original: false });
+                    let stand_in = kept.map(|bytes| StandIn {
+                        mode: meta.mode() & 0o666,
+                        bytes,
+                        kind: Replacement::HarmlessSettings,
+                    });
                     self.suspects.push(Suspect { stand_in, ..Suspect::new(path, purpose) });
                 }
             }

@@ -57,11 +57,11 @@ struct Suspect {
     had_original: bool,
 }
 
-/// A file to put in a suspect's place: what was there at launch, or else the suspect's harmless part.
+/// A file to put in a suspect's place: what was there at launch, or else the suspect made harmless.
 struct StandIn {
     mode: u32,
     bytes: Vec<u8>,
-    is_original: bool,
+    kind: Replacement,
 }
 
 impl Suspect {
@@ -177,14 +177,16 @@ impl<'a> Watch<'a> {
         if !self.reported.insert((path.clone(), renamed.is_ok())) {
             return Vec::new();
         }
+        let replacement = stand_in.filter(|_| unplaced.is_none()).map(|placed| placed.kind);
         let finding = match renamed {
+            // The new file has every line. A second one would hold its secrets under a name that git does not ignore.
+            Ok(name) if replacement == Some(Replacement::Commented) && disk::remove_beside(&path, &name).is_ok() => {
+                Guarded::Commented { path: shown(&path) }
+            }
             Ok(name) => Guarded::Quarantined {
                 path: shown(&path),
                 new_name: shown(name),
-                replacement: stand_in.filter(|_| unplaced.is_none()).map(|placed| match placed.is_original {
-                    true => Replacement::Original,
-                    false => Replacement::HarmlessSettings,
-                }),
+                replacement,
                 fix: (purpose != GuardReason::Denied).then(|| format!("--allow-write {}", quoted(&path))),
             },
             Err(errno) => Guarded::NotQuarantined { path: shown(&path), cause: errno.desc().into() },

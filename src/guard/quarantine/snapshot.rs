@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::disk::{self, ChangeTime, SUFFIX};
 use super::{StandIn, Suspect, harmless};
+use crate::events::Replacement;
 use crate::host::git::{config, file};
 use crate::plan::quarantine::{GuardReason, Quarantine, Watched};
 
@@ -54,7 +55,7 @@ impl Snapshot {
             let original = match before {
                 Some(before) if *before == now => return None,
                 Some(Fingerprint::Content { mode, bytes }) => {
-                    Some(StandIn { mode: *mode, bytes: bytes.clone(), is_original: true })
+                    Some(StandIn { mode: *mode, bytes: bytes.clone(), kind: Replacement::Original })
                 }
                 _ => None,
             };
