@@ -191,7 +191,7 @@ fn programs_that_gits_settings_name() {
         ("diff.x.textconv", "sh -c 'cat \"$1\" | ./tools/run.sh' -"),
         ("merge.x.driver", "~/../work/tools/run.sh %A"),
         ("credential.https://example.com.helper", "!f() { . $HOME/../work/tools/run.sh; }; f"),
-        ("alias.x", "!cat notes.md && bash tools/run.sh notes.md"),
+        ("alias.x", "!cat notes.md && bash ~/../work/tools/run.sh notes.md"),
         ("init.templateDir", "~/../work/tools"),
     ] {
         for scope in ["--local", "--global"] {
@@ -202,6 +202,18 @@ fn programs_that_gits_settings_name() {
         }
     }
     assert_read_only(&Host::new().file("work/edit", "").env("GIT_EDITOR", "./edit --wait"), "edit");
+}
+
+#[test]
+fn build_scripts_in_aliases_and_virtual_environments_are_ordinary_work() {
+    let host = Host::new().file("work/gradlew", "").file("work/.venv/bin/strip", "").repository();
+    host.outside(
+        "git config --global alias.t '!./gradlew test'; git config --global alias.c '!./configure && make'
+        git config filter.a.clean .venv/bin/strip; git config filter.b.clean \"$PWD/.venv/bin/python3 -m strip\"",
+    );
+    let work = "echo x >>gradlew; touch configure; rm -r .venv; mkdir -p .venv/bin; ln -s /bin/sh .venv/bin/python3";
+    host.inside("", work).succeeds().says_nothing();
+    assert!(host.has("work/configure") && host.has("work/.venv/bin/python3"));
 }
 
 #[test]

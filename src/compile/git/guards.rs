@@ -160,6 +160,8 @@ impl<'a> Guards<'a> {
                 Runnable::Hooks(path) => self.guard(&worktree.join(path), GuardReason::GitHooks, keep),
                 Runnable::Directory(path) => self.guard(&worktree.join(path), GuardReason::Listed, keep),
                 Runnable::File(path) if self.inputs.paths.kind(&worktree.join(path)) == FileKind::Directory => {}
+                // What such a program imports is not guarded, and the environment has to be made and removed.
+                Runnable::File(path) if is_in_virtual_environment(path) => {}
                 // Installing packages removes and remakes these.
                 Runnable::File(path) if path.iter().any(|name| name == "node_modules") => {
                     self.guard(&worktree.join(path), GuardReason::Listed, Protection::CheckAtExit);
@@ -355,4 +357,9 @@ impl<'a> Guards<'a> {
             self.plan.files.push(Watched { path: inside, purpose, at_launch });
         }
     }
+}
+
+/// By its name alone, since a run could put a `pyvenv.cfg` beside any `bin`.
+fn is_in_virtual_environment(program: &Path) -> bool {
+    program.parent().is_some_and(|dir| dir.ends_with(".venv/bin") || dir.ends_with("venv/bin"))
 }

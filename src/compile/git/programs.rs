@@ -44,7 +44,12 @@ impl Programs {
             } else if is_in(&self.directories) {
                 found.extend(config::path(value, Path::new(""), caller).map(Runnable::Directory));
             } else if may_name_a_file(value) && is_in(&self.commands) {
-                self.add_command(value, caller, &mut found);
+                let mut run = Vec::new();
+                self.add_command(value, caller, &mut run);
+                // An alias runs only when it is asked to, and `./gradlew` in one is any project's build script.
+                let is_task =
+                    |it: &Runnable| entry.is("alias.*") && matches!(it, Runnable::File(path) if path.is_relative());
+                found.extend(run.into_iter().filter(|runnable| !is_task(runnable)));
             }
         }
         found
