@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::automatic::Implied;
 use super::inputs::Inputs;
+use super::links;
 use super::rules::Rules;
 use super::secret_shapes::SecretShapes;
 use crate::error::Result;
@@ -22,6 +23,7 @@ use crate::policy;
 #[serde(deny_unknown_fields)]
 struct Stores {
     stores: Vec<String>,
+    histories: Vec<String>,
     settings: Vec<String>,
     system: Vec<PathBuf>,
 }
@@ -35,6 +37,8 @@ pub fn hide(
     let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
 
     let mut listed = places(&stores.stores, rules.inputs, notes);
+    let histories = places(&stores.histories, rules.inputs, notes).into_iter();
+    listed.extend(histories.filter(|file| !links::within(&rules.write_roots, &paths.resolve(file).path)));
     let mut settings = places(&stores.settings, rules.inputs, notes);
     settings.retain(|file| paths.kind(file) == FileKind::File);
     if !settings.is_empty() {

@@ -41,6 +41,15 @@ fn a_variable_that_names_the_workspace_or_no_file_stops_no_run() {
 }
 
 #[test]
+fn a_projects_own_history_and_npm_settings_are_ordinary_files() {
+    let host = Host::new().file("work/.hist", "typed").file("work/.npmrc", "save-exact=true").file("far/hist", CANARY);
+    let host = host.env("HISTFILE", ".hist").env("NPM_CONFIG_USERCONFIG", ".npmrc").env("PSQL_HISTORY", "../far/hist");
+    host.inside("", "cat .hist .npmrc").succeeds().prints_exactly("typedsave-exact=true");
+    assert_hidden(&host, "far/hist");
+    assert_hidden(&host.file("work/.npmrc", format!("//registry.test/:_authToken={CANARY}")), "work/.npmrc");
+}
+
+#[test]
 fn settings_are_a_store_only_if_they_hold_a_credential() {
     for (name, plain, secret) in [
         (
