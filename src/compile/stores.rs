@@ -19,6 +19,9 @@ use crate::plan::access::{Access, Effect, Rule};
 use crate::plan::view::{View, below, is_among_devices, moved, tree_order};
 use crate::policy;
 
+/// The directories of a home in which so many stores may lie that one listing is quicker than a look at each.
+const CROWDED: [&str; 2] = ["", ".config/"];
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Stores {
@@ -36,6 +39,13 @@ pub fn hide(
     let stores: Stores = policy::data::load!("credential-stores.json")?;
     let (caller, paths) = (rules.inputs.caller, rules.inputs.paths);
 
+    for home in caller.homes() {
+        for directory in CROWDED.into_iter().filter(|dir| paths.kind(&joined(home, dir)) == FileKind::Directory) {
+            let below = stores.stores.iter().chain(&stores.settings).filter_map(|entry| entry.strip_prefix(directory));
+            // Without a listing, each is looked up by itself.
+            let _ = paths.list(&joined(home, directory), below.filter(|entry| !entry.starts_with('$')));
+        }
+    }
     let mut listed = places(&stores.stores, rules.inputs, notes);
     let histories = places(&stores.histories, rules.inputs, notes).into_iter();
     listed.extend(histories.filter(|file| !links::within(&rules.write_roots, &paths.resolve(file).path)));

@@ -1,6 +1,8 @@
 //! The mount table, from `/proc/self/mountinfo`. Reading it touches no mount, so a stalled one costs nothing.
 
 use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
@@ -26,7 +28,10 @@ pub struct Mount {
 
 /// In the kernel's order.
 pub fn read() -> Result<Vec<Mount>> {
-    Ok(parse(&std::fs::read("/proc/self/mountinfo").context("cannot read /proc/self/mountinfo")?))
+    // The kernel gives the file no size, so an empty buffer would grow by a dozen small reads.
+    let mut text = Vec::with_capacity(8192);
+    let read = File::open("/proc/self/mountinfo").and_then(|file| file.take(u64::MAX).read_to_end(&mut text));
+    read.map(|_| parse(&text)).context("cannot read /proc/self/mountinfo")
 }
 
 /// Leaves out lines that are not well formed.

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Component, Path, PathBuf};
@@ -132,6 +132,19 @@ impl Resolver {
     /// Records what a link-free path is known to be, or will be by launch.
     pub fn assume(&self, path: &Path, kind: FileKind) {
         self.seen.borrow_mut().insert(path.into(), Lstat::Plain(kind));
+    }
+
+    /// Lists `directory`, and so settles each of the relative `paths` whose first name it lacks with no look of its own.
+    pub fn list<'a>(&self, directory: &Path, paths: impl Iterator<Item = &'a str>) -> io::Result<Vec<OsString>> {
+        let directory = self.resolve(directory).path;
+        let entries: Vec<_> = directory.read_dir()?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+        // Some file systems ignore case.
+        let present: HashSet<_> = entries.iter().map(|entry| entry.to_ascii_lowercase()).collect();
+        let names = paths.map(|path| OsStr::new(path.split('/').next().unwrap_or(path)));
+        for name in names.filter(|name| !present.contains(&name.to_ascii_lowercase())) {
+            self.seen.borrow_mut().entry(joined(&directory, name).into()).or_insert(Lstat::Plain(FileKind::Missing));
+        }
+        Ok(entries)
     }
 
     /// Records that a directory will exist by launch, with what is missing above it. Gives its resolved path.

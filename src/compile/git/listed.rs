@@ -19,13 +19,15 @@ pub struct Listed {
 impl Listed {
     pub fn in_project(project: &Path, list: &[String], paths: &Resolver) -> Self {
         let mut listed = Self::default();
-        let entries = listed.entries(project);
+        let mut unlisted = Vec::new();
+        let mut entries_of = |directory: &Path, names: &[String]| {
+            paths
+                .list(directory, names.iter().map(String::as_str))
+                .inspect_err(|_| unlisted.push(directory.into()))
+                .ok()
+        };
+        let entries = entries_of(project, list);
         for name in list {
-            // One listing answers for all that a project lacks. Some file systems ignore case.
-            let first = name.split('/').next().unwrap_or(name);
-            if entries.as_ref().is_some_and(|entries| !entries.iter().any(|entry| entry.eq_ignore_ascii_case(first))) {
-                paths.assume(&joined(project, first), FileKind::Missing);
-            }
             let Some(star) = name.find('*') else {
                 listed.paths.push(joined(project, name));
                 continue;
@@ -34,12 +36,12 @@ impl Listed {
             let directory = joined(project, above);
             let entries = match paths.kind(&directory) {
                 _ if above.is_empty() => &entries,
-                FileKind::Directory => &listed.entries(&directory),
+                FileKind::Directory => &entries_of(&directory, &[]),
                 _ => &None,
             };
             listed.add_pattern(&directory, name, entries.as_deref().unwrap_or_default(), paths);
         }
-        listed
+        Self { unlisted, ..listed }
     }
 
     /// In `*/mark`, the mark makes a directory a plugin, and then all of that is guarded.
@@ -55,10 +57,5 @@ impl Listed {
             self.paths.push(directory.join(name));
         }
         self.patterns.push(pattern);
-    }
-
-    fn entries(&mut self, directory: &Path) -> Option<Vec<OsString>> {
-        let entries = directory.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
-        entries.inspect_err(|_| self.unlisted.push(directory.into())).ok()
     }
 }
