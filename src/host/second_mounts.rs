@@ -6,7 +6,7 @@ use std::ops::Bound;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::mounts::{self, Mount};
 use super::paths::{FileKind, Resolver};
@@ -44,6 +44,10 @@ impl SecondMounts {
 
     pub fn of(table: &[Mount], find_layer: impl Fn(&Path) -> Option<PathBuf>) -> Self {
         let mut found = Self::default();
+        let mut devices = HashSet::default();
+        if table.iter().all(|mount| mount.layers.is_empty() && devices.insert(mount.device)) {
+            return found;
+        }
         let visible = mounts::visible(table);
         let points: ByPath<u64> = visible.iter().map(|mount| (mount.point.clone().into(), mount.id)).collect();
         let mut by_root = HashMap::<_, Vec<&Mount>>::default();
