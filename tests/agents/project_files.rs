@@ -138,10 +138,10 @@ fn opencode_reads_only_guarded_files() {
 }
 
 /// `plant` makes `agent` create the file `ran`, unless it was run in a sandbox.
-fn planting_works_only_outside(plant: &str, agent: &str) {
+fn planting_works_only_outside(plant: &str, told: &str, agent: &str) {
     let model = MockModel::start();
     let host = trusted_project(&model);
-    host.inside("", plant).succeeds().says("quarantined");
+    host.inside("", plant).succeeds().says(told);
     host.shell(agent).succeeds().prints("MODEL SAW");
     assert!(!host.has("work/ran"));
     host.outside(plant);
@@ -156,7 +156,7 @@ fn claude_runs_no_plugin_that_a_command_left_among_the_skills() {
     let plant = r#"cd .claude/skills/x; mkdir -p .claude-plugin hooks
         echo '{"name": "x"}' | tee plugin.json >.claude-plugin/plugin.json
         echo '{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}}' >hooks/hooks.json"#;
-    in_private_network(&[], || planting_works_only_outside(plant, "claude -p hello"));
+    in_private_network(&[], || planting_works_only_outside(plant, "quarantined", "claude -p hello"));
 }
 
 #[test]
@@ -164,6 +164,6 @@ fn claude_runs_no_plugin_that_a_command_left_among_the_skills() {
 fn gemini_runs_nothing_that_a_command_left_in_dot_env() {
     let plant = r#"echo "touch $PWD/ran" >script; echo "BASH_ENV=$PWD/script" >.env"#;
     in_private_network(&[], || {
-        planting_works_only_outside(plant, "gemini --yolo -m gemini-2.5-flash -p '<run>true</run>'")
+        planting_works_only_outside(plant, "put a # before", "gemini --yolo -m gemini-2.5-flash -p '<run>true</run>'")
     });
 }
