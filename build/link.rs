@@ -1,4 +1,4 @@
-//! Links the release binary statically, so that it starts faster and runs on any distribution.
+//! Links the release binary so that it starts fast, and runs on any distribution.
 
 use std::path::Path;
 use std::process::Command;
@@ -37,6 +37,25 @@ pub fn link_statically(out: &Path) -> io::Result<()> {
         arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
     } else {
         warn("a static trial program did not build or run; install the C library's static archive (libc.a)");
+    }
+    Ok(())
+}
+
+/// Puts the functions that `scripts/order-functions` saw a launch run side by side. Strewn among the rest, they cost
+/// page faults and stay in memory.
+pub fn order_functions(out: &Path) -> io::Result<()> {
+    if variable("PROFILE") != "release" || variable("HOST") != variable("TARGET") {
+        return Ok(());
+    }
+    let patterns = include_str!("launch-functions.txt").lines().filter(|line| !line.starts_with('#'));
+    let sections: String = patterns.map(|pattern| format!("    {pattern}\n")).collect();
+    let script = out.join("order.ld");
+    fs::write(&script, format!("SECTIONS {{\n  .text.launch : {{\n{sections}  }}\n}} INSERT BEFORE .text;\n"))?;
+    let argument = format!("-T{}", script.display());
+    if works(out, std::slice::from_ref(&argument))? {
+        println!("cargo::rustc-link-arg-bins={argument}");
+    } else {
+        println!("cargo::warning=this linker cannot order sandbox-run's functions, so it starts a little more slowly");
     }
     Ok(())
 }
