@@ -102,7 +102,7 @@ fn a_deny_spares_the_mounts_that_the_work_needs() {
         let script = format!("cd ../second; $SR {deny} ../data -- sh -c 'cat file; touch new'");
         with_second_mount(&host, "data/project", &script).succeeds().prints_exactly("work");
     }
-    let chroot = "mount --bind /usr ../data/chroot/usr; mount --bind $ROOT ../data/chroot/all";
+    let chroot = "mount --rbind /usr ../data/chroot/usr; mount --bind $ROOT ../data/chroot/all";
     host.with_mounts(chroot, "$SR --deny-read ../data -- touch new").succeeds();
 }
 
