@@ -8,6 +8,8 @@ mod import;
 mod output;
 mod reference;
 mod roles;
+mod shim;
+mod trust;
 mod why;
 
 use std::ffi::OsString;
@@ -62,6 +64,10 @@ enum Subcommand {
     Roles(roles::Arguments),
     /// Review, apply and discard workspace copies
     Changes(changes::Arguments),
+    /// Let this project's .sandbox-run.yaml be loaded, as it is now
+    Trust(trust::Arguments),
+    /// Write a script that starts an agent in a sandbox, under the agent's own name
+    Shim(shim::Arguments),
     /// Print another tool's policy as a native one
     Import(import::Arguments),
     /// Print the JSON Schema of a policy file, or of the report
@@ -79,7 +85,7 @@ enum Subcommand {
 /// Runs a command line, and gives its exit status. The process must have one thread.
 pub fn main(words: Vec<OsString>) -> u8 {
     let status = match parse(&words) {
-        Ok(line) => dispatch(line),
+        Ok(line) => dispatch(line, &words),
         Err(asked) if !asked.use_stderr() => output::print(asked.render().to_string()).map(|()| 0),
         Err(bare)
             if bare.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
@@ -126,14 +132,14 @@ fn with_subcommand_first(words: &[OsString], wrong: &clap::Error) -> Vec<OsStrin
     words
 }
 
-fn dispatch(Line { subcommand, verbosity, run }: Line) -> Result<u8> {
+fn dispatch(Line { subcommand, verbosity, run }: Line, words: &[OsString]) -> Result<u8> {
     verbosity.apply();
-    subcommand.map_or_else(|| Ok(run::run(&run)), run_subcommand)
+    subcommand.map_or_else(|| Ok(run::run(&run)), |subcommand| run_subcommand(subcommand, words))
 }
 
 /// Apart from a launch's code and stack.
 #[inline(never)]
-fn run_subcommand(subcommand: Subcommand) -> Result<u8> {
+fn run_subcommand(subcommand: Subcommand, words: &[OsString]) -> Result<u8> {
     match subcommand {
         Subcommand::Explain(arguments) => explain::run(&arguments),
         Subcommand::Why(arguments) => why::run(&arguments),
@@ -141,6 +147,8 @@ fn run_subcommand(subcommand: Subcommand) -> Result<u8> {
         Subcommand::Doctor(arguments) => doctor::run(arguments),
         Subcommand::Roles(arguments) => roles::run(arguments),
         Subcommand::Changes(arguments) => changes::run(arguments),
+        Subcommand::Trust(arguments) => trust::run(&arguments),
+        Subcommand::Shim(arguments) => shim::run(&arguments, words),
         Subcommand::Import(arguments) => import::run(arguments),
         Subcommand::Schema { of } => reference::schema(of),
         Subcommand::Completions { shell } => reference::completions(shell),

@@ -62,10 +62,22 @@ pub fn compile(inputs: &Inputs, extras: &Extras) -> Result<(Vec<Variable>, Vec<O
         }
         env.insert(name.into(), (Some(value.clone()), User, origin.clone()));
     }
+    if let (Some(first), Some((path, ..))) = (&extras.first_on_path, env.get_mut(OsStr::new("PATH"))) {
+        let rest = path.as_deref().or(inputs.caller.var("PATH")).unwrap_or_default();
+        *path = Some([first.as_os_str(), rest].join(OsStr::new(":")));
+    }
     env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), System, OWN))));
     let variables =
         env.into_iter().map(|(name, (value, authority, origin))| Variable { name, value, authority, origin });
     Ok((variables.collect(), dropped))
+}
+
+/// Whether the policy itself passes this variable of the caller's.
+pub fn is_passed(inputs: &Inputs, name: &str) -> bool {
+    let policy = &inputs.policy.env;
+    let names = |pattern| matcher(pattern).is_ok_and(|matches| matches(name.as_ref()));
+    (policy.inherit.as_ref().is_some_and(|inherit| inherit.value) || policy.pass.iter().any(names))
+        && !policy.drop.iter().any(names)
 }
 
 pub fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {

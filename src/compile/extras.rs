@@ -15,6 +15,10 @@ pub struct Extras {
     pub env: Vec<Variable>,
     /// Names that never pass from the caller, whatever the policy says.
     pub withheld_env: Vec<String>,
+    /// A directory that goes in front of whatever `PATH` the command gets.
+    pub first_on_path: Option<PathBuf>,
+    /// The files of trusted certificates that the user's settings name.
+    pub certificates: Vec<PathBuf>,
     pub notes: Vec<String>,
 }
 

@@ -14,7 +14,7 @@ use crate::host::second_mounts::SecondMounts;
 use crate::origin::Sourced;
 use crate::plan::access::{Access, Right};
 use crate::plan::routes::{Route, Routes};
-use crate::plan::view::Alias;
+use crate::plan::view::{Alias, GENERATED_DIR};
 use crate::plan::walls::EngineName;
 use crate::policy::{Policy, WorkspaceMode, or_default};
 
@@ -93,6 +93,16 @@ impl<'a> Inputs<'a> {
 
     pub fn is_copy(&self) -> bool {
         or_default(&self.policy.workspace.mode) == WorkspaceMode::Copy
+    }
+
+    /// Inside: where the run's own files go.
+    pub fn generated_dir(&self) -> PathBuf {
+        self.engine.scratch.as_ref().map_or_else(|| GENERATED_DIR.into(), |scratch| scratch.join("run"))
+    }
+
+    /// Whether the user's own set-up enters, beyond what tools need to work.
+    pub fn shares_config(&self) -> bool {
+        self.policy.agent.share_config.as_ref().is_none_or(|share| share.value)
     }
 
     /// The open routes to the host's file at the resolved `path`, by any of its paths.

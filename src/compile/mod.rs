@@ -1,5 +1,6 @@
 //! Policy and facts in, `Plan` out. Every decision is made here, before the first namespace exists.
 
+mod account;
 mod agent;
 mod automatic;
 pub mod engine;
@@ -61,6 +62,7 @@ pub struct Request<'a> {
     /// Files that the runner writes when the command has ended. Absolute.
     pub outputs: &'a [Sourced<PathBuf>],
     pub search_history: inputs::HistorySearch,
+    pub search_accounts: account::AccountSearch,
 }
 
 /// Each phase takes what the one before it gave, so a rule cannot be asked for once the access tree is decided, nor a
@@ -71,6 +73,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let inputs = Inputs::gather(policy, caller, request, &paths, &mut extras.notes)?;
     let (needs, implied) = find_needs(&inputs, &mut extras)?;
     let (decided, git) = decide_access(&inputs, implied, request.outputs, &mut extras)?;
+    account::name(&inputs, request.search_accounts, &mut extras);
     let contents = choose_contents(&decided.rules, needs, git, &mut extras)?;
     let plan = lay_out(decided, contents, extras, role_state)?;
     expect::check(&inputs, &plan)?;
@@ -130,12 +133,13 @@ fn decide_access<'a>(
     Ok((DecidedAccess { rules, reserved }, git))
 }
 
-fn choose_contents(rules: &Rules, needs: Needs, git: git::GitFindings, extras: &mut Extras) -> Result<Contents> {
+fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extras: &mut Extras) -> Result<Contents> {
     let eval = eval::finish(rules.inputs, &rules.access, extras)?;
-    toolchains::finish(rules.inputs, &rules.access, needs.tools, extras);
+    toolchains::finish(rules, &needs.network, needs.tools, extras)?;
     let agent = agent::fill_home(rules, needs.agent, extras);
     let quarantine = git::finish(rules.inputs, &rules.access, git, extras)?;
     system::copy_owner_checked(rules, extras);
+    network::add_trust(rules, &mut needs.network, extras)?;
     Ok(Contents { agent, network: needs.network, eval, quarantine })
 }
 

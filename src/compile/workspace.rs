@@ -14,7 +14,7 @@ use crate::text::shown;
 const SPARE_HOME: &str = "/home/sandbox";
 
 /// The root of the enclosing git worktree, unless that is or holds a home. Else the current directory.
-fn default_for(caller: &Caller, paths: &Resolver, mounts: &SecondMounts) -> PathBuf {
+pub fn default_for(caller: &Caller, paths: &Resolver, mounts: &SecondMounts) -> PathBuf {
     let holds_home = |root: &PathBuf| caller.homes().any(|home| holds(root, home, paths, mounts));
     let root = Repository::enclosing(&caller.cwd, paths).map(|repository| repository.worktree);
     root.filter(|root| !holds_home(root)).unwrap_or_else(|| caller.cwd.clone())

@@ -13,7 +13,7 @@ use super::stream::{Carrying, Link, Stream, in_time};
 use super::trust::Roots;
 use super::upstream;
 use crate::events::Traffic;
-use crate::plan::network::{Credentials, RELAY_RANGE, Target};
+use crate::plan::network::{Credentials, Target, is_stand_in};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Dialer {
@@ -59,8 +59,7 @@ impl Dialer {
         };
         // The proxy resolves the name again, so this catches only what both resolvers agree on.
         let mut addresses = resolve_briefly(&target.host).await;
-        // These are stand-ins, given by an enclosing sandbox or a VPN.
-        addresses.retain(|address| !matches!(address, IpAddr::V4(address) if RELAY_RANGE.contains(address)));
+        addresses.retain(|address| !matches!(address, IpAddr::V4(address) if is_stand_in(*address)));
         gate.admit_connection(target, Learned::Addresses(scoped(addresses)?))?;
         let link = upstream::reach(proxy, self.credentials.get(&proxy.variable), &self.roots, target, carrying);
         Ok(Box::pin(link).await.map_err(|error| io::Error::other(format!("the upstream proxy: {error}")))?)

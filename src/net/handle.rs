@@ -45,8 +45,9 @@ struct Unused {
 impl Gateway {
     /// Also returns init's end of the channel for sockets. `None` if the plan needs no gateway.
     pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Option<(Self, OwnedFd)>> {
-        let prepare =
-            || Self::new(Setup::prepare(plan, staged)?, Network { trust: Trust::default(), ..plan.network.clone() });
+        // Without a gateway, this only stages the caller's own certificates.
+        let setup = Setup::prepare(plan, staged)?;
+        let prepare = || Self::new(setup, Network { trust: Trust::default(), ..plan.network.clone() });
         plan.network.mode.has_gateway().then(prepare).transpose()
     }
 

@@ -78,7 +78,7 @@ impl Roots {
         bundle.push(b'\n');
         bundle.extend(added.as_bytes());
         staged.files.extend(trust.replaced.clone().map(|path| (path, bundle.clone())));
-        staged.files.extend([(Trust::bundle(), bundle), (Trust::additions(), added.into())]);
+        staged.files.extend([(trust.bundle(), bundle), (trust.additions(), added.into())]);
         Ok(())
     }
 }

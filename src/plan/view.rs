@@ -112,10 +112,18 @@ pub struct HostTree {
 #[derive(Clone, Debug, Serialize)]
 pub enum Content {
     Bytes(#[serde(with = "any_path")] Vec<u8>),
+    /// As `Bytes`, in a file that can be executed.
+    Script(#[serde(with = "any_path")] Vec<u8>),
     /// Copied at launch from this resolved path on the host.
     HostFile(#[serde(with = "any_path")] PathBuf),
     /// Supplied at launch, in `Staged::files`.
     Staged,
+}
+
+impl Content {
+    pub fn mode(&self) -> u32 {
+        if matches!(self, Self::Script(_)) { 0o700 } else { 0o600 }
+    }
 }
 
 /// What Landlock allows on an entry and on everything below it.

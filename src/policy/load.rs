@@ -1,6 +1,6 @@
 //! Finds the layers, and puts them in order.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -11,7 +11,8 @@ use super::native::{self, check_role};
 use super::tree::{Syntax, files_in, suggestion};
 use super::{Policy, Surroundings};
 use crate::error::{Error, Result};
-use crate::text::shown;
+use crate::sys::sha256::Sha256;
+use crate::text::{hexadecimal, shown};
 
 const MAX_EXTENDS: usize = 16;
 
@@ -26,6 +27,7 @@ const BUILT_IN: [(&str, &str); 4] = [
 pub struct Request<'a> {
     /// The directory that may hold the user's `policy.*`.
     pub user_dir: Option<PathBuf>,
+    pub project: Option<&'a ProjectPolicy>,
     /// Files, and names of built-in policies.
     pub policies: &'a [PathBuf],
     /// The format of the files among them, if it is not ours.
@@ -34,13 +36,32 @@ pub struct Request<'a> {
     pub flags: Document,
 }
 
+/// A policy that came with the workspace.
+pub struct ProjectPolicy {
+    pub file: PathBuf,
+    pub trusted: Digests,
+}
+
+/// One for each file, of its real path and its content.
+pub type Digests = BTreeSet<String>;
+
+/// Checks a project's policy. Gives it and all that it extends, and what to record to trust them as they are.
+pub fn survey(file: &Path, around: Surroundings) -> Result<(Vec<PathBuf>, Digests)> {
+    let mut loader = Loader::new(around);
+    let (top, digests) = loader.open_project(file, None)?;
+    loader.push(top)?;
+    loader.select(None)?;
+    Ok((loader.merged()?.files, digests))
+}
+
 impl Request<'_> {
     pub fn load(self, around: Surroundings) -> Result<Policy> {
-        let mut loader = Loader { around, policy: Policy::default(), read: HashMap::new(), layers: Vec::new() };
+        let (mut loader, project) = self.project.map_or_else(|| (Loader::new(around), None), |it| it.open(around));
         if let Some(file) = self.user_dir.as_deref().map(user_policy).transpose()?.flatten() {
             let user = loader.open(&file, Path::new(""))?;
             loader.push(user)?;
         }
+        project.into_iter().try_for_each(|project| loader.push(project))?;
         // Another tool's files make one layer, which stands where the first of them does.
         let is_foreign = |name: &&PathBuf| self.format.is_some() && built_in(name).is_none();
         let foreign: Vec<_> = self.policies.iter().filter(is_foreign).cloned().collect();
@@ -69,6 +90,29 @@ impl Request<'_> {
     }
 }
 
+impl ProjectPolicy {
+    /// One that is not trusted gives a note, and can neither stop the run nor take part in it.
+    fn open<'a>(&self, around: Surroundings<'a>) -> (Loader<'a>, Option<Rc<PolicyFile>>) {
+        let mut loader = Loader::new(around);
+        match loader.open_project(&self.file, Some(&self.trusted)) {
+            Ok((top, digests)) if digests == self.trusted => {
+                // It is a guarded file, which git may replace inside.
+                loader.policy.files.retain(|file| *file != self.file);
+                (loader, Some(top))
+            }
+            _ => {
+                let why =
+                    if self.trusted.is_empty() { "is not trusted" } else { "has changed, or what it extends has" };
+                let (mut loader, file) = (Loader::new(around), shown(&self.file));
+                let note =
+                    format!("the policy {file} {why}, so it is not loaded; read it, then run `sandbox-run trust`");
+                loader.policy.notes.push(note);
+                (loader, None)
+            }
+        }
+    }
+}
+
 fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
     BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in)
 }
@@ -81,16 +125,64 @@ struct PolicyFile {
     is_foreign: bool,
 }
 
+/// Takes a file's path, and its name for messages.
+type ReadFile<'a> = dyn FnMut(&Path, &str) -> Result<Vec<u8>> + 'a;
+
 struct Loader<'a> {
     around: Surroundings<'a>,
     policy: Policy,
     /// By real path, or by built-in name.
     read: HashMap<PathBuf, Rc<PolicyFile>>,
+    /// What each name in a project's policy led to when it was verified, by the directory that it starts at.
+    verified: HashMap<(PathBuf, PathBuf), Rc<PolicyFile>>,
     layers: Vec<Rc<PolicyFile>>,
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn new(around: Surroundings<'a>) -> Self {
+        Self { around, policy: Policy::default(), read: HashMap::new(), verified: HashMap::new(), layers: Vec::new() }
+    }
+
+    /// Reads the file and all that it or its roles extend. Nothing is parsed unless it is among the `trusted`.
+    fn open_project(&mut self, file: &Path, trusted: Option<&Digests>) -> Result<(Rc<PolicyFile>, Digests)> {
+        let mut digests = Digests::new();
+        let mut read = |path: &Path, named: &str| {
+            let real = path.canonicalize().ok().filter(|real| real.is_file());
+            let real = real.ok_or_else(|| Error::new(format!("the policy {named} is not a regular file")))?;
+            let bytes = self.around.reader.read(path, named)?;
+            let digest = hexadecimal(&Sha256::digest([real.as_os_str().as_encoded_bytes(), b"\0", &bytes].concat()));
+            if trusted.is_some_and(|trusted| !trusted.contains(&digest)) {
+                return Err(Error::new(format!("the policy {named} is not trusted")));
+            }
+            digests.insert(digest);
+            Ok(bytes)
+        };
+        let mut project = Loader::new(self.around);
+        // The directory's name is no place for `~` or a variable.
+        let (dir, name) = (file.parent().unwrap_or(file), Path::new(file.file_name().unwrap_or_default()));
+        let top = project.open_with(name, dir, &mut read)?;
+        let (mut pending, mut seen) = (vec![top.clone()], HashSet::from([Rc::as_ptr(&top)]));
+        while let Some(file) = pending.pop() {
+            let roles = file.document.roles.0.iter().map(|(_, role)| role);
+            for name in roles.chain([&file.document]).flat_map(|document| &document.extends.0) {
+                let base = project.open_with(name, &file.dir, &mut read).map_err(|error| error.origin(&name.place))?;
+                project.verified.insert((file.dir.clone(), name.value.clone()), base.clone());
+                pending.extend(seen.insert(Rc::as_ptr(&base)).then_some(base));
+            }
+        }
+        *self = project;
+        Ok((top, digests))
+    }
+
     fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<PolicyFile>> {
+        if let Some(file) = self.verified.get(&(dir.into(), name.into())) {
+            return Ok(file.clone());
+        }
+        let reader = self.around.reader;
+        self.open_with(name, dir, &mut |path, named| reader.read(path, named))
+    }
+
+    fn open_with(&mut self, name: &Path, dir: &Path, read: &mut ReadFile) -> Result<Rc<PolicyFile>> {
         if let Some((built_in, text)) = built_in(name) {
             let parse = || native::parse(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
             return self.once(name.into(), PathBuf::new(), parse);
@@ -111,9 +203,8 @@ impl Loader<'_> {
         if real.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
             self.policy.notes.push(format!("the policy {} is empty", shown(&named)));
         }
-        let reader = self.around.reader;
         self.once(real, dir, || {
-            let bytes = reader.read(&path, &shown(&named))?;
+            let bytes = read(&path, &shown(&named))?;
             native::parse(syntax(&path, &named, &bytes)?, &shown(&named), &bytes)
         })
     }

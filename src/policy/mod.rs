@@ -19,9 +19,9 @@ mod tree;
 pub mod values;
 
 pub use formats::Format;
-pub use load::Request;
+pub use load::{ProjectPolicy, Request, survey};
 pub use located::{At, Place};
 pub use model::*;
 pub use native::check_role_name;
 pub use paths::{Surroundings, tidy};
-pub use tree::{PolicyReader, files_in, read_file, suggestion};
+pub use tree::{PolicyReader, files_in, read_file, read_yaml, suggestion};

@@ -3,6 +3,7 @@
 //! The supervisor is the process that the caller started, and stays outside. It clones init, which builds the view,
 //! starts the command and outlives every process inside.
 
+mod accounts;
 pub mod arguments;
 pub mod fallback;
 mod hosts;
@@ -12,6 +13,7 @@ mod learned;
 pub mod options;
 mod outputs;
 pub mod process;
+pub mod project;
 mod record;
 mod relay;
 pub mod run;

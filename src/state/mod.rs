@@ -3,3 +3,4 @@
 pub mod eval;
 pub mod git;
 pub mod roles;
+pub mod trust;

@@ -31,6 +31,20 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     if !text.is_empty() && text.chars().all(plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// A script that runs `words`, byte for byte, with its own arguments after them.
+pub fn forwarding_script(comment: &str, words: &[impl AsRef<OsStr>]) -> Vec<u8> {
+    let mut script = format!("#!/bin/sh\n# {comment}\nexec ").into_bytes();
+    for word in words.iter().map(|word| word.as_ref().as_bytes()) {
+        let is_plain =
+            !word.is_empty() && word.iter().all(|it| it.is_ascii_alphanumeric() || b"/._-+=:,@".contains(it));
+        let (pieces, quote): (Vec<_>, &[u8]) =
+            (word.split(|&it| it == b'\'').collect(), if is_plain { b"" } else { b"'" });
+        script.extend([quote, &pieces.join(&br"'\''"[..]), quote, b" "].concat());
+    }
+    script.extend(b"\"$@\"\n");
+    script
+}
+
 /// What a glob does not take as itself.
 pub const GLOB_MARKS: &str = r"*?[]{},\";
 

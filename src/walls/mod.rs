@@ -109,7 +109,7 @@ pub fn poll_all<'a>(
 /// The bytes of a file in memory. Nothing if the supervisor staged none for it.
 fn content(staged: &Staged, path: &Path, content: &Content) -> Result<Option<Vec<u8>>> {
     match content {
-        Content::Bytes(bytes) => Ok(Some(bytes.clone())),
+        Content::Bytes(bytes) | Content::Script(bytes) => Ok(Some(bytes.clone())),
         Content::Staged => Ok(staged.files.iter().rfind(|(staged, _)| staged == path).map(|(_, bytes)| bytes.clone())),
         Content::HostFile(source) => {
             let bytes = Dir::open(Path::new("/")).and_then(|root| root.read(source));

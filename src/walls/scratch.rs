@@ -73,7 +73,9 @@ impl<'a> Scratch<'a> {
         match what {
             EntryKind::Host(tree) => parent.make_link(name, tree.source.as_os_str()),
             EntryKind::Link { text } => parent.make_link(name, text.as_os_str()),
-            EntryKind::File { .. } => bytes.map_or(Ok(()), |bytes| parent.create(name, 0o600)?.write_all(&bytes)),
+            EntryKind::File { content, .. } => {
+                bytes.map_or(Ok(()), |bytes| parent.create(name, content.mode())?.write_all(&bytes))
+            }
             EntryKind::Hidden { .. } => Ok(()),
             _ => parent.make_dir(name, 0o700).map(drop),
         }

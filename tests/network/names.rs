@@ -36,8 +36,8 @@ fn no_query_leaves_for_a_denied_name_or_for_a_lookup_alone() {
     on_mock_network(|host, _| {
         let asked = name_server();
         let script = "getent hosts data.denied.test; curl -s data.denied.test; getent ahostsv4 data.dns.test";
-        host.run(&format!("--allow-host '*.dns.test' -- sh -c '{script}'")).prints("198.18.");
-        host.run(&format!("--network public --deny-host '*.denied.test' -- sh -c '{script}'")).prints("198.18.");
+        host.run(&format!("--allow-host '*.dns.test' -- sh -c '{script}'")).prints("28.198.");
+        host.run(&format!("--network public --deny-host '*.denied.test' -- sh -c '{script}'")).prints("28.198.");
         host.run(&format!("-- sh -c '{script}'")).fails();
         assert_eq!(*asked.lock().unwrap(), [""; 0]);
         host.run("--network host -- getent hosts data.denied.test").prints("203.0.113.9");

@@ -44,7 +44,7 @@ fn the_relays_listeners_do_not_lead_to_the_hosts_loopback() {
         let server = Server::saying("127.0.0.1:80", None, "hello");
         host.run("--network public -- sh -c 'getent ahostsv4 api.test && curl -sS 127.0.0.1'")
             .fails()
-            .prints("198.18.");
+            .prints("28.198.");
         assert!(server.requests().is_empty());
     });
 }

@@ -70,7 +70,7 @@ fn nothing_in_the_workspace_is_loaded_unless_it_is_named() {
     let host = names.iter().fold(Host::new(), |host, name| host.file(format!("work/{name}"), layer("work")));
     host.run("-- printenv LAST").fails();
     host.run("--policy review -- printenv LAST").fails();
-    assert_last(&host, "--policy policy.yaml", "work");
+    host.run("--policy policy.yaml -- printenv LAST").prints("work").says(".sandbox-run.yaml is not trusted");
 }
 
 #[test]

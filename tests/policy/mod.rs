@@ -8,6 +8,7 @@ mod formats;
 mod layers;
 mod odd_names;
 mod paths;
+mod project;
 mod saved;
 mod schema;
 

@@ -62,6 +62,10 @@ fn settings_are_a_store_only_if_they_hold_a_credential() {
         let file = format!("home/{name}");
         let host = Host::new().file(&file, plain);
         host.inside("--base host --allow-read ~", &format!("cat ~/{name}")).prints_exactly(plain);
-        assert_hidden(&host.file(&file, format!("{plain}{secret}{CANARY}@example.com\n")), &file);
+        host.write(&file, format!("{plain}{secret}{CANARY}@example.com\n"));
+        // A copy without the secret may stand in for it.
+        let script = format!("echo started; cat ~/{name}");
+        host.outside(&script).prints(CANARY);
+        host.inside("--base host --allow-read ~", &script).prints("started").never_prints(CANARY);
     }
 }

@@ -142,7 +142,7 @@ fn required_filter_that_is_not_carried_stops_git() {
 
 #[test]
 fn config_that_the_policy_brings_in_counts() {
-    let host = Host::new().repository().file("own", "[alias]\nhello = !echo works\n").dir("home/.config/git");
+    let host = Host::new().repository().file("own", "[own]\nhello = works\n").dir("home/.config/git");
     host.outside("cp ../own ~/.config/git/config");
     for flags in [
         "--home-file ../own:.gitconfig",
@@ -151,9 +151,9 @@ fn config_that_the_policy_brings_in_counts() {
         "--home-file ../own:.config/git/config --engine landlock",
         "--allow-read ~/.config/git",
     ] {
-        host.inside(flags, &format!("git hello; {AUTHOR}")).succeeds().prints("works\nTest User");
+        host.inside(flags, &format!("git config own.hello; {AUTHOR}")).succeeds().prints("works\nTest User");
     }
-    host.inside("--base host", "git hello").fails();
+    host.inside("--base host", "git config own.hello").fails();
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod litter;
 mod new_repositories;
 mod quarantine;
 mod real_work;
+mod shims;
+mod tool_settings;
 mod toolchains;
 
 use crate::support::Scripts;

@@ -79,11 +79,11 @@ fn cargo_gets_rustup_and_a_home_of_its_own_without_the_token() {
         .link("home/.cargo/bin/cargo", "rustup")
         .file("home/.rustup/toolchains/data", "works")
         .file("home/.cargo/credentials.toml", CANARY)
-        .file("home/.cargo/config.toml", CANARY);
+        .file("home/.cargo/config.toml", format!("registry.token = '{CANARY}'"));
     assert_runs(&host, "cargo");
     assert!(!host.has("home/.cargo/lock"));
     assert_hidden(&host, "home/.cargo/credentials.toml");
-    assert_hidden(&host, "home/.cargo/config.toml");
+    host.run("-- cat ~/.cargo/config.toml").never_prints(CANARY);
     host.inside("", "touch ~/.cargo/bin/planted").fails();
 }
 

@@ -2,6 +2,7 @@
 
 mod excludes;
 mod guards;
+mod hooks;
 mod listed;
 mod programs;
 mod settings;
@@ -14,8 +15,9 @@ use serde::Deserialize;
 use super::automatic::{AutomaticGrant, Implied};
 use super::extras::Extras;
 use super::inputs::Inputs;
+use super::links;
 use crate::error::Result;
-use crate::host::git::config::{Config, Loader};
+use crate::host::git::config::{self, Config, ConfigEntry, Loader};
 use crate::host::git::{Repository, layout};
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
@@ -44,6 +46,7 @@ struct GitData {
     harmless: Vec<String>,
     carried: Vec<String>,
     filters: Vec<String>,
+    habits: Vec<String>,
     variables: Vec<String>,
     generated: Vec<(String, String)>,
     generated_while_config_is_guarded: Vec<(String, String)>,
@@ -55,6 +58,18 @@ struct Configs {
     user: Config,
     /// Of the workspace's repository.
     own: Config,
+}
+
+impl Configs {
+    /// Whether the user's `key` may come from a file that a run can write. It then names no file into view.
+    fn may_be_planted(&self, inputs: &Inputs, key: &str) -> bool {
+        let sets_it = |entry: &ConfigEntry| entry.key == key || entry.key.starts_with("include");
+        self.user.files.iter().map(|file| inputs.paths.resolve(file)).any(|file| {
+            links::planted(&inputs.write_roots, &file).is_some()
+                || links::within(&inputs.write_roots, &file.path)
+                    && config::read(&file.path).is_some_and(|entries| entries.iter().any(sets_it))
+        })
+    }
 }
 
 /// What `grant` leaves for `finish`.
@@ -80,6 +95,7 @@ pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mu
         notes.extend(unverified_pointer(inputs, access, repository));
         grant_git_dirs(inputs, access, repository, &mut writable, implied);
     }
+    hooks::grant(inputs, &configs, implied);
     let quarantine = Guards::plan(inputs, &writable, &data, &configs, implied, notes);
     let mut dot_env = DotEnv { files: quarantine.dot_env.files, ..data.dot_env };
     let is_loader = |store: &PathBuf| store.ends_with(&dot_env.loaded_by) && inputs.paths.kind(store).exists();
@@ -94,7 +110,7 @@ pub fn finish(inputs: &Inputs, access: &Access, findings: GitFindings, extras: &
     let GitFindings { data, configs, quarantine } = findings;
     let ignored = excludes::generate(inputs, access, &mut extras.notes);
     extras.notes.extend(borrowed_objects(inputs, access));
-    Settings { inputs, access, configs: &configs }.place(&data, ignored, extras);
+    Settings { inputs, access, configs: &configs }.place(&data, ignored, extras)?;
     let mut harmless_settings = data.harmless;
     harmless_settings.extend(data.carried);
     Ok(Quarantine { harmless_settings, ..quarantine })

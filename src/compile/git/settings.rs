@@ -1,11 +1,15 @@
 //! The generated git config: who the caller is, and nothing that holds or fetches a secret.
 
-use std::os::unix::ffi::OsStringExt;
+use std::ffi::OsStr;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
-use super::{Configs, GitData};
+use super::{Configs, GitData, hooks};
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
+use crate::compile::secret_shapes::SecretShapes;
+use crate::compile::toolchains::ToolSettings;
+use crate::error::Result;
 use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
 use crate::host::paths::FileKind;
@@ -13,7 +17,7 @@ use crate::origin::Origin;
 use crate::plan::access::{Access, Effect, Right};
 use crate::plan::view::{Content, GENERATED_DIR};
 use crate::policy::or_default;
-use crate::text::shown;
+use crate::text::{listed, shown};
 
 const ORIGIN: Origin = Origin::BuiltIn("the generated git config");
 
@@ -24,6 +28,8 @@ const MOVES_CONFIG: [&str; 2] = ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
 const IGNORE: (&str, &str) = ("ignore", "core.excludesfile");
 const ATTRIBUTES: (&str, &str) = ("attributes", "core.attributesfile");
 
+const CERTIFICATES: &str = "http.sslcainfo";
+
 pub struct Settings<'a> {
     pub inputs: &'a Inputs<'a>,
     pub access: &'a Access,
@@ -32,10 +38,13 @@ pub struct Settings<'a> {
 
 impl Settings<'_> {
     /// `ignored` holds the patterns that follow the user's own.
-    pub fn place(&self, data: &GitData, ignored: Vec<u8>, extras: &mut Extras) {
+    pub fn place(&self, data: &GitData, ignored: Vec<u8>, extras: &mut Extras) -> Result<()> {
         let inputs = self.inputs;
         data.variables.iter().for_each(|name| extras.pass_env(name, ORIGIN));
         let mut entries = self.entries(data);
+        entries.extend(self.habits(data, &mut extras.notes)?);
+        entries.extend(hooks::entry(inputs, self.access, self.configs)?);
+        extras.certificates.extend(self.certificates());
 
         let usual = inputs.home.join(".config/git");
         let is_taken = self.is_taken(&usual.join("config"));
@@ -65,6 +74,36 @@ impl Settings<'_> {
             let file = PlacementKind::File { content: Content::Bytes(bytes), writable: !is_taken };
             extras.place(directory.join(name), file, ORIGIN);
         }
+        Ok(())
+    }
+
+    /// The user's aliases, editor and the like. They are commands, and a command may hold a key.
+    fn habits(&self, data: &GitData, notes: &mut Vec<String>) -> Result<Vec<ConfigEntry>> {
+        let is_habit = |entry: &&ConfigEntry| data.habits.iter().any(|pattern| entry.is(pattern));
+        let mut habits: Vec<_> = self.configs.user.entries.iter().filter(is_habit).cloned().collect();
+        if habits.is_empty() || !self.inputs.shares_config() {
+            return Ok(Vec::new());
+        }
+        let (shapes, tools, mut with_secrets) = (SecretShapes::load()?, ToolSettings::load()?, Vec::new());
+        habits.retain(|entry| !(entry.key.ends_with(".editor") && tools.needs_desktop(&entry.value)));
+        for entry in &mut habits {
+            let (mut value, before) = (String::from_utf8_lossy(&entry.value).into(), with_secrets.len());
+            shapes.remove_from(&mut value, &entry.key, &mut with_secrets);
+            if with_secrets.len() > before {
+                entry.value = value.as_str().unwrap_or_default().into();
+            }
+        }
+        notes.extend((!with_secrets.is_empty()).then(|| {
+            format!("a secret is cut out of git's {}; keep it in a variable, and use --secret", listed(&with_secrets))
+        }));
+        Ok(habits)
+    }
+
+    fn certificates(&self) -> impl Iterator<Item = PathBuf> {
+        let Self { inputs, configs, .. } = self;
+        let named =
+            configs.user.entries.iter().filter(|it| it.key == CERTIFICATES && !configs.may_be_planted(inputs, &it.key));
+        named.filter_map(|entry| config::path(OsStr::from_bytes(&entry.value), &inputs.workspace, inputs.caller))
     }
 
     fn entries(&self, data: &GitData) -> Vec<ConfigEntry> {

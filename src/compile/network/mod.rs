@@ -3,9 +3,11 @@
 mod files;
 mod listeners;
 mod secrets;
+mod trust;
 mod upstream;
 
 pub use secrets::{check_value, is_overridden};
+pub use trust::{add_trust, bundle};
 
 use super::extras::Extras;
 use super::inputs::Inputs;
@@ -94,7 +96,7 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, extras: &mut Extras)
     network.publish = listeners::published(policy, &network.allow)?;
     network.listeners = listeners::inside(&network)?;
     network.upstream = upstream::choose(inputs.caller, &mut extras.notes)?;
-    files::place(inputs, &mut network, extras)?;
+    files::place(inputs, &network, extras);
     Ok(network)
 }
 

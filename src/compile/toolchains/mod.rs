@@ -1,29 +1,35 @@
 //! Grants for the command and the tools on `PATH`, and the variables that they need.
 
+mod settings;
+mod shims;
+
 use std::path::{Path, PathBuf};
+
+pub use settings::ToolSettings;
 
 use super::automatic::{AutomaticGrant, Implied};
 use super::extras::{Extras, PlacementKind};
 use super::inputs::Inputs;
 use super::links;
+use super::rules::Rules;
 use crate::error::Result;
-use crate::host::git::file;
-use crate::host::toolchains::{Catalog, FilteredCopy, Need, Search, SearchScope, Toolchain, expand, secrets};
+use crate::host::toolchains::{Catalog, Need, Search, SearchScope, Store, Toolchain, expand, secrets};
 use crate::origin::Origin;
-use crate::plan::access::{Access, OpensSeals, Right};
-use crate::plan::view::Content;
+use crate::plan::access::{OpensSeals, Right};
+use crate::plan::network::Network;
 use crate::policy;
 use crate::text::{quoted, shown};
 
 const COMMAND: Origin = Origin::BuiltIn("the command");
 const TOOL: Origin = Origin::BuiltIn("a tool on PATH");
 
-const MAX_COPIED_BYTES: u64 = 1 << 20;
-
 /// What `compile` leaves for `finish`.
 pub struct ToolFindings {
     command: Option<PathBuf>,
-    copies: Vec<FilteredCopy>,
+    /// The settings inside toolchains that hold a secret.
+    hidden_settings: Vec<PathBuf>,
+    /// Each with the tree that holds it.
+    stores: Vec<(PathBuf, Store)>,
 }
 
 pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<ToolFindings> {
@@ -40,7 +46,11 @@ pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> R
         write_roots,
     });
     let command = inputs.command.first().and_then(|name| search.command(name));
+    if let (None, Some(shim)) = (&command, search.shims.first()) {
+        return Err(shims::leads_nowhere(shim));
+    }
     search.tools();
+    shims::pass_over(inputs, &search.shims, implied, extras);
 
     for Need { path, by_command } in search.needs {
         let (opens, origin) = if by_command { (OpensSeals::Stores, COMMAND) } else { (OpensSeals::Nothing, TOOL) };
@@ -51,21 +61,38 @@ pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> R
         .iter()
         .filter(|(tree, _)| !links::within(write_roots, tree))
         .flat_map(|(tree, settings)| secrets::find(tree, settings, &catalog, paths));
-    implied.stores.extend(found.filter(|secret| !links::within(write_roots, secret)));
+    let hidden_settings: Vec<_> = found.filter(|secret| !links::within(write_roots, secret)).collect();
+    implied.stores.extend(hidden_settings.iter().cloned());
     search.toolchains.iter().for_each(|toolchain| variables(inputs, toolchain, extras));
-    let copies = search.toolchains.iter().filter_map(|toolchain| toolchain.copy.clone()).collect();
-    Ok(ToolFindings { command, copies })
+    let stores = search.toolchains.iter().filter_map(|it| Some((it.trees.first()?.place(caller)?, it.store.clone()?)));
+    Ok(ToolFindings { command, hidden_settings, stores: stores.collect() })
 }
 
-/// Runs once `access` is final.
-pub fn finish(inputs: &Inputs, access: &Access, findings: ToolFindings, extras: &mut Extras) {
-    for copy in &findings.copies {
-        if let Some((target, text)) = filtered(inputs, access, copy, &mut extras.notes) {
-            extras.place(target, PlacementKind::File { content: Content::Bytes(text.into()), writable: true }, TOOL);
+/// Runs once the access tree is final.
+pub fn finish(rules: &Rules, network: &Network, findings: ToolFindings, extras: &mut Extras) -> Result<()> {
+    findings.command.inspect(|command| note_planted_command(rules, command, extras));
+    findings.stores.iter().for_each(|(tree, store)| seed_store(rules, tree, store, extras));
+    ToolSettings::load()?.carry(rules, network, &findings.hidden_settings, extras)
+}
+
+/// A project's packages name the store that they came from, so it keeps its path wherever a seed is possible.
+fn seed_store(Rules { inputs, access, .. }: &Rules, tree: &Path, store: &Store, extras: &mut Extras) {
+    let (real, mut place) = (inputs.paths.resolve(tree).path, tree.join(&store.path));
+    if !access.allows(&inputs.paths.resolve(&place).path, Right::Write) {
+        // A seed would take the writes that are meant for the host.
+        let is_free = !inputs.write_roots.iter().any(|root| root.starts_with(&real));
+        if is_free && inputs.engine.capabilities.has_mounts() && access.allows(&real, Right::Read) {
+            extras.place(&real, PlacementKind::SharedSeed(real.clone()), TOOL);
+        } else {
+            place = inputs.home.join(".cache").join(&store.variable);
         }
     }
-    // The command would just be "not found".
-    let Some(command) = findings.command.map(|command| inputs.paths.resolve(&command)) else { return };
+    extras.set_env(&store.variable, place, TOOL);
+}
+
+/// The command would just be "not found".
+fn note_planted_command(Rules { inputs, access, .. }: &Rules, command: &Path, extras: &mut Extras) {
+    let command = inputs.paths.resolve(command);
     let decision = access.decide(&command.path, Right::Read);
     if let Some(link) = links::planted(&inputs.write_roots, &command)
         && command.kind.exists()
@@ -101,30 +128,4 @@ fn variables(inputs: &Inputs, toolchain: &Toolchain, extras: &mut Extras) {
     for (name, value) in &toolchain.set {
         expand(Path::new(value), inputs.caller).inspect(|value| extras.set_env(name, value, TOOL));
     }
-}
-
-/// The place and the text of a copy. It is held to the rules of an automatic grant.
-fn filtered(
-    inputs: &Inputs,
-    access: &Access,
-    copy: &FilteredCopy,
-    notes: &mut Vec<String>,
-) -> Option<(PathBuf, String)> {
-    let source = inputs.paths.resolve(&expand(&copy.path, inputs.caller)?);
-    let target = inputs.home.join(copy.path.strip_prefix("~").ok()?);
-    let is_denied = access.covering(None, &source.path).iter().any(|rule| rule.effect.hides());
-    if is_denied || !source.kind.exists() || access.allows(&target, Right::Read) {
-        return None;
-    }
-    let tables = match links::planted(&inputs.write_roots, &source) {
-        Some(link) => Err(format!("the link {} lies where a sandboxed command can write", shown(&link.path))),
-        // The parser's message would quote the file, which may hold secrets.
-        None => file::read(&source.path, MAX_COPIED_BYTES)
-            .map_err(|cause| cause.to_string())
-            .and_then(|bytes| toml::from_slice::<toml::Table>(&bytes).map_err(|_| "it is not valid TOML".into())),
-    };
-    let mut tables =
-        tables.inspect_err(|why| notes.push(format!("{} is left out: {why}", shown(&source.path)))).ok()?;
-    tables.retain(|name, _| copy.keep.iter().any(|kept| kept == name));
-    Some((target, tables.to_string()))
 }

@@ -31,7 +31,14 @@ pub struct Toolchain {
     pub always: bool,
     pub pass: Vec<String>,
     pub set: BTreeMap<String, String>,
-    pub copy: Option<FilteredCopy>,
+    pub store: Option<Store>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Store {
+    pub path: PathBuf,
+    pub variable: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -50,13 +57,6 @@ pub struct Prefix {
     pub marks: Vec<PathBuf>,
     pub interpreter: Option<PathBuf>,
     pub settings: Vec<String>,
-}
-
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct FilteredCopy {
-    pub path: PathBuf,
-    pub keep: Vec<String>,
 }
 
 impl Tree {

@@ -1,6 +1,6 @@
 //! Finds the trees that the command and the tools on `PATH` need.
 //!
-//! Nothing in a write root is read or followed, since an earlier run may have left it there. What cannot be read
+//! Nothing in a write root is followed, since an earlier run may have left it there. What cannot be read
 //! leads to no grant, so an error here only ever shows less.
 
 mod catalog;
@@ -13,9 +13,10 @@ use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-pub use catalog::{Catalog, FilteredCopy, Toolchain, expand};
-pub use scope::SearchScope;
+pub use catalog::{Catalog, Store, Toolchain, expand};
+pub use scope::{SearchScope, Shim, is_shim, programs};
 use scope::{is_executable, is_in, within};
+pub use script::SHIM_MARK;
 use script::Script;
 
 use super::git::file;
@@ -45,6 +46,9 @@ pub struct Search<'a> {
     seen: HashSet<PathBuf>,
     /// Most scripts share a few interpreters.
     run_by_scripts: HashSet<PathBuf>,
+    /// The scripts that may be shims. Resolved.
+    naming_the_runner: Vec<PathBuf>,
+    pub shims: Vec<Shim>,
     pub needs: Vec<Need>,
     /// The resolved directories that are shown whole, as installations.
     trees: Vec<PathBuf>,
@@ -69,6 +73,8 @@ impl<'a> Search<'a> {
             by_command: false,
             seen: HashSet::new(),
             run_by_scripts: HashSet::new(),
+            naming_the_runner: Vec::new(),
+            shims: Vec::new(),
             needs: Vec::new(),
             trees: Vec::new(),
             settings: Vec::new(),
@@ -76,9 +82,10 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Follows a program that the user named, and gives where it is.
+    /// Follows a program that the user named, and gives where it is. A shim would only start us again.
     pub fn command(&mut self, name: &OsStr) -> Option<PathBuf> {
-        let program = self.scope.look_up(name)?;
+        self.shims.extend(self.scope.shim(name));
+        let program = self.shims.last().map_or_else(|| self.scope.look_up(name), |shim| shim.program.clone())?;
         self.by_command = is_executable(&program);
         self.program(&program, MAX_DEPTH);
         self.by_command = false;
@@ -125,6 +132,17 @@ impl<'a> Search<'a> {
             } else if kind.is_file() && !in_system {
                 self.script(&tool, MAX_DEPTH);
             }
+            self.look_for_shim(&tool);
+        }
+    }
+
+    fn look_for_shim(&mut self, tool: &Path) {
+        let Self { scope, naming_the_runner: scripts, shims, .. } = self;
+        if !scripts.is_empty()
+            && scripts.contains(&scope.paths.resolve(tool).path)
+            && !shims.iter().any(|shim| shim.file.file_name() == tool.file_name())
+        {
+            shims.extend(tool.file_name().and_then(|name| scope.shim(name)));
         }
     }
 
@@ -150,6 +168,7 @@ impl<'a> Search<'a> {
         let Some(script) = (depth > 0 && self.seen.insert(path.into())).then(|| Script::read(path)).flatten() else {
             return;
         };
+        self.naming_the_runner.extend(script.names_the_runner().then(|| path.into()));
         // One that `env` finds is a tool on PATH anyway, but the command's may be a link in the system.
         let interpreter =
             script.interpreter().filter(|name| name.starts_with('/') || self.by_command && !name.contains('/'));

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::script::Script;
 use super::{Catalog, expand};
 use crate::host::caller::Caller;
 use crate::host::paths::{FileKind, Resolved, Resolver};
@@ -22,15 +23,27 @@ pub struct SearchScope<'a> {
     pub write_roots: &'a [PathBuf],
 }
 
+/// A script on `PATH` that starts a program of its own name in a sandbox.
+pub struct Shim {
+    pub file: PathBuf,
+    /// The next one of that name.
+    pub program: Option<PathBuf>,
+}
+
 impl SearchScope<'_> {
     pub(super) fn look_up(&self, name: &OsStr) -> Option<PathBuf> {
-        let Self { caller, paths, path, .. } = self;
         if name.as_bytes().contains(&b'/') {
-            return Some(caller.cwd.join(name));
+            return Some(self.caller.cwd.join(name));
         }
-        path.iter()
-            .map(|directory| directory.join(name))
-            .find(|file| paths.kind(file) == FileKind::File && is_executable(file))
+        programs(self.path, name, self.paths).next()
+    }
+
+    /// Set if the first program of this name is a shim.
+    pub(super) fn shim(&self, name: &OsStr) -> Option<Shim> {
+        let is_shim = |file: &PathBuf| is_shim(file, self.paths);
+        let mut programs = programs(self.path, name, self.paths);
+        let file = (!name.as_bytes().contains(&b'/')).then(|| programs.next()).flatten().filter(is_shim)?;
+        Some(Shim { file, program: programs.find(|file| !is_shim(file)) })
     }
 
     /// Judged by the link's text alone, which spares a walk down every such path on every launch.
@@ -53,6 +66,16 @@ impl SearchScope<'_> {
         let moved = catalog.shared.iter().filter_map(|path| expand(path, caller));
         caller.homes().cloned().chain(usual).chain(moved).map(|place| paths.resolve(&place).path).collect()
     }
+}
+
+/// Each program of this name in the directories of `path`.
+pub fn programs(path: &[PathBuf], name: &OsStr, paths: &Resolver) -> impl Iterator<Item = PathBuf> {
+    let files = path.iter().map(move |directory| directory.join(name));
+    files.filter(|file| paths.kind(file) == FileKind::File && is_executable(file))
+}
+
+pub fn is_shim(file: &Path, paths: &Resolver) -> bool {
+    Script::read(&paths.resolve(file).path).zip(file.file_name()).is_some_and(|(script, name)| script.is_shim(name))
 }
 
 pub fn is_executable(path: &Path) -> bool {

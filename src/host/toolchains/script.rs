@@ -1,5 +1,6 @@
 //! What the first lines of a script say that it runs.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
@@ -9,6 +10,9 @@ use crate::host::caller::Caller;
 
 /// Wrappers are short, and a longer script is a program of its own.
 const HEAD_BYTES: usize = 2048;
+
+/// The comment in what `sandbox-run shim` writes, whose line may be longer than that.
+pub const SHIM_MARK: &str = "Written by `sandbox-run shim`.";
 
 pub struct Script(String);
 
@@ -29,6 +33,26 @@ impl Script {
         } else {
             Some(first)
         }
+    }
+
+    pub fn names_the_runner(&self) -> bool {
+        self.0.contains("sandbox-run") || self.0.contains("SANDBOX_RUN")
+    }
+
+    /// Whether, called as `name`, it starts a program of that name in a sandbox.
+    pub fn is_shim(&self, name: &OsStr) -> bool {
+        let lines = self.0.lines().filter(|line| !line.trim_start().starts_with('#'));
+        let words = lines.flat_map(|line| line.split(|c: char| c.is_whitespace() || "\"'\\,;[]".contains(c)));
+        let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+        let is_computed = |word: &str| word.starts_with(['$', '`']) && word != "$@" && word != "$*";
+        let is_itself =
+            |word: &str| Path::new(word).file_name() == Some(name) || is_computed(word) && self.reads_own_name();
+        self.0.contains(SHIM_MARK)
+            || self.names_the_runner() && words.windows(2).any(|pair| pair[0] == "--" && is_itself(pair[1]))
+    }
+
+    fn reads_own_name(&self) -> bool {
+        self.0.contains("${0##*/}") || self.0.contains("basename") && self.0.contains("$0")
     }
 
     /// The absolute paths that a shell script spells out, each with whether its line hands the arguments on.

@@ -4,8 +4,12 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::Ipv4Net;
 
-/// Allowed names resolve into this range inside. It is set aside for benchmarks, so no real host has it.
-pub const RELAY_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
+/// Allowed names resolve into this range inside. Tools that fetch for an agent refuse every reserved range, so it is a
+/// corner of a block that is assigned, to the US Department of Defense, and is not known to hold a public service.
+pub const RELAY_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(28, 198, 0, 0), 18);
+
+/// Set aside for benchmarks, and used by VPNs as we use ours.
+const VPN_RANGE: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 18, 0, 0), 15);
 
 /// The command cannot listen below this port, so there a listener on every address takes nothing from it.
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
@@ -38,7 +42,7 @@ impl Scope {
             IpAddr::V4(address) => match address.octets() {
                 [169, 254, ..] => Self::LinkLocal,
                 [0 | 224.., ..] | [100, 64..128, ..] | [192, 0, 0, _] => Self::Private,
-                _ if address.is_private() || RELAY_RANGE.contains(&address) => Self::Private,
+                _ if address.is_private() || is_stand_in(address) => Self::Private,
                 _ => Self::Public,
             },
             IpAddr::V6(address) if address.is_unicast_link_local() => Self::LinkLocal,
@@ -56,6 +60,11 @@ impl Scope {
             Self::LinkLocal => "a link-local or metadata address",
         }
     }
+}
+
+/// Whether it only stands for a name, in an enclosing sandbox or a VPN.
+pub fn is_stand_in(address: Ipv4Addr) -> bool {
+    RELAY_RANGE.contains(&address) || VPN_RANGE.contains(&address)
 }
 
 /// Where to listen inside for connections to `address`.

@@ -8,17 +8,16 @@ mod upstream;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::view::GENERATED_DIR;
 use crate::error::Result;
 use crate::origin::Origin;
 use crate::text::shown;
-pub use address::{RELAY_RANGE, Scope, listener_for};
+pub use address::{RELAY_RANGE, Scope, is_stand_in, listener_for};
 pub use decide::Refusal;
 pub use pattern::{Hosts, Pattern, Ports};
 pub use target::{Host, LOCALHOST_ADDRESSES, Target};
@@ -147,8 +146,10 @@ pub struct RefusedPaths {
 /// The host's files of trusted certificates. The run's own authority joins them inside.
 #[derive(Clone, Debug, Default)]
 pub struct Trust {
+    /// Inside: where the run's own files are.
+    pub directory: PathBuf,
     pub system: Option<PathBuf>,
-    /// Named by the caller's variables.
+    /// Named by the caller's variables and settings.
     pub extra: Vec<PathBuf>,
     /// `system`, if it is replaced at its own path too, for programs that read no variable.
     pub replaced: Option<PathBuf>,
@@ -157,14 +158,16 @@ pub struct Trust {
 }
 
 impl Trust {
+    pub const BUNDLE: &str = "ca-bundle.pem";
+
     /// Inside: every trusted certificate.
-    pub fn bundle() -> PathBuf {
-        Path::new(GENERATED_DIR).join("ca-bundle.pem")
+    pub fn bundle(&self) -> PathBuf {
+        self.directory.join(Self::BUNDLE)
     }
 
     /// Inside: those that the system does not have.
-    pub fn additions() -> PathBuf {
-        Path::new(GENERATED_DIR).join("ca-extra.pem")
+    pub fn additions(&self) -> PathBuf {
+        self.directory.join("ca-extra.pem")
     }
 }
 

@@ -85,6 +85,11 @@ pub fn read_file<T: serde::de::DeserializeOwned>(file: &Path) -> Result<T> {
     Syntax::of(file).unwrap_or(Syntax::Json).parse(&name, &source::read(file, &name)?)?.read("")
 }
 
+/// Reads another program's YAML.
+pub fn read_yaml(bytes: &[u8]) -> Result<serde_json::Value> {
+    Syntax::Yaml.parse("", bytes)?.read("")
+}
+
 /// Cheap to clone, which is all that a YAML alias does.
 #[derive(Clone, Debug)]
 pub struct Node {

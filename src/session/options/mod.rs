@@ -11,6 +11,7 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches, ValueEnum};
 
 use super::arguments::{NAME, usage_error};
+use super::project;
 use crate::compile;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
@@ -18,8 +19,8 @@ use crate::origin::Sourced;
 use crate::plan::Plan;
 use crate::policy::values::{Cpus, Size, Time};
 use crate::policy::{
-    Base, Engine, Format, History, Login, NetworkMode, Policy, PolicyReader, Publish, Request, Surroundings,
-    WorkspaceMode,
+    Base, Engine, Format, History, Login, NetworkMode, Policy, PolicyReader, ProjectPolicy, Publish, Request,
+    Surroundings, WorkspaceMode,
 };
 use crate::state::git::{self, Confinement};
 
@@ -40,7 +41,7 @@ pub struct PolicyOptions {
     /// Read the policy files as another tool's
     #[arg(long, value_name = "NAME", help_heading = POLICY)]
     format: Option<Format>,
-    /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run
+    /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run, and the project's
     #[arg(long, help_heading = POLICY)]
     no_user_policy: bool,
     /// Use this role's home and policy
@@ -201,7 +202,12 @@ impl PolicyOptions {
         outputs: &[Sourced<PathBuf>],
     ) -> Result<Plan> {
         let (state_dir, search_history) = (self.state_dir.as_deref(), git::first_in_history);
-        compile::compile(policy, caller, compile::Request { command, state_dir, outputs, search_history })
+        let search_accounts = super::accounts::search;
+        compile::compile(
+            policy,
+            caller,
+            compile::Request { command, state_dir, outputs, search_history, search_accounts },
+        )
     }
 
     /// The policy files that were named, and those that `load` has come to.
@@ -209,11 +215,23 @@ impl PolicyOptions {
         self.policy.iter().cloned().chain(self.reader.opened())
     }
 
-    /// Merges every layer: the user's policy, each `--policy`, the role, the flags.
+    /// Merges every layer: the user's policy, the project's, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
+        // The others say where the workspace is. They may fail for want of a role that the project declares.
+        let others = self.load_with(caller, None);
+        let chosen = others.as_ref().ok().and_then(|policy| policy.workspace.path.as_ref());
+        let named = chosen.map(|path| path.value.as_path()).or(self.workspace.as_deref());
+        match (!self.no_user_policy).then(|| project::find(named, caller)).transpose()?.flatten() {
+            Some(project) => self.load_with(caller, Some(&project)),
+            None => others,
+        }
+    }
+
+    fn load_with(&self, caller: &Caller, project: Option<&ProjectPolicy>) -> Result<Policy> {
         let user_dir = (!self.no_user_policy).then(|| caller.config_dir()).flatten();
         let request = Request {
             user_dir,
+            project,
             policies: &self.policy,
             format: self.format,
             role: self.role.as_deref(),

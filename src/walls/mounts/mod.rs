@@ -174,12 +174,12 @@ impl<'a> Builder<'a> {
         let name = index.to_string();
         let added = match self.parent().kind {
             // In place, so that it can be replaced as any file can.
-            ParentKind::Private if write => self.parent().write(&entry.path, &bytes),
-            ParentKind::Frame { .. } if !write => self.parent().write(&entry.path, &bytes),
+            ParentKind::Private if write => self.parent().write(&entry.path, &bytes, content.mode()),
+            ParentKind::Frame { .. } if !write => self.parent().write(&entry.path, &bytes, content.mode()),
             _ => {
                 self.watch(entry, Cover::Staged { name: name.clone(), write });
                 self.staging
-                    .file(&name, &bytes, write)
+                    .file(&name, &bytes, content.mode(), write)
                     .and_then(|mount| self.parent().mount(mount.as_fd(), &entry.path, false))
             }
         };

@@ -61,8 +61,8 @@ impl Parent<'_> {
         }
     }
 
-    pub fn write(&self, path: &Path, bytes: &[u8]) -> nix::Result<()> {
-        self.create(path, |base, name| write_new(base, name, bytes))
+    pub fn write(&self, path: &Path, bytes: &[u8], mode: u32) -> nix::Result<()> {
+        self.create(path, |base, name| write_new(base, name, bytes, mode))
     }
 
     pub fn link(&self, path: &Path, text: &Path) -> nix::Result<()> {
@@ -116,9 +116,9 @@ impl Parent<'_> {
     }
 }
 
-pub fn write_new(directory: BorrowedFd, name: &Path, bytes: &[u8]) -> nix::Result<()> {
+pub fn write_new(directory: BorrowedFd, name: &Path, bytes: &[u8], mode: u32) -> nix::Result<()> {
     let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_EXCL | OFlag::O_CLOEXEC;
-    let mut file = std::fs::File::from(openat(directory, name, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+    let mut file = std::fs::File::from(openat(directory, name, flags, Mode::from_bits_truncate(mode))?);
     file.write_all(bytes).map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO))
 }
 

@@ -59,8 +59,8 @@ impl Staging {
         make(self.top.as_fd(), Path::new(name), true, mode).and_then(|()| self.clone(name))
     }
 
-    pub fn file(&self, name: &str, bytes: &[u8], write: bool) -> nix::Result<OwnedFd> {
-        write_new(self.top.as_fd(), Path::new(name), bytes)?;
+    pub fn file(&self, name: &str, bytes: &[u8], mode: u32, write: bool) -> nix::Result<OwnedFd> {
+        write_new(self.top.as_fd(), Path::new(name), bytes, mode)?;
         let file = self.clone(name)?;
         if write { Ok(file) } else { freeze(&file).map(|()| file) }
     }

@@ -1,0 +1,118 @@
+//! The certificates that programs inside trust: the system's, the caller's own, and the gateway's.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use super::files::existing;
+use crate::compile::extras::{Extras, PlacementKind};
+use crate::compile::inputs::Inputs;
+use crate::compile::rules::Rules;
+use crate::error::{Context, Result};
+use crate::host::git::file;
+use crate::origin::Origin;
+use crate::plan::access::Right;
+use crate::plan::network::{Network, Trust};
+use crate::plan::view::Content;
+use crate::text::shown;
+
+const ORIGIN: Origin = Origin::BuiltIn("the trusted certificates");
+
+/// Where Debian, Fedora, openSUSE and Alpine keep theirs.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+const JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
+
+/// Each names all that its reader trusts.
+const BUNDLE_VARIABLES: [&str; 10] = [
+    "SSL_CERT_FILE",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "PIP_CERT",
+    "GIT_SSL_CAINFO",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "DENO_CERT",
+    "CODEX_CA_CERTIFICATE",
+    "NIX_SSL_CERT_FILE",
+];
+
+/// Node adds this file to a list of its own, and does not read the system's.
+const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
+const NPM_VARIABLES: [&str; 2] = ["npm_config_cafile", "NPM_CONFIG_CAFILE"];
+const DIRECTORY_VARIABLE: &str = "SSL_CERT_DIR";
+
+/// Inside: every trusted certificate, if a setting names any.
+pub fn bundle(inputs: &Inputs) -> PathBuf {
+    inputs.generated_dir().join(Trust::BUNDLE)
+}
+
+pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> Result<()> {
+    let inputs = rules.inputs;
+    let variables = BUNDLE_VARIABLES.iter().chain([&NODE_VARIABLE]).chain(&NPM_VARIABLES);
+    let named: Vec<_> =
+        variables.filter_map(|name| Some((*name, existing(inputs, inputs.caller.var(name)?)?))).collect();
+    let mut in_settings = std::mem::take(&mut extras.certificates);
+    in_settings.extend(in_directories(rules, extras));
+    if named.is_empty() && in_settings.is_empty() && !network.mode.has_gateway() {
+        return Ok(());
+    }
+    let system = SYSTEM_BUNDLES.iter().find_map(|path| existing(inputs, path));
+    let (of_system, own): (Vec<_>, Vec<_>) = named.into_iter().partition(|(_, path)| Some(path) == system.as_ref());
+    let in_settings = in_settings.iter().filter_map(|path| existing(inputs, path));
+    let mut extra: BTreeSet<_> = own.into_iter().map(|(_, path)| path).chain(in_settings).collect();
+    // Only the gateway has to read them. A tool fails on such a file outside too.
+    extra.retain(|path| network.mode.has_gateway() || File::open(path).is_ok());
+    // Agents read the variables, so an agent's own keys are not worth the copies.
+    let is_asked = !inputs.policy.credentials.secrets.is_empty();
+    let (replaced, java) = if is_asked { (system.clone(), java_stores(inputs)) } else { Default::default() };
+    let (extra, java) = (extra.into_iter().collect(), java.into_iter().collect());
+    network.trust = Trust { directory: inputs.generated_dir(), system, extra, replaced, java };
+    if !network.adds_trust() {
+        of_system.into_iter().for_each(|(name, path)| extras.set_env(name, path, ORIGIN));
+        return Ok(());
+    }
+    let (trust, node_reads_all) = (&network.trust, of_system.iter().any(|(name, _)| !BUNDLE_VARIABLES.contains(name)));
+    extras.set_env(NODE_VARIABLE, if node_reads_all { trust.bundle() } else { trust.additions() }, ORIGIN);
+    place(trust, extras)
+}
+
+/// The certificates in the caller's directories of them, where those are out of view.
+fn in_directories(Rules { inputs, access, .. }: &Rules, extras: &mut Extras) -> Vec<PathBuf> {
+    let named = inputs.caller.var(DIRECTORY_VARIABLE).into_iter().flat_map(std::env::split_paths);
+    let resolved = named.map(|directory| inputs.paths.resolve(&inputs.caller.cwd.join(directory)).path);
+    let (visible, hidden): (Vec<_>, Vec<_>) = resolved.partition(|directory| access.allows(directory, Right::Read));
+    if let Some(list) = std::env::join_paths(visible).ok().filter(|list| !list.is_empty()) {
+        extras.set_env(DIRECTORY_VARIABLE, list, ORIGIN);
+    }
+    hidden.iter().flat_map(|directory| file::children(directory)).map(|(path, _)| path).collect()
+}
+
+/// The only variable that could point a JVM at another store makes it print a line at every start.
+fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
+    let mut search_path = inputs.caller.var("PATH").into_iter().flat_map(std::env::split_paths);
+    let java = search_path.find_map(|directory| existing(inputs, directory.join("java")));
+    let homes = java.iter().filter_map(|java| java.ancestors().nth(2));
+    let homes = homes.chain(inputs.caller.var("JAVA_HOME").map(Path::new));
+    let own = homes.flat_map(|home| ["lib", "jre/lib"].map(|lib| home.join(lib).join("security/cacerts")));
+    let stores = own.chain(JAVA_STORES.map(PathBuf::from)).filter_map(|path| existing(inputs, path));
+    // A link must not lead the copy to a store of private keys.
+    stores.filter(|path| path.ends_with("cacerts")).collect()
+}
+
+fn place(trust: &Trust, extras: &mut Extras) -> Result<()> {
+    for path in trust.system.iter().chain(&trust.extra).chain(&trust.java) {
+        File::open(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))?;
+    }
+    for path in [trust.bundle(), trust.additions()].iter().chain(&trust.replaced).chain(&trust.java) {
+        extras.place(path, PlacementKind::File { content: Content::Staged, writable: false }, ORIGIN);
+    }
+    for name in BUNDLE_VARIABLES {
+        extras.set_env(name, trust.bundle(), ORIGIN);
+    }
+    Ok(())
+}
