@@ -9,5 +9,6 @@ mod manual;
 mod network;
 mod policy;
 mod support;
+mod undo;
 mod walls;
 mod work;

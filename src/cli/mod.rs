@@ -10,6 +10,7 @@ mod reference;
 mod roles;
 mod shim;
 mod trust;
+mod undo;
 mod why;
 
 use std::ffi::OsString;
@@ -68,6 +69,8 @@ enum Subcommand {
     Trust(trust::Arguments),
     /// Write a script that starts an agent in a sandbox, under the agent's own name
     Shim(shim::Arguments),
+    /// Put the workspace back as it was before a run
+    Undo(undo::Arguments),
     /// Print another tool's policy as a native one
     Import(import::Arguments),
     /// Print the JSON Schema of a policy file, or of the report
@@ -149,6 +152,7 @@ fn run_subcommand(subcommand: Subcommand, words: &[OsString]) -> Result<u8> {
         Subcommand::Changes(arguments) => changes::run(arguments),
         Subcommand::Trust(arguments) => trust::run(&arguments),
         Subcommand::Shim(arguments) => shim::run(&arguments, words),
+        Subcommand::Undo(arguments) => undo::run(&arguments),
         Subcommand::Import(arguments) => import::run(arguments),
         Subcommand::Schema { of } => reference::schema(of),
         Subcommand::Completions { shell } => reference::completions(shell),

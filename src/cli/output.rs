@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::time::{Duration, SystemTime};
 
 use crate::error::{Context, Result};
-pub use crate::session::stderr::{note, say};
+pub use crate::session::stderr::{is_quiet, note, say};
 
 /// Writes to stdout. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -13,6 +14,12 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
     }
+}
+
+/// A stored time, in milliseconds since the Unix epoch. One that lies in the future counts as now.
+pub fn timestamp(milliseconds: u64) -> String {
+    let since = Duration::from_millis(milliseconds).min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + since).to_string()
 }
 
 #[derive(Clone, Copy)]

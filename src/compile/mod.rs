@@ -24,6 +24,7 @@ mod restrictions;
 mod rules;
 mod second_mounts;
 mod secret_shapes;
+mod snapshots;
 mod sockets;
 mod stores;
 mod system;
@@ -170,6 +171,7 @@ fn lay_out(
         uid: engine.uid,
         probes: stores::probes(&rules.access, &view, inputs.paths),
         late_masks: late::masks(&rules.access, &view, inputs.paths, engine, &mut extras.notes),
+        snapshots: snapshots::plan(inputs, &rules.access, &agent)?,
         access: rules.access,
         notes: extras.notes,
         cwd,

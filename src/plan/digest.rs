@@ -30,6 +30,7 @@ impl Plan {
         plan["view"]["entries"] = json!(Vec::from_iter(self.view.entries.iter().filter(|entry| is_given(entry))));
         // Whether the caller has `TERM` or a locale says nothing about the rules.
         plan["env"] = json!(Vec::from_iter(self.env.iter().filter(|it| it.authority != Authority::System)));
+        plan["snapshots"] = self.snapshots.as_ref().is_some_and(|it| it.new.is_some()).into();
         plan["agent"]["role"] = self.agent.role.is_some().into();
         let random_name = self.view.scratch.as_ref().and_then(|scratch| scratch.file_name()?.to_str());
         normalise(&mut plan, random_name);

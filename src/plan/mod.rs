@@ -13,6 +13,7 @@ pub mod login;
 pub mod network;
 pub mod quarantine;
 pub mod routes;
+pub mod snapshots;
 pub mod view;
 pub mod walls;
 
@@ -48,6 +49,7 @@ pub struct Plan {
     pub agent: agent::AgentPlan,
     pub quarantine: quarantine::Quarantine,
     pub eval: eval::Eval,
+    pub snapshots: Option<snapshots::Snapshots>,
     pub limits: limits::Limits,
     pub view: view::View,
     pub caller: Ids,

@@ -109,6 +109,8 @@ pub struct Workspace {
     pub mode: Scalar<WorkspaceMode>,
     /// How much git history a copy has.
     pub history: Scalar<History>,
+    /// Record the workspace first, for `sandbox-run undo`. The default for an agent that has a role.
+    pub snapshot: Scalar<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -76,13 +76,14 @@ impl<'a> Layer<'a> {
     }
 
     fn workspace(&self, from: &document::Workspace, to: &mut super::Workspace) -> Result<()> {
-        let document::Workspace { path, mode, history } = from;
+        let document::Workspace { path, mode, history, snapshot } = from;
         if let Some(path) = path {
             let absolute = Self::of_flags(self.around).path(path).map_err(|error| error.origin(&path.place))?;
             to.path = Some(path.sourced(absolute));
         }
         set(&mut to.mode, mode);
         set(&mut to.history, history);
+        set(&mut to.snapshot, snapshot);
         Ok(())
     }
 

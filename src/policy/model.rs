@@ -89,6 +89,7 @@ pub struct Workspace {
     pub path: Setting<PathBuf>,
     pub mode: Setting<WorkspaceMode>,
     pub history: Setting<History>,
+    pub snapshot: Setting<bool>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]

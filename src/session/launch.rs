@@ -49,6 +49,7 @@ pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &m
     let lease = state::roles::prepare(plan, &mut staged, record)?;
     let (gateway, inside) = net::Gateway::prepare(plan, &mut staged)?.unzip();
     let eval = state::eval::prepare(plan, options.quiet)?;
+    let _snapshots = state::snapshots::prepare(plan, options.quiet, super::stderr::note)?;
     let foreign_trees = ids::foreign_trees(plan)?;
     let terminal = Terminal::controlling();
     let mut backstop = Backstop::new(plan);

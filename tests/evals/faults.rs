@@ -3,12 +3,7 @@
 use libc::c_long;
 
 use super::*;
-
-#[cfg(target_arch = "x86_64")]
-const RENAMES: &[c_long] = &[libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2];
-/// The first is `renameat`, which the `libc` crate does not name here.
-#[cfg(target_arch = "aarch64")]
-const RENAMES: &[c_long] = &[38, libc::SYS_renameat2];
+use crate::support::RENAMES;
 
 /// Strikes an `apply` at each of its `calls` in turn.
 fn apply_survives(calls: &[c_long], fault: Fault) {

@@ -29,6 +29,7 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("workspace.path", "", none(), json!("../data")),
         ("workspace.mode", "", none(), json!("copy")),
         ("workspace.history", "--workspace-mode copy", none(), json!("head")),
+        ("workspace.snapshot", "", none(), json!(true)),
         ("filesystem.base", "", none(), json!("host")),
         ("filesystem.allowRead", "", none(), data()),
         ("filesystem.allowWrite", "--allow-read ../data", none(), data()),

@@ -7,6 +7,12 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, SeccompRule};
 
 use super::{Host, Run, word};
 
+#[cfg(target_arch = "x86_64")]
+pub const RENAMES: &[c_long] = &[libc::SYS_rename, libc::SYS_renameat, libc::SYS_renameat2];
+/// The first is `renameat`, which the `libc` crate does not name here.
+#[cfg(target_arch = "aarch64")]
+pub const RENAMES: &[c_long] = &[38, libc::SYS_renameat2];
+
 /// Runs `run` on a thread of its own, where `calls` fail with `errno`, as they do in every process that it starts.
 pub fn failing_calls<T: Send>(calls: &[c_long], errno: i32, run: impl FnOnce() -> T + Send) -> T {
     failing_when(calls.iter().map(|&call| (call, Vec::new())).collect(), errno, run)

@@ -18,7 +18,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 #[allow(unused_imports)]
-pub use failing::{Fault, failing_calls, failing_when};
+pub use failing::{Fault, RENAMES, failing_calls, failing_when};
 #[allow(unused_imports)]
 pub use mounts::OWN_USER_NAMESPACE;
 #[allow(unused_imports)]

@@ -1,7 +1,5 @@
 //! `changes list`.
 
-use std::time::{Duration, SystemTime};
-
 use serde::Serialize;
 
 use crate::cli::output::{self, Colour};
@@ -29,15 +27,13 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
     let mut rows = Vec::new();
     for slot in super::slots(store)? {
         let Some(record) = slot.record().inspect_err(|error| output::say(error)).ok().flatten() else { continue };
-        let created = SystemTime::UNIX_EPOCH
-            + Duration::from_millis(record.created_ms).min(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         rows.push(Row {
             state: match record.changed {
                 Some(_) => "finished",
                 None if slot.is_in_use() => "running",
                 None => "interrupted",
             },
-            created: humantime::format_rfc3339_seconds(created).to_string(),
+            created: output::timestamp(record.created_ms),
             changed: record.changed,
             workspace: shown(&record.workspace),
             tree: shown(slot.tree_path()),

@@ -46,6 +46,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
     let copied = match &plan.eval.copy {
         Some(copy) if copy.head_only => ", as a private copy with HEAD's history alone",
         Some(_) => ", as a private copy",
+        None if plan.snapshots.as_ref().is_some_and(|it| it.new.is_some()) => ", after a snapshot",
         None => "",
     };
     let trusted = if plan.agent.trusts_workspace { ", which trusts the workspace" } else { "" };

@@ -21,7 +21,7 @@ const NAME_LENGTH_MASK: u16 = 0x0fff;
 /// Paths are relative to the worktree.
 #[derive(Debug, Default)]
 pub struct Index {
-    /// The names, end to end. A directory that a sparse index leaves folded ends in a slash.
+    /// The names and object IDs, end to end. A directory that a sparse index leaves folded ends in a slash.
     text: Vec<u8>,
     /// Sorted by name, once `read` returns.
     entries: Vec<IndexEntry>,
@@ -30,6 +30,7 @@ pub struct Index {
 #[derive(Debug)]
 struct IndexEntry {
     name: Range<usize>,
+    object: Range<usize>,
     is_gitlink: bool,
 }
 
@@ -80,6 +81,12 @@ impl Index {
             || path.ancestors().any(|ancestor| has(&as_directory(ancestor)))
     }
 
+    /// The ID of the object that is staged at `path`.
+    pub fn object(&self, path: &Path) -> Option<&[u8]> {
+        let found = self.entries.binary_search_by(|entry| self.name(entry).cmp(path.as_os_str().as_bytes()));
+        Some(self.id(&self.entries[found.ok()?]))
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
         self.entries.iter().map(|entry| self.path(entry))
     }
@@ -98,6 +105,10 @@ impl Index {
         &self.text[entry.name.clone()]
     }
 
+    fn id(&self, entry: &IndexEntry) -> &[u8] {
+        &self.text[entry.object.clone()]
+    }
+
     fn path(&self, entry: &IndexEntry) -> &Path {
         Path::new(OsStr::from_bytes(self.name(entry)))
     }
@@ -111,7 +122,7 @@ impl Index {
             let start = rest.len();
             rest.split_off(..24)?;
             let mode = u32::from_be_bytes(take(&mut rest)?);
-            rest.split_off(..12 + hash_length)?;
+            let object = &rest.split_off(..12 + hash_length)?[12..];
             let flags = u16::from_be_bytes(take(&mut rest)?);
             if flags & EXTENDED_FLAG != 0 {
                 rest.split_off(..2)?;
@@ -125,7 +136,7 @@ impl Index {
             if !is_as_stated || index.text.len() + name.len() > MAX_BYTES {
                 return None;
             }
-            index.push(&name, mode & libc::S_IFMT == GITLINK_MODE);
+            index.push(&name, object, mode & libc::S_IFMT == GITLINK_MODE);
         }
         let mut link = None;
         while !rest.is_empty() {
@@ -142,9 +153,9 @@ impl Index {
         Some((index, link))
     }
 
-    fn push(&mut self, name: &[u8], is_gitlink: bool) {
-        self.entries.push(IndexEntry { name: self.text.len()..self.text.len() + name.len(), is_gitlink });
-        self.text.extend(name);
+    fn push(&mut self, name: &[u8], object: &[u8], is_gitlink: bool) {
+        let (name, object) = (append(&mut self.text, name), append(&mut self.text, object));
+        self.entries.push(IndexEntry { name, object, is_gitlink });
     }
 
     /// Applies a split index to this shared one. Its first entries have no names, and replace the marked ones in turn.
@@ -156,13 +167,19 @@ impl Index {
         };
         let mut changes = split.entries.iter();
         for (entry, _) in self.entries.iter_mut().zip(replaced).filter(|(_, is_replaced)| *is_replaced) {
-            entry.is_gitlink = changes.next()?.is_gitlink;
+            let change = changes.next()?;
+            (entry.object, entry.is_gitlink) = (append(&mut self.text, split.id(change)), change.is_gitlink);
         }
         let mut deleted = deleted.into_iter();
         self.entries.retain(|_| deleted.next() != Some(true));
-        changes.for_each(|added| self.push(split.name(added), added.is_gitlink));
+        changes.for_each(|added| self.push(split.name(added), split.id(added), added.is_gitlink));
         Some(self)
     }
+}
+
+fn append(text: &mut Vec<u8>, bytes: &[u8]) -> Range<usize> {
+    text.extend_from_slice(bytes);
+    text.len() - bytes.len()..text.len()
 }
 
 fn cannot_read(path: &Path) -> String {

@@ -6,6 +6,7 @@ pub mod config;
 pub mod file;
 pub mod index;
 pub mod layout;
+pub mod packs;
 pub mod shell;
 mod wildcard;
 

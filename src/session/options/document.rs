@@ -19,6 +19,8 @@ impl PolicyOptions {
                 path: scalar("--workspace", &self.workspace),
                 mode: scalar("--workspace-mode", &self.workspace_mode),
                 history: scalar("--git-history", &self.git_history),
+                snapshot: switch("--snapshot", self.snapshot)
+                    .or_else(|| scalar("--no-snapshot", &self.no_snapshot.then_some(false))),
             },
             filesystem: Filesystem {
                 base: scalar("--base", &self.base),

@@ -47,7 +47,7 @@ pub struct PolicyOptions {
     /// Use this role's home and policy
     #[arg(long, value_name = "NAME", help_heading = POLICY)]
     pub role: Option<String>,
-    /// Keep roles and workspace copies here
+    /// Keep roles, snapshots and workspace copies here
     #[arg(long, value_name = "DIR", help_heading = POLICY)]
     pub state_dir: Option<PathBuf>,
 
@@ -60,6 +60,12 @@ pub struct PolicyOptions {
     /// How much git history a copy has
     #[arg(long, value_name = "WHICH", help_heading = FILES)]
     git_history: Option<History>,
+    /// Record the workspace first, for `sandbox-run undo` [default: for an agent that has a role]
+    #[arg(long, overrides_with = "no_snapshot", help_heading = FILES)]
+    snapshot: bool,
+    /// Take no snapshot
+    #[arg(long, help_heading = FILES)]
+    no_snapshot: bool,
     /// Start from the system's directories, or from the whole host, read-only
     #[arg(long, value_name = "VIEW", help_heading = FILES)]
     base: Option<Base>,

@@ -17,9 +17,6 @@ use crate::error::{Error, Result};
 use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, copy_attributes, in_parallel};
 use crate::text::shown;
 
-/// For more paths than this, one flush of the whole file system is faster than one for each.
-const FLUSHED_SINGLY: usize = 200;
-
 /// Writes what is `Ready`. The caller holds the copy's lock.
 pub fn write(stored: &StoredCopy, review: &Review) -> Result<()> {
     let writing = ChangeWriter { stored, review };
@@ -116,7 +113,7 @@ impl ChangeWriter<'_> {
                     from.rename(temporary, &dir, name)?;
                 } else if dir.make_dir(name, after.permissions() | 0o700)? {
                     dir.adopt(name)?;
-                    set_directory_mode(&dir.dir(name)?, after.permissions() | 0o700)?;
+                    dir.dir(name)?.set_own_permissions(after.permissions() | 0o700)?;
                 }
                 Ok(())
             })?;
@@ -124,18 +121,14 @@ impl ChangeWriter<'_> {
         // Last, since a directory may lose the permission that filling it needs.
         for (ReviewedChange { change, .. }, _) in steps.iter().rev() {
             if let Some(after) = change.after.filter(Stat::is_dir) {
-                self.step(&change.path, || set_directory_mode(&workspace.dir(&change.path)?, after.permissions()))?;
+                self.step(&change.path, || workspace.dir(&change.path)?.set_own_permissions(after.permissions()))?;
             }
         }
         Ok(())
     }
 
     fn flush(&self, paths: Vec<&Path>) -> Result<()> {
-        let workspace = &self.review.workspace;
-        if paths.len() > FLUSHED_SINGLY {
-            return self.step(Path::new(""), || Ok(nix::unistd::syncfs(workspace.as_file())?));
-        }
-        in_parallel(paths, |path, _, _: &mut Vec<()>| self.step(path, || workspace.flush(path))).map(drop)
+        self.step(Path::new(""), || self.review.workspace.flush_all(&paths))
     }
 }
 
@@ -154,10 +147,4 @@ fn expect(dir: &Dir, name: &Path, reviewed: Option<Stat>) -> io::Result<()> {
     // Replacing one name of a file moves the change time of its other names, and emptying a directory moves it all.
     let mark = |stat: Stat| (!stat.is_dir()).then(|| Stamp { changed: 0, ..stat.stamp() });
     if dir.find(name)?.map(mark) == reviewed.map(mark) { Ok(()) } else { Err(io::Error::other("it has just changed")) }
-}
-
-/// Keeps the set-group and sticky bits, which a copy does not carry.
-fn set_directory_mode(dir: &Dir, permissions: u32) -> io::Result<()> {
-    let mode = dir.as_file().metadata()?.permissions().mode();
-    dir.as_file().set_permissions(Permissions::from_mode(mode & 0o7000 | permissions))
 }

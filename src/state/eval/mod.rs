@@ -9,13 +9,13 @@ mod copying;
 mod history;
 pub mod journal;
 mod making;
-mod progress;
 pub mod review;
 pub mod store;
 mod visible;
 
 use std::os::fd::BorrowedFd;
 
+use super::progress;
 use crate::error::{Context, Result};
 use crate::events::{self, Event, Sink};
 use crate::plan::Plan;

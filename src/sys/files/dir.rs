@@ -1,10 +1,11 @@
 //! An open directory. A `path` is relative to it and may hold no link; a `name` is one component.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{Error, ErrorKind, Read, Result, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -12,10 +13,13 @@ use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, OpenHow, ResolveFlag, openat, openat2, readlinkat, renameat};
 use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstatat, mkdirat, utimensat};
 use nix::sys::time::TimeSpec;
-use nix::unistd::{UnlinkatFlags, fchownat, symlinkat, unlinkat};
+use nix::unistd::{UnlinkatFlags, fchownat, linkat, symlinkat, unlinkat};
 
-use super::{Stat, Type};
+use super::{Stat, Type, in_parallel};
 use crate::sys::random;
+
+/// For more paths than this, one flush of the whole file system is faster than one for each.
+const FLUSHED_SINGLY: usize = 200;
 
 static IS_ROOT: LazyLock<bool> = LazyLock::new(|| nix::unistd::geteuid().is_root());
 
@@ -52,6 +56,11 @@ impl Dir {
             }
         }
         Err(ErrorKind::NotFound.into())
+    }
+
+    /// The directory that holds a resolved path, and the name in it.
+    pub fn open_parent(path: &Path) -> Result<(Self, &OsStr)> {
+        Ok((Self::open(path.parent().unwrap_or(path))?, path.file_name().unwrap_or(OsStr::new("."))))
     }
 
     /// Takes any descriptor of a directory, `O_PATH` too.
@@ -171,6 +180,10 @@ impl Dir {
         Ok(renameat(&self.0, name, &to.0, new_name)?)
     }
 
+    pub fn hard_link(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> Result<()> {
+        Ok(linkat(&self.0, name, &to.0, new_name, AtFlags::empty())?)
+    }
+
     pub fn unlink(&self, name: &OsStr) -> Result<()> {
         Ok(unlinkat(&self.0, name, UnlinkatFlags::NoRemoveDir)?)
     }
@@ -181,6 +194,13 @@ impl Dir {
 
     pub fn set_permissions(&self, name: &OsStr, permissions: u32) -> Result<()> {
         Ok(fchmodat(&self.0, name, Mode::from_bits_truncate(permissions), FchmodatFlags::NoFollowSymlink)?)
+    }
+
+    /// Keeps the set-group and sticky bits.
+    pub fn set_own_permissions(&self, permissions: u32) -> Result<()> {
+        let mode = self.0.metadata()?.permissions().mode();
+        let is_so = mode & 0o777 == permissions;
+        if is_so { Ok(()) } else { self.0.set_permissions(Permissions::from_mode(mode & 0o7000 | permissions)) }
     }
 
     /// Adds the permissions in `needed`, if any is lacking. Returns what is then at `name`.
@@ -194,8 +214,15 @@ impl Dir {
     }
 
     /// Waits until the file or directory at `path` is on the disk.
-    pub fn flush(&self, path: &Path) -> Result<()> {
+    fn flush(&self, path: &Path) -> Result<()> {
         unless_absent(open(&self.0, path, OFlag::O_NONBLOCK))?.map_or(Ok(()), |file| file.sync_all())
+    }
+
+    pub fn flush_all(&self, paths: &[impl AsRef<Path> + Sync]) -> Result<()> {
+        if paths.len() > FLUSHED_SINGLY {
+            return Ok(nix::unistd::syncfs(&self.0)?);
+        }
+        in_parallel(paths.iter().collect(), |path, _, _: &mut Vec<()>| self.flush(path.as_ref())).map(drop)
     }
 
     pub fn set_modified(&self, name: &OsStr, time: TimeSpec) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod contents;
 mod dir;
+pub mod lease;
 mod parallel;
 mod remove;
 mod stat;

@@ -1,0 +1,53 @@
+//! What an undo has to change.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::blobs::is_object_file;
+use super::listing::{Listed, Listing, Node};
+
+pub struct Difference<'a> {
+    pub path: PathBuf,
+    pub present: Option<&'a Node>,
+    pub target: Option<&'a Node>,
+}
+
+impl Difference<'_> {
+    pub fn is_object_file(&self) -> bool {
+        self.path.parent().zip(self.path.file_name()).is_some_and(|(directory, name)| is_object_file(directory, name))
+    }
+}
+
+pub struct Differences<'a> {
+    /// Each directory before what is in it.
+    pub changes: Vec<Difference<'a>>,
+    /// The target left these out, and they are gone.
+    pub lost: Vec<PathBuf>,
+}
+
+pub fn is_dir(node: Option<&Node>) -> bool {
+    matches!(node, Some(Node::Directory { .. }))
+}
+
+pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a> {
+    let (mut changes, mut lost) = (Vec::new(), Vec::new());
+    for directory in BTreeSet::from_iter(present.directories.keys().chain(target.directories.keys())) {
+        let directory = Path::new(directory);
+        let (now, then) = (present.entries(directory), target.entries(directory));
+        let new = now.iter().filter(|entry| Listed::among(then, &entry.name).is_none());
+        let new = new.map(|entry| (&entry.name, Some(&entry.node), None));
+        let old = then.iter().map(|entry| (&entry.name, Listed::among(now, &entry.name), Some(&entry.node)));
+        for (name, present, target) in old.chain(new) {
+            match (present, target) {
+                (None, Some(Node::LeftOut)) => lost.push(directory.join(name)),
+                (_, Some(Node::LeftOut)) | (Some(Node::LeftOut), None) => {}
+                (Some(Node::File(a)), Some(Node::File(b)))
+                    if (a.digest, a.permissions) == (b.digest, b.permissions) => {}
+                _ if present == target => {}
+                _ => changes.push(Difference { path: directory.join(name), present, target }),
+            }
+        }
+    }
+    changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    Differences { changes, lost }
+}

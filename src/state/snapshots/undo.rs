@@ -1,0 +1,107 @@
+//! Records the present state of a workspace, and puts a snapshot back.
+
+use std::path::PathBuf;
+
+use indicatif::ProgressBar;
+
+use super::contents::{Present, Recorder};
+use super::differences::{self, Difference};
+use super::listing::Listing;
+use super::restore::{Exceptions, Restorer};
+use super::scan::{Occasion, Scan};
+use super::store::{Catalog, Snapshot, Store};
+use super::worktrees::{self, BusyWorktree};
+use crate::error::{Context, Error, Result};
+use crate::host::caller::Caller;
+
+#[derive(Default)]
+pub struct Outcome {
+    /// Each path, after A, M or D for what the undo does to it. Git's object files are only counted.
+    pub paths: Vec<(char, PathBuf)>,
+    pub object_files: usize,
+    /// The snapshot left these out, and they are gone.
+    pub lost: Vec<PathBuf>,
+    /// They cannot be read, so they were not compared.
+    pub unread: Vec<PathBuf>,
+    /// The other worktrees whose work was left alone.
+    pub spared: Vec<PathBuf>,
+    pub exceptions: Exceptions,
+}
+
+pub struct Undo<'a> {
+    pub store: &'a Store,
+    pub caller: &'a Caller,
+    pub snapshot: &'a Snapshot,
+    pub progress: &'a ProgressBar,
+}
+
+impl Undo<'_> {
+    pub fn rehearse(&self, catalog: &Catalog) -> Result<Outcome> {
+        let target = self.store.listing(self.snapshot)?;
+        let present = self.look(catalog, &target, Occasion::DryRun { target: &target })?;
+        Ok(self.compare(&present, &target).0)
+    }
+
+    /// The caller has the store's turn, and keeps runs away.
+    pub fn run(&self, catalog: &mut Catalog) -> Result<Outcome> {
+        let Self { store, snapshot: Snapshot { id, .. }, progress, .. } = *self;
+        let target = store.listing(self.snapshot)?;
+        if let Some(unfinished) = catalog.unfinished.as_ref().and(catalog.latest()) {
+            Restorer::remove_temporaries(&store.listing(unfinished)?, &unfinished.id);
+        }
+        let unchanged = |error: Error| error.help("nothing was changed; mend that, and undo again");
+        let present = self.look(catalog, &target, Occasion::Undo { target: &target }).map_err(unchanged)?;
+        let (mut outcome, changes, busy) = self.compare(&present, &target);
+        if !changes.is_empty() {
+            store.add(catalog, &present.listing, format!("undo {id}")).map_err(unchanged)?;
+            catalog.unfinished = Some(id.clone());
+            store.save(catalog).map_err(unchanged)?;
+
+            progress.set_message("putting the snapshot back");
+            let unpacked = busy.iter().try_for_each(BusyWorktree::unpack_branch);
+            let restorer = Restorer { pool: &store.pool, target: &target, id, progress };
+            let written =
+                unpacked.context("cannot keep another worktree's branch").and_then(|()| restorer.write(&changes));
+            outcome.exceptions =
+                written.map_err(|it| it.help("nothing is lost; mend that, and undo again for the rest"))?;
+        }
+        if catalog.unfinished.take().is_some() {
+            store.save(catalog)?;
+        }
+        Ok(outcome)
+    }
+
+    fn look(&self, catalog: &Catalog, target: &Listing, occasion: Occasion) -> Result<Present> {
+        let Self { store, caller, progress, .. } = *self;
+        let newest = catalog.snapshots.first().filter(|newest| newest.id != self.snapshot.id);
+        let newest = newest.and_then(|newest| store.listing(newest).ok());
+        let (workspace, previous) = (&*store.workspace, newest.as_ref().unwrap_or(target));
+        let git_dir = target.roots().find(|root| *root != workspace);
+        progress.set_message("looking at the workspace");
+        let scan = Scan { workspace, git_dir, hidden: &target.hidden, occasion, previous, caller };
+        Recorder { pool: &store.pool, progress, warn: &drop }.record(&scan)
+    }
+
+    fn compare<'l>(
+        &self,
+        present: &'l Present,
+        target: &'l Listing,
+    ) -> (Outcome, Vec<Difference<'l>>, Vec<BusyWorktree>) {
+        let differences::Differences { mut changes, lost } = differences::between(&present.listing, target);
+        let busy = worktrees::busy(&self.store.workspace, &present.listing, target);
+        changes.retain(|change| !busy.iter().any(|worktree| worktree.spares(change)));
+        let spared = busy.iter().map(|it| it.worktree.clone()).collect();
+        let mut outcome = Outcome { lost, spared, unread: present.lacking.clone(), ..Outcome::default() };
+        for (index, change) in changes.iter().enumerate() {
+            let letter = change.present.map_or('A', |_| if change.target.is_some() { 'M' } else { 'D' });
+            // A directory that comes or goes goes without saying if anything in it is named.
+            let holds_next = changes.get(index + 1).is_some_and(|next| next.path.starts_with(&change.path));
+            if change.is_object_file() {
+                outcome.object_files += 1;
+            } else if letter == 'M' || !holds_next {
+                outcome.paths.push((letter, change.path.clone()));
+            }
+        }
+        (outcome, changes, busy)
+    }
+}

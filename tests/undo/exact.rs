@@ -1,0 +1,135 @@
+//! An undo brings back the exact state, and so does the undo of that.
+
+use super::*;
+
+/// A guard may keep some of it from going, and then `rm` fails.
+const WIPE: &str = "rm -rf .git * .env .gitignore 2>/dev/null || true";
+
+const WRECKS: [&str; 6] = [
+    WIPE,
+    "git reset -q --hard HEAD~",
+    "git clean -qfdx",
+    "git branch -qD topic; git tag -d v1; git stash drop -q",
+    "git branch -qD topic; git stash clear; git reset -q --hard; git reflog expire --expire=now --all
+     git gc -q --prune=now",
+    "echo x >>private; chmod 644 script; mkdir -p new/deep; echo x >new/deep/x.o; rm link; mkdir link; rm -r src
+     ln -s new src; git add -A; git commit -qm mess; chmod 0 locked private; chmod a-w . new",
+];
+
+/// What git says, which must not refresh the index.
+const GIT: &str = "export GIT_OPTIONAL_LOCKS=0; git status --porcelain --ignored -b; git ls-files -s; git for-each-ref
+    git stash list; git reflog; git cat-file --batch-all-objects --batch-check; git fsck --full 2>&1";
+
+fn survives(host: &Host, places: &str, queries: &str, wrecks: &[&str]) {
+    let state = || files(host, places) + &host.outside(queries).stdout;
+    let before = state();
+    for wreck in wrecks {
+        host.inside("--snapshot", wreck).succeeds();
+        host.run("undo").succeeds().says("to take this back");
+        assert_same(&state(), &before, wreck);
+    }
+}
+
+#[test]
+fn in_a_plain_repository() {
+    survives(&lived_in(), ".", GIT, &WRECKS);
+}
+
+#[test]
+fn in_a_linked_worktree() {
+    let host = Host::new().repository();
+    host.outside("git worktree add -q ../linked");
+    let host = host.cwd("linked");
+    host.outside(&format!("{FILES}\n{HISTORY}"));
+    survives(&host, ". ../work", GIT, &WRECKS);
+    survives(&host, ". ../work", GIT, &["rm -rf ../work/.git/* 2>/dev/null || true"]);
+}
+
+#[test]
+fn with_a_submodule() {
+    let host = lived_in();
+    host.outside(&format!(
+        "git init -q ../library; git -C ../library commit -q --allow-empty -m first
+        git -c protocol.file.allow=always submodule -q add ../library sub; git commit -qm sub sub .gitmodules
+        cd sub; {FILES}\n{HISTORY}"
+    ));
+    let queries = format!("{GIT}; git submodule status; cd sub; {GIT}");
+    let in_both = WRECKS.map(|wreck| format!("(cd sub; {wreck}); {wreck}"));
+    survives(&host, ".", &queries, &in_both.each_ref().map(String::as_str)[..5]);
+    survives(&host.cwd("work/sub"), "..", GIT, &WRECKS[..2]);
+}
+
+#[test]
+fn with_no_repository() {
+    let host = Host::new();
+    host.outside(FILES);
+    survives(&host, ".", "true", &[WIPE, "git init -q; git add -A; echo x >>private; chmod -R a-w ."]);
+}
+
+#[test]
+fn with_sha256_a_reftable_and_a_split_index() {
+    let host = Host::new().repository();
+    // Git before 2.45 has no reftable, and passes over the variable.
+    let init = "rm -rf .git; GIT_DEFAULT_REF_FORMAT=reftable git init -q --object-format=sha256
+        git config core.splitIndex true; git config index.version 4; git commit -q --allow-empty -m first";
+    host.outside(&format!("{init}; {FILES}\n{HISTORY}"));
+    survives(&host, ".", GIT, &[WIPE, WRECKS[4]]);
+}
+
+#[test]
+fn an_undo_can_be_undone() {
+    let host = lived_in();
+    let before = files(&host, ".");
+    host.inside("--snapshot", "echo work >new; git add -A; git commit -qm work; git gc -q --prune=now; rm .env")
+        .succeeds();
+    host.outside("echo mine >>private");
+    let after = files(&host, ".");
+    for state in [&before, &after, &before] {
+        host.run("undo").succeeds();
+        assert_same(&files(&host, "."), state, "an undo");
+    }
+}
+
+#[test]
+fn a_filtered_file_comes_back_as_it_was_and_not_as_git_has_it() {
+    let host =
+        Host::new().file("work/.gitattributes", "* text eol=crlf\n").file("work/text", "a\r\nb\r\n").repository();
+    host.outside(
+        "git config filter.up.clean 'tr a-z A-Z'; echo 'low filter=up' >>.gitattributes; echo low >low; git add -A",
+    );
+    survives(&host, ".", "true", &[WIPE]);
+}
+
+#[test]
+fn what_is_left_out_is_left_alone_and_named_when_it_is_gone() {
+    let host =
+        Host::new().file("work/.gitignore", "build/\n*.bin\n").file("home/.config/git/ignore", "cache\n").repository();
+    host.outside(
+        "mkdir build cache; echo 1 >build/out; echo 1 >cache/x; echo 1 >build/kept; git add -f build/kept
+        head -c 1024K /dev/zero >small.bin; head -c 1025K /dev/zero | tee large.bin >untracked",
+    );
+    let wreck = "echo 2 | tee build/out build/kept build/new; rm -r cache .gitignore *.bin untracked";
+    host.inside("--snapshot", wreck).succeeds();
+    host.run("undo").succeeds().says("not in the snapshot").says(": cache, large.bin\n");
+    host.outside("cat build/kept build/new build/out; wc -c <small.bin; wc -c <untracked")
+        .prints_exactly("1\n2\n2\n1048576\n1049600\n");
+}
+
+#[test]
+fn work_in_another_worktree_is_left_alone() {
+    for (own, other) in [("work", "linked"), ("linked", "work")] {
+        let host = Host::new().file("work/a", "a").repository();
+        host.outside("git worktree add -q ../linked");
+        let host = host.cwd(own);
+        let before = host.outside("git log; git status -s").stdout.clone();
+        host.inside("--snapshot", "echo b >a; git commit -qam bad").succeeds();
+        let theirs = format!("cd ../{other}; git log; git status -s; git fsck --no-dangling");
+        host.outside(&format!(
+            "cd ../{other}; echo c >c; git add c; git commit -qm good; echo d >d; git add d; git gc -q"
+        ));
+        let expected = host.outside(&theirs).stdout.clone();
+        host.run("undo").succeeds().says("left alone");
+        host.outside("git log; git status -s").prints_exactly(&before);
+        host.outside(&theirs).prints_exactly(&expected).prints("good");
+    }
+}

@@ -1,0 +1,109 @@
+//! The flags, the list, and what a snapshot costs.
+
+use super::*;
+
+#[test]
+fn an_agent_with_a_role_that_works_in_place_gets_a_snapshot() {
+    let host = Host::new().file("off.json", r#"{"workspace": {"snapshot": false}}"#);
+    for (flags, expected) in [
+        ("", false),
+        ("--role builder", false),
+        ("--agent claude", true),
+        ("--agent claude --role builder", true),
+        ("--agent claude --ephemeral", false),
+        ("--agent claude --workspace-mode copy", false),
+        ("--agent claude --no-snapshot", false),
+        ("--agent claude --policy ../off.json", false),
+        ("--snapshot --policy ../off.json", true),
+        ("--snapshot --no-snapshot", false),
+        ("--no-snapshot --snapshot", true),
+    ] {
+        assert_eq!(host.run(&format!("explain --json {flags}")).succeeds().json()["snapshot"], expected, "{flags}");
+    }
+    assert!(!host.has(SNAPSHOTS));
+}
+
+#[test]
+fn unpushed_commits_outlast_an_agent_that_removes_everything() {
+    for engine in ["", "--engine landlock --network host"] {
+        let host = lived_in();
+        let before = files(&host, ".");
+        host.inside(&format!("--agent claude {engine}"), "rm -rf .git * .env || true").succeeds();
+        host.shell("git log").fails();
+        host.run("undo").succeeds();
+        assert_same(&files(&host, "."), &before, engine);
+    }
+}
+
+#[test]
+fn a_dry_run_names_the_paths_and_changes_nothing() {
+    let host = lived_in();
+    host.inside("--snapshot", "rm -r src/deep; echo x >>private; mkdir new; touch new/a; git branch -q extra")
+        .succeeds();
+    let after = files(&host, ". ../home");
+    host.outside("cd src; $SR undo --dry-run").prints_exactly(
+        "D\t.git/logs/refs/heads/extra\nD\t.git/refs/heads/extra\nD\tnew/a\nM\tprivate\nA\tsrc/deep/one\n",
+    );
+    assert_same(&files(&host, ". ../home"), &after, "a dry run");
+}
+
+#[test]
+fn the_newest_ten_are_kept_and_any_can_be_named() {
+    let host = Host::new();
+    host.run("undo").refuses("there is no snapshot");
+    host.outside("for n in $(seq 12); do echo version-$n >a; $SR --snapshot -- true $n; done");
+    let ids = snapshots(&host);
+    assert_eq!(ids.len(), 10);
+    host.run("undo --list").succeeds().prints(&ids[9]).prints("true 3\n").never_prints("true 2\n");
+    host.shell(&format!("grep -rx version-2 ../{SNAPSHOTS}")).exits(1);
+    host.run("undo nonsense").refuses("has no snapshot `nonsense`");
+    host.outside(&format!("cd ..; rm -r work; $SR undo {} --workspace work; cat work/a", &ids[9][..7]))
+        .prints_exactly("version-3\n");
+}
+
+#[test]
+fn an_undo_in_one_repository_does_not_reach_for_a_workspace_around_it() {
+    let host = Host::new();
+    host.inside("--snapshot", "git init -q project").succeeds();
+    host.shell("cd project; $SR undo").refuses("there is no snapshot");
+}
+
+#[test]
+fn an_undo_waits_for_no_run_and_disturbs_none() {
+    let host = Host::new();
+    let running = host.start_inside("--snapshot", "touch started; until test -e stop; do sleep 0.02; done");
+    host.wait_for("work/started");
+    host.run("undo").refuses("still working in");
+    host.write("work/stop", "");
+    running.wait().succeeds();
+    host.outside("$SR undo; ls").prints_exactly("");
+}
+
+#[test]
+fn another_format_is_refused_and_left_as_it_is() {
+    let host = Host::new().file("work/a", "a");
+    host.inside("--snapshot", "rm a").succeeds();
+    host.outside(&format!(r#"sed -i 's/"version":1/"version":2/' ../{SNAPSHOTS}/*/catalog.json"#));
+    let stored = files(&host, "../home");
+    host.run("undo").refuses("have format 2");
+    host.run("--snapshot -- true").refuses("have format 2");
+    assert_same(&files(&host, "../home"), &stored, "another format");
+}
+
+#[test]
+fn what_is_committed_takes_no_room_also_after_a_gc() {
+    let host = with_large_pack();
+    let kibibytes = || {
+        let sizes = host.outside(&format!("du -sk . ../{SNAPSHOTS} | tail -1 | cut -f1"));
+        sizes.stdout.trim().parse::<u32>().unwrap()
+    };
+    host.outside("for n in 1 2 3; do echo $n >>large; git commit -qam $n; done; git gc -q; git checkout -q HEAD~2");
+    host.inside("--snapshot", "true").succeeds();
+    assert!(kibibytes() < 300);
+    let before = files(&host, ".");
+    host.inside("--snapshot", "rm large").succeeds();
+    host.run("undo").succeeds();
+    assert_same(&files(&host, "."), &before, "a delta");
+    host.outside("git commit -q --allow-empty -m more; git gc -q; for n in $(seq 10); do $SR --snapshot -- true; done");
+    assert!(kibibytes() < 300);
+}
