@@ -114,6 +114,26 @@ fn printable<'de, D: Deserializer<'de>>(text: D) -> Result<String, D::Error> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "what", rename_all = "kebab-case", rename_all_fields = "camelCase")]
 pub enum Guarded {
+    /// The command's version waits for the user. `state_dir` is a shell word, and unset for the default.
+    Held {
+        path: String,
+        state_dir: Option<String>,
+    },
+    /// What the command changed in a shadow has reached neither the host nor the state directory.
+    NotHeld {
+        path: String,
+        cause: String,
+    },
+    /// A later run cannot tell the commits that this one made in the repository from the user's.
+    Unrecorded {
+        path: String,
+        cause: String,
+    },
+    /// It is left to the quarantine.
+    Unshadowed {
+        path: String,
+        cause: String,
+    },
     /// `fix` is the flag that lifts the guard. It is unset if a `denyWrite` rule names the file.
     Quarantined {
         path: String,

@@ -40,6 +40,9 @@ pub struct Report {
     pub denials: Vec<Denial>,
     /// Files that the host would have run later, by their original paths.
     pub quarantined: Vec<String>,
+    /// Such files that the command changed in a shadow, and whose changes wait for `sandbox-run guarded`.
+    #[serde(default)]
+    pub held: Vec<String>,
     /// The ID of the workspace copy, if one was kept.
     pub copy: Option<String>,
     /// Paths that differ in the workspace copy, relative to the workspace.

@@ -4,6 +4,7 @@ mod changes;
 mod check;
 mod doctor;
 mod explain;
+mod guarded;
 mod import;
 mod output;
 mod reference;
@@ -71,6 +72,8 @@ enum Subcommand {
     Shim(shim::Arguments),
     /// Put the workspace back as it was before a run
     Undo(undo::Arguments),
+    /// Review, accept and discard held changes to files that the host runs later
+    Guarded(guarded::Arguments),
     /// Print another tool's policy as a native one
     Import(import::Arguments),
     /// Print the JSON Schema of a policy file, or of the report
@@ -153,6 +156,7 @@ fn run_subcommand(subcommand: Subcommand, words: &[OsString]) -> Result<u8> {
         Subcommand::Trust(arguments) => trust::run(&arguments),
         Subcommand::Shim(arguments) => shim::run(&arguments, words),
         Subcommand::Undo(arguments) => undo::run(&arguments),
+        Subcommand::Guarded(arguments) => guarded::run(arguments),
         Subcommand::Import(arguments) => import::run(arguments),
         Subcommand::Schema { of } => reference::schema(of),
         Subcommand::Completions { shell } => reference::completions(shell),

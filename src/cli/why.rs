@@ -10,7 +10,7 @@ use crate::host::caller::Caller;
 use crate::host::second_mounts::SecondMounts;
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
-use crate::plan::quarantine::AtLaunch;
+use crate::plan::quarantine::{AtLaunch, GuardReason, Watched};
 use crate::plan::routes::{Route, RouteKind};
 use crate::plan::view::{EntryKind, moved};
 use crate::text::{quoted, shown};
@@ -55,7 +55,19 @@ fn about_file(plan: &Plan, paths: &[PathBuf], right: Right) -> (bool, String) {
     let (path, route) = (&paths[0], plan.best_route(paths, right));
     let verb = if right == Right::Read { "read" } else { "write" };
     let answer = format!("{verb} {}\n  why: {}", shown(path), route.decision.reason());
-    if !route.decision.allowed {
+    let is_shadowed = |file: &Watched| file.at_launch == AtLaunch::Shadowed && route.inside.starts_with(&file.path);
+    if let Some(file) =
+        plan.quarantine.files.iter().find(|file| !route.decision.allowed && right == Right::Write && is_shadowed(file))
+    {
+        let why = format!(
+            "{} is a file that the host runs later: the command writes to a shadow, and its changes are held",
+            shown(plan.host_path(&file.path))
+        );
+        return (
+            false,
+            format!("write {}\n  why: {why}\n  help: {}", shown(path), remedy(plan, route.decision, path, right)),
+        );
+    } else if !route.decision.allowed {
         return (false, format!("{answer}\n  help: {}", remedy(plan, route.decision, path, right)));
     }
     let caveat = if right == Right::Read { read_caveat(plan, &route.inside) } else { write_caveat(plan, &route) };
@@ -104,6 +116,9 @@ fn write_caveat(plan: &Plan, route: &Route) -> Option<String> {
         .quarantine
         .files
         .iter()
-        .find(|file| file.at_launch == AtLaunch::Missing && route.inside.starts_with(&file.path))?;
-    Some(format!("the host would run {} later, so it is quarantined if it appears", shown(&watched.path)))
+        .find(|file| file.purpose != GuardReason::DotGit && route.inside.starts_with(&file.path))?;
+    Some(format!(
+        "the host would run {} later, so what the command writes there is quarantined or held",
+        shown(&watched.path)
+    ))
 }

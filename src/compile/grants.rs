@@ -1,6 +1,6 @@
 //! The workspace and the policy's own grants, and the reasons to refuse one.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
@@ -66,6 +66,14 @@ impl Rules<'_> {
         sound.into_iter().try_for_each(|path| is_kept(path, self.grant(path)).map(drop))
     }
 
+    /// A write grant on a missing path means something only if it lifts a guard. Runs before the guards are added.
+    pub fn refuse_missing_grants(&mut self, lifts_a_guard: impl Fn(&Path) -> bool) -> Result<()> {
+        let is_idle = |(path, _): &(PathBuf, _)| {
+            !lifts_a_guard(path) || self.inputs.routes(&self.access, path, Right::Write).is_empty()
+        };
+        std::mem::take(&mut self.missing_grants).into_iter().find(is_idle).map_or(Ok(()), |(_, refusal)| Err(refusal))
+    }
+
     fn refuse_planted(&self, path: &NamedPath) -> Result<()> {
         if !path.resolved.kind.exists() {
             return Ok(());
@@ -78,6 +86,14 @@ impl Rules<'_> {
     fn grant(&mut self, NamedPath { asked, named, resolved, optional, best_effort, origin }: &NamedPath) -> Result<()> {
         let path = &resolved.path;
         if !resolved.kind.exists() {
+            if *asked == PathRequest::Rule(Effect::AllowWrite)
+                && resolved.kind == FileKind::Missing
+                && !*optional
+                && !*best_effort
+            {
+                self.missing_grants.push((resolved.path.clone(), missing(named, resolved, origin)));
+                return Ok(());
+            }
             return if *optional { Ok(()) } else { Err(missing(named, resolved, origin)) };
         }
         if resolved.kind == FileKind::Device && self.access.allows(path, Right::Write) {

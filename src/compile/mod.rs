@@ -126,6 +126,7 @@ fn decide_access<'a>(
     rules.add_named(&named, &mut extras.notes)?;
     rules.guard_user_config();
     let git = git::grant(inputs, &rules.access, &mut implied, &mut extras.notes)?;
+    rules.refuse_missing_grants(|path| git.would_guard(path))?;
     eval::seal(&mut rules)?;
     rules.add_implied(implied);
     rules.refuse_sealed_grants()?;
@@ -160,7 +161,7 @@ fn lay_out(
     let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
     let view = view::build(&rules, placed, &eval, &agent, &cwd)?;
     let ((env, dropped_env), limits) = (env::compile(inputs, &extras)?, limits(&policy.limits));
-    Ok(Plan {
+    let mut plan = Plan {
         command: inputs.command.to_vec(),
         workspace: inputs.workspace.clone(),
         home: inputs.home.clone(),
@@ -185,7 +186,10 @@ fn lay_out(
         quarantine,
         eval,
         reserved,
-    })
+    };
+    git::shadows::place(inputs, &mut plan);
+    view::link_parents(&mut plan.view.entries);
+    Ok(plan)
 }
 
 fn limits(limits: &crate::policy::Limits) -> Limits {

@@ -7,7 +7,7 @@ use super::expand::{NamedPaths, PathRequest};
 use super::inputs::Inputs;
 use super::links;
 use super::second_mounts::SecondMountRules;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::paths::{Link, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::{Access, Authority, Effect, OpensSeals, Right, Rule};
@@ -22,6 +22,8 @@ pub struct Rules<'a> {
     pub agent_stores: Vec<PathBuf>,
     /// The grants that a seal must refuse, each with the path as it was named.
     pub asked_grants: Vec<(PathBuf, Rule)>,
+    /// The write grants on paths that do not exist, each with its refusal.
+    pub missing_grants: Vec<(PathBuf, Error)>,
     /// The links that lead to grants.
     pub link_chains: Vec<LinkChain>,
     /// The links that lead to restrictions. Replacing one would turn the next run's rule elsewhere.
@@ -66,6 +68,7 @@ impl<'a> Rules<'a> {
             write_roots,
             agent_stores: Vec::new(),
             asked_grants: Vec::new(),
+            missing_grants: Vec::new(),
             link_chains: Vec::new(),
             pinned_links: BTreeSet::new(),
             lasting: Vec::new(),

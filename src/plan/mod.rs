@@ -4,7 +4,7 @@
 
 pub mod access;
 pub mod agent;
-mod any_path;
+pub mod any_path;
 mod digest;
 pub mod eval;
 pub mod late;
@@ -85,6 +85,19 @@ pub struct Probe {
 }
 
 impl Plan {
+    /// Whether `path` lies in a writable tree of the host's, and no rule but a guard narrows it or anything in it.
+    pub fn is_unrestricted(&self, path: &Path) -> bool {
+        let (holder, on_host) = (path.parent().and_then(|parent| self.view.holder(parent)), self.host_path(path));
+        let narrows = |rule: &Rule| rule.effect.restricts() && rule.effect != access::Effect::Guard;
+        holder.is_some_and(|holder| matches!(holder.what, view::EntryKind::Host(view::HostTree { write: true, .. })))
+            && !self.access.rules().any(|rule| narrows(rule) && view::below(&rule.path, &on_host).is_some())
+    }
+
+    /// The same, and the view has nothing of its own there.
+    pub fn is_plain(&self, path: &Path) -> bool {
+        self.view.entries_below(path).is_empty() && self.is_unrestricted(path)
+    }
+
     /// Whether a directory can be listed where there are no mounts. Landlock's right covers all below it too.
     pub fn may_list(&self, directory: &Path) -> bool {
         let closed = |rule: &Rule| rule.effect.hides() || rule.effect == access::Effect::Private;

@@ -1,4 +1,4 @@
-//! The files that the host would run later, and that are renamed if they appear.
+//! The files that the host would run later: which get a shadow, and which are set aside if they change.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -8,6 +8,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::any_path;
+
+/// Holds the shadows' copies. It is in view, because a mounted link has to lead somewhere.
+pub const SHADOWS_DIR: &str = "/run/sandbox-run/shadows";
+
+const SET_ASIDE_SUFFIX: &str = ".quarantined";
 
 /// Paths are as the command sees them, and were free of links at launch, their last name aside.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -31,12 +36,49 @@ pub struct Quarantine {
     pub harmless_settings: Vec<String>,
     /// For a workspace that is a copy, where nothing is guarded or renamed.
     pub held_back: HeldBack,
+    /// Whether a mount is sure to stay where it is put.
+    pub may_shadow: bool,
+    /// The files and directories that start with a shadow, in `tree_order`.
+    #[serde(with = "any_path")]
+    pub shadows: Vec<PathBuf>,
+    /// The directories that the list names files in, whether or not they exist.
+    #[serde(with = "any_path")]
+    pub directories: Vec<PathBuf>,
+    pub repositories: Vec<KnownRepository>,
+    /// The host's paths that would be guarded, but for an `allowWrite`.
+    #[serde(with = "any_path")]
+    pub granted: Vec<PathBuf>,
+    /// On the host. Unset if the run has nothing to record, or nowhere to.
+    #[serde(with = "any_path")]
+    pub state_dir: Option<PathBuf>,
+    pub state_is_moved: bool,
+}
+
+/// One whose files or commits the command can write. The paths are the host's.
+#[derive(Clone, Debug, Serialize)]
+pub struct KnownRepository {
+    #[serde(with = "any_path")]
+    pub worktree: PathBuf,
+    #[serde(with = "any_path")]
+    pub git_dir: PathBuf,
+    #[serde(with = "any_path")]
+    pub common_dir: PathBuf,
 }
 
 impl Quarantine {
     /// Whether all of `paths` lie in the roots.
     pub fn holds<'a>(&self, paths: impl IntoIterator<Item = &'a Path>) -> bool {
         paths.into_iter().all(|path| self.roots.iter().any(|root| path.starts_with(root)))
+    }
+
+    /// Whether the host would run what the command puts at `path`. A link can stand in for a directory on the way too.
+    pub fn guards(&self, path: &Path, is_directory: bool) -> bool {
+        let is_lifted = |path: &Path| self.lifted.iter().any(|lifted| lifted == path);
+        let is_guarded = |path: &Path| self.files.iter().any(|file| file.path == path) || self.lists(path);
+        let deciding = path.ancestors().find(|above| is_lifted(above) || is_guarded(above));
+        let mut deeper = self.files.iter().map(|file| &file.path).chain(self.patterns.iter().map(|it| &it.directory));
+        deciding.is_some_and(|above| !is_lifted(above) && (is_directory || above == path || !is_inert(path)))
+            || !is_directory && deeper.any(|deeper| deeper.starts_with(path))
     }
 
     /// Whether `path` is a listed file of any project.
@@ -46,6 +88,22 @@ impl Quarantine {
             name.rsplit('/').all(|wanted| names.next().is_some_and(|name| fits(wanted.as_bytes(), name.as_bytes())))
         })
     }
+}
+
+/// Whether a file in a guarded directory is one that nothing runs: git's sample, or what was set aside.
+pub fn is_inert(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    name.ends_with(".sample")
+        || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(SET_ASIDE_SUFFIX)
+}
+
+/// `NAME.quarantined`, `NAME.quarantined.2` and so on.
+pub fn set_aside_names(name: &OsStr) -> impl Iterator<Item = OsString> {
+    (1..=u32::MAX).map(move |number| {
+        let mut new_name = name.to_owned();
+        new_name.push(if number == 1 { SET_ASIDE_SUFFIX.into() } else { format!("{SET_ASIDE_SUFFIX}.{number}") });
+        new_name
+    })
 }
 
 /// The entries of `directory` that fit `name`, or the `mark` in each.
@@ -98,9 +156,11 @@ pub struct Watched {
     pub path: PathBuf,
     pub purpose: GuardReason,
     pub at_launch: AtLaunch,
+    /// Ordinary work removes it and makes it again, so it is judged only when the run ends.
+    pub waits_for_exit: bool,
 }
 
-/// Why a path matters. It decides how soon the path is looked at, and which content is harmless.
+/// Why a path matters. It decides which content is harmless.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum GuardReason {
     /// On the list in `policies/guarded.json`.
@@ -126,6 +186,11 @@ impl GuardReason {
         ("commondir", Self::GitCommonDir),
         ("hooks", Self::GitHooks),
     ];
+
+    /// Git's pointers stay read-only, and so does what a rule denies.
+    pub fn may_have_shadow(self) -> bool {
+        matches!(self, Self::Listed | Self::GitConfig | Self::GitHooks | Self::Linked)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -133,7 +198,9 @@ pub enum AtLaunch {
     Missing,
     /// It exists, and a read-only mount holds it.
     Held,
-    /// It exists and nothing is sure to hold it, so it is compared at exit.
+    /// It exists, and the command gets a copy.
+    Shadowed,
+    /// It exists and nothing is sure to hold it, so it is compared with what it was.
     Unheld,
 }
 

@@ -189,6 +189,12 @@ impl View {
         self.above(index).map(|entry| entry.what.landlock_rights()).max().unwrap_or(LandlockRights::Nothing)
     }
 
+    /// The entries at and below `path`.
+    pub fn entries_below(&self, path: &Path) -> &[ViewEntry] {
+        let onward = &self.entries[self.entries.partition_point(|entry| tree_order(&entry.path, path).is_lt())..];
+        &onward[..onward.partition_point(|entry| below(&entry.path, path).is_some())]
+    }
+
     /// The entry that is, or holds, `path`.
     pub fn holder(&self, path: &Path) -> Option<&ViewEntry> {
         holder_among(&self.entries, path)

@@ -1,20 +1,37 @@
-//! Lends init the quarantine, which has to outlive a killed runner.
+//! Lends init the guard of the files, which has to outlive a killed runner.
+
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 
 use crate::events::Event;
-use crate::guard::quarantine::Watch;
-use crate::plan::Plan;
+use crate::guard::files::GuardedFiles;
 use crate::walls::Inspector;
 
-pub fn start(plan: &Plan) -> Box<dyn Inspector + '_> {
-    Box::new(Watch::new(&plan.quarantine))
-}
+impl Inspector for GuardedFiles<'_> {
+    fn descriptors(&self) -> Vec<RawFd> {
+        self.descriptors()
+    }
 
-impl Inspector for Watch<'_> {
+    fn start(&mut self) -> &'static [libc::c_long] {
+        self.start()
+    }
+
+    fn listen(&mut self, listener: Option<OwnedFd>) {
+        self.listen(listener)
+    }
+
+    fn calls(&self) -> Option<BorrowedFd<'_>> {
+        self.calls()
+    }
+
+    fn answer(&mut self) {
+        self.answer()
+    }
+
     fn poll(&mut self) -> Vec<Event> {
-        Watch::poll(self)
+        self.poll()
     }
 
     fn sweep(&mut self) -> Vec<Event> {
-        Watch::sweep(self)
+        self.sweep()
     }
 }

@@ -1,17 +1,20 @@
 //! Prepares what a plan needs outside, clones init, and finishes up when the command has ended.
 
+use std::cell::RefCell;
 use std::os::fd::AsFd;
 use std::path::Path;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
 use super::record::Record;
+use super::summary;
 use super::supervisor::Supervisor;
 use super::terminal::Terminal;
-use super::{inspector, summary};
 use crate::error::{Context, Result};
+use crate::guard::files::GuardedFiles;
 use crate::guard::limits::Limiter;
 use crate::guard::quarantine::Backstop;
+use crate::guard::records::Records;
 use crate::host::diagnose;
 use crate::plan::view::below;
 use crate::plan::{Plan, Staged};
@@ -52,7 +55,8 @@ pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &m
     let _snapshots = state::snapshots::prepare(plan, options.quiet, super::stderr::note)?;
     let foreign_trees = ids::foreign_trees(plan)?;
     let terminal = Terminal::controlling();
-    let mut backstop = Backstop::new(plan);
+    let records = RefCell::new(Records::open(plan));
+    let (mut backstop, mut guarded) = (Backstop::new(plan, &records), GuardedFiles::new(plan, &records));
 
     sys::process::restore_default(Signal::SIGCHLD);
     let signal_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
@@ -65,18 +69,22 @@ pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &m
         signal_mask,
         has_terminal: terminal.is_some(),
         pauses,
-        start_inspector: inspector::start,
         describe: summary::line,
     };
     let (outer, inner) = channel::pair()?;
-    let init =
-        sys::clone::fork(init::namespaces(&plan.walls), move || init::run(&context, inner, inside, foreign_trees));
-    let init = init.map_err(diagnose::namespaces_refused)?;
+    let init = sys::clone::fork(init::namespaces(&plan.walls), move || {
+        init::run(&context, inner, inside, foreign_trees, &mut guarded)
+    });
+    // Init ends the records of a command that has started.
+    let end_records = || drop(records.borrow_mut().end());
+    let init = init.map_err(diagnose::namespaces_refused).inspect_err(|_| end_records())?;
     tracing::debug!(%init, "cloned init");
 
     let mut supervisor = Supervisor::new(plan, options.kept, init, outer, terminal, limiter, gateway)?;
     let ran = supervisor.run(record, aftermath, &mut backstop);
     if !supervisor.has_started() {
+        drop(supervisor);
+        end_records();
         return ran;
     }
     let root = supervisor.root();

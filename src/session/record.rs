@@ -67,6 +67,9 @@ fn fold(report: &mut Report, event: Event) {
         ) => {
             report.quarantined.extend((report.quarantined.len() < MOST_LISTED).then_some(path));
         }
+        Event::Guarded(Guarded::Held { path, .. }) => {
+            report.held.extend((report.held.len() < MOST_LISTED).then_some(path))
+        }
         Event::Denied { denial, .. } => report.denials.extend((report.denials.len() < MOST_LISTED).then_some(denial)),
         Event::Limit(event) => fold_limit(report, event),
         Event::Ended { ending, usage } => {

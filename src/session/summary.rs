@@ -1,6 +1,7 @@
 //! The words for events, and the closing summary that they add up to.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 
 use bytesize::ByteSize;
 
@@ -42,20 +43,32 @@ impl Topic {
 
 /// The first lines on each topic, and how many more there were.
 #[derive(Default)]
-pub struct Summary(BTreeMap<Topic, (Vec<String>, usize)>);
+pub struct Summary {
+    topics: BTreeMap<Topic, (Vec<String>, usize)>,
+    /// They share one line.
+    held: Vec<String>,
+    state_dir: Option<String>,
+}
 
 impl Summary {
     pub fn add(&mut self, event: &Event) {
+        if let Event::Guarded(Guarded::Held { path, state_dir }) = event {
+            self.held.extend((self.held.len() < super::record::MOST_LISTED).then(|| path.clone()));
+            return self.state_dir.clone_from(state_dir);
+        }
         line(event).into_iter().for_each(|line| self.add_line(Topic::of(event), line));
     }
 
     pub fn add_line(&mut self, topic: Topic, line: String) {
-        let (lines, more) = self.0.entry(topic).or_default();
+        let (lines, more) = self.topics.entry(topic).or_default();
         if lines.len() < topic.most_lines() { lines.push(line) } else { *more += 1 }
     }
 
-    pub fn lines(self) -> impl Iterator<Item = String> {
-        self.0
+    pub fn lines(mut self) -> impl Iterator<Item = String> {
+        if !self.held.is_empty() {
+            self.topics.entry(Topic::Guarded).or_default().0.push(held(&self.held, &self.state_dir));
+        }
+        self.topics
             .into_iter()
             .flat_map(|(topic, (lines, more))| lines.into_iter().chain((more > 0).then(|| topic.more(more))))
     }
@@ -118,8 +131,26 @@ pub fn line(event: &Event) -> Option<String> {
     })
 }
 
+fn held(paths: &[impl AsRef<OsStr>], state_dir: &Option<String>) -> String {
+    let flag = state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default();
+    format!(
+        "held the changes to {}, which the host would run later; next: sandbox-run guarded diff|accept|discard{flag}",
+        listed(paths)
+    )
+}
+
 fn guarded(event: &Guarded) -> String {
     match event {
+        Guarded::Held { path, state_dir } => held(&[path], state_dir),
+        Guarded::NotHeld { path, cause } => format!("cannot keep what the command changed in {path}: {cause}"),
+        Guarded::Unrecorded { path, cause } => format!(
+            "cannot record which commits the command made in {path}: {cause}; a later run takes their guarded files for yours, so review them first"
+        ),
+        Guarded::Unshadowed { path, cause } => {
+            format!(
+                "cannot give {path} a shadow, so what the command writes there is set aside once it is seen: {cause}"
+            )
+        }
         Guarded::Quarantined { path, new_name, replacement, fix } => {
             let also = match replacement {
                 Some(Replacement::Original) => ", and restored it",

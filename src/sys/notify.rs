@@ -1,6 +1,6 @@
 //! Seccomp user notification: listed system calls wait until a listener has looked at them.
 
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
 use nix::errno::Errno;
@@ -54,32 +54,52 @@ impl Listener {
     /// Waits for the next call. `None` once no process is left that could make one.
     pub fn next(&self) -> nix::Result<Option<Call>> {
         loop {
-            let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
-            match poll(&mut ready, PollTimeout::NONE) {
-                Ok(_) if ready[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP)) => return Ok(None),
-                Ok(_) => {}
-                Err(Errno::EINTR) => continue,
-                Err(errno) => return Err(errno),
+            match self.take(PollTimeout::NONE) {
+                Ok(None) => {}
+                Err(Errno::EPIPE) => return Ok(None),
+                taken => return taken,
             }
-            let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
-            let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
-            // SAFETY: `notice` has the size that the request encodes, and is zeroed as the kernel demands.
-            match unsafe { receive(self.0.as_raw_fd(), &raw mut notice) } {
-                Ok(_) => {
-                    let (number, arguments) = (notice.data.nr.into(), notice.data.args);
-                    return Ok(Some(Call { id: notice.id, thread: notice.pid, number, arguments }));
-                }
-                // A signal took the caller away first.
-                Err(Errno::ENOENT | Errno::EINTR) => {}
-                Err(errno) => return Err(errno),
+        }
+    }
+
+    /// A call that is waiting, if any is. `EPIPE` once no process is left that could make one.
+    pub fn waiting(&self) -> nix::Result<Option<Call>> {
+        self.take(PollTimeout::ZERO)
+    }
+
+    fn take(&self, patience: PollTimeout) -> nix::Result<Option<Call>> {
+        let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
+        match poll(&mut ready, patience) {
+            Ok(0) | Err(Errno::EINTR) => return Ok(None),
+            Ok(_) if ready[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP)) => return Err(Errno::EPIPE),
+            polled => polled?,
+        };
+        let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
+        let mut notice = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
+        // SAFETY: `notice` has the size that the request encodes, and is zeroed as the kernel demands.
+        match unsafe { receive(self.0.as_raw_fd(), &raw mut notice) } {
+            Ok(_) => {
+                let (number, arguments) = (notice.data.nr.into(), notice.data.args);
+                Ok(Some(Call { id: notice.id, thread: notice.pid, number, arguments }))
             }
+            // A signal took the caller away first.
+            Err(Errno::ENOENT | Errno::EINTR) => Ok(None),
+            Err(errno) => Err(errno),
         }
     }
 
     /// Lets the call go on, to meet the walls as any other does.
     pub fn release(&self, call: &Call) {
-        let flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
-        let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error: 0, flags };
+        self.answer(call, 0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32);
+    }
+
+    /// Ends the call with this result. The kernel does nothing of it.
+    pub fn finish(&self, call: &Call, result: nix::Result<()>) {
+        self.answer(call, result.err().map_or(0, |errno| -(errno as i32)), 0);
+    }
+
+    fn answer(&self, call: &Call, error: i32, flags: u32) {
+        let mut response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };
         loop {
             // SAFETY: `response` has the size that the request encodes, and the kernel only reads it.
             match unsafe { respond(self.0.as_raw_fd(), &raw mut response) } {
@@ -88,5 +108,11 @@ impl Listener {
                 _ => return,
             }
         }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }

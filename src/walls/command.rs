@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -14,6 +14,7 @@ use nix::fcntl::{AT_FDCWD, FcntlArg, FdFlag, fcntl};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
+use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::{Pid, chdir, execve, setpgid};
 
 use super::channel::{Failure, InnerEnd, Notice};
@@ -62,23 +63,39 @@ impl<'a> Command<'a> {
     }
 
     /// Returns once the command runs. `memory` is the file system that holds the private directories.
+    ///
+    /// It gives a listener for `calls` too, if the command could have one.
     pub fn start(
         &self,
         channel: &InnerEnd,
         passed: &PassedDescriptors,
         memory: Option<BorrowedFd>,
-    ) -> Result<ProcessTree, Failure> {
+        calls: &[libc::c_long],
+    ) -> Result<(ProcessTree, Option<OwnedFd>), Failure> {
+        let is_wanted = !calls.is_empty() && self.context.options.trace.is_none();
+        let pair = is_wanted.then(sys::descriptors::packet_pair).transpose().context("cannot make a socket pair")?;
+        let (receiver, sender) = pair.unzip();
+        let listen = || match sender.as_ref().and_then(|sender| Some((sender, sys::notify::listen_to(calls).ok()?))) {
+            Some((sender, listener)) => sys::descriptors::send(sender.as_fd(), b"1", &[listener.as_fd()]),
+            None => Ok(()),
+        };
         let listener = Cell::new(None);
         let started = sys::clone::vfork(|| {
             setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
             if self.context.has_terminal {
                 listener.set(Some(key_listener::start(channel).context("cannot start a process")?));
             }
-            self.become_command(channel, passed, memory).map(|never| -> () { match never {} })
+            self.become_command(channel, passed, memory, listen).map(|never| -> () { match never {} })
         });
         match started.context("cannot start a process")? {
             (_, Some(Err(failure))) => Err(failure),
-            (command, _) => Ok(ProcessTree { command, listener: listener.get() }),
+            (command, _) => {
+                // The key listener may still hold the other end.
+                sender.iter().for_each(|sender| _ = shutdown(sender.as_raw_fd(), Shutdown::Write));
+                let packet = receiver.map(|it| sys::descriptors::receive(it.as_fd())).transpose();
+                let calls = packet.context("cannot listen to the command")?.and_then(|mut it| it.descriptors.pop());
+                Ok((ProcessTree { command, listener: listener.get() }, calls))
+            }
         }
     }
 
@@ -87,6 +104,7 @@ impl<'a> Command<'a> {
         channel: &InnerEnd,
         passed: &PassedDescriptors,
         memory: Option<BorrowedFd>,
+        listen: impl Fn() -> nix::Result<()>,
     ) -> Result<Infallible, Failure> {
         let LaunchContext { plan, options, .. } = self.context;
         if self.context.pauses {
@@ -105,6 +123,7 @@ impl<'a> Command<'a> {
         }
         let kept = descriptors::all(options.kept).map(|kept| kept.as_raw_fd());
         sys::descriptors::close_others_on_exec(kept).context("cannot close descriptors")?;
+        listen().context("cannot listen to the command")?;
         if let Some(install) = options.trace {
             channel.send_with(&Notice::TraceListener, &[install()?.as_fd()]);
         }

@@ -29,7 +29,7 @@ use crate::plan::walls::{IdMap, Namespace, Walls};
 use crate::sys;
 use crate::walls::masks::Masks;
 
-/// How often the quarantine looks at the disk, unless looking takes long.
+/// How often the inspector looks at the disk, unless looking takes long.
 const TICK: Duration = Duration::from_millis(250);
 /// It rests this many times as long as it worked.
 const REST_FACTOR: u32 = 50;
@@ -55,9 +55,10 @@ pub fn run(
     channel: InnerEnd,
     gateway: Option<OwnedFd>,
     foreign_trees: Vec<ForeignTree>,
+    inspector: &mut dyn Inspector,
 ) -> u8 {
     let mut init = Init { context, channel: &channel, gateway, masks: None, scratch: None };
-    if let Err(failure) = init.run_command(foreign_trees) {
+    if let Err(failure) = init.run_command(foreign_trees, inspector) {
         tree::end_all();
         channel.send(&Notice::Failed(failure));
     }
@@ -70,9 +71,9 @@ pub fn run(
 }
 
 impl Init<'_> {
-    fn run_command(&mut self, foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
+    fn run_command(&mut self, foreign_trees: Vec<ForeignTree>, inspector: &mut dyn Inspector) -> Result<(), Failure> {
         let (context, plan) = (self.context, self.context.plan);
-        self.close_inherited(&foreign_trees)?;
+        self.close_inherited(&foreign_trees, inspector)?;
         let command = Command::prepare(context)?;
         sys::process::forget_invocation(c"sandbox-run").context("cannot hide the caller's environment")?;
         let passed = if !plan.walls.has_mounts() {
@@ -94,21 +95,23 @@ impl Init<'_> {
         };
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
 
-        let mut quarantine = (context.start_inspector)(plan);
+        let calls = inspector.start();
+        self.masks.iter_mut().try_for_each(Masks::watch_mounts)?;
         let exits =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let exits = exits.context("cannot listen for signals")?;
         let memory = self.masks.as_ref().map(Masks::staging);
-        let mut tree = command.start(self.channel, &passed, memory)?;
+        let (mut tree, listener) = command.start(self.channel, &passed, memory, calls)?;
+        inspector.listen(listener);
         self.channel.send(&Notice::Started);
 
-        let watched = self.watch(&mut tree, &exits, &mut *quarantine);
+        let watched = self.watch(&mut tree, &exits, inspector);
         tree.dismiss_listener();
         let usage = tree::end_all();
         passed.hand_back_offsets();
         let (events, kept) = self.masks.as_mut().map_or((Vec::new(), Ok(())), Masks::finish);
         self.tell(events);
-        self.tell(quarantine.sweep());
+        self.tell(inspector.sweep());
         let watched = kept.and(self.masks.iter().try_for_each(Masks::mount_again)).and(watched);
         let killed = ExitStatus::from_raw(libc::SIGKILL);
         let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
@@ -117,14 +120,14 @@ impl Init<'_> {
     }
 
     /// Leaves the process group of the supervisor, and closes the descriptors that are not for init or the command.
-    fn close_inherited(&self, foreign_trees: &[ForeignTree]) -> Result<()> {
+    fn close_inherited(&self, foreign_trees: &[ForeignTree], inspector: &dyn Inspector) -> Result<()> {
         // A signal for the caller's whole group must not end the process that cleans up.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
         let own = [Some(self.channel.as_fd()), self.gateway.as_ref().map(AsFd::as_fd)];
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
         let kept = descriptors::all(self.context.options.kept).map(|passed| passed.as_raw_fd());
         let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
-        sys::descriptors::release_others(kept).context("cannot close descriptors")
+        sys::descriptors::release_others(kept.chain(inspector.descriptors())).context("cannot close descriptors")
     }
 
     /// Gives the command's status, or nothing if the supervisor went away first.
@@ -132,7 +135,7 @@ impl Init<'_> {
         &mut self,
         tree: &mut ProcessTree,
         exits: &SignalFd,
-        quarantine: &mut dyn Inspector,
+        inspector: &mut dyn Inspector,
     ) -> Result<Option<ExitStatus>> {
         descriptors::close_pipes(self.context.options.kept);
         let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
@@ -145,16 +148,20 @@ impl Init<'_> {
                 Some((self.channel.as_fd(), PollFlags::POLLIN)),
                 self.gateway.as_ref().map(AsFd::as_fd).map(|requests| (requests, PollFlags::POLLIN)),
                 self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
+                inspector.calls().map(|calls| (calls, PollFlags::POLLIN)),
             ];
             let wake = self.masks.as_ref().and_then(Masks::due).map_or(next_tick, |due| due.min(next_tick));
-            let [has_exit, has_order, has_request, mounts_changed] =
+            let [has_exit, has_order, has_request, mounts_changed, has_call] =
                 wait_for(sources, Some(wake.saturating_duration_since(Instant::now())))?;
+            if has_call {
+                inspector.answer();
+            }
             let began = Instant::now();
             let is_due = |masks: &&mut Masks| masks.due().is_some_and(|due| mounts_changed || began >= due);
             self.masks.as_mut().filter(is_due).map_or(Ok(()), Masks::start)?;
             // A dropped mount may mean that the host removed a guarded file, whose name is free from then on.
             if mounts_changed || began >= next_tick {
-                self.tell(quarantine.poll());
+                self.tell(inspector.poll());
                 next_tick = Instant::now() + TICK.max(began.elapsed() * REST_FACTOR);
             }
             if has_exit {

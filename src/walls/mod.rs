@@ -17,7 +17,7 @@ mod seccomp;
 mod tree;
 
 use std::cell::RefCell;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::time::Duration;
 
@@ -54,14 +54,21 @@ pub struct LaunchContext<'a> {
     pub has_terminal: bool,
     /// Whether the supervisor has work to do just before the command starts, and just after it ends.
     pub pauses: bool,
-    /// Called in the finished view, before the command starts.
-    pub start_inspector: fn(&Plan) -> Box<dyn Inspector + '_>,
     /// The words for an event, for when no supervisor is left to tell of it.
     pub describe: fn(&Event) -> Option<String>,
 }
 
 /// What init runs to look at the command's files.
 pub trait Inspector {
+    /// Those of the supervisor's that init has to keep for it.
+    fn descriptors(&self) -> Vec<RawFd>;
+    /// In the finished view, before the command starts. Gives the system calls that should wait for it.
+    fn start(&mut self) -> &'static [libc::c_long];
+    /// Unset if no call waits. A process has one listener at most, and a trace or an outer sandbox may have it.
+    fn listen(&mut self, listener: Option<OwnedFd>);
+    /// Ready when a call waits.
+    fn calls(&self) -> Option<BorrowedFd<'_>>;
+    fn answer(&mut self);
     /// A few times a second, and when a mount changes.
     fn poll(&mut self) -> Vec<Event>;
     /// Once every other process inside is gone.

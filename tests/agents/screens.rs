@@ -111,3 +111,27 @@ fn codexs_screen_works_and_asks_for_trust_once() {
         assert!(!host.has("home/.codex/config.toml"));
     });
 }
+
+#[test]
+#[ignore = "second tier: needs the agent CLIs and tmux"]
+fn claude_keeps_a_do_not_ask_again_from_run_to_run() {
+    in_private_network(&[], || {
+        let model = MockModel::as_the_makers();
+        let key = "real-key-01234567890123456789";
+        let host = model.trusted_by(host_with_agents()).env("ANTHROPIC_API_KEY", key).repository();
+        let answers = serde_json::json!({
+            "customApiKeyResponses": {"approved": [&key[key.len() - 20..]]},
+            "projects": {host.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+        });
+        host.write("home/.claude.json", answers.to_string());
+        let tags = "-- claude --permission-mode default -p '<run>git tag one</run>'; git tag";
+        host.shell(&format!("$SR {tags} -l | wc -l")).prints("\n0\n");
+
+        let terminal = Terminal::run(&host, "-- claude --permission-mode default \"<run>git tag one</run>\"");
+        terminal.shows_after("", "ask again");
+        terminal.shows_after("2", "MODEL SAW");
+        terminal.shows_after("C-c C-c", "ended with 0");
+        assert!(!host.has("work/.claude/settings.local.json"));
+        host.shell(&format!("git tag -d one; $SR {tags} -l | wc -l")).prints("\n1\n");
+    });
+}

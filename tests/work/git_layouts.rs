@@ -1,6 +1,6 @@
 //! Git works in every kind of checkout, and a pointer grants only what points back.
 
-use super::{GIT_WORK, GIT_WORK_DONE, Scripts, until};
+use super::{GIT_WORK, GIT_WORK_DONE, Scripts, assert_held, until};
 use crate::support::{CANARY, Host};
 
 const PLANT_HOOK: &str = "touch \"$(git rev-parse --git-path hooks)/pre-commit\"";
@@ -9,8 +9,8 @@ const PLANT_HOOK: &str = "touch \"$(git rev-parse --git-path hooks)/pre-commit\"
 fn assert_works_and_is_guarded(host: &Host) {
     host.inside("", GIT_WORK).succeeds().prints(GIT_WORK_DONE).says_nothing();
     host.outside("git fsck; git log -3 --format=%s").prints(GIT_WORK_DONE);
-    host.inside("", PLANT_HOOK).fails().says("Read-only");
-    host.inside("", "git config core.fsmonitor run-me").fails();
+    assert_held(host, "", PLANT_HOOK);
+    assert_held(host, "", "git config core.fsmonitor run-me");
     host.inside("", "mv .git moved").fails();
     host.outside(PLANT_HOOK);
 }
@@ -72,17 +72,18 @@ fn submodule_as_the_workspace() {
 fn submodule_from_its_superproject() {
     let host = with_submodule();
     host.inside("", &format!("cd vendor/lib; {GIT_WORK}; cd ../..; git commit -qam bump")).succeeds().says_nothing();
-    for attack in [PLANT_HOOK, "git config core.fsmonitor run-me", "echo gitdir: .. >.git"] {
-        host.inside("", &format!("cd vendor/lib; {attack}")).fails();
+    for attack in [PLANT_HOOK, "git config core.fsmonitor run-me"] {
+        assert_held(&host, "", &format!("cd vendor/lib; {attack}"));
         host.outside(&format!("cd vendor/lib; {attack}"));
     }
+    host.inside("", "echo gitdir: .. >vendor/lib/.git").fails();
+    host.outside("echo gitdir: .. >vendor/lib/.git");
 }
 
 #[test]
-fn submodule_update_needs_its_config() {
+fn submodule_update_needs_no_flag() {
     let host = with_submodule();
-    host.inside("", "git submodule update").fails();
-    host.inside("--allow-write .git/modules/vendor/lib/config", "git submodule update").succeeds().says_nothing();
+    host.inside("", "git submodule sync -q; git submodule update").succeeds().says_nothing();
 }
 
 #[test]
@@ -153,7 +154,7 @@ fn separate_git_directory_gets_a_note_with_the_flag_that_works() {
     host.outside("git init -q --separate-git-dir ../apart");
     host.inside("", "git status").says("does not point back").says("--allow-write");
     host.inside("--allow-write ../apart", GIT_WORK).succeeds().says_nothing();
-    host.inside("--allow-write ../apart", PLANT_HOOK).fails();
+    assert_held(&host, "--allow-write ../apart", PLANT_HOOK);
 }
 
 #[test]
@@ -171,7 +172,7 @@ fn state_of_the_main_worktree_is_read_only_from_a_linked_one() {
         host.inside("", &change).fails();
         host.inside("--allow-write ../work", &change).succeeds();
     }
-    host.inside("--allow-write ../work/.git/config", "git branch -m main trunk").succeeds();
+    host.inside("", "git branch -m main trunk").succeeds();
     host.outside("git -C ../work branch --show-current").prints_exactly("trunk\n");
 }
 

@@ -1,22 +1,22 @@
-//! A file that the host runs later is read-only if it exists.
+//! The host keeps its own version of a file that it runs later.
 
-use super::Scripts;
+use super::{Scripts, assert_held};
 use crate::support::Host;
 
-/// `change` fails, and works once `lifted` is granted.
+/// `change` is held, and is not once `lifted` is granted.
 #[track_caller]
 fn assert_guarded(host: &Host, change: &str, lifted: &str) {
-    host.inside("", change).fails();
+    assert_held(host, "", change);
     host.inside(&format!("--allow-write {lifted}"), change).succeeds().says_nothing();
 }
 
 #[test]
-fn listed_files_are_read_only_until_that_path_is_granted() {
+fn listed_files_are_guarded_until_that_path_is_granted() {
     for name in
         [".envrc", ".mcp.json", ".claude/settings.json", ".codex/config.toml", ".vscode/tasks.json", "opencode.json"]
     {
         let host = Host::new().file(format!("work/{name}"), "old");
-        host.inside("--allow-write .", &format!("rm {name}")).fails();
+        assert_held(&host, "--allow-write .", &format!("rm {name}; test ! -e {name}"));
         assert_guarded(&host, &format!("echo new >{name}"), name);
         assert_eq!(host.read(&format!("work/{name}")), "new\n");
     }
@@ -26,13 +26,17 @@ fn listed_files_are_read_only_until_that_path_is_granted() {
 fn neighbours_of_a_guarded_file_stay_writable() {
     let host = Host::new().file("work/.claude/settings.json", "{}");
     host.inside("", "cat .claude/settings.json; echo 1 >.claude/notes.md").succeeds().says_nothing();
+    assert_eq!(host.read("work/.claude/notes.md"), "1\n");
 }
 
 #[test]
 fn guarded_file_cannot_be_carried_away_with_its_parent() {
     let host = Host::new().file("work/.claude/settings.json", "{}");
-    assert_guarded(&host, "ln .claude/settings.json alias", ".claude/settings.json");
-    host.inside("", "mv .claude other").fails();
+    host.outside("ln .claude/settings.json alias; rm alias");
+    host.inside("", "ln .claude/settings.json alias").fails();
+    host.inside("", "mv .claude other; mkdir .claude; echo new | tee other/settings.json >.claude/settings.json")
+        .succeeds();
+    assert_eq!([host.read("work/.claude/settings.json"), host.read("work/other/settings.json")], ["{}", "new\n"]);
 }
 
 #[test]
@@ -40,7 +44,7 @@ fn git_hooks_and_config() {
     let host = Host::new().repository();
     assert_guarded(&host, "touch .git/hooks/pre-commit", ".git/hooks");
     assert_guarded(&host, "git remote add origin https://example.com/r.git", ".git/config");
-    host.inside("--allow-write .git", "touch .git/hooks/pre-push").fails();
+    assert_held(&host, "--allow-write .git", "touch .git/hooks/pre-push");
 }
 
 #[test]
@@ -74,8 +78,8 @@ fn other_write_roots_and_the_projects_in_them() {
     host.outside("git init -q ../other/project");
     for flags in ["--allow-write ../other", "--mount ../other:\"$ROOT/other\":rw"] {
         host.inside(flags, "touch ../other/project/file").succeeds();
-        host.inside(flags, "echo x >../other/.envrc").fails();
-        host.inside(flags, "touch ../other/project/.git/hooks/pre-commit").fails();
+        assert_held(&host, flags, "echo x >../other/.envrc");
+        assert_held(&host, flags, "touch ../other/project/.git/hooks/pre-commit");
     }
 }
 
@@ -83,7 +87,30 @@ fn other_write_roots_and_the_projects_in_them() {
 fn directory_that_the_caller_stands_in() {
     let host = Host::new().repository().file("work/app/.envrc", "").cwd("work/app");
     host.inside("", "touch new").succeeds();
-    host.inside("", "echo x >.envrc").fails();
+    assert_held(&host, "", "echo x >.envrc");
+}
+
+#[test]
+fn an_explicit_deny_stays_read_only() {
+    let host = Host::new().file("work/.vscode/tasks.json", "").file("work/.envrc", "").repository();
+    host.write("work/.git/hooks/pre-commit", "");
+    for path in [".vscode/tasks.json", ".envrc", ".git/config", ".git/hooks/pre-commit"] {
+        let change = format!("echo '[a]b' >>{path}");
+        assert_held(&host, "", &change);
+        host.inside(&format!("--deny-write {path}"), &change).fails().says("Read-only");
+    }
+}
+
+#[test]
+fn an_exact_grant_lifts_the_guard_of_a_missing_file() {
+    for path in [".mcp.json", ".claude/settings.local.json", ".vscode/tasks.json", ".git/hooks/pre-commit"] {
+        let (host, make) =
+            (Host::new().dir("work/.claude").repository(), format!("mkdir -p $(dirname {path}); echo x >{path}"));
+        host.inside("", &make).succeeds();
+        assert!(!host.has(&format!("work/{path}")));
+        host.inside(&format!("--allow-write {path}"), &make).succeeds().says_nothing();
+        assert_eq!(host.read(&format!("work/{path}")), "x\n");
+    }
 }
 
 #[test]

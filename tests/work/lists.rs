@@ -1,6 +1,6 @@
 //! The guarded files whose names vary, the files that git's settings name, and `.env`.
 
-use super::Scripts;
+use super::{Scripts, assert_held};
 use crate::support::Host;
 
 const PLUGIN: &str = "mkdir -p $skill/.claude-plugin $skill/hooks; echo {} | tee $skill/.claude-plugin/plugin.json $skill/hooks/hooks.json";
@@ -9,15 +9,16 @@ fn make_plugin(skill: &str) -> String {
     format!("skill={skill}; {PLUGIN}")
 }
 
-/// Writing `file` fails, and works once it is granted.
+/// A change to `file` is held, and reaches the host once the file is granted.
 #[track_caller]
-fn assert_read_only(host: &Host, file: &str) {
-    host.inside("", &format!("echo '# x' >>{file}")).fails();
+fn assert_guarded(host: &Host, file: &str) {
+    assert_held(host, "", &format!("echo '# x' >>{file}"));
     host.inside(&format!("--allow-write {file}"), &format!("echo '# x' >>{file}")).succeeds();
+    host.outside(&format!("tail -n 1 {file}")).prints("# x");
 }
 
 #[test]
-fn every_spelling_is_read_only_or_set_aside() {
+fn every_spelling_is_held_or_set_aside() {
     for name in [
         "tui.json",
         ".opencode/tui.jsonc",
@@ -29,7 +30,7 @@ fn every_spelling_is_read_only_or_set_aside() {
         "app.code-workspace",
         ".github/copilot/settings.local.json",
     ] {
-        assert_read_only(&Host::new().file(format!("work/{name}"), ""), name);
+        assert_guarded(&Host::new().file(format!("work/{name}"), ""), name);
 
         let (host, make) = (Host::new(), format!("mkdir -p $(dirname {name}); echo x >{name}"));
         host.inside("", &make).succeeds().says("quarantined");
@@ -40,7 +41,7 @@ fn every_spelling_is_read_only_or_set_aside() {
 #[test]
 fn a_file_that_a_variable_names() {
     for (variable, value) in [("OPENCODE_CONFIG", "~/../work/own"), ("MISE_OVERRIDE_CONFIG_FILENAMES", "other:own")] {
-        assert_read_only(&Host::new().file("work/own", "").env(variable, value), "own");
+        assert_guarded(&Host::new().file("work/own", "").env(variable, value), "own");
     }
 }
 
@@ -56,9 +57,9 @@ fn a_skill_that_is_a_plugin_is_guarded_whole() {
     let host = Host::new().file("work/.claude/skills/plain/SKILL.md", "");
     host.outside(&make_plugin(".claude/skills/x"));
     host.outside(&format!("{}; ln -s ../../kept .claude/skills/linked", make_plugin("kept")));
-    assert_read_only(&host, ".claude/skills/x/hooks/hooks.json");
-    assert_read_only(&host, "kept/hooks/hooks.json");
-    host.inside("", "touch .claude/skills/x/.mcp.json").fails();
+    assert_guarded(&host, ".claude/skills/x/hooks/hooks.json");
+    assert_guarded(&host, "kept/hooks/hooks.json");
+    assert_held(&host, "", "touch .claude/skills/x/.mcp.json");
     host.inside("", "echo x >.claude/skills/plain/SKILL.md").succeeds().says_nothing();
 }
 
@@ -178,7 +179,7 @@ fn hooks_path_from_every_scope() {
         host().env("GIT_CONFIG_COUNT", "1").env("GIT_CONFIG_KEY_0", "core.hooksPath").env("GIT_CONFIG_VALUE_0", "hk"),
         host().env("GIT_CONFIG_PARAMETERS", "'a.b'='c' 'core.hooksPath'='hk'"),
     ] {
-        assert_read_only(&host, "hk/pre-commit");
+        assert_guarded(&host, "hk/pre-commit");
     }
 }
 
@@ -197,11 +198,11 @@ fn programs_that_gits_settings_name() {
         for scope in ["--local", "--global"] {
             let host = Host::new().file("work/tools/run.sh", "").file("work/notes.md", "").repository();
             host.outside(&format!("git config {scope} {key} {}", crate::support::word(value)));
-            assert_read_only(&host, "tools/run.sh");
+            assert_guarded(&host, "tools/run.sh");
             host.inside("", "echo x >>notes.md").succeeds().says_nothing();
         }
     }
-    assert_read_only(&Host::new().file("work/edit", "").env("GIT_EDITOR", "./edit --wait"), "edit");
+    assert_guarded(&Host::new().file("work/edit", "").env("GIT_EDITOR", "./edit --wait"), "edit");
 }
 
 #[test]
@@ -253,7 +254,7 @@ fn a_locked_directory_is_guarded_or_gets_a_note() {
     let run = host.inside("", "chmod 700 .vscode; echo x >.vscode/tasks.json");
     host.outside("chmod 700 .vscode");
     if crate::support::is_root() {
-        run.fails()
+        run.says("held the changes")
     } else {
         run.says(".vscode").says("is not guarded")
     };

@@ -103,19 +103,68 @@ fn file_that_the_host_edits_during_the_run_is_left_alone() {
 
 #[test]
 fn file_that_the_host_removes_may_come_back_only_as_it_was() {
-    let host = Host::new().file("work/.envrc", "old").file("work/.mcp.json", "old").repository();
-    // Each `look` returns once the quarantine has looked at the tree from start to end.
-    let script = format!(
-        "look() {{ for n in 1 2; do echo / >.git/commondir; {}; done; }}
-        look; touch started; {}; look; printf old >.envrc; printf new >.mcp.json; look",
-        until("[ ! -e .git/commondir ]"),
-        until("[ -e go ]"),
-    );
+    let host = Host::new().file("work/.envrc", "old").file("work/.mcp.json", "old");
+    let wait = |condition| until(&format!("[ {condition} ]"));
+    let script = format!("touch started; {}; sleep 0.6; printf old >.envrc; printf new >.mcp.json", wait("-e go"));
     let running = host.start_inside("", &script);
     host.wait_for("work/started");
     host.outside("rm .envrc .mcp.json; touch go");
-    running.wait().succeeds().says(".mcp.json.quarantined").never_prints(".envrc");
-    assert!(host.has("work/.envrc") && !host.has("work/.mcp.json"));
+    running.wait().succeeds().says(".mcp.json").never_prints(".envrc");
+    host.outside("cat .envrc; ! grep -s new .mcp.json").prints_exactly("old");
+}
+
+#[test]
+fn a_listed_file_goes_while_the_command_still_runs_and_is_not_committed() {
+    for flags in ["", UNHELD[0], UNHELD[1]] {
+        let host = Host::new().repository();
+        let script = format!(
+            "echo x | tee .mcp.json >mise.ci.toml; {}; git add -A; git status -s",
+            until("[ ! -e .mcp.json -a ! -e mise.ci.toml ]")
+        );
+        host.inside(flags, &script).succeeds().prints_exactly("").says(".mcp.json.quarantined");
+    }
+}
+
+#[test]
+fn what_the_host_checks_out_during_a_run_is_left_alone() {
+    for flags in ["", UNHELD[0], UNHELD[1]] {
+        let host = Host::new().file("work/.envrc", "old").file("work/.vscode/tasks.json", "old").repository();
+        host.outside(
+            "git switch -q -c f; mkdir .husky .claude; echo new | tee .mcp.json .envrc .vscode/tasks.json .husky/pre-push .claude/settings.json
+            git add -A; git commit -q -m f; git switch -q main",
+        );
+        let running = host.start_inside(
+            flags,
+            &format!(": >.git/up; {}; cat .envrc .vscode/*", until("grep -qs new .vscode/tasks.json")),
+        );
+        host.wait_for("work/.git/up");
+        host.outside("git switch -q f");
+        running.wait().succeeds().never_prints("quarantined").never_prints("held");
+        host.outside("git status -s --ignored").prints_exactly("");
+    }
+}
+
+#[test]
+fn what_another_run_is_granted_is_left_alone() {
+    for (flags, is_kept) in [("", false), ("--allow-write .mcp.json", true)] {
+        let host = Host::new();
+        let running = host.start_inside("", &format!("touch up; {}", until("[ -e go ]")));
+        host.wait_for("work/up");
+        host.inside(flags, "echo {} >.mcp.json").succeeds();
+        host.outside("touch go");
+        running.wait().succeeds();
+        assert_eq!(host.has("work/.mcp.json"), is_kept);
+    }
+}
+
+#[test]
+fn changing_the_modes_of_a_clone_is_not_changing_its_hooks() {
+    let host = Host::new().repository();
+    host.outside(
+        "git init -q vendor/a; cd vendor/a; git config core.editor vi; echo true >.git/hooks/pre-commit; sleep 0.05",
+    );
+    host.inside("", "chmod -R u+w vendor").succeeds().says_nothing();
+    host.inside("", "chmod -R u+w vendor; echo false >vendor/a/.git/hooks/pre-commit").says("pre-commit.quarantined");
 }
 
 #[test]
@@ -132,8 +181,12 @@ fn without_mounts_a_changed_file_is_set_aside_and_restored() {
 #[test]
 fn without_mounts_a_harmless_setting_stays() {
     let host = Host::new().repository();
-    host.inside(UNHELD[0], "git remote add origin https://example.com/r.git").succeeds().never_prints("quarantined");
-    host.outside("git remote").prints("origin");
+    let upstream = "git branch other; git branch -q -u other";
+    host.inside(UNHELD[0], upstream).succeeds().never_prints("quarantined");
+    let remote = "git remote add origin https://example.com/r.git; sleep 0.6; git remote; git config pull.rebase true";
+    host.inside(UNHELD[0], remote).succeeds().prints("origin").says("config.quarantined");
+    host.outside("git remote; git config branch.main.merge; git config pull.rebase")
+        .prints_exactly("refs/heads/other\ntrue\n");
 }
 
 #[test]

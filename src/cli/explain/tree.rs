@@ -64,6 +64,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
         ("login", login(&plan.agent).map(String::from)),
         ("role", plan.agent.role.as_ref().map(|role| role.name.clone())),
         ("walls", Some(walls.into_iter().flatten().collect::<Vec<_>>().join(", "))),
+        ("shadowed", list(all_shown(&plan.quarantine.shadows))),
         ("watched", (missing > 0).then_some(watched)),
         ("nested", plan.nested.then(|| "inner sandboxes can start".into())),
         ("sockets", list(all_shown(&plan.view.sockets))),

@@ -1,4 +1,4 @@
-//! Ignore patterns for the hidden paths. Without them, `git add -A` would stop at the first.
+//! Ignore patterns for the hidden paths, at which `git add -A` would stop, and for what is set aside.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -9,8 +9,15 @@ use crate::plan::view::{below, tree_order};
 use crate::policy::{WorkspaceMode, or_default};
 use crate::text::listed;
 
-/// One line for each hidden path in the worktree, also a missing one, each begun with a newline.
+const SET_ASIDE: &[u8] = b"\n*.quarantined\n*.quarantined.[0-9]*";
+
+/// Each line is begun with a newline.
 pub fn generate(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Vec<u8> {
+    [SET_ASIDE, &hidden_patterns(inputs, access, notes)].concat()
+}
+
+/// One line for each hidden path in the worktree, also a missing one.
+fn hidden_patterns(inputs: &Inputs, access: &Access, notes: &mut Vec<String>) -> Vec<u8> {
     let is_copy = or_default(&inputs.policy.workspace.mode) == WorkspaceMode::Copy;
     let visible = |worktree| access.allows(worktree, Right::Read) && !is_copy;
     let Some(repository) = inputs.repository.as_ref().filter(|repository| visible(&repository.worktree)) else {

@@ -18,7 +18,7 @@ use crate::host::git::{file, layout};
 use crate::host::paths::{FileKind, Resolved, joined};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::plan::quarantine::{AtLaunch, GuardReason, Pattern, Quarantine, Watched};
+use crate::plan::quarantine::{AtLaunch, GuardReason, KnownRepository, Pattern, Quarantine, Watched};
 use crate::plan::view::{below, tree_order};
 use crate::policy::or_default;
 use crate::text::shown;
@@ -31,6 +31,9 @@ const WORKTREE_STATE: [&str; 4] = ["index", "rebase-apply", "rebase-merge", "seq
 
 /// How many entries of a write root are looked at for repositories.
 const MAX_CHILDREN: usize = 4096;
+
+/// Whose commits are told apart by author. Each costs two descriptors.
+const MAX_REPOSITORIES: usize = 64;
 
 /// Of one config's files that cannot be read.
 const MAX_NOTES: usize = 3;
@@ -122,10 +125,19 @@ impl<'a> Guards<'a> {
 
     fn project(&mut self, directory: &Path, data: &Data) {
         let Self { inputs, writable, .. } = *self;
-        let Listed { paths, patterns, unlisted } = Listed::in_project(directory, &data.files, inputs.paths);
+        let Listed { paths, patterns, directories, unlisted } =
+            Listed::in_project(directory, &data.files, inputs.paths);
         let moved = data.variables.iter().filter_map(|name| inputs.caller.var(name)).flat_map(std::env::split_paths);
         let moved = moved.filter_map(|value| config::path(value.as_os_str(), directory, inputs.caller));
         paths.into_iter().chain(moved).for_each(|path| self.guard(&path, GuardReason::Listed, Protection::Mount));
+        for directory in directories.iter().filter(|_| inputs.engine.holds_denies) {
+            let resolved = inputs.paths.resolve(directory);
+            let is_plain =
+                resolved.links.is_empty() && matches!(resolved.kind, FileKind::Directory | FileKind::Missing);
+            if is_plain && !writable.is_only_copied(directory) {
+                self.plan.directories.extend(writable.inside(directory));
+            }
+        }
         for pattern in patterns {
             let Some(directory) = writable.inside(&pattern.directory) else { continue };
             if writable.is_copied(&pattern.directory) {
@@ -176,6 +188,15 @@ impl<'a> Guards<'a> {
         let roots = self.roots.into_iter().chain(writable.git_dir.as_deref());
         plan.roots =
             roots.filter(|root| !writable.is_only_copied(root)).filter_map(|root| writable.inside(root)).collect();
+        plan.may_shadow = inputs.engine.holds_denies && !plan.files.is_empty();
+        // One that is made now would turn up in the user's tree.
+        let is_apart = |dir: &PathBuf| {
+            inputs.paths.kind(dir).exists()
+                || writable.inside(dir).is_none() && !plan.roots.iter().any(|root| dir.starts_with(root))
+        };
+        plan.state_dir = inputs.state_dir.clone().filter(|dir| !plan.files.is_empty() && is_apart(dir));
+        plan.state_is_moved =
+            inputs.caller.state_dir(None).map(|usual| inputs.paths.resolve(&usual).path) != inputs.state_dir;
         plan.lifted = self.lifted.iter().filter_map(|path| writable.inside(path)).collect();
         let copied = self.lifted.iter().filter(|path| writable.is_copied(path));
         plan.held_back.lifted =
@@ -224,6 +245,7 @@ impl<'a> Guards<'a> {
         let has_common_dir = paths.kind(&git_dir.join("commondir")).exists();
         let claimed = has_common_dir.then(|| layout::claimed_common_dir(git_dir)).flatten();
         let common_dir = claimed.map_or_else(|| git_dir.into(), |claimed| paths.resolve(&claimed).path);
+        self.record(worktree, git_dir, &common_dir);
         self.own_files(git_dir, keep);
         self.own_files(&common_dir, keep);
         if has_common_dir && let Some(main) = layout::main_worktree(&common_dir) {
@@ -239,6 +261,16 @@ impl<'a> Guards<'a> {
         self.config_files(own, keep);
         self.runnables(&self.programs.in_config(own, caller), worktree, keep);
         self.runnables(&self.shared.clone(), worktree, keep);
+    }
+
+    fn record(&mut self, worktree: &Path, git_dir: &Path, common_dir: &Path) {
+        let is_written = |path: &Path| self.writable.inside(path).is_some() && !self.writable.is_only_copied(path);
+        let is_reached =
+            is_written(common_dir) || self.roots.iter().any(|root| root.starts_with(worktree) && is_written(root));
+        if is_reached && self.plan.repositories.len() < MAX_REPOSITORIES {
+            let (worktree, git_dir, common_dir) = (worktree.into(), git_dir.into(), common_dir.into());
+            self.plan.repositories.push(KnownRepository { worktree, git_dir, common_dir });
+        }
     }
 
     fn own_files(&mut self, git_dir: &Path, keep: Protection) {
@@ -301,7 +333,7 @@ impl<'a> Guards<'a> {
         for path in missing {
             let inside = path.parent().and_then(|parent| writable.inside(parent));
             if let Some((parent, name)) = inside.zip(path.file_name()) {
-                self.watch(path, parent.join(name), GuardReason::Denied, AtLaunch::Missing);
+                self.watch(path, parent.join(name), GuardReason::Denied, AtLaunch::Missing, Protection::CheckAtExit);
             }
         }
     }
@@ -310,7 +342,7 @@ impl<'a> Guards<'a> {
         let resolved = self.inputs.paths.resolve(path);
         let Resolved { path: target, kind, links } = &resolved;
         if self.lifted.binary_search_by(|lifted| tree_order(lifted, target)).is_ok() {
-            return;
+            return self.plan.granted.push(target.clone());
         }
         // A git directory stays writable. It is watched in case a pointer takes its place.
         let exists = kind.exists() && !(purpose == GuardReason::DotGit && *kind == FileKind::Directory);
@@ -324,7 +356,9 @@ impl<'a> Guards<'a> {
         }
         let Some(inside) = inside.filter(|_| self.seen.insert(target.clone())) else { return };
 
-        let mounted = exists && keep == Protection::Mount && self.can_mount(target);
+        // An inner sandbox would get past a shadow, and a read-only file breaks git.
+        let is_left_open = purpose.may_have_shadow() && !self.inputs.engine.holds_denies;
+        let mounted = exists && keep == Protection::Mount && self.can_mount(target) && !is_left_open;
         if mounted {
             self.mounts.push((if links.is_empty() { target.clone() } else { path.into() }, ORIGIN));
         }
@@ -333,7 +367,9 @@ impl<'a> Guards<'a> {
             (true, true) => AtLaunch::Held,
             (true, false) => AtLaunch::Unheld,
         };
-        self.watch(target, inside, purpose, at_launch);
+        // Git's files are looked for at once, even where those that exist may be deleted.
+        let is_urgent = !exists && purpose != GuardReason::Listed;
+        self.watch(target, inside, purpose, at_launch, if is_urgent { Protection::Mount } else { keep });
         // A hook is often a link to a script in the worktree.
         if exists && *kind == FileKind::Directory && purpose != GuardReason::Linked {
             let links = file::children(target).filter(|(_, kind)| kind.is_symlink());
@@ -345,16 +381,21 @@ impl<'a> Guards<'a> {
     fn links(&mut self, resolved: &Resolved) {
         for link in &resolved.links {
             if let Some(inside) = self.writable.inside(&link.path).filter(|_| self.seen.insert(link.path.clone())) {
-                self.watch(&link.path, inside, GuardReason::Linked, AtLaunch::Unheld);
+                self.watch(&link.path, inside, GuardReason::Linked, AtLaunch::Unheld, Protection::CheckAtExit);
             }
         }
     }
 
-    fn watch(&mut self, path: &Path, inside: PathBuf, purpose: GuardReason, at_launch: AtLaunch) {
+    fn watch(&mut self, path: &Path, inside: PathBuf, purpose: GuardReason, at_launch: AtLaunch, keep: Protection) {
         let in_copy = below(path, &self.inputs.workspace).filter(|_| self.writable.is_copied(path));
         self.plan.held_back.paths.extend(in_copy.map(Into::into));
         if !self.writable.is_only_copied(path) {
-            self.plan.files.push(Watched { path: inside, purpose, at_launch });
+            self.plan.files.push(Watched {
+                path: inside,
+                purpose,
+                at_launch,
+                waits_for_exit: keep == Protection::CheckAtExit,
+            });
         }
     }
 }

@@ -12,6 +12,8 @@ pub struct Listed {
     pub paths: Vec<PathBuf>,
     /// With the host's directories, resolved.
     pub patterns: Vec<Pattern>,
+    /// The directories that the list names files in.
+    pub directories: Vec<PathBuf>,
     /// The directories whose entries are unknown.
     pub unlisted: Vec<PathBuf>,
 }
@@ -27,6 +29,11 @@ impl Listed {
                 .ok()
         };
         let entries = entries_of(project, list);
+        let mut directories: Vec<_> = list.iter().filter_map(|name| Some(name.rsplit_once('/')?.0)).collect();
+        directories.retain(|directory| !directory.contains('*'));
+        directories.sort_unstable();
+        directories.dedup();
+        listed.directories = directories.into_iter().map(|directory| joined(project, directory)).collect();
         for name in list {
             let Some(star) = name.find('*') else {
                 listed.paths.push(joined(project, name));

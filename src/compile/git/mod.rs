@@ -6,9 +6,10 @@ mod hooks;
 mod listed;
 mod programs;
 mod settings;
+pub mod shadows;
 mod writable;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
@@ -49,7 +50,6 @@ struct GitData {
     habits: Vec<String>,
     variables: Vec<String>,
     generated: Vec<(String, String)>,
-    generated_while_config_is_guarded: Vec<(String, String)>,
 }
 
 #[derive(Default)]
@@ -77,6 +77,16 @@ pub struct GitFindings {
     data: GitData,
     configs: Configs,
     quarantine: Quarantine,
+}
+
+impl GitFindings {
+    /// Whether the host's `path` would be guarded, were it not granted.
+    pub fn would_guard(&self, path: &Path) -> bool {
+        let Quarantine { files, granted, .. } = &self.quarantine;
+        granted.iter().any(|granted| granted == path)
+            || self.quarantine.lists(path)
+            || files.iter().any(|file| file.purpose.may_have_shadow() && path.starts_with(&file.path))
+    }
 }
 
 /// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.

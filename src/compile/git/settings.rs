@@ -107,10 +107,6 @@ impl Settings<'_> {
     }
 
     fn entries(&self, data: &GitData) -> Vec<ConfigEntry> {
-        let common_dir = self.inputs.repository.as_ref().and_then(|repository| repository.common_dir.as_ref());
-        let is_guarded = common_dir.is_some_and(|dir| !self.access.allows(&dir.join("config"), Right::Write));
-        let generated =
-            data.generated.iter().chain(data.generated_while_config_is_guarded.iter().filter(|_| is_guarded));
         let is_carried =
             |entry: &&ConfigEntry| data.carried.iter().chain(&data.filters).any(|pattern| entry.is(pattern));
         // What the repository includes may be out of view, where git passes over it without a word.
@@ -118,7 +114,7 @@ impl Settings<'_> {
         let is_hidden = |file: &PathBuf| self.access.hiding(&self.inputs.paths.resolve(file).path).is_some();
         let included = if own.included.is_empty() || own.files.iter().any(is_hidden) { &[][..] } else { &own.included };
         let carried = user.entries.iter().chain(included).filter(is_carried).cloned();
-        generated.map(|(key, value)| ConfigEntry::new(key, value.as_str())).chain(carried).collect()
+        data.generated.iter().map(|(key, value)| ConfigEntry::new(key, value.as_str())).chain(carried).collect()
     }
 
     /// Its content enters the sandbox, so it is held to the rules of an automatic grant.

@@ -221,7 +221,7 @@ fn host_side<'a>(rules: &Rules, entry: &'a ViewEntry, tree: &'a HostTree) -> &'a
     if in_copy { &entry.path } else { &tree.source }
 }
 
-fn link_parents(entries: &mut [ViewEntry]) {
+pub fn link_parents(entries: &mut [ViewEntry]) {
     for index in 1..entries.len() {
         let mut parent = index - 1;
         while parent != 0 && below(&entries[index].path, &entries[parent].path).is_none() {

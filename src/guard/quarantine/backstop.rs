@@ -1,25 +1,29 @@
 //! The runner's own record of the guarded files, for when init is killed or cannot put an original back.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use super::{State, Watch, disk};
 use crate::events::{Event, Guarded};
+use crate::guard::records::Records;
+use crate::guard::shadows::Shadows;
 use crate::plan::Plan;
-use crate::plan::quarantine::Quarantine;
+use crate::plan::quarantine::{AtLaunch, GuardReason, Quarantine, Watched};
 use crate::plan::view::moved;
 use crate::text::shown;
 
 pub struct Backstop<'a> {
-    inside: &'a Quarantine,
+    plan: &'a Plan,
+    records: &'a RefCell<Records<'a>>,
     /// Over the host's paths.
     watch: Watch<'a>,
 }
 
 impl<'a> Backstop<'a> {
     /// Runs before the command starts.
-    pub fn new(plan: &'a Plan) -> Self {
+    pub fn new(plan: &'a Plan, records: &'a RefCell<Records<'a>>) -> Self {
         let mut on_host = Cow::Borrowed(&plan.quarantine);
         if !plan.view.aliases.is_empty() {
             let Quarantine { files, roots, git_dirs, lifted, patterns, dot_env, .. } = on_host.to_mut();
@@ -29,7 +33,16 @@ impl<'a> Backstop<'a> {
                 *path = plan.host_path(path);
             }
         }
-        Self { inside: &plan.quarantine, watch: Watch::over(on_host) }
+        // Git's own files never lose their shadows, as one that git has to replace does.
+        let at_launch = |file: &Watched| match (file.at_launch, file.purpose) {
+            (AtLaunch::Shadowed, GuardReason::GitConfig | GuardReason::GitHooks)
+                if file.path.iter().any(|name| name == ".git") =>
+            {
+                AtLaunch::Held
+            }
+            (other, _) => other,
+        };
+        Self { plan, records, watch: Watch::over(on_host, at_launch) }
     }
 
     /// The check at exit, in place of init's.
@@ -40,7 +53,9 @@ impl<'a> Backstop<'a> {
             let cause = "it was replaced, and only init knew whether by the host".into();
             Event::Guarded(Guarded::Unchecked { path: shown(&file.path), cause })
         });
-        let events = [replaced.collect(), self.watch.sweep()].concat();
+        let (replaced, records) = (replaced.collect(), &mut *self.records.borrow_mut());
+        records.is_outside = true;
+        let events = [replaced, records.end(), self.watch.check(true, &mut Shadows::new(self.plan), records)].concat();
         events.into_iter().map(|event| self.save_original(event)).collect()
     }
 
@@ -56,7 +71,7 @@ impl<'a> Backstop<'a> {
 
     /// `name` is how init or the runner prints the file's path.
     fn original(&self, name: &str) -> Option<&[u8]> {
-        let mut files = self.inside.files.iter().zip(&self.watch.plan.files).zip(&self.watch.states);
+        let mut files = self.plan.quarantine.files.iter().zip(&self.watch.plan.files).zip(&self.watch.states);
         files.find_map(|((inside, on_host), state)| {
             let State::Unheld(snapshot) = state else { return None };
             let is_named = |path: &Path| shown(path) == name || shown(moved(path, &on_host.path, &inside.path)) == name;

@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, FallocateFlags, OFlag, RenameFlags, fallocate, open, openat, renameat, renameat2};
@@ -15,8 +16,7 @@ use nix::time::{ClockId, clock_gettime};
 use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::StandIn;
-
-pub const SUFFIX: &str = ".quarantined";
+use crate::plan::quarantine::set_aside_names;
 
 /// What a file may need besides its content: the rest of its last block, and a block for its new name.
 const BYTES_PER_FILE: usize = 8 << 10;
@@ -30,6 +30,10 @@ impl ChangeTime {
     /// By the clock that stamps files, which lags the exact one. Without it, every file counts as changed.
     pub fn now() -> Self {
         clock_gettime(ClockId::CLOCK_REALTIME_COARSE).map(|now| Self(now.tv_sec(), now.tv_nsec())).unwrap_or_default()
+    }
+
+    pub fn is_after(self, time: SystemTime) -> bool {
+        time.duration_since(UNIX_EPOCH).is_ok_and(|it| Self(it.as_secs() as i64, it.subsec_nanos().into()) < self)
     }
 
     pub fn of(meta: &Metadata) -> Self {
@@ -100,7 +104,7 @@ pub fn inode(path: &Path) -> Option<u64> {
 /// False once the guarded file is gone, so that a new one could take its name: the host deleted it, or another run
 /// quarantined it. If the host replaced it, the mount is put back.
 pub fn is_still_guarded(path: &Path, guarded: u64) -> bool {
-    let mut set_aside = names(path.as_os_str()).map_while(|name| inode(name.as_ref()));
+    let mut set_aside = set_aside_names(path.as_os_str()).map_while(|name| inode(name.as_ref()));
     inode(path).is_some_and(|now| now == guarded || set_aside.all(|other| other != guarded))
 }
 
@@ -145,7 +149,7 @@ pub fn unmount(path: &Path) {
 }
 
 fn rename(parent: &File, name: &OsStr) -> nix::Result<OsString> {
-    for new_name in names(name) {
+    for new_name in set_aside_names(name) {
         let result = match renameat2(parent, name, parent, &*new_name, RenameFlags::RENAME_NOREPLACE) {
             // NFS and some FUSE file systems lack the flag.
             Err(Errno::EINVAL) => match fstatat(parent, &*new_name, AtFlags::AT_SYMLINK_NOFOLLOW) {
@@ -159,15 +163,6 @@ fn rename(parent: &File, name: &OsStr) -> nix::Result<OsString> {
         }
     }
     Err(Errno::EEXIST)
-}
-
-/// `NAME.quarantined`, `NAME.quarantined.2` and so on.
-fn names(name: &OsStr) -> impl Iterator<Item = OsString> {
-    (1..=u32::MAX).map(move |number| {
-        let mut new_name = name.to_owned();
-        new_name.push(if number == 1 { SUFFIX.into() } else { format!("{SUFFIX}.{number}") });
-        new_name
-    })
 }
 
 fn create(parent: &File, name: &OsStr, stand_in: &StandIn) -> std::io::Result<()> {

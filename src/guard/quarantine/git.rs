@@ -256,13 +256,29 @@ impl<'a> Inspection<'a> {
             if child.ends_with(".git") || child.symlink_metadata().is_ok_and(|meta| !is_changed(&meta, since)) {
                 continue;
             }
-            self.unplanned(&child.join(".git"), GuardReason::DotGit, since);
+            if !self.has_only_new_modes(&child) {
+                self.unplanned(&child.join(".git"), GuardReason::DotGit, since);
+            }
             if layout::is_git_dir(&child) {
                 self.pending.push((child, since));
             } else if depth > 1 {
                 self.search(&child, usize::MAX, depth - 1);
             }
         }
+    }
+
+    /// Whether a repository that nothing guards is as it was, as after `chmod -R`. These times can be forged, which gains
+    /// no more than changing its hooks in place would. One that the index names is judged anyway.
+    fn has_only_new_modes(&self, worktree: &Path) -> bool {
+        let git_dir = worktree.join(".git");
+        let is_old = |path: &PathBuf| {
+            let times = path.symlink_metadata().and_then(|meta| Ok([meta.created()?, meta.modified()?]));
+            times.is_ok_and(|times| times.iter().all(|&time| self.started.is_after(time)))
+        };
+        let own =
+            || disk::children(&git_dir.join("hooks"), usize::MAX).map(|hooks| hooks.into_iter().map(|(hook, _)| hook));
+        [worktree.into(), git_dir.clone(), git_dir.join("config")].iter().all(is_old)
+            && own().is_ok_and(|mut hooks| hooks.all(|hook| is_old(&hook)))
     }
 
     fn unplanned(&mut self, path: &Path, purpose: GuardReason, since: Since) {

@@ -1,6 +1,6 @@
-//! Renames files that the host would run later, if they appear during the run.
+//! Sets aside what the host would run later, where no shadow keeps it from appearing.
 //!
-//! It runs in init, which outlives a killed runner. The runner keeps a `Backstop` for a killed init.
+//! It runs in init. The runner keeps a `Backstop` for a killed init.
 
 mod backstop;
 mod disk;
@@ -9,23 +9,24 @@ mod git;
 mod harmless;
 mod patterns;
 mod snapshot;
+mod verdict;
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::time::Instant;
 
-use nix::errno::Errno;
-
-use crate::events::{Event, Guarded, Replacement};
-use crate::plan::quarantine::{AtLaunch, GuardReason, Quarantine, Watched};
-use crate::text::{quoted, shown};
+use super::records::Records;
+use super::shadows::{Lifted, Shadows};
+use super::version::Version;
+use crate::events::{Event, Replacement};
+use crate::plan::quarantine::{AtLaunch, GuardReason, Pattern, Quarantine, Watched};
 pub use backstop::Backstop;
+pub use disk::reserve;
 use disk::{ChangeTime, Lookup};
 use git::Inspection;
 use snapshot::Snapshot;
-
-const NOT_KEPT: &str = "it was a link, could not be read, or lay past the first 4 MiB";
 
 pub struct Watch<'a> {
     plan: Cow<'a, Quarantine>,
@@ -33,6 +34,8 @@ pub struct Watch<'a> {
     /// One for each of the plan's files.
     states: Vec<State>,
     dot_envs: dotenv::Originals,
+    /// The suspects of the last look that may have been half written, and since when they are suspects.
+    unsettled: HashMap<PathBuf, Instant>,
     /// With whether it was renamed. A command that keeps writing the same file gets one line.
     reported: HashSet<(PathBuf, bool)>,
     /// Room on each root's disk for putting the originals back.
@@ -40,11 +43,10 @@ pub struct Watch<'a> {
 }
 
 enum State {
+    /// Or under a shadow, which knows the originals.
     Missing,
-    /// With its inode. The snapshot is taken at the first look, which a short run never pays for.
+    /// Read-only, with its inode. The snapshot is taken at the first look, which a short run never pays for.
     Held(u64, Option<Snapshot>),
-    /// The host removed it, as a checkout does. It may come back as it was.
-    Removed(Snapshot),
     Unheld(Snapshot),
 }
 
@@ -53,8 +55,8 @@ struct Suspect {
     path: PathBuf,
     purpose: GuardReason,
     stand_in: Option<StandIn>,
-    /// Something else stood here at launch.
-    had_original: bool,
+    /// What stood here before.
+    original: Version,
 }
 
 /// A file to put in a suspect's place: what was there at launch, or else the suspect made harmless.
@@ -66,14 +68,18 @@ struct StandIn {
 
 impl Suspect {
     fn new(path: impl Into<PathBuf>, purpose: GuardReason) -> Self {
-        Self { path: path.into(), purpose, stand_in: None, had_original: false }
+        Self { path: path.into(), purpose, stand_in: None, original: Version::Missing }
     }
 }
 
 impl<'a> Watch<'a> {
     /// Runs before the command starts.
-    pub fn new(plan: &'a Quarantine) -> Self {
-        let mut watch = Self::over(Cow::Borrowed(plan));
+    pub(super) fn new(plan: &'a Quarantine, shadows: &Shadows) -> Self {
+        let at_launch = |file: &Watched| match file.at_launch {
+            AtLaunch::Shadowed | AtLaunch::Unheld if shadows.covers(&file.path) => AtLaunch::Missing,
+            other => other,
+        };
+        let mut watch = Self::over(Cow::Borrowed(plan), at_launch);
         for root in &plan.roots {
             let snapshots = watch.states.iter().filter_map(|state| match state {
                 State::Unheld(snapshot) => Some(snapshot),
@@ -85,113 +91,73 @@ impl<'a> Watch<'a> {
         watch
     }
 
-    fn over(plan: Cow<'a, Quarantine>) -> Self {
-        let state = |file: &Watched| match file.at_launch {
+    fn over(plan: Cow<'a, Quarantine>, at_launch: impl Fn(&Watched) -> AtLaunch) -> Self {
+        let state = |file: &Watched| match at_launch(file) {
             AtLaunch::Missing => State::Missing,
             AtLaunch::Held => disk::inode(&file.path).map_or(State::Missing, |inode| State::Held(inode, None)),
-            AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
+            AtLaunch::Shadowed | AtLaunch::Unheld => State::Unheld(Snapshot::of(&file.path)),
         };
         let (started, states) = (ChangeTime::now(), plan.files.iter().map(state).collect());
-        let dot_envs = dotenv::Originals::read(&plan);
-        Self { plan, started, states, dot_envs, reported: HashSet::new(), reserves: Vec::new() }
+        let (dot_envs, (unsettled, reported, reserves)) = (dotenv::Originals::read(&plan), Default::default());
+        Self { plan, started, states, dot_envs, unsettled, reported, reserves }
     }
 
-    /// Runs a few times a second.
-    pub fn poll(&mut self) -> Vec<Event> {
-        self.check(false)
-    }
-
-    /// Runs once every other process inside is gone.
-    pub fn sweep(&mut self) -> Vec<Event> {
-        self.reserves.clear();
-        self.check(true)
-    }
-
-    fn check(&mut self, at_exit: bool) -> Vec<Event> {
+    /// Runs a few times a second, and `at_exit` once every other process inside is gone.
+    pub(super) fn check(&mut self, at_exit: bool, shadows: &mut Shadows, records: &mut Records) -> Vec<Event> {
+        std::mem::take(&mut shadows.lifted).into_iter().for_each(|lifted| self.take_over(lifted, records));
         let mut inspection = Inspection::new(&self.plan, self.started, at_exit);
         for (file, state) in self.plan.files.iter().zip(&mut self.states) {
-            if let State::Held(inode, snapshot) = state {
-                if !disk::is_still_guarded(&file.path, *inode) {
-                    *state = snapshot.take().map_or(State::Missing, State::Removed);
-                } else if snapshot.is_none() && !at_exit && file.purpose == GuardReason::Listed {
-                    *snapshot = Some(Snapshot::of(&file.path));
-                }
-            }
-            match state {
-                State::Missing if at_exit || !matches!(file.purpose, GuardReason::Listed | GuardReason::Denied) => {
-                    inspection.new_file(&file.path, file.purpose, None);
-                }
-                State::Removed(snapshot) if at_exit => {
-                    let is_there = matches!(disk::find(&file.path, &self.plan.roots), Lookup::Exists(_));
-                    if !is_there || !snapshot.changes(file, &self.plan).is_empty() {
-                        inspection.new_file(&file.path, file.purpose, None);
-                    }
-                }
-                State::Unheld(snapshot) if at_exit => match disk::find(&file.path, &self.plan.roots) {
-                    Lookup::Missing => {}
-                    Lookup::Failed(errno) => inspection.cannot_check(&file.path, errno.desc()),
-                    Lookup::LinkAbove(link) => inspection.suspects.push(Suspect::new(link, file.purpose)),
-                    Lookup::Exists(meta) => {
-                        let changes = snapshot.changes(file, &self.plan);
-                        if !changes.is_empty() && !inspection.is_honest_successor(file, &meta) {
-                            inspection.suspects.extend(changes);
-                        }
-                    }
-                },
-                _ => {}
+            if (at_exit || !file.waits_for_exit) && !shadows.covers(&file.path) {
+                inspection.watched(file, state, at_exit, &self.plan);
             }
         }
+        let is_due = |pattern: &&Pattern| patterns::is_due(pattern, at_exit) && !shadows.covers(&pattern.directory);
+        patterns::inspect(self.plan.patterns.iter().filter(is_due), &self.plan, self.started, &mut inspection);
         if at_exit {
-            patterns::inspect(&self.plan, self.started, &mut inspection);
             inspection.suspects.extend(self.dot_envs.suspects(&self.plan, self.started));
         }
         inspection.repositories();
-        let is_remounted = |suspect: &&Suspect| !at_exit && self.was_held(&suspect.path);
-        inspection.suspects.iter().filter(is_remounted).for_each(|suspect| disk::unmount(&suspect.path));
         let Inspection { suspects, unchecked, .. } = inspection;
-        let renamed = suspects.into_iter().flat_map(|suspect| self.quarantine(suspect, at_exit));
-        renamed.chain(unchecked).map(Event::Guarded).collect()
+        let findings = self.deal_with(suspects, at_exit, shadows, records);
+        findings.into_iter().chain(unchecked).map(Event::Guarded).collect()
     }
 
-    fn was_held(&self, path: &Path) -> bool {
-        self.plan.files.iter().any(|file| file.at_launch == AtLaunch::Held && file.path == path)
-    }
-
-    fn quarantine(
-        &mut self,
-        Suspect { path, purpose, stand_in, had_original }: Suspect,
-        at_exit: bool,
-    ) -> Vec<Guarded> {
-        if purpose != GuardReason::Denied && self.plan.lifted.contains(&path) {
-            return Vec::new();
-        }
-        let (renamed, unplaced) = match disk::set_aside(&path, stand_in.as_ref()) {
-            // Another run in the same workspace was faster.
-            Err(Errno::ENOENT) => return Vec::new(),
-            // A guard was mounted on it meanwhile. At exit it is gone.
-            Err(Errno::EBUSY | Errno::EROFS) if !at_exit => return Vec::new(),
-            Err(errno) => (Err(errno), had_original.then(|| errno.desc().to_owned())),
-            Ok((name, Err(error))) => (Ok(name), Some(error.to_string())),
-            Ok((name, Ok(()))) => (Ok(name), (had_original && stand_in.is_none()).then(|| NOT_KEPT.to_owned())),
-        };
-        if !self.reported.insert((path.clone(), renamed.is_ok())) {
-            return Vec::new();
-        }
-        let replacement = stand_in.filter(|_| unplaced.is_none()).map(|placed| placed.kind);
-        let finding = match renamed {
-            // The new file has every line. A second one would hold its secrets under a name that git does not ignore.
-            Ok(name) if replacement == Some(Replacement::Commented) && disk::remove_beside(&path, &name).is_ok() => {
-                Guarded::Commented { path: shown(&path) }
+    fn take_over(&mut self, Lifted { path, originals }: Lifted, records: &mut Records) {
+        for (file, state) in self.plan.files.iter().zip(&mut self.states).filter(|(it, _)| it.path.starts_with(&path)) {
+            let own: Vec<_> = originals.iter().filter(|(path, _)| path.starts_with(&file.path)).cloned().collect();
+            if !own.is_empty() {
+                *state = State::Unheld(Snapshot::from_iter(own));
             }
-            Ok(name) => Guarded::Quarantined {
-                path: shown(&path),
-                new_name: shown(name),
-                replacement,
-                fix: (purpose != GuardReason::Denied).then(|| format!("--allow-write {}", quoted(&path))),
+        }
+        // The host may have made a file that a pattern stands for.
+        originals.iter().filter(|(path, _)| self.plan.lists(path)).for_each(|(path, it)| records.vouch(path, it));
+    }
+}
+
+impl Inspection<'_> {
+    fn watched(&mut self, file: &Watched, state: &mut State, at_exit: bool, plan: &Quarantine) {
+        if let State::Held(inode, snapshot) = state {
+            if !disk::is_still_guarded(&file.path, *inode) {
+                // The host removed it, as a checkout does.
+                *state = snapshot.take().map_or(State::Missing, State::Unheld);
+            } else if snapshot.is_none() && !at_exit && file.purpose == GuardReason::Listed {
+                *snapshot = Some(Snapshot::of(&file.path));
+            }
+        }
+        match state {
+            State::Missing => self.new_file(&file.path, file.purpose, None),
+            State::Held(..) => {}
+            State::Unheld(snapshot) => match disk::find(&file.path, &plan.roots) {
+                Lookup::Missing => {}
+                Lookup::Failed(errno) => self.cannot_check(&file.path, errno.desc()),
+                Lookup::LinkAbove(link) => self.suspects.push(Suspect::new(link, file.purpose)),
+                Lookup::Exists(meta) => {
+                    let changes = snapshot.changes(file, plan, at_exit);
+                    if !changes.is_empty() && !self.is_honest_successor(file, &meta) {
+                        self.suspects.extend(changes);
+                    }
+                }
             },
-            Err(errno) => Guarded::NotQuarantined { path: shown(&path), cause: errno.desc().into() },
-        };
-        let unplaced = unplaced.map(|cause| Guarded::NotRestored { path: shown(&path), cause, saved_as: None });
-        [finding].into_iter().chain(unplaced).collect()
+        }
     }
 }

@@ -8,11 +8,21 @@ use super::git::Inspection;
 use crate::host::paths::{FileKind, Resolver};
 use crate::plan::quarantine::{GuardReason, Pattern, Quarantine};
 
+/// A mark takes a look into each entry, and there may be hundreds of skills.
+pub fn is_due(pattern: &Pattern, at_exit: bool) -> bool {
+    at_exit || pattern.mark.is_none()
+}
+
 /// Judges each as a new listed file.
-pub fn inspect(plan: &Quarantine, started: ChangeTime, inspection: &mut Inspection) {
+pub fn inspect<'a>(
+    patterns: impl Iterator<Item = &'a Pattern>,
+    plan: &Quarantine,
+    started: ChangeTime,
+    inspection: &mut Inspection,
+) {
     let paths = Resolver::default();
     let is_old = |path: &Path| path.symlink_metadata().is_ok_and(|meta| ChangeTime::of(&meta) < started);
-    for pattern @ Pattern { directory, name, mark, at_launch } in &plan.patterns {
+    for pattern @ Pattern { directory, name, mark, at_launch } in patterns {
         // A write root cannot be replaced, so it has no new entry unless it has changed.
         if mark.is_none() && plan.roots.contains(directory) && is_old(directory) || disk::is_missing(directory) {
             continue;

@@ -2,7 +2,7 @@
 //!
 //! The tracer only watches. Every call goes on to meet the walls, so a command that fools it gains nothing.
 
-mod calls;
+pub(super) mod calls;
 mod judge;
 mod learn;
 mod lookup;

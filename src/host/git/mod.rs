@@ -6,7 +6,9 @@ pub mod config;
 pub mod file;
 pub mod index;
 pub mod layout;
+pub mod objects;
 pub mod packs;
+pub mod refs;
 pub mod shell;
 mod wildcard;
 

@@ -8,7 +8,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-pub use syntax::{ConfigEntry, parse, quote, render};
+pub use syntax::{ConfigEntry, edit, parse, quote, render};
 
 use super::{file, wildcard};
 use crate::host::caller::Caller;

@@ -2,6 +2,7 @@
 //! must not mean more to git.
 
 use std::iter::{Copied, Peekable};
+use std::ops::Range;
 use std::slice::Iter;
 
 /// One `name = value` line.
@@ -16,25 +17,59 @@ pub struct ConfigEntry {
 
 /// The entries of a file, or nothing if it is malformed.
 pub fn parse(text: &[u8]) -> Option<Vec<ConfigEntry>> {
+    Some(items(text)?.into_iter().filter_map(|(_, entry)| entry).collect())
+}
+
+/// `text` less the `removed` entries and plus the `added` ones. All else stays as it is written.
+pub fn edit(text: &[u8], removed: &[ConfigEntry], added: &[ConfigEntry]) -> Option<Vec<u8>> {
+    let (mut result, mut copied) = (Vec::new(), 0);
+    for section in items(text)?.chunk_by(|_, (_, entry)| entry.is_some()) {
+        let is_removed = |(_, entry): &&(_, Option<_>)| entry.as_ref().is_some_and(|entry| removed.contains(entry));
+        let is_emptied = section.len() > 1 && section[1..].iter().all(|item| is_removed(&item));
+        for (span, entry) in section.iter().filter(|item| is_emptied || is_removed(item)) {
+            let before = &text[copied.min(span.start)..span.start];
+            result.extend(&before[..before.iter().rposition(|byte| !b" \t".contains(byte)).map_or(0, |last| last + 1)]);
+            // An entry's span has its line's end, and a header's has not.
+            copied = span.end + usize::from(entry.is_none() && text.get(span.end) == Some(&b'\n'));
+        }
+    }
+    result.extend(&text[copied..]);
+    if !added.is_empty() {
+        // A blank line ends a value that goes on after a backslash.
+        let last_line = result.trim_ascii_end();
+        let newlines =
+            if last_line.ends_with(b"\\") { 2 } else { usize::from(!result.is_empty() && !result.ends_with(b"\n")) };
+        result.extend([b"\n".repeat(newlines), render(added)].concat());
+    }
+    Some(result)
+}
+
+/// Each entry and, with none, each section's header, and where it stands.
+fn items(text: &[u8]) -> Option<Vec<(Range<usize>, Option<ConfigEntry>)>> {
     if text.contains(&0) {
         return None;
     }
     let mut input = Input(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).iter().copied().peekable());
-    let mut entries = Vec::new();
+    let mut items = Vec::new();
     let (mut section, mut subsection) = (String::new(), None);
     while let Some(&byte) = input.0.peek() {
+        let start = text.len() - input.0.len();
         match byte {
             b'#' | b';' => input.skip_line(),
-            b'[' => (section, subsection) = input.header()?,
+            b'[' => {
+                (section, subsection) = input.header()?;
+                items.push((start..text.len() - input.0.len(), None));
+            }
             _ if is_space(byte) => _ = input.next(),
             _ if byte.is_ascii_alphabetic() => {
                 let key = format!("{section}.{}", input.name(b"-"));
-                entries.push(ConfigEntry { key, subsection: subsection.clone(), value: input.value()? });
+                let entry = ConfigEntry { key, subsection: subsection.clone(), value: input.value()? };
+                items.push((start..text.len() - input.0.len(), Some(entry)));
             }
             _ => return None,
         }
     }
-    Some(entries)
+    Some(items)
 }
 
 impl ConfigEntry {
@@ -211,6 +246,15 @@ mod tests {
         let entries =
             [odd.clone(), ConfigEntry { subsection: Some(b"x\"] \\".into()), ..odd }, ConfigEntry::new("c.d", "")];
         assert_eq!(parse(&render(&entries)).unwrap(), entries);
+    }
+
+    #[test]
+    fn an_edit_keeps_all_else_as_it_is_written() {
+        let text = b"# mine\n[a]\n\tb = 1 ; why\n\tc = 2\n[d \"e\"]\n\tf = 3\n[g] h=4";
+        let entries = parse(text).unwrap();
+        let edited = edit(text, &entries[1..3], &[ConfigEntry::new("i.j", "5")]).unwrap();
+        assert_eq!(str::from_utf8(&edited), Ok("# mine\n[a]\n\tb = 1 ; why\n[g] h=4\n[i]\n\tj = \"5\"\n"));
+        assert_eq!(edit(text, &[], &[]).unwrap(), text);
     }
 
     #[test]

@@ -1,0 +1,206 @@
+//! `sandbox-run guarded`.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use similar::TextDiff;
+
+use super::output::{Colour, note, print};
+use crate::error::{Context, Error, Result};
+use crate::guard::records::Store;
+use crate::guard::records::held::{self, HeldChange};
+use crate::guard::version::{MAX_BYTES, Version};
+use crate::host::caller::Caller;
+use crate::host::git::Repository;
+use crate::host::paths::Resolver;
+use crate::plan::quarantine::set_aside_names;
+use crate::state::roles;
+use crate::sys::files::Dir;
+use crate::text::{quoted, shown};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Option<Action>,
+    /// Only the changes of this role
+    #[arg(long, value_name = "NAME", global = true)]
+    role: Option<String>,
+    /// The workspace [default: the repository around the current directory]
+    #[arg(long, value_name = "DIR", global = true)]
+    workspace: Option<PathBuf>,
+    /// Where held changes are kept [default: $XDG_STATE_HOME/sandbox-run]
+    #[arg(long, value_name = "DIR", global = true)]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Action {
+    /// List the held changes
+    List(Paths),
+    /// Show them as a diff
+    Diff(Paths),
+    /// Write them to your own files, where the host will run them
+    Accept(Paths),
+    /// Delete them
+    Discard(Paths),
+}
+
+#[derive(Debug, Default, clap::Args)]
+struct Paths {
+    /// Only these files, or those in these directories
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+}
+
+struct Stored {
+    change: HeldChange,
+    role: Option<String>,
+    directory: PathBuf,
+    name: OsString,
+    time: Option<SystemTime>,
+}
+
+/// Returns the exit status.
+pub fn run(arguments: Arguments) -> Result<u8> {
+    let (caller, resolver) = (Caller::current()?, Resolver::default());
+    let state_dir = caller.state_dir(arguments.state_dir.as_deref()).map(|dir| resolver.resolve(&dir).path);
+    let state_dir =
+        state_dir.ok_or_else(|| Error::new("cannot find the held changes").help("set HOME, or add --state-dir DIR"))?;
+    let place = match &arguments.workspace {
+        Some(workspace) => resolver.resolve(&caller.cwd.join(workspace)).path,
+        None => Repository::enclosing(&caller.cwd, &resolver).map_or(caller.cwd.clone(), |it| it.worktree),
+    };
+    let mut all = stored(&state_dir)?;
+    all.retain(|it| {
+        it.change.workspace.starts_with(&place)
+            || it.change.path.starts_with(&place)
+            || place.starts_with(&it.change.workspace)
+    });
+    all.retain(|it| arguments.role.is_none() || it.role == arguments.role);
+    let action = arguments.action.unwrap_or(Action::List(Paths::default()));
+    let (Action::List(only) | Action::Diff(only) | Action::Accept(only) | Action::Discard(only)) = &action;
+    // The last name may be a link that the change replaces.
+    let resolve = |path: PathBuf| {
+        path.parent()
+            .zip(path.file_name())
+            .map_or_else(|| resolver.resolve(&path).path, |(dir, name)| resolver.resolve(dir).path.join(name))
+    };
+    let only: Vec<_> = only.paths.iter().map(|path| resolve(caller.cwd.join(path))).collect();
+    if let Some(path) = only.iter().find(|path| !all.iter().any(|it| it.change.path.starts_with(path))) {
+        return Err(Error::new(format!("no change to {} is held", shown(path)))
+            .help("`sandbox-run guarded list` shows those that are"));
+    }
+    all.retain(|it| only.is_empty() || only.iter().any(|path| it.change.path.starts_with(path)));
+    let name = |it: &Stored| shown(it.change.path.strip_prefix(&place).unwrap_or(&it.change.path));
+    match action {
+        Action::List(_) => print(all.iter().map(|it| row(it, &name(it))).collect::<String>())?,
+        Action::Diff(_) => print(all.iter().map(|it| diff(it, &name(it))).collect::<String>())?,
+        Action::Accept(_) => all
+            .chunk_by(|a, b| a.change.path == b.change.path)
+            .map(accepted)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .try_for_each(|(changes, version)| {
+                let path = &changes[0].change.path;
+                write(&state_dir, path, &version).with_context(|| format!("cannot write {}", shown(path)))?;
+                changes.iter().try_for_each(forget)
+            })?,
+        Action::Discard(_) => all.iter().try_for_each(forget)?,
+    }
+    Ok(0)
+}
+
+/// By path, and oldest first.
+fn stored(state_dir: &Path) -> Result<Vec<Stored>> {
+    let of_roles = roles::list(&state_dir.join("roles"))?.into_iter().map(|role| (Some(role.name), role.directory));
+    let mut all = Vec::new();
+    for (role, directory) in of_roles.chain([(None, state_dir.into())]) {
+        let directory = directory.join(held::DIRECTORY);
+        let (names, dir) = match Dir::open(&directory).and_then(|dir| Ok((held::names(&dir)?, dir))) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => continue,
+            listed => listed.with_context(|| format!("cannot list {}", shown(&directory)))?,
+        };
+        for name in names {
+            let time = directory.join(&name).metadata().and_then(|meta| meta.modified()).ok();
+            match HeldChange::load(&dir, &name) {
+                Ok(change) => all.push(Stored { change, role: role.clone(), directory: directory.clone(), name, time }),
+                Err(cause) => note(format!("cannot read the held change {}: {cause}", shown(directory.join(name)))),
+            }
+        }
+    }
+    all.sort_by(|a, b| (&a.change.path, a.time).cmp(&(&b.change.path, b.time)));
+    Ok(all)
+}
+
+fn row(Stored { change, role, time, .. }: &Stored, name: &str) -> String {
+    let letter = match (&change.base, &change.held) {
+        (Version::Missing, _) => Colour::Green.paint('A'),
+        (_, Version::Missing) => Colour::Red.paint('D'),
+        _ => Colour::Yellow.paint('M'),
+    };
+    let time = time.map(|time| Colour::Dim.paint(humantime::format_rfc3339_seconds(time))).unwrap_or_default();
+    format!("{letter}\t{name}\t{time}\t{}", role.as_deref().unwrap_or_default()).trim_end().to_owned() + "\n"
+}
+
+/// It is for reading, so nothing in it can steer a terminal or hide a line.
+fn diff(Stored { change: HeldChange { base, held, .. }, role, .. }: &Stored, name: &str) -> String {
+    let [old, new] = [base, held].map(|version| {
+        let escaped = |line: &[u8]| {
+            Vec::from_iter(line.split(|&byte| byte == b'\t').map(|part| shown(OsStr::from_bytes(part)))).join("\t")
+        };
+        Vec::from_iter(version.bytes().split(|&byte| byte == b'\n').map(escaped)).join("\n")
+    });
+    let kind = |version: &Version| match version {
+        Version::File { mode, .. } => format!("mode {mode:o}"),
+        Version::Link(_) => "a link".into(),
+        _ => "missing".into(),
+    };
+    let of_role = role.as_ref().map(|role| format!(", held for the role {role}")).unwrap_or_default();
+    let header = Colour::Bold.paint(format!("--- {name} ({})\n+++ {name} ({}{of_role})", kind(base), kind(held)));
+    let hunks = TextDiff::configure()
+        .timeout(std::time::Duration::from_secs(2))
+        .diff_lines(&old, &new)
+        .unified_diff()
+        .to_string();
+    let paint = |line: &str| match line.as_bytes().first() {
+        Some(b'+') => Colour::Green.paint(line) + "\n",
+        Some(b'-') => Colour::Red.paint(line) + "\n",
+        _ => format!("{line}\n"),
+    };
+    header + "\n" + &hunks.lines().map(paint).collect::<String>()
+}
+
+/// What the changes to one file make of it.
+fn accepted(changes: &[Stored]) -> Result<(&[Stored], Version)> {
+    let path = &changes[0].change.path;
+    let current = Version::at(path, MAX_BYTES).with_context(|| format!("cannot read {}", shown(path)))?;
+    let version = changes.iter().try_fold(current, |version, it| it.change.applied_to(&version)).ok_or_else(|| {
+        let (why, how) = match changes.len() {
+            1 => ("it has changed since", "copy what you want from"),
+            _ => (
+                "several runs have changed it, each in its own way",
+                "choose one with --role NAME, or copy what you want from",
+            ),
+        };
+        Error::new(format!("cannot accept {}: {why}", shown(path)))
+            .help(format!("{how} `sandbox-run guarded diff {}`, then discard it; nothing was written", quoted(path)))
+    })?;
+    Ok((changes, version))
+}
+
+fn write(state_dir: &Path, path: &Path, version: &Version) -> io::Result<()> {
+    version.write(&Dir::open(Path::new("/"))?, path.strip_prefix("/").unwrap_or(path))?;
+    Store::open(state_dir).map_or(Ok(()), |store| store.vouch(path, version))
+}
+
+/// With the file that it was set aside as, if that is still the same.
+fn forget(Stored { change, directory, name, .. }: &Stored) -> Result<()> {
+    let twins =
+        set_aside_names(change.path.as_os_str()).map(PathBuf::from).take_while(|twin| twin.symlink_metadata().is_ok());
+    let same = twins.filter(|twin| Version::at(twin, MAX_BYTES).is_ok_and(|version| version == change.held));
+    let mut files = Vec::from_iter(same).into_iter().chain([directory.join(name)]);
+    files.try_for_each(|file| std::fs::remove_file(&file).with_context(|| format!("cannot remove {}", shown(&file))))
+}

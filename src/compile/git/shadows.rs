@@ -1,0 +1,99 @@
+//! Chooses the guarded paths that get a shadow. It stands in for the read-only mount at one place in the view, so every
+//! other route to the file stays closed.
+
+use std::path::{Path, PathBuf};
+
+use crate::compile::inputs::Inputs;
+use crate::compile::system::OWN;
+use crate::host::paths::FileKind;
+use crate::plan::access::{Authority, Right};
+use crate::plan::quarantine::{AtLaunch, SHADOWS_DIR};
+use crate::plan::view::{EntryKind, ViewEntry, below, tree_order};
+use crate::plan::{Plan, Variable};
+
+/// Each costs a mount and a few descriptors. The paths past these stay read-only.
+const MAX_SHADOWS: usize = 96;
+
+const DISCOVERY: &str = "GIT_DISCOVERY_ACROSS_FILESYSTEM";
+
+/// Leaves the entries' parents to be linked again.
+pub fn place(inputs: &Inputs, plan: &mut Plan) {
+    if !plan.quarantine.may_shadow {
+        return;
+    }
+    let held = plan.quarantine.files.iter().filter(|it| it.at_launch == AtLaunch::Held && it.purpose.may_have_shadow());
+    let held: Vec<&Path> = held.map(|file| file.path.as_path()).collect();
+    // By a second route the command could make a file in it that we would take for the user's.
+    let has_one_route = |directory: &&PathBuf| {
+        let on_host = plan.host_path(directory);
+        inputs.paths.kind(&on_host).exists() && inputs.routes(&plan.access, &on_host, Right::Write).len() <= 1
+    };
+    let is_lifted = |entry: &ViewEntry| !entry.what.is_directory() && plan.quarantine.lifted.contains(&entry.path);
+    let mut shadows: Vec<PathBuf> = Vec::new();
+    for path in
+        plan.quarantine.directories.iter().filter(has_one_route).map(PathBuf::as_path).chain(held.iter().copied())
+    {
+        let is_covered = shadows.iter().any(|shadow| covers(shadow, path, &held));
+        let are_guards =
+            || plan.view.entries_below(path).iter().all(|it| held.contains(&it.path.as_path()) || is_lifted(it));
+        if shadows.len() < MAX_SHADOWS && !is_covered && are_guards() && plan.is_unrestricted(path) {
+            shadows.retain(|shadow| !covers(path, shadow, &held));
+            shadows.push(path.into());
+        }
+    }
+    shadows.sort_by(|a, b| tree_order(a, b));
+    let is_shadowed = |path: &&Path| shadows.iter().any(|shadow| covers(shadow, path, &held));
+    let shadowed: Vec<PathBuf> = held
+        .iter()
+        .copied()
+        .chain(plan.quarantine.lifted.iter().map(PathBuf::as_path))
+        .filter(is_shadowed)
+        .map(PathBuf::from)
+        .collect();
+    plan.view.entries.retain(|entry| !shadowed.contains(&entry.path));
+    for file in plan.quarantine.files.iter_mut().filter(|file| shadowed.contains(&file.path)) {
+        file.at_launch = AtLaunch::Shadowed;
+    }
+    pin_parents(&shadows, plan);
+    let private = ViewEntry::new(SHADOWS_DIR, EntryKind::Private { mode: 0o700 }, Authority::System, &OWN);
+    let position = plan.view.entries.partition_point(|entry| tree_order(&entry.path, &private.path).is_lt());
+    plan.view.entries.insert(position, private);
+    // From a directory in a shadow, git would not look further up for the repository.
+    let is_in_git_dir = |path: &Path| plan.quarantine.git_dirs.iter().any(|git_dir| path.starts_with(git_dir));
+    let is_in_the_way =
+        |path: &PathBuf| !is_in_git_dir(path) && inputs.paths.kind(&plan.host_path(path)) == FileKind::Directory;
+    if shadows.iter().any(is_in_the_way)
+        && let Err(position) = plan.env.binary_search_by(|it| (*it.name).cmp(DISCOVERY.as_ref()))
+    {
+        plan.env.insert(
+            position,
+            Variable { name: DISCOVERY.into(), value: Some("1".into()), authority: Authority::System, origin: OWN },
+        );
+    }
+    plan.quarantine.shadows = shadows;
+}
+
+/// Whether the shadow at `shadow` has a copy of `path`. It has none of a subdirectory that is not guarded.
+fn covers(shadow: &Path, path: &Path, held: &[&Path]) -> bool {
+    below(path, shadow).is_some_and(|rest| {
+        rest.iter().next().is_none_or(|top| held.contains(&shadow) || held.contains(&&*shadow.join(top)))
+    })
+}
+
+/// A shadow must not move with its parent, while the command may remove what it covers.
+fn pin_parents(shadows: &[PathBuf], plan: &mut Plan) {
+    for shadow in shadows {
+        let holder = plan.view.entries.iter_mut().rev().find(|entry| shadow.starts_with(&entry.path));
+        if let Some(ViewEntry { path, what: EntryKind::Host(tree), .. }) = holder
+            && let Some(relative) = below(shadow, path)
+        {
+            let holds_a_mount = |pin: &Path| pin != relative && pin.starts_with(relative);
+            if !tree.pins.iter().any(|pin| holds_a_mount(pin)) {
+                tree.pins.retain(|pin| pin != relative);
+            }
+            tree.pins.extend(relative.ancestors().skip(1).filter(|pin| !pin.as_os_str().is_empty()).map(PathBuf::from));
+            tree.pins.sort_unstable_by(|a, b| tree_order(a, b));
+            tree.pins.dedup();
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! What the guards know beyond one run: which versions are the user's, and which changes are held.
+//!
+//! Without a state directory no commit vouches for a version, and nothing can be held.
+
+pub mod held;
+mod history;
+mod ledger;
+mod store;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::quarantine::reserve;
+use super::version::Version;
+use crate::events::{Event, Guarded};
+use crate::plan::Plan;
+use crate::plan::view::moved;
+use crate::text::shown;
+use held::HeldChange;
+use history::History;
+use ledger::Ledger;
+pub use store::Store;
+use store::name;
+
+/// For a ledger and some held changes.
+const RESERVED_BYTES: usize = 256 << 10;
+
+pub struct Records<'a> {
+    plan: &'a Plan,
+    /// Whether it is asked with the host's paths, and not with the command's.
+    pub is_outside: bool,
+    store: Option<Store>,
+    /// Room in the store, in case the command fills the disk.
+    reserve: Option<OwnedFd>,
+    histories: Vec<History<'a>>,
+    /// A shared lock for each guarded path that is granted. Other runs leave what appears there alone.
+    grants: Vec<File>,
+    /// The names of the versions that the host was seen to have.
+    vouched: HashSet<OsString>,
+    /// The role's, with the names of their files.
+    earlier: Vec<(OsString, HeldChange)>,
+}
+
+impl<'a> Records<'a> {
+    /// Runs outside, before the command starts. Whatever cannot be opened vouches for nothing.
+    pub fn open(plan: &'a Plan) -> Self {
+        let quarantine = &plan.quarantine;
+        let store = quarantine.state_dir.as_deref().and_then(Store::open);
+        let histories = quarantine.repositories.iter().filter_map(|repository| {
+            let name = name("tips", &repository.common_dir, &Version::Missing);
+            Some(History::new(repository, Ledger::begin(&repository.common_dir, name, store.as_ref()).ok()?))
+        });
+        let grant = |path: &PathBuf| store.as_ref()?.file(&name("grant", path, &Version::Missing)).ok();
+        let grants = quarantine.granted.iter().filter_map(grant).filter(|it| it.lock_shared().is_ok()).collect();
+        let (histories, (reserve, vouched, earlier)) = (histories.collect(), Default::default());
+        let mut records = Self { plan, is_outside: false, store, reserve, histories, grants, vouched, earlier };
+        let of_role = records.store.as_ref().filter(|_| plan.agent.role.is_some());
+        if let Some(Ok(directory)) = of_role.map(|store| store.existing(&records.place())) {
+            let load = |name: OsString| HeldChange::load(&directory, &name).ok().map(|change| (name, change));
+            records.earlier = held::names(&directory).unwrap_or_default().into_iter().filter_map(load).collect();
+        }
+        records
+    }
+
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        let files = self.histories.iter().map(|history| history.ledger.common_dir.as_file()).chain(&self.grants);
+        files.map(AsRawFd::as_raw_fd).chain(self.store.iter().map(Store::descriptor)).collect()
+    }
+
+    /// Runs in init once the command has started, which then need not wait for it.
+    pub fn reserve_room(&mut self) {
+        let place = self.store.as_ref().map(|store| format!("/proc/self/fd/{}", store.descriptor()));
+        self.reserve = place.and_then(|place| reserve(place.as_ref(), [RESERVED_BYTES].into_iter()));
+    }
+
+    /// Runs a few times a second.
+    pub fn poll(&mut self) {
+        self.histories.first_mut().zip(self.store.as_ref()).into_iter().for_each(|(it, store)| it.ledger.poll(store));
+    }
+
+    /// Runs once every process inside is gone, before anything is held.
+    pub fn end(&mut self) -> Vec<Event> {
+        self.reserve = None;
+        self.grants.iter().for_each(|grant| _ = grant.set_modified(SystemTime::now()));
+        let Some(store) = &self.store else { return Vec::new() };
+        let failure = |history: &mut History| {
+            let cause = history.ledger.end(store).err()?.to_string();
+            Some(Event::Guarded(Guarded::Unrecorded { path: shown(&history.repository.worktree), cause }))
+        };
+        self.histories.iter_mut().filter_map(failure).collect()
+    }
+
+    pub fn on_host(&self, path: &Path) -> PathBuf {
+        if self.is_outside { path.into() } else { self.plan.host_path(path) }
+    }
+
+    /// Whether the host had `version` at `path`, or a commit of the user's does.
+    pub fn is_users(&mut self, path: &Path, version: &Version) -> bool {
+        let name = name("version", &self.on_host(path), version);
+        let is_vouched = self.vouched.contains(&name) || self.store.as_ref().is_some_and(|store| store.has(&name));
+        matches!(version, Version::File { .. }) && is_vouched || self.is_committed(path, version)
+    }
+
+    /// Records that the host has this version, which is about to be replaced. A stash or a checkout may bring it back.
+    pub fn vouch(&mut self, path: &Path, version: &Version) {
+        let path = self.on_host(path);
+        if matches!(version, Version::File { .. }) && self.vouched.insert(name("version", &path, version)) {
+            // If not, a later run holds it when it comes back.
+            self.store.iter().for_each(|store| _ = store.vouch(&path, version));
+        }
+    }
+
+    /// Whether a commit of the user's holds `version`, so that removing it loses nothing.
+    pub fn is_committed(&mut self, path: &Path, version: &Version) -> bool {
+        self.history(&self.on_host(path)).is_some_and(|(history, path)| history.holds(path, version))
+    }
+
+    pub fn is_tracked(&mut self, path: &Path) -> bool {
+        self.history(&self.on_host(path)).is_some_and(|(history, path)| history.tracks(path))
+    }
+
+    /// Whether another run that may write `path` is going, or ended after `changed`.
+    pub fn was_granted(&self, path: &Path, changed: SystemTime) -> bool {
+        let name = name("grant", &self.on_host(path), &Version::Missing);
+        let Some(Ok(grant)) = self.store.as_ref().filter(|it| it.has(&name)).map(|it| it.file(&name)) else {
+            return false;
+        };
+        let ended = || grant.metadata().and_then(|meta| meta.modified());
+        grant.try_lock().is_err() || ended().is_ok_and(|ended| ended >= changed)
+    }
+
+    /// The paths at or below `top` at which the role holds a change.
+    pub fn held_below(&self, top: &Path) -> Vec<PathBuf> {
+        let on_host = self.on_host(top);
+        let paths = self.earlier.iter().map(|(_, change)| &change.path).filter(|path| path.starts_with(&on_host));
+        paths.map(|path| moved(path, &on_host, top)).collect()
+    }
+
+    /// The host's `version` with the role's changes. One that no longer fits stays held, and is not shown.
+    pub fn with_held(&mut self, path: &Path, mut version: Version) -> Version {
+        let path = self.on_host(path);
+        self.earlier.retain(|(_, change)| {
+            change.path != path || change.applied_to(&version).map(|changed| version = changed).is_some()
+        });
+        version
+    }
+
+    /// Replaces what the role was shown at `path` by the change from `base` to `held`, if they differ.
+    pub fn settle(&mut self, path: &Path, base: &Version, held: &Version, is_git_config: bool) -> io::Result<()> {
+        let (path, place) = (self.on_host(path), self.place());
+        let no_store = || io::Error::other("the state directory cannot be written; name another with --state-dir DIR");
+        let directory = || self.store.as_ref().ok_or_else(no_store)?.made(&place);
+        let (workspace, base, held) = (self.plan.workspace.clone(), base.clone(), held.clone());
+        let change = HeldChange { version: held::FORMAT, path, workspace, base, held, is_git_config };
+        let saved = (change.base != change.held).then(|| change.save(&directory()?)).transpose()?;
+        for (name, _) in
+            self.earlier.iter().filter(|(name, old)| old.path == change.path && Some(name) != saved.as_ref())
+        {
+            // Another run of the role may have been faster.
+            let _ = directory()?.unlink(name);
+        }
+        self.earlier.retain(|(_, old)| old.path != change.path);
+        self.earlier.extend(saved.map(|name| (name, change)));
+        Ok(())
+    }
+
+    /// Of the held changes, in the state directory.
+    fn place(&self) -> PathBuf {
+        let role = self.plan.agent.role.as_ref().map(|role| Path::new("roles").join(&role.name));
+        role.unwrap_or_default().join(held::DIRECTORY)
+    }
+
+    /// The innermost repository around the host's `path`, and the path in it.
+    fn history<'p>(&mut self, path: &'p Path) -> Option<(&mut History<'a>, &'p Path)> {
+        let around = self.histories.iter_mut().filter_map(|history| {
+            let rest = path.strip_prefix(&history.repository.worktree).ok()?;
+            Some((history, rest))
+        });
+        around.filter(|(_, rest)| !rest.starts_with(".git")).min_by_key(|(_, rest)| rest.as_os_str().len())
+    }
+}

@@ -1,0 +1,222 @@
+//! The shadow of a directory that is guarded, or that holds guarded files. It and the host's are kept in step.
+//!
+//! A subdirectory that is not guarded is the host's own, mounted in the copy: `.claude/worktrees` can be huge.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::mount::Mount;
+use super::tree::Tree;
+use super::{Difference, PrivateDirectory};
+use crate::guard::records::Records;
+use crate::guard::version::Version;
+use crate::plan::quarantine::Quarantine;
+use crate::sys::files::{Dir, Type};
+
+/// At the start. A directory with more gets no shadow.
+const MAX_FILES: usize = 4096;
+const MAX_SUBDIRECTORIES: usize = 64;
+
+pub struct DirectoryShadow<'a> {
+    pub path: PathBuf,
+    plan: &'a Quarantine,
+    pub host: Tree,
+    pub private: Tree,
+    mount: Option<Mount>,
+    /// The host's subdirectories, each with its inode.
+    passed: BTreeMap<OsString, (u64, Mount)>,
+    /// The role's held changes, as they were put in.
+    at_start: BTreeMap<PathBuf, Version>,
+    /// No command can have had the host's directory open, so what changes there is the user's doing.
+    is_sealed: bool,
+    /// The command has removed it, while the host's still held something.
+    pub is_removed: bool,
+    has_returned: bool,
+}
+
+impl<'a> DirectoryShadow<'a> {
+    pub fn new(
+        path: &Path,
+        plan: &'a Quarantine,
+        is_sealed: bool,
+        private: PrivateDirectory,
+        records: &mut Records,
+    ) -> io::Result<Self> {
+        let (host, private) = (Tree::new(Dir::open(path)?), Tree::new(private.dir));
+        private.dir.as_file().set_permissions(host.dir.as_file().metadata()?.permissions())?;
+        let (mount, passed, at_start) = Default::default();
+        let mut shadow = Self {
+            path: path.into(),
+            plan,
+            host,
+            private,
+            mount,
+            passed,
+            at_start,
+            is_sealed,
+            is_removed: false,
+            has_returned: false,
+        };
+        let subdirectories = shadow.subdirectories()?;
+        if subdirectories.len() > MAX_SUBDIRECTORIES {
+            return Err(io::Error::other(format!("it holds more than {MAX_SUBDIRECTORIES} directories")));
+        }
+        shadow.host.look(|path| subdirectories.contains_key(path.as_os_str()), MAX_FILES)?;
+        for path in Vec::from_iter(shadow.host.paths().cloned()) {
+            shadow.private.take(&shadow.host, &path)?;
+            shadow.agree(&path);
+        }
+        for held in records.held_below(path) {
+            let Ok(rest) = held.strip_prefix(path) else { continue };
+            if !rest.iter().next().is_none_or(|top| subdirectories.contains_key(top)) {
+                let version = records.with_held(&held, shadow.host.now(rest).clone());
+                // One that finds no place stays held.
+                if version.write(&shadow.private.dir, rest).is_ok() {
+                    shadow.at_start.insert(rest.into(), version);
+                }
+            }
+        }
+        shadow.mount = Some(Mount::new(shadow.private.dir.as_file(), Path::new("."), path)?);
+        shadow.pass(subdirectories);
+        Ok(shadow)
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.mount.as_ref().is_some_and(|mount| mount.is_at(&self.path))
+    }
+
+    /// Whether `rest` is, or lies in, one of the host's own subdirectories.
+    pub fn is_passed(&self, rest: &Path) -> bool {
+        rest.iter().next().is_some_and(|top| self.passed.contains_key(top))
+    }
+
+    /// Whether what the command puts at `rest` must wait for the user.
+    pub fn is_guarded(&self, rest: &Path, is_directory: bool) -> bool {
+        self.plan.guards(&self.path.join(rest), is_directory)
+    }
+
+    /// Carries the changes of each side to the other. `by_git`: what is gone has left the index too, or is about to.
+    pub fn exchange(&mut self, by_git: bool, records: &mut Records) -> io::Result<()> {
+        self.pass(self.subdirectories()?);
+        self.host.look(|path| self.passed.contains_key(path.as_os_str()), usize::MAX)?;
+        self.look_inside()?;
+        let changed = self.changed();
+        let is_gone = |path: &&PathBuf| {
+            [&self.host, &self.private].iter().any(|it| *it.now(path) == Version::Missing && it.has_changed(path))
+        };
+        let (gone, others): (Vec<_>, Vec<_>) = changed.iter().partition(is_gone);
+        for path in gone.into_iter().rev().chain(others) {
+            // What fails is tried again, and held in the end.
+            let carried = match (self.host.has_changed(path), self.private.has_changed(path)) {
+                _ if self.host.now(path) == self.private.now(path) => true,
+                (true, false) => self.private.take(&self.host, path).is_ok(),
+                (false, true) if self.may_return(path, by_git, records) => {
+                    self.has_returned = true;
+                    self.host.take(&self.private, path).is_ok()
+                }
+                _ => false,
+            };
+            if carried {
+                self.agree(path);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn look_inside(&mut self) -> io::Result<()> {
+        self.private.look(|path| self.passed.contains_key(path.as_os_str()), usize::MAX)
+    }
+
+    /// The host's files as last seen, if they are known to be the user's.
+    pub fn originals(&self) -> Option<Vec<(PathBuf, Version)>> {
+        let files = self.host.paths().map(|rest| (self.path.join(rest), self.host.now(rest).clone()));
+        self.is_sealed
+            .then(|| files.filter(|(_, version)| !matches!(version, Version::Directory | Version::Missing)).collect())
+    }
+
+    /// What the host has not taken, and what the role held and no longer does.
+    pub fn differences(&self) -> Vec<Difference> {
+        let mut paths = self.changed();
+        paths.retain(|path| self.private.has_changed(path));
+        paths.extend(self.at_start.keys().cloned());
+        let as_file =
+            |version: &Version| if *version == Version::Directory { Version::Missing } else { version.clone() };
+        let difference = |rest: PathBuf| {
+            let (base, held) = (as_file(self.private.before(&rest)), as_file(self.private.now(&rest)));
+            let is_new = self.at_start.get(&rest) != Some(&held);
+            Difference { path: self.path.join(rest), base, held, is_new, is_git_config: false }
+        };
+        paths.into_iter().map(difference).collect()
+    }
+
+    /// Whether the host's directory has to be looked at when the run ends.
+    pub fn needs_check(&self) -> bool {
+        self.has_returned || !self.is_sealed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.private.dir.entries().is_ok_and(|entries| entries.is_empty())
+    }
+
+    pub fn unmount(&mut self) {
+        self.mount.take().into_iter().for_each(Mount::remove);
+    }
+
+    fn may_return(&self, rest: &Path, by_git: bool, records: &mut Records) -> bool {
+        let (path, old, new) = (self.path.join(rest), self.host.now(rest), self.private.now(rest));
+        let is_directory = [old, new].iter().all(|it| matches!(it, Version::Directory | Version::Missing));
+        let returns = match new {
+            _ if !self.is_guarded(rest, is_directory) => return true,
+            // Only an empty one can go.
+            Version::Missing if is_directory => true,
+            // A file may hold the user's safety rules, so it goes only with a checkout, and only if git can bring it back.
+            Version::Missing => (by_git || !records.is_tracked(&path)) && records.is_committed(&path, old),
+            _ => records.is_users(&path, new),
+        };
+        if returns && self.is_sealed {
+            records.vouch(&path, old);
+        }
+        returns
+    }
+
+    fn changed(&self) -> BTreeSet<PathBuf> {
+        let paths = self.host.paths().chain(self.private.paths());
+        paths.filter(|path| self.host.has_changed(path) || self.private.has_changed(path)).cloned().collect()
+    }
+
+    fn agree(&mut self, path: &Path) {
+        self.host.agree(path);
+        self.private.agree(path);
+    }
+
+    /// The host's that are not guarded, and are not being copied, each with its inode.
+    fn subdirectories(&self) -> io::Result<BTreeMap<OsString, u64>> {
+        let directories = self.host.dir.entries()?.into_iter().filter(|(_, kind)| *kind == Type::Directory);
+        let is_own =
+            |name: &OsString| !self.host.base.contains_key(Path::new(name)) && !self.is_guarded(name.as_ref(), true);
+        let with_inode = |name: OsString| self.host.dir.stat(&name).ok().map(|stat| (name, stat.inode));
+        Ok(directories.map(|(name, _)| name).filter(is_own).filter_map(with_inode).collect())
+    }
+
+    /// One that cannot be mounted, as when the command has made one of that name, is copied like the files.
+    fn pass(&mut self, subdirectories: BTreeMap<OsString, u64>) {
+        for (name, (inode, mount)) in std::mem::take(&mut self.passed) {
+            if subdirectories.get(&name) == Some(&inode) {
+                self.passed.insert(name, (inode, mount));
+            } else {
+                mount.remove();
+                let _ = self.private.dir.remove_dir(&name);
+            }
+        }
+        for (name, inode) in subdirectories {
+            if self.passed.len() < MAX_SUBDIRECTORIES
+                && self.private.dir.make_dir(&name, 0o755).is_ok_and(|is_new| is_new)
+            {
+                let mount = Mount::new(self.host.dir.as_file(), name.as_ref(), &self.path.join(&name));
+                self.passed.extend(mount.ok().map(|mount| (name, (inode, mount))));
+            }
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The shadow of one file. The host's can only be replaced once the mount is gone, so nothing returns before then.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{OFlag, openat};
+use nix::sys::stat::Mode;
+
+use super::mount::Mount;
+use super::{Difference, PrivateDirectory};
+use crate::guard::records::Records;
+use crate::guard::settings::{self, Changes};
+use crate::guard::version::{MAX_BYTES, Version};
+use crate::host::git::file;
+use crate::sys::files::{Dir, Stat, Type};
+
+const COPY: &str = "copy";
+const LINK: &str = "link";
+
+pub struct FileShadow {
+    pub path: PathBuf,
+    /// Git follows a link to its config before it locks and replaces that, so only a link is mounted.
+    pub is_git_config: bool,
+    /// No command can have had the host's file open, so what changes there is the user's doing.
+    pub is_sealed: bool,
+    host: File,
+    private: Dir,
+    /// A link to the copy, and on top of that the copy itself. Once that is removed, the link leads nowhere.
+    mounts: Vec<Mount>,
+    /// The host's version, as last shown.
+    pub base: Version,
+    /// With the role's held changes.
+    at_start: Version,
+}
+
+impl FileShadow {
+    pub fn new(
+        path: &Path,
+        is_git_config: bool,
+        is_sealed: bool,
+        private: PrivateDirectory,
+        records: &mut Records,
+    ) -> io::Result<Self> {
+        let (host, _) = file::open(path)?;
+        let base = read(&host)?;
+        let at_start = Some(records.with_held(path, base.clone())).filter(|held| matches!(held, Version::File { .. }));
+        let at_start = at_start.unwrap_or_else(|| base.clone());
+        private.dir.make_link(LINK.as_ref(), private.path.join(COPY).as_os_str())?;
+        let (path, private, mounts) = (path.into(), private.dir, Vec::new());
+        let mut shadow = Self { path, is_git_config, is_sealed, host, private, mounts, base, at_start };
+        shadow.write(&shadow.at_start)?;
+        shadow.cover().inspect_err(|_| shadow.unmount())?;
+        Ok(shadow)
+    }
+
+    pub fn inside(&self) -> io::Result<Version> {
+        Version::read(&self.private, COPY.as_ref(), MAX_BYTES)
+    }
+
+    /// Shows the host's changes inside. An error means that the host has removed the file.
+    pub fn follow_host(&mut self) -> io::Result<()> {
+        if !self.mounts.last().is_some_and(|top| top.is_at(&self.path)) {
+            self.unmount();
+            self.host = file::open(&self.path)?.0;
+        }
+        self.cover()?;
+        let (Ok(host), Ok(inside)) = (read(&self.host), self.inside()) else { return Ok(()) };
+        let merged = match self.is_git_config {
+            _ if host == self.base => None,
+            _ if inside == self.base || inside == host => Some(host.clone()),
+            true => Changes::between(self.base.bytes(), inside.bytes())
+                .and_then(|changes| Some(host.with_bytes(changes.applied_to(host.bytes())?))),
+            false => None,
+        };
+        if merged.is_some_and(|merged| self.write(&merged).is_ok()) {
+            self.base = host;
+        }
+        Ok(())
+    }
+
+    /// Whether the host has an edit that the command has not seen, since it made one of its own.
+    pub fn has_diverged(&self) -> bool {
+        read(&self.host).is_ok_and(|host| host != self.base)
+    }
+
+    /// In place, since the copy itself may be what is mounted.
+    pub fn write(&self, version: &Version) -> io::Result<()> {
+        let Version::File { mode, bytes } = version else { return Err(io::ErrorKind::InvalidInput.into()) };
+        let flags = OFlag::O_WRONLY | OFlag::O_CREAT | OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_CLOEXEC;
+        let mut copy = File::from(openat(self.private.as_file(), COPY, flags, Mode::S_IRUSR | Mode::S_IWUSR)?);
+        copy.write_all(&bytes.0)?;
+        copy.set_len(bytes.0.len() as u64)?;
+        copy.set_permissions(PermissionsExt::from_mode(*mode))
+    }
+
+    /// Removes the copy, and leaves the host's file.
+    pub fn remove(&mut self) -> io::Result<()> {
+        self.private.unlink(OsStr::new(COPY))?;
+        self.mounts.drain(1..).for_each(Mount::remove);
+        Ok(())
+    }
+
+    pub fn unmount(&mut self) {
+        self.mounts.drain(..).rev().for_each(Mount::remove);
+    }
+
+    /// Runs once no command is left to see the host's file. Gives the host what may return, and tells the rest.
+    pub fn finish(&mut self, harmless: &[String], records: &mut Records) -> io::Result<Difference> {
+        let (inside, mut base) = (self.inside()?, self.base.clone());
+        let is_new = inside != self.at_start;
+        if inside != base && !self.has_diverged() {
+            let returned = match self.is_git_config && matches!(inside, Version::File { .. }) {
+                true => settings::returned(base.bytes(), inside.bytes(), base.bytes(), harmless)
+                    .map(|it| base.with_bytes(it)),
+                false => records.is_users(&self.path, &inside).then(|| inside.clone()),
+            };
+            // What cannot be written is held with the rest.
+            if let Some(returned) =
+                returned.filter(|returned| *returned != base && self.give(returned, records).is_ok())
+            {
+                base = returned;
+            }
+        }
+        let is_same = |a: &Version, b: &Version| {
+            self.is_git_config && Changes::between(a.bytes(), b.bytes()).is_some_and(|changes| changes.is_empty())
+        };
+        // A role's own earlier settings are no news, whatever else has changed around them.
+        let is_known = |earlier: &Version| self.is_git_config && is_same(earlier, &inside);
+        let is_new = is_new && !is_known(&records.with_held(&self.path, base.clone()));
+        let held = if is_same(&base, &inside) { base.clone() } else { inside };
+        Ok(Difference { path: self.path.clone(), base, held, is_new, is_git_config: self.is_git_config })
+    }
+
+    fn give(&mut self, version: &Version, records: &mut Records) -> io::Result<()> {
+        self.unmount();
+        let (root, path) = (Dir::open(Path::new("/"))?, self.path.clone());
+        let (dir, name) = root.parent(&path)?;
+        if !self.is_git_config {
+            if self.is_sealed {
+                records.vouch(&path, &self.base);
+            }
+            return version.write(&dir, name.as_ref());
+        }
+        // As git does it, so that no change of the host's git is lost.
+        let lock = [name, OsStr::new("lock")].join(OsStr::new("."));
+        dir.create(&lock, 0o600)?;
+        let written = match Version::read(&dir, name.as_ref(), MAX_BYTES) {
+            Ok(current) if current == self.base => version.write(&dir, name.as_ref()),
+            _ => Err(io::ErrorKind::ResourceBusy.into()),
+        };
+        dir.unlink(&lock).and(written)
+    }
+
+    /// Makes the mounts that are lacking.
+    fn cover(&mut self) -> io::Result<()> {
+        let is_shown = !self.is_git_config && self.private.stat(COPY).is_ok_and(|copy| copy.kind() == Type::File);
+        for name in [LINK, COPY].into_iter().take(if is_shown { 2 } else { 1 }).skip(self.mounts.len()) {
+            self.mounts.push(Mount::new(self.private.as_file(), name.as_ref(), &self.path)?);
+        }
+        Ok(())
+    }
+}
+
+fn read(file: &File) -> io::Result<Version> {
+    let stat = Stat::of(file)?;
+    if stat.size > MAX_BYTES {
+        return Err(io::ErrorKind::FileTooLarge.into());
+    }
+    let mut bytes = vec![0; stat.size as usize];
+    file.read_exact_at(&mut bytes, 0).map(|()| Version::file(stat.permissions(), bytes))
+}

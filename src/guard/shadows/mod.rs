@@ -1,0 +1,245 @@
+//! Private copies that are mounted over guarded files. Inside they are ordinary files, and the host gets only what is
+//! the user's.
+
+mod calls;
+mod directory;
+mod file;
+mod mount;
+mod tree;
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::records::Records;
+use super::settings;
+use super::version::Version;
+use crate::events::{Event, Guarded};
+use crate::plan::Plan;
+use crate::plan::quarantine::{GuardReason, SHADOWS_DIR};
+use crate::sys::files::Dir;
+use crate::text::{quoted, shown};
+pub use calls::CALLS;
+use directory::DirectoryShadow;
+use file::FileShadow;
+
+pub struct Shadows<'a> {
+    plan: &'a Plan,
+    files: Vec<FileShadow>,
+    directories: Vec<DirectoryShadow<'a>>,
+    /// Whether the calls that a mount would make fail come to us.
+    is_listening: bool,
+    made: usize,
+    /// The shadows that are gone, until the quarantine has taken over from them.
+    pub lifted: Vec<Lifted>,
+    events: Vec<Event>,
+}
+
+pub struct Lifted {
+    pub path: PathBuf,
+    /// The host's files at and below it.
+    pub originals: Vec<(PathBuf, Version)>,
+}
+
+/// What the command has at a path, against what the host has.
+struct Difference {
+    path: PathBuf,
+    base: Version,
+    held: Version,
+    /// The role did not start with it.
+    is_new: bool,
+    is_git_config: bool,
+}
+
+struct PrivateDirectory {
+    path: PathBuf,
+    dir: Dir,
+}
+
+impl<'a> Shadows<'a> {
+    pub fn new(plan: &'a Plan) -> Self {
+        let (files, directories, lifted, events) = Default::default();
+        Self { plan, files, directories, is_listening: false, made: 0, lifted, events }
+    }
+
+    /// Runs in the finished view, before the command starts.
+    pub fn mount(&mut self, records: &mut Records) {
+        for path in &self.plan.quarantine.shadows {
+            if let Err(cause) = self.add(path, true, records)
+                && cause.kind() != io::ErrorKind::NotFound
+            {
+                self.tell(Guarded::Unshadowed { path: shown(path), cause: cause.to_string() });
+            }
+        }
+    }
+
+    /// Whether git may have to remove or rename something that a mount of ours is in the way of.
+    pub fn needs_calls(&self) -> bool {
+        let is_in_worktree =
+            |path: &Path| !self.plan.quarantine.git_dirs.iter().any(|git_dir| path.starts_with(git_dir));
+        let files = self.files.iter().map(|file| &file.path);
+        files.chain(self.directories.iter().map(|directory| &directory.path)).any(|path| is_in_worktree(path))
+    }
+
+    pub fn listen(&mut self) {
+        self.is_listening = true;
+    }
+
+    /// Git could not replace a tracked file that is mounted on, and we would not hear of it.
+    pub fn lift_tracked_files(&mut self, records: &mut Records) {
+        for index in (0..self.files.len()).rev() {
+            if !self.files[index].is_git_config && records.is_tracked(&self.files[index].path) {
+                self.lift_file(index, records);
+            }
+        }
+    }
+
+    /// Whether the command sees a copy at `path`.
+    pub fn covers(&self, path: &Path) -> bool {
+        let holds = |it: &DirectoryShadow| path.strip_prefix(&it.path).is_ok_and(|rest| !it.is_passed(rest));
+        self.files.iter().any(|file| file.path == path) || self.directories.iter().any(holds)
+    }
+
+    /// Runs a few times a second, and when a mount changes.
+    pub fn poll(&mut self, records: &mut Records) {
+        for index in (0..self.directories.len()).rev() {
+            if !self.directories[index].is_in_place() {
+                self.lift_directory(index, records);
+            } else {
+                // The command may be in the middle of a change. The look at exit tells of an error that lasts.
+                let _ = self.directories[index].exchange(false, records);
+            }
+        }
+        for index in (0..self.files.len()).rev() {
+            if self.files[index].follow_host().is_err() {
+                self.finish_file(index, records);
+                self.lift_file(index, records);
+            }
+        }
+    }
+
+    /// Lets the command go on with the version that was just set aside from `path`, which lies in the `guarded` one.
+    pub fn adopt(&mut self, guarded: &Path, versions: &[(PathBuf, Version)], records: &mut Records) -> bool {
+        let quarantine = &self.plan.quarantine;
+        let place =
+            guarded.parent().filter(|parent| quarantine.directories.iter().any(|it| it == parent)).unwrap_or(guarded);
+        let is_directory = versions.iter().all(|(path, _)| path != place);
+        let is_config = settings::is_repositorys_own(place);
+        if !quarantine.may_shadow || !self.plan.is_plain(place) || is_config || !(is_directory || self.is_listening) {
+            return false;
+        }
+        // It is the command's own, and was renamed a moment ago.
+        let made = || Dir::open_or_make(place, 0o777).map(drop);
+        if !self.covers(place) && (is_directory && made().is_err() || self.add(place, false, records).is_err()) {
+            return false;
+        }
+        versions.iter().all(|(path, version)| self.put(path, version).is_ok())
+    }
+
+    /// Runs once every other process inside is gone. A shadow that stays needs no further check.
+    pub fn finish(&mut self, records: &mut Records) {
+        for index in (0..self.files.len()).rev() {
+            let is_there = self.files[index].follow_host().is_ok();
+            self.finish_file(index, records);
+            if !is_there || !self.files[index].is_sealed {
+                self.lift_file(index, records);
+            }
+        }
+        for index in (0..self.directories.len()).rev() {
+            let directory = &mut self.directories[index];
+            if !directory.is_in_place() {
+                self.lift_directory(index, records);
+                continue;
+            }
+            let (exchanged, path) = (directory.exchange(false, records), directory.path.clone());
+            if let Err(cause) = exchanged {
+                self.tell(Guarded::NotHeld { path: shown(&path), cause: cause.to_string() });
+            }
+            let directory = &self.directories[index];
+            if directory.needs_check() || directory.is_removed {
+                let is_removed = directory.is_removed && directory.is_empty();
+                self.lift_directory(index, records);
+                let _ = is_removed.then(|| std::fs::remove_dir(&path));
+            } else {
+                directory.differences().into_iter().for_each(|difference| self.hold(difference, records));
+            }
+        }
+    }
+
+    pub fn take_events(&mut self) -> Vec<Event> {
+        std::mem::take(&mut self.events)
+    }
+
+    fn add(&mut self, path: &Path, is_sealed: bool, records: &mut Records) -> io::Result<()> {
+        let quarantine = &self.plan.quarantine;
+        let is_directory = path.symlink_metadata()?.is_dir();
+        self.made += 1;
+        let (top, name) = (Dir::open(Path::new(SHADOWS_DIR))?, self.made.to_string());
+        top.make_dir(name.as_ref(), 0o700)?;
+        let private = PrivateDirectory { path: Path::new(SHADOWS_DIR).join(&name), dir: top.dir(name)? };
+        if is_directory {
+            self.directories.push(DirectoryShadow::new(path, quarantine, is_sealed, private, records)?);
+        } else {
+            let is_config = quarantine.files.iter().any(|it| it.purpose == GuardReason::GitConfig && it.path == path);
+            self.files.push(FileShadow::new(
+                path,
+                is_config && settings::is_repositorys_own(path),
+                is_sealed,
+                private,
+                records,
+            )?);
+        }
+        Ok(())
+    }
+
+    /// Writes to whichever file the command sees at `path`.
+    fn put(&mut self, path: &Path, version: &Version) -> io::Result<()> {
+        match self.files.iter_mut().find(|file| file.path == path) {
+            Some(file) => file.write(version).and_then(|()| file.follow_host()),
+            None => version.write(&Dir::open(Path::new("/"))?, path.strip_prefix("/").unwrap_or(path)),
+        }
+    }
+
+    fn finish_file(&mut self, index: usize, records: &mut Records) {
+        match self.files[index].finish(&self.plan.quarantine.harmless_settings, records) {
+            Ok(difference) => self.hold(difference, records),
+            Err(cause) => {
+                self.tell(Guarded::NotHeld { path: shown(&self.files[index].path), cause: cause.to_string() })
+            }
+        }
+    }
+
+    fn lift_file(&mut self, index: usize, records: &mut Records) {
+        let mut file = self.files.remove(index);
+        file.unmount();
+        if file.is_sealed {
+            records.vouch(&file.path, &file.base);
+            self.lifted.push(Lifted { path: file.path.clone(), originals: vec![(file.path, file.base)] });
+        }
+    }
+
+    fn lift_directory(&mut self, index: usize, records: &mut Records) {
+        let mut directory = self.directories.remove(index);
+        directory.unmount();
+        // What the command wrote since the last look, if the host has taken the directory away.
+        let _ = directory.look_inside();
+        directory.differences().into_iter().for_each(|difference| self.hold(difference, records));
+        self.lifted.extend(directory.originals().map(|originals| Lifted { path: directory.path.clone(), originals }));
+    }
+
+    fn hold(&mut self, Difference { path, base, held, is_new, is_git_config }: Difference, records: &mut Records) {
+        let is_held = base != held;
+        match records.settle(&path, &base, &held, is_git_config) {
+            Ok(()) if is_held && is_new => {
+                let quarantine = &self.plan.quarantine;
+                let state_dir = quarantine.state_dir.as_ref().filter(|_| quarantine.state_is_moved).map(quoted);
+                self.tell(Guarded::Held { path: shown(records.on_host(&path)), state_dir });
+            }
+            Err(cause) if is_held => self.tell(Guarded::NotHeld { path: shown(&path), cause: cause.to_string() }),
+            _ => {}
+        }
+    }
+
+    fn tell(&mut self, finding: Guarded) {
+        self.events.push(Event::Guarded(finding));
+    }
+}

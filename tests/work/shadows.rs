@@ -1,0 +1,166 @@
+//! Inside, a guarded file is an ordinary one. The host's does not change, and its neighbours do.
+
+use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
+use nix::sys::signal::Signal;
+
+use super::{Scripts, until};
+use crate::support::{CANARY, Host, eventually};
+
+fn project() -> Host {
+    let host = Host::new().file("work/.vscode/settings.json", "old\n").file("work/.mcp.json", "old\n");
+    host.file("work/.claude/commands/a.md", "a\n")
+        .file("work/.claude/notes", "a\n")
+        .repository()
+        .file("work/.envrc", "old\n")
+}
+
+/// The names in the project's guarded places that a watcher on the host is told of while `script` runs.
+fn seen_on_the_host(host: &Host, flags: &str, script: &str) -> Vec<String> {
+    let inotify = Inotify::init(InitFlags::IN_NONBLOCK | InitFlags::IN_CLOEXEC).unwrap();
+    let changes = AddWatchFlags::IN_ALL_EVENTS
+        - AddWatchFlags::IN_ACCESS
+        - AddWatchFlags::IN_OPEN
+        - AddWatchFlags::IN_CLOSE_NOWRITE;
+    for directory in ["", ".vscode", ".git", ".git/hooks"] {
+        inotify.add_watch(&host.path("work").join(directory), changes).unwrap();
+    }
+    host.inside(flags, script).succeeds();
+    let events = std::iter::from_fn(|| inotify.read_events().ok()).flatten();
+    events.filter_map(|event| event.name?.into_string().ok()).collect()
+}
+
+#[test]
+fn a_watcher_on_the_host_never_sees_a_shadowed_file_change() {
+    let ways = "echo 1 >$file; echo 2 >>$file; chmod +x $file; sed -i s/2/3/ $file; sleep 0.3; test \"$(cat $file)\" = \"$(printf '1\\n3')\"
+        echo 4 >new; mv new $file; test $(cat $file) = 4; test ! -e new";
+    let removal =
+        "rm $file; test ! -e $file; echo 5 >$file; sleep 0.3; mv $file new; test $(cat new) = 5; test ! -e $file";
+    for (file, more) in [
+        (".vscode/settings.json", removal),
+        (".vscode/tasks.json", "rm $file; ln -s ../new $file"),
+        (".git/hooks/pre-commit", removal),
+        (".envrc", removal),
+        (".mcp.json", ""),
+    ] {
+        let (script, name) = (format!("file={file}; {ways}; {more}"), file.rsplit('/').next().unwrap().to_owned());
+        assert!(
+            seen_on_the_host(&project(), &format!("--allow-write {file}"), &format!("echo 1 >{file}")).contains(&name)
+        );
+        assert!(!seen_on_the_host(&project(), "", &script).contains(&name), "{file}");
+    }
+    let config = "git config core.fsmonitor run-me; git remote add origin x; sleep 0.3; git remote get-url origin";
+    assert!(!seen_on_the_host(&project(), "", config).iter().any(|name| name.starts_with("config")));
+}
+
+#[test]
+fn neighbours_are_as_after_the_same_work_outside() {
+    let work = "cd .claude; echo b >>notes; mkdir -p new/deep; echo c >new/deep/c; ln -s notes link; chmod +x notes
+        git mv commands/a.md b.md; git mv b.md ../c.md; git mv ../c.md new; rmdir commands; mv new moved; mv moved ../out
+        mkdir ../in; echo d >../in/d; mv ../in .; head -c 5000000 /dev/zero >large; git worktree add -q worktrees/w; cd ..";
+    let state = "find . -name .git -prune -o -printf '%p %y %m %l\\n' -type f -exec cksum {} ';' | sort; git status -s";
+    let (plain, sandboxed) = (project(), project());
+    let expected = plain.outside(&format!("{work}; {state}")).stdout;
+    sandboxed.inside("", &format!("{work}; {state}")).succeeds().prints_exactly(&expected).says_nothing();
+    sandboxed.outside(state).prints_exactly(&expected);
+}
+
+#[test]
+fn without_a_listener_a_checkout_and_the_neighbours_work_too() {
+    let host = project();
+    host.outside(
+        "git switch -q -c f; echo new | tee .mcp.json >.vscode/settings.json; git commit -qam f; git switch -q main",
+    );
+    host.inside("--trace", "git switch -q f; mkdir -p .claude/a/b; echo c >.claude/a/b/c")
+        .succeeds()
+        .never_prints("quarantined");
+    host.outside("git status -s -uall").prints_exactly("?? .claude/a/b/c\n?? .envrc\n");
+}
+
+#[test]
+fn a_killed_runner_loses_neither_a_neighbour_nor_a_held_change() {
+    let host = project();
+    let running = host.start_inside("", "echo b >.claude/notes; echo new >.vscode/settings.json; touch up; sleep 600");
+    host.wait_for("work/up");
+    running.signal(Signal::SIGKILL);
+    eventually("it is held", || host.run("guarded diff").stdout.contains("+new"));
+    eventually("it comes back", || host.read("work/.claude/notes") == "b\n");
+    assert_eq!(host.read("work/.vscode/settings.json"), "old\n");
+}
+
+#[test]
+fn the_users_edits_during_a_run_show_inside_and_stay() {
+    let host = project();
+    let files = ".envrc .mcp.json .vscode/settings.json .vscode/tasks.json .git/hooks/pre-commit .git/config";
+    let script = format!(
+        "git remote add inner x; touch up; for file in {files}; do {}; done; git remote; echo evil >>.mcp.json",
+        until("grep -qs mine $file")
+    );
+    let running = host.start_inside("", &script);
+    host.wait_for("work/up");
+    host.outside(
+        "echo mine | tee .envrc .vscode/settings.json .vscode/tasks.json .git/hooks/pre-commit >next; mv next .mcp.json
+        git remote add mine y; sleep 0.3",
+    );
+    running.wait().succeeds().prints("inner\nmine\n").says("held the changes").never_prints("quarantined");
+    host.outside(&format!("git remote; cat {}", files.replace(" .git/config", ""))).prints_exactly(&"mine\n".repeat(6));
+}
+
+#[test]
+fn when_both_change_a_file_the_host_keeps_its_own_and_the_commands_is_held() {
+    let host = project();
+    let running = host.start_inside(
+        "",
+        &format!("echo theirs | tee .envrc >.vscode/settings.json; touch up; {}", until("[ -e go ]")),
+    );
+    host.wait_for("work/up");
+    host.outside("echo mine | tee .envrc >.vscode/settings.json; touch go");
+    running.wait().succeeds().says("held the changes");
+    host.outside("cat .envrc .vscode/settings.json").prints_exactly("mine\nmine\n");
+    assert_eq!(host.run("guarded diff").stdout.matches("+theirs").count(), 2);
+    host.run("guarded accept").refuses("has changed since");
+}
+
+#[test]
+fn after_git_has_replaced_a_file_the_command_keeps_its_edit_and_the_host_the_original() {
+    let host = project();
+    let script = format!(
+        "rm .mcp.json; git checkout -q .mcp.json; echo new >.mcp.json; touch up; {}; cat .mcp.json",
+        until("[ -e go ]")
+    );
+    let running = host.start_inside("", &script);
+    host.wait_for("work/up");
+    eventually("it is put back", || host.shell("cat .mcp.json && ! ls .mcp.json.*").stdout == "old\n");
+    host.outside("sleep 0.1; touch go");
+    running.wait().succeeds().prints_exactly("new\n").says("held the changes");
+    assert_eq!(host.read("work/.mcp.json"), "old\n");
+}
+
+#[test]
+fn a_link_cannot_stand_in_for_a_directory_on_the_way() {
+    let host = project().dir("work/.github");
+    let script = "mkdir made; echo {} >made/settings.json; ln -s ../made .github/copilot; ln -s ../made link; mv link .claude/hooks";
+    host.inside("", script).succeeds().says("held the changes");
+    assert!(!host.has("work/.github/copilot") && !host.has("work/.claude/hooks"));
+}
+
+#[test]
+fn a_hidden_neighbour_is_in_no_copy() {
+    let host = project().file("work/.vscode/secret", CANARY);
+    let search = "grep -rs canary .vscode /run; echo new >.vscode/settings.json";
+    host.inside("", &format!("set +e; {search}")).prints(CANARY);
+    host.inside("--deny-read .vscode/secret", &format!("set +e; {search}")).succeeds().never_prints(CANARY);
+    assert_eq!(host.read("work/.vscode/settings.json"), "old\n");
+}
+
+#[test]
+fn from_gits_config_only_what_runs_and_redirects_nothing_comes_back() {
+    let host = project();
+    host.outside("git clone -q --bare . .git/r.git; git remote add origin .git/r.git; echo '# mine' >>.git/config");
+    let script = "git switch -q -c a; git push -qu origin a; git branch -m b; git switch -q -c c; git remote add other .git/r.git
+        git push -qu other c; git remote set-url origin elsewhere; git config core.hooksPath hk; git config url.x.insteadOf y";
+    host.inside("", script).succeeds().says(".git/config");
+    let settings = "git config --local --get-regexp '^(branch|remote|url|core.hooks)'; grep '#' .git/config";
+    let expected = "remote.origin.url .git/r.git\nremote.origin.fetch +refs/heads/*:refs/remotes/origin/*\n";
+    host.outside(settings)
+        .prints_exactly(&format!("{expected}branch.b.remote origin\nbranch.b.merge refs/heads/a\n# mine\n"));
+}
