@@ -2,13 +2,16 @@
 //!
 //!     cargo bench --bench copy [-- FILES]
 
+mod common;
+
 use std::io::Read;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Instant;
 
+use common::{make_repository, shell};
+
 const ROUNDS: usize = 5;
-const FILES_PER_DIRECTORY: usize = 20;
 
 /// Seconds until the copy can be used, and until it is gone again.
 type Times = [f64; 2];
@@ -52,33 +55,12 @@ fn measure(files: usize) -> [Times; WAYS.len()] {
     medians
 }
 
-/// Distinct files of up to 8 kB in `root/work`, committed and packed.
-fn make_repository(root: &Path, files: usize) {
-    for file in 0..files {
-        let leaf = file / FILES_PER_DIRECTORY;
-        let directory = root.join(format!("work/{}/{leaf}", leaf / FILES_PER_DIRECTORY));
-        std::fs::create_dir_all(&directory).unwrap();
-        std::fs::write(directory.join(format!("{file}.txt")), format!("line {file:10}\n").repeat(1 + file % 500))
-            .unwrap();
-    }
-    // With this threshold, git adds the files straight to a pack.
-    time(
-        root,
-        "git init -q; git -c core.bigFileThreshold=1 add -A; git -c user.name=a -c user.email=a@example.com \
-        -c gc.auto=0 commit -q -m files; git repack -q -d; echo",
-    );
-}
-
 /// Runs `script`, which prints a line when the copy is ready.
 fn time(root: &Path, script: &str) -> Times {
     // Otherwise one way would pay for writing out what the one before it left.
     nix::unistd::syncfs(std::fs::File::open(root).unwrap()).unwrap();
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script]).current_dir(root.join("work")).stdout(Stdio::piped()).env_clear();
-    shell.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("HOME", root.join("home"));
-    let binary = std::env::var_os("SANDBOX_RUN_BINARY").unwrap_or(env!("CARGO_BIN_EXE_sandbox-run").into());
     let start = Instant::now();
-    let mut child = shell.env("SR", binary).spawn().unwrap();
+    let mut child = shell(root, script).stdout(Stdio::piped()).spawn().unwrap();
     let line = child.stdout.take().unwrap().read_exact(&mut [0]);
     let ready = start.elapsed();
     assert!(child.wait().unwrap().success() && line.is_ok(), "{script} failed");

@@ -32,6 +32,8 @@ pub struct Inputs<'a> {
     pub aliases: Vec<Alias>,
     /// Empty when a policy is only being asked about.
     pub command: &'a [OsString],
+    /// The ID of the workspace copy to run on again.
+    pub kept_copy: Option<&'a str>,
     pub search_history: HistorySearch,
     /// Resolved.
     pub workspace: PathBuf,
@@ -65,6 +67,7 @@ impl<'a> Inputs<'a> {
         let mut inputs = Self {
             defaults: Defaults::load()?,
             command: request.command,
+            kept_copy: request.kept_copy,
             search_history: request.search_history,
             repository: Repository::enclosing(&workspace, paths),
             homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),

@@ -60,6 +60,8 @@ pub struct Request<'a> {
     /// Empty when the policy is only being asked about.
     pub command: &'a [OsString],
     pub state_dir: Option<&'a Path>,
+    /// The ID of the workspace copy to run on again.
+    pub kept_copy: Option<&'a str>,
     /// Files that the runner writes when the command has ended. Absolute.
     pub outputs: &'a [Sourced<PathBuf>],
     pub search_history: inputs::HistorySearch,

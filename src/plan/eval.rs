@@ -29,8 +29,10 @@ pub struct WorkspaceCopy {
     pub state_dir: PathBuf,
     /// Whether `changes` has to be told of `state_dir`.
     pub state_is_moved: bool,
-    /// Random, so it differs each time a policy is compiled.
+    /// For a new copy it is random, so it differs each time a policy is compiled.
     pub id: String,
+    /// Whether an earlier run made it.
+    pub is_kept: bool,
     /// Whether every repository in the copy, also one that only the copying finds, is cut down to its `HEAD`.
     pub head_only: bool,
     /// The workspace's repository and its submodules.

@@ -203,7 +203,8 @@ fn copy(event: &WorkspaceCopy) -> Option<String> {
         WorkspaceCopy::Lacks { paths } => format!("the copy lacks what you cannot read: {}", listed(paths)),
         WorkspaceCopy::Changed { id, paths, has_commits, state_dir } => {
             let what = match (paths.len(), has_commits) {
-                (0, _) => "git's refs".into(),
+                (0, false) => "nothing".into(),
+                (0, true) => "git's refs".into(),
                 (count, true) => format!("{} and git's refs", counted(count, "path")),
                 (count, false) => counted(count, "path"),
             };

@@ -133,3 +133,32 @@ fn a_git_directory_under_another_name_moves_no_branch() {
         host.outside(&format!("git log --format=%s main..{}", apply(&host))).prints_exactly("inside\n");
     }
 }
+
+#[test]
+fn commits_can_get_a_branch() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().file("work/a", "old").repository();
+        host.inside(flags, COMMIT).succeeds();
+        for (name, why) in [("main", "clashes"), ("main/x", "clashes"), ("'a b'", "cannot be"), ("a..b", "cannot be")] {
+            host.run(&format!("changes apply --branch {name}")).refuses(why);
+        }
+        assert_eq!(host.read("work/a"), "old");
+        host.run("changes apply --branch fix/it").succeeds().says("commits are at refs/heads/fix/it");
+        host.outside("git for-each-ref --format='%(refname) %(subject)'")
+            .prints_exactly("refs/heads/fix/it inside\nrefs/heads/main first\n");
+        host.outside("git symbolic-ref HEAD refs/heads/fix/it && git reset; git status -s").prints_exactly("");
+    }
+}
+
+#[test]
+fn a_kept_copy_can_get_its_branch_later_and_one_without_commits_gets_none() {
+    let host = Host::new().file("work/a", "old").repository();
+    host.inside(COPY, &format!("{COMMIT}; echo {{}} >.mcp.json")).succeeds();
+    apply(&host);
+    for _ in 0..2 {
+        host.run("changes apply --branch late").succeeds().says("commits are at refs/heads/late");
+    }
+    host.inside(COPY, "echo b >b").succeeds();
+    host.run("changes apply --branch none").succeeds().says("no branch was made");
+    host.outside("git branch --format='%(refname:short)'; cat b").prints_exactly("late\nmain\nb\n");
+}

@@ -9,6 +9,7 @@ mod example;
 mod faults;
 mod grading;
 mod history;
+mod reuse;
 mod routes;
 mod store;
 

@@ -38,7 +38,7 @@ fn in_a_plain_repository() {
 #[test]
 fn in_a_linked_worktree() {
     let host = Host::new().repository();
-    host.outside("git worktree add -q ../linked");
+    host.outside("git worktree add -q ../linked; echo ignored >.git/info/exclude; git worktree add -q ignored");
     let host = host.cwd("linked");
     host.outside(&format!("{FILES}\n{HISTORY}"));
     survives(&host, ". ../work", GIT, &WRECKS);
@@ -117,7 +117,7 @@ fn what_is_left_out_is_left_alone_and_named_when_it_is_gone() {
 
 #[test]
 fn work_in_another_worktree_is_left_alone() {
-    for (own, other) in [("work", "linked"), ("linked", "work")] {
+    for (own, other) in [("work", "linked"), ("linked", "work"), ("work", "work/ignored")] {
         let host = Host::new().file("work/a", "a").repository();
         host.outside("git worktree add -q ../linked");
         let host = host.cwd(own);
@@ -132,4 +132,22 @@ fn work_in_another_worktree_is_left_alone() {
         host.outside("git log; git status -s").prints_exactly(&before);
         host.outside(&theirs).prints_exactly(&expected).prints("good");
     }
+}
+
+#[test]
+fn a_new_directory_stays_for_what_is_ignored_in_it() {
+    let host = Host::new().file("work/.gitignore", "cache/\n").repository();
+    host.inside("--snapshot", "mkdir -p new/cache; touch new/a new/cache/b").succeeds();
+    host.outside(
+        "$SR undo; $SR undo --dry-run $($SR undo --list | tail -1 | cut -c1-8); git status -s; find new -type f",
+    )
+    .prints_exactly("new/cache/b\n");
+}
+
+#[test]
+fn in_a_part_of_a_repository() {
+    let host = lived_in().file("work/.gitignore", "cache/\n").file("work/src/cache/a", "ignored").cwd("work/src");
+    host.inside("--snapshot --workspace .", "rm -r long deep; echo changed >cache/a").succeeds();
+    host.outside("echo mine >../private; $SR undo; cat deep/one cache/a ../private")
+        .prints_exactly("one\nstaged\nunstaged\nchanged\nmine\n");
 }

@@ -14,7 +14,7 @@ use crate::text::{counted, shown};
 const LISTED: usize = 20;
 
 /// The caller holds the copy's lock.
-pub fn run(stored: &StoredCopy, skip_conflicts: bool) -> Result<()> {
+pub fn run(stored: &StoredCopy, skip_conflicts: bool, branch: Option<&str>) -> Result<()> {
     let (id, tree) = (&stored.slot.id, shown(stored.slot.tree_path()));
     Journal::recover(&stored.slot, stored.workspace_path())?;
     let review = Review::of(stored)?;
@@ -25,18 +25,27 @@ pub fn run(stored: &StoredCopy, skip_conflicts: bool) -> Result<()> {
             Error::new(message).help(format!("add --skip-conflicts to write the rest, and merge these from {tree}"))
         );
     }
+    let moved = Vec::from_iter(stored.record.repositories.iter().filter(|it| it.has_moved(&review.tree)));
+    if let Some(branch) = branch {
+        moved.iter().try_for_each(|repository| repository.check_branch(stored, &review.tree, branch))?;
+    }
     apply::write(stored, &review)?;
     let written = counted(review.paths(ApplyStatus::Ready).len(), "change");
     say(format!("applied {written} from {id} to {}", shown(stored.workspace_path())));
 
-    for repository in stored.record.repositories.iter().filter(|repository| repository.has_moved(&review.tree)) {
-        let refs = repository.bring_back(stored, &review.tree).map_err(|error| {
+    let mut has_branch = false;
+    for repository in moved {
+        let refs = repository.bring_back(stored, &review.tree, branch).map_err(|error| {
             error.help(format!(
                 "the commits are still in {tree}; apply again, or run `sandbox-run changes discard {id}`"
             ))
         })?;
         let place = if repository.at.is_empty() { String::new() } else { format!(" in {}", shown(&repository.at)) };
         refs.iter().for_each(|name| say(format!("commits are at {}{place}", shown(name))));
+        has_branch |= refs.iter().any(|name| name.starts_with("refs/heads/"));
+    }
+    if branch.is_some() && !has_branch {
+        say("no branch was made, since the copy's HEAD has no new commit");
     }
     if !conflicts.is_empty() {
         say(format!("skipped, since the workspace changed too:{}", lines(&conflicts)));

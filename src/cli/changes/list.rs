@@ -1,9 +1,11 @@
 //! `changes list`.
 
+use bytesize::ByteSize;
 use serde::Serialize;
 
 use crate::cli::output::{self, Colour};
 use crate::error::Result;
+use crate::state::eval::select;
 use crate::state::eval::store::Store;
 use crate::text::{counted, shown};
 
@@ -16,6 +18,8 @@ struct Row {
     state: &'static str,
     created: String,
     changed: Option<usize>,
+    /// On the disk.
+    bytes: u64,
     workspace: String,
     tree: String,
     command: String,
@@ -25,7 +29,7 @@ struct Row {
 
 pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
     let mut rows = Vec::new();
-    for slot in super::slots(store)? {
+    for slot in select::slots(store)? {
         let Some(record) = slot.record().inspect_err(|error| output::say(error)).ok().flatten() else { continue };
         rows.push(Row {
             state: match record.changed {
@@ -35,6 +39,7 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
             },
             created: output::timestamp(record.created_ms),
             changed: record.changed,
+            bytes: slot.dir.disk_usage(),
             workspace: shown(&record.workspace),
             tree: shown(slot.tree_path()),
             command: record.command,
@@ -50,14 +55,15 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
         return Ok(());
     }
     let width = rows.iter().map(|row| row.workspace.chars().count()).max().unwrap_or(0);
-    let line = |[id, created, changed, workspace, command]: [&str; 5]| {
-        format!("{id:12}  {created:20}  {changed:12}  {workspace:width$}  {command}")
+    let line = |[id, created, changed, size, workspace, command]: [&str; 6]| {
+        format!("{id:12}  {created:20}  {changed:12}  {size:>10}  {workspace:width$}  {command}")
     };
-    let mut table = Colour::Bold.paint(line(["ID", "CREATED", "CHANGED", "WORKSPACE", "COMMAND"])) + "\n";
+    let mut table = Colour::Bold.paint(line(["ID", "CREATED", "CHANGED", "SIZE", "WORKSPACE", "COMMAND"])) + "\n";
     for row in &rows {
         let changed = row.changed.map_or_else(|| row.state.into(), |count| counted(count, "path"));
         let command: String = row.command.chars().take(COMMAND_WIDTH).collect();
-        table += &(line([&row.id, &row.created, &changed, &row.workspace, &command]) + "\n");
+        table += &(line([&row.id, &row.created, &changed, &ByteSize(row.bytes).to_string(), &row.workspace, &command])
+            + "\n");
     }
     output::print(table)
 }

@@ -6,11 +6,11 @@ mod patch;
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
-use crate::state::eval::store::{CopyDir, Store, StoredCopy};
-use crate::text::shown;
+use crate::state::eval::select::{by_id, load, newest};
+use crate::state::eval::store::Store;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -44,6 +44,9 @@ enum Action {
         /// Leave the paths that changed on both sides as they are, and write the rest
         #[arg(long)]
         skip_conflicts: bool,
+        /// Give the commits this new branch
+        #[arg(long, value_name = "NAME")]
+        branch: Option<String>,
     },
     /// Remove a copy
     Discard {
@@ -81,11 +84,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             slot.refuse_in_use()?;
             patch::print(&load(slot)?, names)?;
         }
-        Action::Apply { which, skip_conflicts } => {
+        Action::Apply { which, skip_conflicts, branch } => {
             let slot = choose(&which)?;
             let _turn = store.as_ref().map(Store::take_turn).transpose()?;
             slot.lock()?;
-            apply::run(&load(slot)?, skip_conflicts)?;
+            apply::run(&load(slot)?, skip_conflicts, branch.as_deref())?;
         }
         Action::Discard { which } => {
             let slot = choose(&which)?;
@@ -94,40 +97,4 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         }
     }
     Ok(0)
-}
-
-fn load(slot: CopyDir) -> Result<StoredCopy> {
-    let record = slot.record()?.ok_or_else(|| Error::new(format!("copy {} is gone", slot.id)))?;
-    Ok(StoredCopy { slot, record })
-}
-
-/// One at a time, since each holds a descriptor.
-fn slots(store: Option<&Store>) -> Result<impl Iterator<Item = CopyDir>> {
-    let ids = store.map(Store::ids).transpose()?.unwrap_or_default();
-    Ok(ids.into_iter().filter_map(move |id| store?.slot(&id).ok()))
-}
-
-fn by_id(store: Option<&Store>, start: &str) -> Result<CopyDir> {
-    let wanted = start.trim().to_ascii_lowercase();
-    let mut matches = slots(store)?.filter(|slot| !wanted.is_empty() && slot.id.starts_with(&wanted));
-    match (matches.next(), matches.next()) {
-        (Some(slot), None) => Ok(slot),
-        (Some(_), Some(_)) => Err(unclear(format!("more than one copy has an ID that starts with `{}`", shown(start)))),
-        (None, _) => Err(unclear(format!("there is no copy `{}`", shown(start)))),
-    }
-}
-
-/// The newest copy of the nearest workspace that is, or holds, `place`.
-fn newest(store: Option<&Store>, place: &Path) -> Result<CopyDir> {
-    let around = slots(store)?.flat_map(load).filter(|stored| place.starts_with(stored.workspace_path()));
-    let newest = around.max_by_key(|stored| (stored.record.workspace.len(), stored.record.created_ms));
-    // A later copy that cannot be read may be the one that is meant.
-    let since = newest.as_ref().and_then(|stored| stored.slot.last_written());
-    slots(store)?.filter(|slot| slot.last_written() >= since).try_for_each(|slot| slot.record().map(drop))?;
-    newest.map(|stored| stored.slot).ok_or_else(|| unclear(format!("there is no copy of {}", shown(place))))
-}
-
-fn unclear(message: String) -> Error {
-    Error::new(message)
-        .help("`sandbox-run changes list` shows the copies, given the run's --state-dir; an unchanged one is not kept")
 }

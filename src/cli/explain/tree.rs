@@ -44,6 +44,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
     let walls =
         [namespaces, plan.walls.landlock_abi().map(|abi| format!("Landlock ABI {abi}")), Some("seccomp".into())];
     let copied = match &plan.eval.copy {
+        Some(copy) if copy.is_kept => &format!(", as the kept copy {}", copy.id),
         Some(copy) if copy.head_only => ", as a private copy with HEAD's history alone",
         Some(_) => ", as a private copy",
         None if plan.snapshots.as_ref().is_some_and(|it| it.new.is_some()) => ", after a snapshot",

@@ -78,11 +78,14 @@ pub fn plan(
     let protected = holders.iter().filter_map(|holder| Some((holder.repository.common_dir.as_ref()?, &holder.roots)));
     let protected =
         protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
-    let id = format!("{:012x}", random::number().context("cannot get random bytes")? >> 16);
+    let (id, is_kept) = match inputs.kept_copy {
+        Some(id) => (id.into(), true),
+        None => (format!("{:012x}", random::number().context("cannot get random bytes")? >> 16), false),
+    };
     let tree = state_dir.join(COPIES).join(&id).join(TREE);
     let state_is_moved =
         inputs.caller.state_dir(None).is_none_or(|usual| inputs.paths.resolve(&usual).path != state_dir);
-    Ok(Some(WorkspaceCopy { tree, state_dir, state_is_moved, id, head_only, repositories, protected }))
+    Ok(Some(WorkspaceCopy { tree, state_dir, state_is_moved, id, is_kept, head_only, repositories, protected }))
 }
 
 fn plan_repository(

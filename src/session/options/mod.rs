@@ -1,11 +1,12 @@
 //! The flags that make up a policy, shared by every subcommand that compiles one.
 
 mod document;
+mod kept;
 
 use std::ffi::OsString;
 use std::num::{NonZeroU16, NonZeroU64};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use clap::{Args, FromArgMatches, ValueEnum};
@@ -57,6 +58,9 @@ pub struct PolicyOptions {
     /// Work in place, read only, or work on a private copy
     #[arg(long, value_name = "MODE", help_heading = FILES)]
     workspace_mode: Option<WorkspaceMode>,
+    /// Work on a kept copy again, or on this workspace's newest
+    #[arg(long, value_name = "ID|last", help_heading = FILES)]
+    copy: Option<String>,
     /// How much git history a copy has
     #[arg(long, value_name = "WHICH", help_heading = FILES)]
     git_history: Option<History>,
@@ -170,6 +174,9 @@ pub struct PolicyOptions {
 
     #[arg(skip)]
     reader: Arc<PolicyReader>,
+    /// The whole ID that `load` has found for `copy`.
+    #[arg(skip)]
+    kept_copy: OnceLock<String>,
 }
 
 impl PolicyOptions {
@@ -208,11 +215,12 @@ impl PolicyOptions {
         outputs: &[Sourced<PathBuf>],
     ) -> Result<Plan> {
         let (state_dir, search_history) = (self.state_dir.as_deref(), git::first_in_history);
+        let kept_copy = self.kept_copy.get().map(String::as_str);
         let search_accounts = super::accounts::search;
         compile::compile(
             policy,
             caller,
-            compile::Request { command, state_dir, outputs, search_history, search_accounts },
+            compile::Request { command, state_dir, kept_copy, outputs, search_history, search_accounts },
         )
     }
 
@@ -223,6 +231,14 @@ impl PolicyOptions {
 
     /// Merges every layer: the user's policy, the project's, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
+        let policy = self.load_layers(caller)?;
+        match self.kept_copy.get().or(self.copy.as_ref()) {
+            Some(named) => self.on_kept_copy(named, &policy, caller),
+            None => Ok(policy),
+        }
+    }
+
+    fn load_layers(&self, caller: &Caller) -> Result<Policy> {
         // The others say where the workspace is. They may fail for want of a role that the project declares.
         let others = self.load_with(caller, None);
         let chosen = others.as_ref().ok().and_then(|policy| policy.workspace.path.as_ref());

@@ -88,16 +88,42 @@ impl Repository {
         Ok(hash.finalize())
     }
 
-    /// Returns the refs that it made: `refs/sandbox-run/ID` for `HEAD`, and `refs/sandbox-run/ID-NAME` for the others.
-    pub fn bring_back(&self, stored: &StoredCopy, tree: &Dir) -> Result<Vec<String>> {
+    /// Fails unless the host can get a branch of that name. One that an earlier `apply` made for this copy will do.
+    pub fn check_branch(&self, stored: &StoredCopy, tree: &Dir, branch: &str) -> Result<()> {
+        let ((copy, host), name) = (self.gits(stored, tree)?, format!("refs/heads/{branch}"));
+        let refuse = |why: &str| {
+            Err(Error::new(format!("nothing was written, since `{}` {why}", shown(branch))).help("choose another name"))
+        };
+        let branches = host.lines("for-each-ref --format=%(objectname):%(refname) refs/heads", "")?;
+        let is_word = !branch.contains(char::is_whitespace) && !branch.starts_with('-') && branch != "HEAD";
+        if !is_word || host.run(&format!("check-ref-format {name}"), "").is_err() {
+            return refuse("cannot be the name of a branch");
+        }
+        let head = copy.commits(["HEAD"])?.pop().flatten();
+        for (commit, other) in branches.iter().filter_map(|line| line.split_once(':')) {
+            let overlaps = Path::new(other).starts_with(&name) || Path::new(&name).starts_with(other);
+            if overlaps && (other != name || Some(commit) != head.as_deref()) {
+                return refuse(&format!("clashes with the branch {}", shown(other.trim_start_matches("refs/heads/"))));
+            }
+        }
+        Ok(())
+    }
+
+    /// One for the copy's repository, and one for the host's.
+    fn gits(&self, stored: &StoredCopy, tree: &Dir) -> Result<(Git, Git)> {
         let (engine, host_dir) = (&stored.record.engine, Path::new(&self.host_common_dir));
         let common_dir = stored.slot.tree_path().join(&self.common_dir);
         // A link in either place would put another directory into git's sandbox.
         tree.dir(&self.common_dir).with_context(|| format!("cannot open {}", shown(&common_dir)))?;
         Dir::open(host_dir).with_context(|| format!("cannot open {}", shown(host_dir)))?;
         let copy = Git::new(engine, &common_dir, &stored.slot.tree_path().join(&self.git_dir));
-        let host = Git::new(engine, host_dir, host_dir).writing();
+        Ok((copy, Git::new(engine, host_dir, host_dir).writing()))
+    }
 
+    /// Returns the refs that it made: `branch` or `refs/sandbox-run/ID` for `HEAD`, and `refs/sandbox-run/ID-NAME` for
+    /// the others.
+    pub fn bring_back(&self, stored: &StoredCopy, tree: &Dir, branch: Option<&str>) -> Result<Vec<String>> {
+        let (copy, host) = self.gits(stored, tree)?;
         let mut tips = tips(&copy)?;
         let mut seen: HashSet<_> = self.base.iter().cloned().collect();
         tips.retain(|(_, commit)| seen.insert(commit.clone()));
@@ -114,12 +140,26 @@ impl Repository {
         // Not "what was just sent": after a crash the objects may be there, and the refs not.
         let unreachable: HashSet<_> =
             host.lines("rev-list --stdin --not --all --reflog", &wanted)?.into_iter().collect();
-        tips.retain(|(_, commit)| unreachable.contains(commit));
-        let name = |suffix: &str| format!("refs/sandbox-run/{}{suffix}", stored.slot.id);
-        let updates: String =
-            tips.iter().map(|(suffix, commit)| format!("update {}\0{commit}\0\0", name(suffix))).collect();
+        let (mut names, mut updates) = (Vec::new(), String::new());
+        for (suffix, commit) in tips {
+            if let Some(branch) = branch.filter(|_| suffix.is_empty()) {
+                // An earlier `apply` may have given the commits a ref already, or this very branch.
+                let name = format!("refs/heads/{branch}");
+                let on_no_branch = "rev-list --max-count=1 --stdin --not --branches --remotes --tags";
+                if !host.lines(on_no_branch, format!("{commit}\n"))?.is_empty() {
+                    updates += &format!("create {name}\0{commit}\0");
+                    names.push(name);
+                } else if host.commits([&name])? == [Some(commit)] {
+                    names.push(name);
+                }
+            } else if unreachable.contains(&commit) {
+                let name = format!("refs/sandbox-run/{}{suffix}", stored.slot.id);
+                updates += &format!("update {name}\0{commit}\0\0");
+                names.push(name);
+            }
+        }
         host.run("update-ref --no-deref -z --stdin", updates)?;
-        Ok(tips.iter().map(|(suffix, _)| name(suffix)).collect())
+        Ok(names)
     }
 }
 

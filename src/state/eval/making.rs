@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 use super::baseline;
 use super::copying::{TreeCopier, TreePair};
 use super::history::HistoryCopier;
-use super::store::{CopyDir, Record, VERSION};
+use super::store::{CopyDir, Record, VERSION, Withheld};
 use super::visible::VisiblePaths;
 use crate::error::{Context, Result};
 use crate::host::git::Repository;
@@ -69,6 +69,7 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &CopyDir, copying: &TreeCop
         command,
         engine: plan.engine.name().into(),
         held_back: held_back(plan),
+        withheld: withheld(plan, copy),
         apart: apart.into_iter().map(OsString::from).collect(),
         repositories,
         changed: None,
@@ -97,8 +98,20 @@ fn nested(plan: &Plan, copy: &WorkspaceCopy, workspace: &Dir, dot_git: &Path) ->
     Some(CopiedRepository { at: at.into(), common_dir: git_dir.clone(), git_dir, history, ..Default::default() })
 }
 
+pub fn withheld(plan: &Plan, copy: &WorkspaceCopy) -> Withheld {
+    let sorted = |paths: BTreeSet<OsString>| paths.into_iter().collect();
+    let hidden = plan.access.rules().filter(|rule| rule.effect.hides() && plan.access.hiding(&rule.path).is_some());
+    let paths = hidden.flat_map(|rule| rule.path.strip_prefix(&plan.workspace)).map(OsString::from);
+    let cut = copy.repositories.iter().filter(|repository| repository.history == CopiedHistory::Head);
+    let from_history = cut.flat_map(|repository| {
+        let own = copy.protected.iter().filter(|(common_dir, _)| *common_dir == repository.common_dir);
+        own.map(|(_, path)| repository.at.join(path).into())
+    });
+    Withheld { head_only: copy.head_only, paths: sorted(paths.collect()), from_history: sorted(from_history.collect()) }
+}
+
 /// The files that the host runs later, and whatever the command could not have written without a copy.
-fn held_back(plan: &Plan) -> HeldBack {
+pub fn held_back(plan: &Plan) -> HeldBack {
     let mut held = plan.quarantine.held_back.clone();
     let denied = plan.access.rules().filter(|rule| !plan.access.allows(&rule.path, Right::Write));
     let denied: BTreeSet<_> = denied.flat_map(|rule| rule.path.strip_prefix(&plan.workspace)).collect();

@@ -9,7 +9,9 @@ mod copying;
 mod history;
 pub mod journal;
 mod making;
+mod reuse;
 pub mod review;
+pub mod select;
 pub mod store;
 mod visible;
 
@@ -24,17 +26,25 @@ use crate::text::{quoted, shown};
 use copying::TreeCopier;
 use store::{Store, StoredCopy};
 
-/// What was made for one run. Dropping it without `finish` removes the copy, since the command never ran.
+/// What was made for one run. Dropping it without `finish` leaves no trace, since the command never ran.
 #[derive(Default)]
 pub struct PreparedCopy {
     copy: Option<StoredCopy>,
     /// What the copy lacks.
     unreadable: Vec<String>,
+    is_reused: bool,
 }
 
 /// Runs in the supervisor before the sandbox is cloned, and leaves no thread: makes the copy, if the plan has one.
 pub fn prepare(plan: &Plan, quiet: bool) -> Result<PreparedCopy> {
     let Some(copy) = &plan.eval.copy else { return Ok(PreparedCopy::default()) };
+    if copy.is_kept {
+        let mut stored = reuse::open(plan, copy)?;
+        let changed = stored.record.changed.take();
+        stored.slot.save(&stored.record)?;
+        stored.record.changed = changed;
+        return Ok(PreparedCopy { copy: Some(stored), unreadable: Vec::new(), is_reused: true });
+    }
     let slot = Store::reserve(&copy.state_dir, &copy.id)?;
     let made = progress::with_progress(quiet, |progress| {
         let copying = TreeCopier::new(progress);
@@ -43,7 +53,8 @@ pub fn prepare(plan: &Plan, quiet: bool) -> Result<PreparedCopy> {
         Ok((record, copying.unreadable()))
     });
     let (record, unreadable) = made.inspect_err(|_| drop(slot.remove()))?;
-    Ok(PreparedCopy { copy: Some(StoredCopy { slot, record }), unreadable: unreadable.iter().map(shown).collect() })
+    let unreadable = unreadable.iter().map(shown).collect();
+    Ok(PreparedCopy { copy: Some(StoredCopy { slot, record }), unreadable, is_reused: false })
 }
 
 impl PreparedCopy {
@@ -59,21 +70,21 @@ impl PreparedCopy {
             let home = Dir::reopen(*home).context("cannot open the home to collect from it");
             outcome = outcome.and(home.and_then(|home| collect::run(plan, asked, &home, events)));
         }
-        outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(plan, stored, events)))
+        outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(plan, stored, self.is_reused, events)))
     }
 }
 
 impl Drop for PreparedCopy {
     fn drop(&mut self) {
         if let Some(stored) = &self.copy {
-            // If this fails, the next copy's sweep tries again.
-            let _ = stored.slot.remove();
+            // If a removal fails, the next copy's sweep tries again.
+            let _ = if self.is_reused { stored.slot.save(&stored.record) } else { stored.slot.remove() };
         }
     }
 }
 
-/// Tells the changes, or removes a copy that has none.
-fn settle(plan: &Plan, mut stored: StoredCopy, events: &mut dyn Sink) -> Result<()> {
+/// Tells the changes, or removes a new copy that has none.
+fn settle(plan: &Plan, mut stored: StoredCopy, is_reused: bool, events: &mut dyn Sink) -> Result<()> {
     let id = stored.slot.id.clone();
     let compare = || {
         let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored.slot)?);
@@ -82,7 +93,7 @@ fn settle(plan: &Plan, mut stored: StoredCopy, events: &mut dyn Sink) -> Result<
     let (tree, baseline, changes) =
         compare().inspect_err(|_| events.emit(Event::Copy(events::WorkspaceCopy::Kept { id: id.clone() })))?;
     let has_commits = stored.record.repositories.iter().any(|repository| repository.has_moved(&tree));
-    if changes.is_empty() && !has_commits {
+    if changes.is_empty() && !has_commits && !is_reused {
         return stored.slot.remove();
     }
     let paths: Vec<_> = changes::worth_naming(&changes).map(|change| shown(&change.path)).collect();

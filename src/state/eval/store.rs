@@ -40,11 +40,24 @@ pub struct Record {
     /// The engine that git's own sandboxes use.
     pub engine: String,
     pub held_back: HeldBack,
+    #[serde(default)]
+    pub withheld: Withheld,
     /// The git directories and pointers in the tree, which are not compared file by file.
     pub apart: Vec<OsString>,
     pub repositories: Vec<Repository>,
     /// How many paths had changed when the run ended. Unset while it goes on, or if the runner was killed.
     pub changed: Option<usize>,
+}
+
+/// What a copy was made without. The lists are sorted.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Withheld {
+    pub head_only: bool,
+    /// Relative to the workspace.
+    pub paths: Vec<OsString>,
+    /// The protected roots that a history which is cut down to `HEAD` does not hold.
+    pub from_history: Vec<OsString>,
 }
 
 pub struct Store {

@@ -129,7 +129,7 @@ impl Recorder<'_> {
         let (dir, name) = (Dir::open(job.directory)?, &job.entry.name);
         let permissions = dir.stat(name)?.permissions();
         let (file, stat) = occasion.insist(path, 0o400, || dir.file(name))?;
-        if stat.has_holes && stat.size > LARGEST_SPARSE {
+        if stat.has_holes() && stat.size > LARGEST_SPARSE {
             return Err(ErrorKind::FileTooLarge.into());
         }
         let (is_settled, digest) = (is_settled(&stat), digest_file(&file)?);

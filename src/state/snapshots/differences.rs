@@ -30,7 +30,7 @@ pub fn is_dir(node: Option<&Node>) -> bool {
 }
 
 pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a> {
-    let (mut changes, mut lost) = (Vec::new(), Vec::new());
+    let (mut changes, mut lost, mut inhabited) = (Vec::new(), Vec::new(), BTreeSet::new());
     for directory in BTreeSet::from_iter(present.directories.keys().chain(target.directories.keys())) {
         let directory = Path::new(directory);
         let (now, then) = (present.entries(directory), target.entries(directory));
@@ -40,7 +40,8 @@ pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a>
         for (name, present, target) in old.chain(new) {
             match (present, target) {
                 (None, Some(Node::LeftOut)) => lost.push(directory.join(name)),
-                (_, Some(Node::LeftOut)) | (Some(Node::LeftOut), None) => {}
+                (_, Some(Node::LeftOut)) => {}
+                (Some(Node::LeftOut), None) => inhabited.extend(directory.ancestors()),
                 (Some(Node::File(a)), Some(Node::File(b)))
                     if (a.digest, a.permissions) == (b.digest, b.permissions) => {}
                 _ if present == target => {}
@@ -48,6 +49,8 @@ pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a>
             }
         }
     }
+    // What is left out stays, and so does its directory.
+    changes.retain(|change| change.target.is_some() || !inhabited.contains(&*change.path));
     changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     Differences { changes, lost }
 }

@@ -80,6 +80,7 @@ fn hold(pool: &Pool, names: impl Iterator<Item = OsString>, mut socket: &UnixStr
         }
     }
     socket.write_all(&[0])?;
+    sys::memory::shed();
     loop {
         let mut waits = [socket.as_fd(), signals.as_fd()].map(|it| PollFd::new(it, PollFlags::POLLIN));
         poll(&mut waits, PollTimeout::NONE)?;

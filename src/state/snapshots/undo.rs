@@ -53,7 +53,8 @@ impl Undo<'_> {
         let present = self.look(catalog, &target, Occasion::Undo { target: &target }).map_err(unchanged)?;
         let (mut outcome, changes, busy) = self.compare(&present, &target);
         if !changes.is_empty() {
-            store.add(catalog, &present.listing, format!("undo {id}")).map_err(unchanged)?;
+            let command = format!("undo {id}{}", if catalog.unfinished.is_some() { ", run again" } else { "" });
+            store.add(catalog, &present.listing, command).map_err(unchanged)?;
             catalog.unfinished = Some(id.clone());
             store.save(catalog).map_err(unchanged)?;
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use super::differences::Difference;
+use super::differences::{Difference, is_dir};
 use super::listing::{Listing, Node};
 use crate::host::git::{file, layout};
 use crate::host::paths::Resolver;
@@ -18,7 +18,7 @@ const SHARED: &str = "objects refs logs packed-refs reftable config hooks info w
 
 const LARGEST_PACKED_REFS: u64 = 1 << 30;
 
-/// A worktree outside the workspace, in which someone has worked.
+/// A worktree that the snapshot does not hold, in which someone has worked.
 pub struct BusyWorktree {
     pub worktree: PathBuf,
     common_dir: PathBuf,
@@ -41,7 +41,7 @@ pub fn busy(workspace: &Path, present: &Listing, target: &Listing) -> Vec<BusyWo
         points_back.then_some((worktree, git_dir))
     });
     let others = main.into_iter().chain(linked).map(|(worktree, git_dir)| (paths.resolve(&worktree).path, git_dir));
-    let others = others.filter(|(worktree, dir)| !worktree.starts_with(workspace) && has_moved(dir, present, target));
+    let others = others.filter(|(worktree, dir)| !is_dir(present.get(worktree)) && has_moved(dir, present, target));
     others.map(|(worktree, git_dir)| BusyWorktree::new(worktree, git_dir, &common_dir, present)).collect()
 }
 
@@ -79,7 +79,9 @@ impl BusyWorktree {
             false => change.path.starts_with(&self.git_dir),
         };
         let is_branch = self.branch.as_deref() == Some(path.strip_prefix("logs").unwrap_or(path));
-        is_own || is_branch || change.target.is_none() && change.is_object_file()
+        let holds_objects =
+            change.is_object_file() || path.iter().any(|name| name == "objects") && is_dir(change.present);
+        is_own || is_branch || change.target.is_none() && holds_objects
     }
 
     /// Gives a packed branch a file of its own, which outlasts the return of the old `packed-refs`.

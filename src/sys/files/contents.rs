@@ -33,7 +33,7 @@ impl Copier {
             return Ok(());
         }
         let size = stat.size as i64;
-        if !stat.has_holes {
+        if !stat.has_holes() {
             return self.copy_range(from, to, 0, size);
         }
         let mut end = 0;

@@ -6,7 +6,7 @@ use std::io::{Error, ErrorKind, Read, Result, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use nix::errno::Errno;
@@ -109,6 +109,19 @@ impl Dir {
     pub fn find(&self, path: impl AsRef<Path>) -> Result<Option<Stat>> {
         let file = unless_absent(open(&self.0, path.as_ref(), OFlag::O_PATH | OFlag::O_NOFOLLOW))?;
         file.as_ref().map(Stat::of).transpose()
+    }
+
+    /// The bytes that all below takes on the disk, less what cannot be read. A hard link counts each time.
+    pub fn disk_usage(&self) -> u64 {
+        let sizes = in_parallel(vec![PathBuf::new()], |path, more, sizes| {
+            let Ok(dir) = self.dir(&path) else { return Ok(()) };
+            for (name, kind) in dir.entries().unwrap_or_default() {
+                sizes.extend(dir.stat(&name).map(|stat| stat.allocated));
+                more.extend((kind == Type::Directory).then(|| path.join(name)));
+            }
+            Result::Ok(())
+        });
+        sizes.into_iter().flatten().sum()
     }
 
     /// Opens a regular file for reading.

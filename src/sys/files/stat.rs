@@ -30,7 +30,8 @@ pub struct Stat {
     pub owner: (u32, u32),
     pub inode: u64,
     pub size: u64,
-    pub has_holes: bool,
+    /// On the disk.
+    pub allocated: u64,
     pub modified: TimeSpec,
     pub changed: TimeSpec,
 }
@@ -59,6 +60,10 @@ impl Stat {
         Type::of(self.mode)
     }
 
+    pub fn has_holes(&self) -> bool {
+        self.allocated < self.size
+    }
+
     pub fn is_dir(&self) -> bool {
         self.kind() == Type::Directory
     }
@@ -75,7 +80,7 @@ impl From<FileStat> for Stat {
             owner: (stat.st_uid, stat.st_gid),
             inode: stat.st_ino,
             size: stat.st_size as u64,
-            has_holes: stat.st_blocks * 512 < stat.st_size,
+            allocated: stat.st_blocks as u64 * 512,
             modified: TimeSpec::new(stat.st_mtime, stat.st_mtime_nsec),
             changed: TimeSpec::new(stat.st_ctime, stat.st_ctime_nsec),
         }
