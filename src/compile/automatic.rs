@@ -43,7 +43,7 @@ impl Rules<'_> {
         }
     }
 
-    fn grant_automatically(&mut self, AutomaticGrant { path: named, write, opens, origin }: &AutomaticGrant) {
+    pub fn grant_automatically(&mut self, AutomaticGrant { path: named, write, opens, origin }: &AutomaticGrant) {
         let resolved = self.inputs.paths.resolve(named);
         let path = &resolved.path;
         let holds_home = self.inputs.homes.iter().any(|home| home.starts_with(path));

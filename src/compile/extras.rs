@@ -10,6 +10,8 @@ use crate::plan::view::Content;
 
 #[derive(Default)]
 pub struct Extras {
+    /// The command line, if it is not the caller's word for word.
+    pub command: Option<Vec<OsString>>,
     pub placements: Vec<Placement>,
     /// The policy's `env.set` and `env.drop` beat these.
     pub env: Vec<Variable>,

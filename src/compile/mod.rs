@@ -75,7 +75,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let role_state = policy.role_state.as_ref().map(|directory| paths.assume_made(directory));
     let inputs = Inputs::gather(policy, caller, request, &paths, &mut extras.notes)?;
     let (needs, implied) = find_needs(&inputs, &mut extras)?;
-    let (decided, git) = decide_access(&inputs, implied, request.outputs, &mut extras)?;
+    let (decided, git) = decide_access(&inputs, &needs, implied, request.outputs, &mut extras)?;
     account::name(&inputs, request.search_accounts, &mut extras);
     let contents = choose_contents(&decided.rules, needs, git, &mut extras)?;
     let plan = lay_out(decided, contents, extras, role_state)?;
@@ -117,6 +117,7 @@ fn find_needs(inputs: &Inputs, extras: &mut Extras) -> Result<(Needs, Implied)> 
 /// The user's rules come before the implied ones, which give way to them.
 fn decide_access<'a>(
     inputs: &'a Inputs,
+    needs: &Needs,
     mut implied: Implied,
     outputs: &[Sourced<PathBuf>],
     extras: &mut Extras,
@@ -131,6 +132,7 @@ fn decide_access<'a>(
     rules.refuse_missing_grants(|path| git.would_guard(path))?;
     eval::seal(&mut rules)?;
     rules.add_implied(implied);
+    needs.agent.grant(&mut rules, extras)?;
     rules.refuse_sealed_grants()?;
     let reserved = rules.guard_own_files(outputs)?;
     inputs.engine.check_rules(&rules)?;
@@ -140,7 +142,7 @@ fn decide_access<'a>(
 fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extras: &mut Extras) -> Result<Contents> {
     let eval = eval::finish(rules.inputs, &rules.access, extras)?;
     toolchains::finish(rules, &needs.network, needs.tools, extras)?;
-    let agent = agent::fill_home(rules, needs.agent, extras);
+    let agent = agent::fill_home(rules, &needs.network, needs.agent, extras)?;
     let quarantine = git::finish(rules.inputs, &rules.access, git, extras)?;
     system::copy_owner_checked(rules, extras);
     network::add_trust(rules, &mut needs.network, extras)?;
@@ -164,7 +166,7 @@ fn lay_out(
     let view = view::build(&rules, placed, &eval, &agent, &cwd)?;
     let ((env, dropped_env), limits) = (env::compile(inputs, &extras)?, limits(&policy.limits));
     let mut plan = Plan {
-        command: inputs.command.to_vec(),
+        command: extras.command.unwrap_or_else(|| inputs.command.to_vec()),
         workspace: inputs.workspace.clone(),
         home: inputs.home.clone(),
         engine: engine.capabilities.name,

@@ -1,5 +1,6 @@
 //! Recognises a secret by its name or its form, in settings and in any other text.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::path::Path;
 
@@ -17,6 +18,11 @@ const LEFT_OUT: &str = "left-out";
 const MIN_LENGTH: usize = 8;
 const MIN_PREFIXED_LENGTH: usize = 20;
 
+/// A shorter value of a secret could be a word of any text.
+const MIN_KNOWN_LENGTH: usize = 12;
+/// So many letters and digits in a row are no word and no version.
+const MIN_RANDOM_LENGTH: usize = 16;
+
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// `policies/secrets.json`.
@@ -27,11 +33,47 @@ pub struct SecretShapes {
     harmless_endings: Vec<String>,
     fields: Vec<String>,
     prefixes: Vec<String>,
+    /// Values that are secrets under another name.
+    #[serde(skip)]
+    known: BTreeSet<String>,
 }
 
 impl SecretShapes {
     pub fn load() -> Result<Self> {
         policy::data::load!("secrets.json")
+    }
+
+    /// From now on, `value` is a secret wherever it stands.
+    pub fn learn(&mut self, value: &str) {
+        let value = value.strip_prefix("Bearer ").unwrap_or(value).trim();
+        let is_telling = value.len() >= MIN_KNOWN_LENGTH && value.contains(|c: char| c.is_ascii_digit());
+        if is_telling && may_be_secret(value) && !value.starts_with(['/', '~', '{']) {
+            self.known.insert(value.into());
+        }
+    }
+
+    pub fn is_in_text(&self, text: &str) -> bool {
+        !self.find(text, "").is_empty()
+    }
+
+    /// Whether a variable or a header is a secret by its name, or holds one of a known form.
+    pub fn is_secret(&self, name: &str, value: &str) -> bool {
+        if name.ends_with("_HEADERS") {
+            let is_suspect = |line: &str| line.split_once([':', '=']).is_none_or(|it| self.is_suspect(it.0, it.1));
+            return value.split(['\n', ',']).filter(|line| !line.trim().is_empty()).any(is_suspect);
+        }
+        self.is_named_secret(name, value) || self.is_in_text(value)
+    }
+
+    pub fn is_named_secret(&self, name: &str, value: &str) -> bool {
+        let is_switch = ["", "0", "1", "true", "false"].contains(&value);
+        let name = name.trim();
+        !is_switch && (self.names_secret(name) || self.names_secret(&name.to_ascii_uppercase().replace('-', "_")))
+    }
+
+    /// The same for one that nobody documents, where a value that looks random is enough.
+    pub fn is_suspect(&self, name: &str, value: &str) -> bool {
+        self.is_secret(name, value) || !value.starts_with(['/', '~']) && looks_random(value)
     }
 
     /// Whether the file at a resolved path may hold one. One that cannot be read may.
@@ -72,7 +114,9 @@ impl SecretShapes {
     fn cut_from(&self, text: &mut String, name: &str, key: &str, found: &mut Vec<String>) {
         let (mut rest, mut copied) = (String::new(), 0);
         for secret in self.find(text, name) {
-            rest.extend([&text[copied..secret.start.max(copied)], LEFT_OUT]);
+            if secret.start >= copied {
+                rest.extend([&text[copied..secret.start], LEFT_OUT]);
+            }
             copied = secret.end.max(copied);
         }
         if copied > 0 {
@@ -84,6 +128,8 @@ impl SecretShapes {
     /// The secrets in `text`, by their starts. `name` is what stands before it.
     fn find<'a>(&self, text: &'a str, mut name: &'a str) -> Vec<Range<usize>> {
         let mut found: Vec<_> = passwords_in_urls(text).collect();
+        let known = self.known.iter().flat_map(|secret| text.match_indices(secret));
+        found.extend(known.map(|(start, secret)| start..start + secret.len()));
         let mut start = 0;
         for piece in text.split_inclusive(|c| !is_in_word(c)) {
             let word = piece.trim_end_matches(|c| !is_in_word(c));
@@ -116,6 +162,19 @@ impl SecretShapes {
         let letters = name.to_ascii_lowercase().replace(['_', '-'], "");
         letters.bytes().all(|byte| byte.is_ascii_alphanumeric()) && self.fields.iter().any(|it| letters.ends_with(it))
     }
+}
+
+fn looks_random(text: &str) -> bool {
+    let is_uuid = |word: &str| {
+        word.split('-').map(str::len).eq([8, 4, 4, 4, 12]) && word.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+    };
+    let is_mixed = |run: &str| {
+        let count = |class: fn(&u8) -> bool| run.bytes().filter(class).count();
+        let has_digits = (1..run.len()).contains(&count(u8::is_ascii_digit));
+        let has_cases = count(u8::is_ascii_uppercase).min(count(u8::is_ascii_lowercase)) * 4 > run.len();
+        run.len() >= MIN_RANDOM_LENGTH && (has_digits || has_cases)
+    };
+    is_uuid(text.trim()) || text.split(|c: char| !c.is_ascii_alphanumeric()).any(is_mixed)
 }
 
 fn is_in_word(character: char) -> bool {

@@ -1,5 +1,6 @@
 //! The agent and the role of a run. Host paths are resolved.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,12 @@ pub struct AgentPlan {
     pub missing: Option<String>,
     /// Whether its settings say that the workspace is trusted.
     pub trusts_workspace: bool,
+    /// The names in `agent.mcp`.
+    pub mcp: BTreeSet<String>,
+    pub shares_history: bool,
+    /// The host's sessions that the role gets copies of: where each is, and where its copy belongs.
+    #[serde(with = "any_path")]
+    pub borrowed: Vec<(PathBuf, PathBuf)>,
     pub settings: Vec<SettingsFile>,
     pub login_copies: Vec<LoginFile>,
     pub brokered_login: Option<BrokeredLogin>,
@@ -40,6 +47,12 @@ pub struct Role {
     /// Where an earlier run may have left an empty mount point, which the agent would take for its file.
     #[serde(with = "any_path")]
     pub mount_points: Vec<PathBuf>,
+    /// The same for directories, which the agent would take for its extensions.
+    #[serde(with = "any_path")]
+    pub mount_directories: Vec<PathBuf>,
+    /// The mount points of files that the next run may not have, and so would not know to remove.
+    #[serde(with = "any_path")]
+    pub passing_mount_points: Vec<PathBuf>,
     /// Where the agent may have put a login in place of our link, and where the link leads.
     #[serde(with = "any_path")]
     pub own_logins: Vec<(PathBuf, PathBuf)>,
@@ -52,6 +65,8 @@ pub struct SettingsFile {
     pub inside: PathBuf,
     pub document: Value,
     pub kept: Kept,
+    /// What a launch removes of that which the role has kept.
+    pub forgotten: Vec<Key>,
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -296,6 +296,10 @@ pub struct Agent {
     pub share_config: Scalar<bool>,
     /// Tell the agent that the workspace is trusted.
     pub trust_workspace: Scalar<bool>,
+    /// The user's MCP servers that get their hosts, tokens and package caches: names, or "all".
+    pub mcp: List<String>,
+    /// Let the role read this project's sessions and memory from the host.
+    pub share_history: Scalar<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -255,11 +255,13 @@ fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
 }
 
 fn merge_agent(from: &document::Agent, to: &mut super::Agent) {
-    let document::Agent { name, login, share_config, trust_workspace } = from;
+    let document::Agent { name, login, share_config, trust_workspace, mcp, share_history } = from;
     set(&mut to.name, name);
     set(&mut to.login, login);
     set(&mut to.share_config, share_config);
     set(&mut to.trust_workspace, trust_workspace);
+    to.mcp.extend(mcp.iter().map(|name| name.sourced(name.value.clone())));
+    set(&mut to.share_history, share_history);
 }
 
 fn variable_name(name: &str) -> Result<String> {

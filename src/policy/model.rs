@@ -253,6 +253,8 @@ pub struct Agent {
     pub login: Setting<Login>,
     pub share_config: Setting<bool>,
     pub trust_workspace: Setting<bool>,
+    pub mcp: Vec<Sourced<String>>,
+    pub share_history: Setting<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]

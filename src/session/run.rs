@@ -88,7 +88,7 @@ impl<'a> Run<'a> {
         let Arguments { options, command, trace, learn, .. } = self.arguments;
         let plan = options.compile(policy, caller, command, &self.outputs.files())?;
         tracing::debug!("compiled the policy");
-        plan.notes.iter().for_each(note);
+        few(&plan.notes).iter().for_each(note);
         self.record.emit(Event::Planned {
             engine: plan.engine.name().into(),
             role: plan.agent.role.as_ref().map(|role| role.name.clone()),
@@ -135,4 +135,14 @@ fn inherited(number: RawFd) -> Result<BorrowedFd<'static>> {
 fn die_of_interrupt() {
     sys::process::restore_default(Signal::SIGINT);
     let _ = raise(Signal::SIGINT).and_then(|()| SigSet::from(Signal::SIGINT).thread_unblock());
+}
+
+/// More lines than these would bury the command's own.
+fn few(notes: &[String]) -> Vec<String> {
+    const MOST: usize = 5;
+    if notes.len() <= MOST {
+        return notes.to_vec();
+    }
+    let rest = format!("{} more notes: put `explain` before the same options to read them", notes.len() + 1 - MOST);
+    notes[..MOST - 1].iter().cloned().chain([rest]).collect()
 }

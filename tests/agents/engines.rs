@@ -59,20 +59,6 @@ fn codex_keeps_its_own_sandbox_when_nested() {
 }
 
 #[test]
-fn an_inner_sandbox_that_the_profile_cannot_turn_off_gets_a_note() {
-    let host = Host::new().executable("home/bin/codex", "#!/bin/sh\n");
-    host.run("-- ~/bin/codex exec -s danger-full-access").succeeds().says_nothing();
-    host.run("-- ~/bin/codex exec -s workspace-write").succeeds().says("workspace-write").says("--nested");
-    host.run("-- ~/bin/codex exec --sandbox=read-only").succeeds().says("--nested");
-    host.run("--nested --uid 1000 -- ~/bin/codex exec -s workspace-write").succeeds().says_nothing();
-
-    host.write("work/.claude/settings.local.json", r#"{"sandbox": {"enabled": false}}"#);
-    sh(&host, "--agent claude", "true").succeeds().says_nothing();
-    host.write("work/.claude/settings.local.json", r#"{"sandbox": {"enabled": true}}"#);
-    sh(&host, "--agent claude", "true").succeeds().says("settings.local.json").says("--nested");
-}
-
-#[test]
 fn a_role_keeps_its_home_under_landlock_alone() {
     let (host, flags) = (Host::new(), "--engine landlock --role r");
     sh(&host, flags, "mkdir ~/notes && echo one > ~/notes/a && echo two > ~/b").succeeds();

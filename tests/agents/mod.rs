@@ -2,20 +2,25 @@
 //!
 //! A test that needs no real CLI runs a shell under an agent's profile, with `--agent NAME`.
 
+mod arguments;
 mod check;
 mod config;
 mod engines;
 mod headless;
 mod home;
 mod input;
+mod lasting;
 mod logins;
 pub mod mock;
+mod named;
 mod profiles;
 mod project_files;
 mod refresh;
 mod roles;
+mod same;
 mod screens;
 mod secrets;
+mod servers;
 mod upkeep;
 
 use serde_json::Value;

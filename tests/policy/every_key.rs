@@ -74,6 +74,8 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("agent.login", "--agent claude", json!("copy"), json!("own")),
         ("agent.shareConfig", "--agent claude", none(), json!(false)),
         ("agent.trustWorkspace", "--agent claude", json!(false), json!(true)),
+        ("agent.mcp", "--agent claude", none(), json!(["all"])),
+        ("agent.shareHistory", "--agent claude", none(), json!(true)),
         ("engine", "", none(), json!("mounts")),
         ("nested", "--engine mounts", none(), json!(true)),
         ("uid", "", none(), json!(4321)),

@@ -83,6 +83,8 @@ fn as_json(plan: &Plan) -> Result<Value> {
         "role": agent.role.as_ref().map(|role| &role.name),
         "login": login(agent),
         "trustsWorkspace": agent.trusts_workspace,
+        "mcp": agent.mcp,
+        "sharesHistory": agent.shares_history,
         "layers": { "namespaces": walls.namespace_names(), "landlockAbi": walls.landlock_abi(), "seccomp": true },
         "files": (0..view.entries.len()).map(|index| files::in_view(plan, index)).collect::<Vec<_>>(),
         "outOfView": files::out_of_view(plan),

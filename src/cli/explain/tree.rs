@@ -63,6 +63,11 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
         ("workspace", Some(format!("{}{copied}", shown(&plan.workspace)))),
         ("agent", plan.agent.name.as_ref().map(|name| format!("{name}{trusted}"))),
         ("login", login(&plan.agent).map(String::from)),
+        ("mcp", list(all_shown(&plan.agent.mcp))),
+        (
+            "history",
+            plan.agent.shares_history.then(|| format!("{} from the host", counted(plan.agent.borrowed.len(), "file"))),
+        ),
         ("role", plan.agent.role.as_ref().map(|role| role.name.clone())),
         ("walls", Some(walls.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("shadowed", list(all_shown(&plan.quarantine.shadows))),

@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::AgentOnHost;
-use super::settings::{HostFile, referenced};
-use crate::compile::profiles::{self, Settings};
+use super::references::whole as referenced;
+use super::settings::Config;
+use crate::compile::profiles;
 use crate::plan::network::{Pattern, Target};
 
 #[derive(Default)]
@@ -18,6 +19,10 @@ pub struct Api {
 }
 
 impl Api {
+    pub fn new(hosts: Vec<String>, keys: Vec<String>) -> Self {
+        Self { hosts, keys, ..Self::default() }
+    }
+
     /// Where its keys may go.
     pub fn recipients(&self) -> impl Iterator<Item = &String> {
         self.hosts.iter().chain(&self.urls)
@@ -30,13 +35,10 @@ pub fn patterns<'a>(hosts: impl IntoIterator<Item = &'a String>) -> Vec<Pattern>
 }
 
 /// `login` is the first login file. If that is unknown, any provider may be in it.
-pub fn in_use(subject: &AgentOnHost, files: &[Option<HostFile>], login: Option<&Value>) -> Vec<Api> {
-    let files = subject.profile.settings.iter().zip(files).filter_map(|(spec, file)| Some((spec, file.as_ref()?)));
-    let files: Vec<_> = files.filter(|(_, file)| file.is_trusted).collect();
-    let mut apis: Vec<_> = subject.profile.apis.iter().map(|api| from_profile(subject, api, &files)).collect();
-    for (spec, file) in &files {
-        add_providers(subject, spec, &file.copied, &mut apis);
-    }
+pub fn in_use(subject: &AgentOnHost, configs: &[Config], login: Option<&Value>) -> Vec<Api> {
+    let configs: Vec<_> = configs.iter().filter(|config| config.is_trusted).collect();
+    let mut apis: Vec<_> = subject.profile.apis.iter().map(|api| from_profile(subject, api, &configs)).collect();
+    configs.iter().for_each(|config| add_providers(subject, config, &configs, &mut apis));
     apis.retain(|api| {
         let has_key = api.keys.iter().any(|key| subject.var(key).is_some());
         has_key || api.unused_provider.as_ref().is_none_or(|name| login.is_none_or(|login| login.get(name).is_some()))
@@ -44,26 +46,27 @@ pub fn in_use(subject: &AgentOnHost, files: &[Option<HostFile>], login: Option<&
     apis
 }
 
-fn from_profile(subject: &AgentOnHost, api: &profiles::Api, files: &[(&Settings, &HostFile)]) -> Api {
+fn from_profile(subject: &AgentOnHost, api: &profiles::Api, configs: &[&Config]) -> Api {
     let given = api.base_urls.iter().filter_map(|name| subject.var(name)?.to_str());
-    let stored = files.iter().flat_map(|(spec, file)| {
-        spec.variables
-            .iter()
-            .filter(|(_, name)| api.base_urls.contains(name))
-            .filter_map(|(key, _)| key.text(&file.copied))
+    let stored = configs.iter().flat_map(|Config { spec, copied, .. }| {
+        spec.variables.iter().filter(|(_, name)| api.base_urls.contains(name)).filter_map(|(key, _)| key.text(copied))
     });
     let urls = given.chain(stored).filter_map(web_url).collect();
     Api { hosts: api.hosts.clone(), urls, keys: api.keys.clone(), unused_provider: api.provider.clone() }
 }
 
-fn add_providers(subject: &AgentOnHost, spec: &Settings, settings: &Value, apis: &mut Vec<Api>) {
+fn add_providers(subject: &AgentOnHost, config: &Config, all: &[&Config], apis: &mut Vec<Api>) {
+    let Config { spec, copied: settings, .. } = config;
     let Some(providers) = &spec.providers else { return };
     for key in providers.each.matches(settings) {
         let Some(provider) = key.get(settings) else { continue };
         let url = providers.base_url.text(provider);
         let url =
             url.and_then(|url| referenced(url).map_or(Some(url), |name| subject.var(name)?.to_str())).and_then(web_url);
-        let variable = providers.key_variable.text(provider).map(|text| referenced(text).unwrap_or(text).to_owned());
+        // An argument may move a provider that a file declares.
+        let declared = || all.iter().find_map(|other| providers.key_variable.text(key.get(&other.copied)?));
+        let variable = providers.key_variable.text(provider).or_else(declared);
+        let variable = variable.map(|text| referenced(text).unwrap_or(text).to_owned());
         match apis.iter_mut().find(|api| api.unused_provider.as_deref() == key.last_name()) {
             Some(api) => {
                 api.urls.extend(url);
@@ -78,7 +81,7 @@ fn add_providers(subject: &AgentOnHost, spec: &Settings, settings: &Value, apis:
 }
 
 /// The agent itself says best what is wrong with any other text.
-fn web_url(text: &str) -> Option<String> {
+pub fn web_url(text: &str) -> Option<String> {
     let url = text.trim().to_ascii_lowercase();
     ((url.starts_with("https://") || url.starts_with("http://")) && Target::parse(&url).is_ok()).then_some(url)
 }

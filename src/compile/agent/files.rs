@@ -4,15 +4,17 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::login::File;
-use super::{Agent, AgentOnHost, AgentSelection, settings, shared};
+use super::{Agent, AgentOnHost, AgentSelection, extended, history, inner, mcp, named, settings, shared};
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::placements::place;
 use crate::compile::profiles::{Catalog, ProfilePath};
 use crate::compile::rules::Rules;
+use crate::error::Result;
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::access::{OpensSeals, Right};
 use crate::plan::agent::{AgentPlan, BrokeredLogin, Kept, LoginFile, SettingsFile};
+use crate::plan::network::Network;
 use crate::plan::view::{Content, GENERATED_DIR, below};
 use crate::policy::{Login, or_default};
 
@@ -37,9 +39,10 @@ struct Home<'a> {
 
 pub fn fill_home(
     rules: &Rules,
+    network: &Network,
     AgentSelection { catalog, role, agent }: AgentSelection,
     extras: &mut Extras,
-) -> AgentPlan {
+) -> Result<AgentPlan> {
     let inputs = rules.inputs;
     let has_mounts = inputs.engine.capabilities.has_mounts();
     let plan = AgentPlan { role, ..AgentPlan::default() };
@@ -61,15 +64,28 @@ pub fn fill_home(
         for spot in agent.profile.shared.iter().chain(&agent.profile.seeded) {
             home.may_leave_mount_point(&inside.locate(spot));
         }
-        shared::place_all(rules, &catalog, &subject, &inside, home.extras);
-        home.add_settings(&agent, &subject, &inside);
+        let is_extended = home.in_role(&inside.directory()).is_some();
+        for (source, target) in shared::place_all(rules, &catalog, &subject, &inside, is_extended, home.extras)? {
+            let stale = extended::place(rules, &subject, &source, &target, home.in_role(&target), home.extras);
+            home.plan.role.iter_mut().for_each(|role| role.mount_directories.extend_from_slice(&stale));
+        }
+        let spelled =
+            agent.named.paths().flat_map(|it| [inside.translate(&subject.host, it), inputs.paths.resolve(it).path]);
+        let passing: Vec<_> = spelled.filter_map(|target| home.in_role(&place(rules, &target, false))).collect();
+        home.plan.role.iter_mut().for_each(|role| role.passing_mount_points.clone_from(&passing));
+        named::check_reach(rules, network, &subject, &agent.named, home.extras)?;
+        mcp::note(rules, network, &agent.servers, home.extras);
+        inner::turn_off(rules, network, &subject, &agent.configs, &agent.given, home.extras)?;
+        home.add_settings(&agent, &subject, &inside)?;
+        home.add_history(&subject, &inside);
         home.add_logins(&agent, &subject, &inside);
         home.plan.missing = missing_command(&subject);
         home.plan.stored_keys = agent.login.stored_keys;
         home.plan.trusts_workspace = or_default(&inputs.policy.agent.trust_workspace);
+        home.plan.mcp = inputs.policy.agent.mcp.iter().map(|name| name.value.clone()).collect();
         home.plan.name = Some(agent.name);
     }
-    home.plan
+    Ok(home.plan)
 }
 
 fn missing_command(subject: &AgentOnHost) -> Option<String> {
@@ -164,23 +180,52 @@ impl Home<'_> {
         agent.profile.linked.contains(spot) && self.in_role(target).is_some()
     }
 
-    fn add_settings(&mut self, agent: &Agent, subject: &AgentOnHost, inside: &Layout) {
+    fn add_history(&mut self, subject: &AgentOnHost, inside: &Layout) {
+        let Some(asked) = subject.inputs.policy.agent.share_history.as_ref().filter(|asked| asked.value) else {
+            return;
+        };
+        self.plan.shares_history = true;
+        let Some(sessions) = &subject.profile.sessions else {
+            let why = "this agent's profile cannot tell one project's sessions from the others'";
+            return self.extras.notes.push(format!("{} has no effect: {why}", asked.origin));
+        };
+        let Some(kept) = self.in_role(&inside.locate(&sessions.directory)) else {
+            return self.extras.notes.push(format!("{} has no effect without a role: drop --ephemeral", asked.origin));
+        };
+        let found = history::find(self.rules, subject, &subject.host.locate(&sessions.directory), &sessions.by);
+        self.plan.borrowed = found.into_iter().map(|(source, relative)| (source, kept.join(relative))).collect();
+    }
+
+    fn add_settings(&mut self, agent: &Agent, subject: &AgentOnHost, inside: &Layout) -> Result<()> {
         let brokered: Vec<_> = agent.login.brokered.iter().filter_map(|name| subject.var(name)?.to_str()).collect();
-        for (spec, host) in agent.profile.settings.iter().zip(&agent.settings) {
+        for spec in &agent.profile.settings {
             let target = inside.locate(&spec.path);
+            let is_seeded = agent.profile.seeded.iter().any(|seed| target.starts_with(inside.locate(seed)));
+            if spec.as_is || is_seeded && self.in_role(&target).is_none() {
+                continue;
+            }
             self.may_leave_mount_point(&target);
-            let host = host.as_ref().filter(|host| self.rules.may_show(&host.source, OpensSeals::Stores));
+            let mut host = agent.configs.iter().find(|config| config.given.is_none() && config.spec.path == spec.path);
+            if let Some((config, source)) = host.and_then(|config| Some((config, config.source.as_ref()?)))
+                && !self.rules.may_show(source, OpensSeals::Stores)
+            {
+                if !self.is_given_by_policy(&target) {
+                    config.refuse_loss(&named::why_hidden(self.rules, source))?;
+                }
+                host = None;
+            }
             let document = settings::document(subject, spec, host, &brokered);
             if self.is_given_by_policy(&target)
                 || (document == crate::sys::settings::empty() && spec.remembered.is_empty())
             {
                 continue;
             }
-            self.extras.notes.extend(host.and_then(|host| host.note_on_secrets(spec, &self.rules.access)));
+            self.extras.notes.extend(host.and_then(|host| host.note_on_secrets(&self.rules.access)));
+            let forgotten = spec.forgotten.clone();
             let kept = match (self.in_role(&target), &self.plan.role) {
                 (Some(path), _) if spec.lasting => {
                     let kept = Kept::Whole(spec.remembered.clone(), path);
-                    self.plan.settings.push(SettingsFile { inside: target, document, kept });
+                    self.plan.settings.push(SettingsFile { inside: target, document, kept, forgotten });
                     continue;
                 }
                 (_, Some(role)) if !spec.remembered.is_empty() => {
@@ -191,8 +236,9 @@ impl Home<'_> {
             };
             let link_into = self.needs_link(agent, &spec.path, &target).then_some(LINKED_SETTINGS);
             let inside = self.stage(target, link_into, SETTINGS);
-            self.plan.settings.push(SettingsFile { inside, document, kept });
+            self.plan.settings.push(SettingsFile { inside, document, kept, forgotten });
         }
+        Ok(())
     }
 
     fn add_logins(&mut self, agent: &Agent, subject: &AgentOnHost, inside: &Layout) {

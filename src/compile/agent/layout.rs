@@ -57,7 +57,19 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn in_home(&self, path: &Path) -> PathBuf {
+    /// Where the agent inside looks for what it finds at `path` on the host.
+    pub fn translate(&self, host: &Self, path: &Path) -> PathBuf {
+        let by_xdg = [".config", ".local/share", ".local/state", ".cache"].map(Path::new);
+        let by_xdg = by_xdg.map(|base| (host.in_home(base), self.in_home(base)));
+        let mut places = [(host.directory(), self.directory())]
+            .into_iter()
+            .chain(by_xdg)
+            .chain([(host.home.into(), self.home.into())]);
+        let moved = places.find_map(|(from, to)| Some(to.join(path.strip_prefix(from).ok()?)));
+        moved.unwrap_or_else(|| path.into())
+    }
+
+    pub fn in_home(&self, path: &Path) -> PathBuf {
         self.caller.and_then(|caller| caller.moved_by_xdg(path)).unwrap_or_else(|| self.home.join(path))
     }
 }

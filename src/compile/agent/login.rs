@@ -5,14 +5,15 @@ use std::path::PathBuf;
 use serde_json::Value;
 
 use super::apis::{self, Api, patterns};
-use super::settings::HostFile;
+use super::settings::Config;
 use super::{AgentOnHost, PROFILE};
 use crate::compile::extras::Extras;
 use crate::compile::network::{self, AgentNeeds};
 use crate::error::{Error, Result};
+use crate::origin::{Origin, Sourced};
 use crate::plan::agent::StoredKey;
 use crate::plan::login::Broker;
-use crate::plan::network::Pattern;
+use crate::plan::network::{Mode, Pattern, Target};
 use crate::policy::{Login, Secret};
 use crate::sys::settings;
 use crate::text::shown;
@@ -36,11 +37,7 @@ pub enum File {
     },
 }
 
-pub fn choose(
-    subject: &AgentOnHost,
-    settings: &[Option<HostFile>],
-    extras: &mut Extras,
-) -> Result<(LoginChoice, AgentNeeds)> {
+pub fn choose(subject: &AgentOnHost, settings: &[Config], extras: &mut Extras) -> Result<(LoginChoice, AgentNeeds)> {
     let (profile, asked) = (subject.profile, &subject.inputs.policy.agent.login);
     let mode = mode(subject)?;
     let sources = profile.footprint.logins.iter().map(|spot| {
@@ -58,10 +55,15 @@ pub fn choose(
         settings::read(path).inspect_err(note).unwrap_or_default()
     });
 
-    let apis = apis::in_use(subject, settings, Some(&login).filter(|_| mode != Login::Own));
+    let mut apis = apis::in_use(subject, settings, Some(&login).filter(|_| mode != Login::Own));
     let refused_paths = profile.broker.iter().flat_map(|broker| broker.refused_paths.clone()).collect();
     let mut needs = AgentNeeds { telemetry: profile.telemetry.clone(), refused_paths, ..AgentNeeds::default() };
     let mut choice = LoginChoice { files: Vec::new(), stored_keys: Vec::new(), brokered: Vec::new() };
+    let connected = connect(subject, mode, &login, &mut needs);
+    if let Some(connectors) = &profile.connectors {
+        let keys = connectors.keys.iter().filter(|key| subject.var(key).is_some() && !connected.is_empty());
+        apis.push(Api::new(connected.clone(), keys.cloned().collect()));
+    }
     for api in &apis {
         needs.hosts.extend_from_slice(&api.hosts);
         needs.base_urls.extend_from_slice(&api.urls);
@@ -73,7 +75,9 @@ pub fn choose(
         let broker = profile.broker.as_ref().filter(|_| index == 0);
         choice.files.push(match (source, mode, broker) {
             (None, ..) => File::Own,
-            (Some(source), Login::Broker, Some(broker)) => brokered(source, &login, broker, &apis, &mut needs),
+            (Some(source), Login::Broker, Some(broker)) => {
+                brokered(source, &login, broker, (&apis, &connected), &mut needs)
+            }
             (Some(source), Login::Broker, None) if asked.is_some() => {
                 extras
                     .notes
@@ -84,6 +88,25 @@ pub fn choose(
         });
     }
     Ok((choice, needs))
+}
+
+/// The connectors' hosts that the user asked for. The others would get a placeholder, and make the agent ask for a login.
+fn connect(subject: &AgentOnHost, mode: Login, login: &Value, needs: &mut AgentNeeds) -> Vec<String> {
+    let (policy, profile) = (subject.inputs.policy, subject.profile);
+    let Some(connectors) = &profile.connectors else { return Vec::new() };
+    let allowed = patterns(policy.network.allow.iter().map(|host| &host.value));
+    let is_asked = |host: &String| {
+        let is_allowed = Target::parse(host).is_ok_and(|target| allowed.iter().any(|it| it.covers(&target)));
+        is_allowed || subject.wants_server(&connectors.name)
+    };
+    let (asked, others): (Vec<_>, Vec<_>) = connectors.hosts.iter().cloned().partition(is_asked);
+    let has_token = connectors.keys.iter().any(|key| subject.var(key).is_some())
+        || profile.broker.as_ref().is_some_and(|broker| broker.access.text(login).is_some());
+    if mode == Login::Broker && has_token && network::mode(policy, true) == Mode::Public {
+        let origin = Origin::Text(format!("your login's connectors, which need --mcp {}", connectors.name).into());
+        needs.closed.extend(others.into_iter().map(|value| Sourced { value, origin: origin.clone() }));
+    }
+    asked
 }
 
 fn mode(subject: &AgentOnHost) -> Result<Login> {
@@ -102,7 +125,7 @@ fn mode(subject: &AgentOnHost) -> Result<Login> {
 
 fn add_key(
     subject: &AgentOnHost,
-    settings: &[Option<HostFile>],
+    settings: &[Config],
     api: &Api,
     variable: &String,
     mode: Login,
@@ -114,17 +137,19 @@ fn add_key(
     }
     let is_brokered = mode == Login::Broker;
     if subject.var(variable).is_none() {
-        let mut files = subject.profile.settings.iter().zip(settings);
-        let stored = files.find_map(|(spec, file)| {
-            let file = file.as_ref()?;
+        // An argument's key wins, unless the agent reads it there itself.
+        let is_taken_out = |config: &&Config| config.given.is_none() || config.copied != config.tree;
+        let (given, own): (Vec<_>, Vec<_>) = settings.iter().filter(is_taken_out).partition(|it| it.given.is_some());
+        let stored = given.into_iter().chain(own).find_map(|file| {
+            let (spec, path) = (&file.spec, file.file()?);
             let (key, _) =
                 spec.variables.iter().find(|(key, name)| *name == variable && key.text(&file.tree).is_some())?;
-            let name = format!("{key} in {}", shown(&file.source.path));
+            let name = format!("{key} in {}", shown(path));
             needs.unsendable.extend(network::check_value(&name, key.text(&file.tree)?).err().filter(|_| is_brokered));
             let brokered_for = is_brokered.then(|| patterns(api.recipients()));
             Some(StoredKey {
                 variable: variable.clone(),
-                file: file.source.path.clone(),
+                file: path.into(),
                 name: spec.path.name().into(),
                 key: key.clone(),
                 brokered_for,
@@ -140,11 +165,17 @@ fn add_key(
     }
 }
 
-fn brokered(source: PathBuf, login: &Value, broker: &Broker, apis: &[Api], needs: &mut AgentNeeds) -> File {
+fn brokered(
+    source: PathBuf,
+    login: &Value,
+    broker: &Broker,
+    (apis, connected): (&[Api], &[String]),
+    needs: &mut AgentNeeds,
+) -> File {
     let (mut token_hosts, mut key_hosts) = (Vec::new(), Vec::new());
     if broker.access.text(login).is_some() {
         let served = apis.iter().filter(|api| api.hosts.iter().any(|host| broker.hosts.contains(host)));
-        token_hosts.extend(broker.hosts.iter().chain(served.flat_map(|api| &api.urls)));
+        token_hosts.extend(broker.hosts.iter().chain(connected).chain(served.flat_map(|api| &api.urls)));
         needs.login_hosts.push(broker.url.clone());
     }
     if broker.api_key.as_ref().is_some_and(|key| key.text(login).is_some()) {

@@ -1,25 +1,34 @@
 //! The agent's profile and the role: private home, harness runtime dir, shared config, login.
 
 mod apis;
+mod arguments;
+mod extended;
 mod files;
+mod history;
 mod inner;
 mod layout;
 mod login;
+mod mcp;
+mod named;
+mod references;
 mod role;
 mod settings;
 mod shared;
+mod variables;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 pub use files::fill_home;
 use layout::Layout;
+use settings::Config;
 
 use super::automatic::{AutomaticGrant, Implied};
 use super::extras::Extras;
 use super::inputs::Inputs;
 use super::links;
 use super::network::AgentNeeds;
+use super::rules::Rules;
 use crate::compile::profiles::{Catalog, Footprint, KnownAgent, Profile};
 use crate::error::Result;
 use crate::host::paths::{FileKind, Resolved};
@@ -42,8 +51,11 @@ pub struct AgentSelection {
 struct Agent {
     name: String,
     profile: Profile,
-    /// One for each of the profile's settings.
-    settings: Vec<Option<settings::HostFile>>,
+    /// The user's files, and then what the arguments give.
+    configs: Vec<Config>,
+    given: arguments::Given,
+    named: named::Found,
+    servers: Vec<mcp::Server>,
     login: login::LoginChoice,
     needs: AgentNeeds,
 }
@@ -69,7 +81,11 @@ pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Re
         // The chosen agent's config is guarded when its profile is read.
         let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, known));
         if !is_chosen && inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
-            AgentOnHost::new(inputs, &known.profile()?).guard_linked_config(implied);
+            let mut profile = known.profile()?;
+            settings::add_variants(inputs, &mut profile);
+            let subject = AgentOnHost::new(inputs, &profile);
+            subject.guard_linked_config(implied);
+            named::guard_for_later(&subject, implied)?;
         }
         let files = known.file().into_iter().flat_map(|file| file.ancestors().take(2));
         implied.guards.extend(files.map(|path| (path.into(), Origin::BuiltIn("your agent profiles"))));
@@ -82,6 +98,13 @@ pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Re
 impl AgentSelection {
     pub fn needs(&self) -> Option<&AgentNeeds> {
         self.agent.as_ref().map(|agent| &agent.needs)
+    }
+
+    /// Shows the files that the user's config and the arguments name. Runs once every deny and seal is known.
+    pub fn grant(&self, rules: &mut Rules, extras: &mut Extras) -> Result<()> {
+        let Some(agent) = &self.agent else { return Ok(()) };
+        let subject = AgentOnHost::new(rules.inputs, &agent.profile);
+        named::show(rules, &self.catalog, &subject, &agent.named, extras)
     }
 }
 
@@ -116,7 +139,6 @@ impl Agent {
             profile.hosts().try_for_each(|host| Pattern::parse(host).map(drop)).map_err(|it| it.origin(shown(file)))?;
         }
         let subject = AgentOnHost::new(inputs, &profile);
-        extras.notes.extend(inner::note(&subject));
         subject.set_env(extras);
         for spot in &profile.installed {
             let (path, origin) = (subject.host.locate(spot), Origin::BuiltIn("the agent's installation"));
@@ -124,10 +146,24 @@ impl Agent {
         }
         subject.guard_linked_config(implied);
         shared::hide_dot_envs(&subject, implied, &mut extras.notes)?;
-        let settings = profile.settings.iter().map(|spec| settings::read(&subject, spec, &mut extras.notes));
-        let settings = settings.collect::<Result<Vec<_>>>()?;
-        let (login, needs) = login::choose(&subject, &settings, extras)?;
-        Ok(Self { name: known.name.clone(), profile, settings, login, needs })
+        let given = arguments::Given::find(&subject);
+        let mut configs = Vec::new();
+        for spec in &profile.settings {
+            configs.extend(settings::read(&subject, spec, &mut extras.notes)?);
+        }
+        configs.extend(given.configs(&subject));
+        let shapes = settings::shapes(&subject, &configs)?;
+        configs.iter_mut().try_for_each(|config| config.copy(&subject, &shapes))?;
+        extras.certificates.extend(configs.iter_mut().flat_map(|config| config.take_certificates(&subject)));
+
+        let (mut login, mut needs) = login::choose(&subject, &configs, extras)?;
+        let mut search = named::Search::new(&subject)?;
+        search.everything(&configs, &given);
+        let brokers = (&mut login.stored_keys, &mut needs);
+        let servers = mcp::prepare(&subject, &shapes, &mut configs, &mut search, brokers, extras)?;
+        let named = search.finish(&shapes, implied);
+        variables::pass(&subject, &shapes, &configs, &needs, extras)?;
+        Ok(Self { name: known.name.clone(), profile, configs, given, named, servers, login, needs })
     }
 }
 
@@ -148,6 +184,20 @@ impl<'a> AgentOnHost<'a> {
     fn var(&self, name: &str) -> Option<&'a OsStr> {
         let set = self.inputs.policy.env.set.iter().rfind(|set| set.value.0 == name);
         set.map(|set| set.value.1.as_os_str()).or_else(|| self.inputs.caller.var(name))
+    }
+
+    fn text(&self, name: &str) -> Option<&'a str> {
+        self.var(name)?.to_str()
+    }
+
+    fn wants_server(&self, name: &str) -> bool {
+        self.inputs.policy.agent.mcp.iter().any(|asked| asked.value == name || asked.value == mcp::ALL)
+    }
+
+    /// Whether the policy itself shows a resolved path, unless it denies it too.
+    fn is_granted(&self, path: &Path) -> bool {
+        let mut readable = self.inputs.policy.filesystem.allow_read.iter().map(|rule| self.inputs.resolve(&rule.path));
+        links::within(&self.inputs.write_roots, path) || readable.any(|granted| path.starts_with(granted.path))
     }
 
     /// A file that the runner may read for the agent: one that exists, and that no planted link leads to.
@@ -172,7 +222,7 @@ impl<'a> AgentOnHost<'a> {
 
     fn set_env(&self, extras: &mut Extras) {
         let env = &self.profile.env;
-        for name in env.pass.iter().chain(self.profile.apis.iter().flat_map(|api| &api.base_urls)) {
+        for name in self.profile.apis.iter().flat_map(|api| &api.base_urls) {
             extras.pass_env(name, PROFILE);
         }
         for (name, value) in env.set.iter().chain(env.sandbox_off.iter().filter(|_| !self.is_nested())) {

@@ -40,6 +40,8 @@ pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> 
         workspace,
         directories: Vec::new(),
         mount_points: Vec::new(),
+        mount_directories: Vec::new(),
+        passing_mount_points: Vec::new(),
         own_logins: Vec::new(),
     }))
 }

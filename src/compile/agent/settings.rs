@@ -1,17 +1,19 @@
 //! The private copies of an agent's settings: the host's, less its secrets, with the profile's edits.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::arguments::Position;
 use super::layout::Layout;
-use super::{AgentOnHost, links};
+use super::{AgentOnHost, links, references};
 use crate::compile::inputs::Inputs;
 use crate::compile::profiles::{Edits, Profile, Settings};
 use crate::compile::secret_shapes::SecretShapes;
 use crate::error::{Context, Error, Result};
-use crate::host::paths::Resolved;
+use crate::host::git::file;
+use crate::host::paths::{FileKind, Resolved};
 use crate::plan::access::{Access, Right};
 use crate::plan::network::PLACEHOLDER_SUFFIX;
 use crate::policy::or_default;
@@ -20,38 +22,169 @@ use crate::text::shown;
 
 const LEAVE_OUT: &str = "correct the file, or leave it out with the policy key agent.shareConfig: false";
 
-/// One of the user's settings files.
-pub struct HostFile {
-    pub source: Resolved,
+/// One of the user's settings files, or settings that an argument or a variable gives.
+pub struct Config {
+    pub spec: Settings,
+    /// Unset if an argument or a variable holds the settings themselves.
+    pub source: Option<Resolved>,
+    /// The argument or the variable that gives them.
+    pub given: Option<Position>,
+    /// For messages.
+    pub label: String,
+    /// Where the relative names in it start.
+    pub directory: PathBuf,
     /// All of it, secrets too.
     pub tree: Value,
     /// What may enter the sandbox.
     pub copied: Value,
     /// The secrets that the copy lacks.
     pub left_out: Vec<Key>,
-    /// Whether no sandboxed command can have written it, so that it may name hosts.
+    /// Whether no sandboxed command can have written it, so that it may name hosts and files.
     pub is_trusted: bool,
 }
 
-impl HostFile {
-    pub fn note_on_secrets(&self, spec: &Settings, access: &Access) -> Option<String> {
+impl Config {
+    /// `copied` is still empty.
+    pub fn from_file(subject: &AgentOnHost, spec: &Settings, named: &Path, source: Resolved, tree: Value) -> Self {
+        let roots = &subject.inputs.write_roots;
+        Self {
+            directory: named.parent().unwrap_or(named).into(),
+            is_trusted: !links::within(roots, &source.path) && links::planted(roots, &source).is_none(),
+            source: Some(source.clone()),
+            ..Self::from_text(subject, spec, shown(&source.path), tree)
+        }
+    }
+
+    pub fn from_text(subject: &AgentOnHost, spec: &Settings, label: String, tree: Value) -> Self {
+        Self {
+            spec: spec.clone(),
+            source: None,
+            given: None,
+            label,
+            directory: subject.inputs.caller.cwd.clone(),
+            tree,
+            copied: settings::empty(),
+            left_out: Vec::new(),
+            is_trusted: true,
+        }
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        self.source.as_ref().map(|source| source.path.as_path())
+    }
+
+    pub fn note_on_secrets(&self, access: &Access) -> Option<String> {
         // A link manager may keep the file in a tree that is granted.
-        let is_shown = access.allows(&self.source.path, Right::Read);
-        let stored = spec.variables.keys().filter(|key| is_shown && key.text(&self.tree).is_some_and(is_literal));
+        let is_shown = self.file().is_some_and(|file| access.allows(file, Right::Read));
+        let stored = self.spec.variables.keys().filter(|key| is_shown && key.text(&self.tree).is_some_and(is_literal));
         let keys: Vec<_> = self.left_out.iter().chain(stored).map(ToString::to_string).collect();
-        let (file, keys) = (shown(&self.source.path), Some(keys.join(", ")).filter(|keys| !keys.is_empty())?);
+        let (file, keys) = (&self.label, Some(keys.join(", ")).filter(|keys| !keys.is_empty())?);
         Some(if is_shown {
-            format!("{file} is granted, so the command can read what may be secrets in it: {keys}")
+            format!(
+                "{file} is granted, so the command can read what may be secrets in it: {keys}; --deny-read hides it"
+            )
         } else {
-            format!("left out of {file}, since they may be secrets: {keys}")
+            format!("left out of {file}, since they may be secrets: {keys}; --secret NAME=HOST brokers a variable")
         })
+    }
+
+    /// A run must not go on without the settings that hold the agent back. `why` they cannot enter is a clause.
+    pub fn refuse_loss(&self, why: &str) -> Result<()> {
+        let is_set = |key: &&Key| !key.values(&self.copied).is_empty();
+        match self.spec.safety.iter().chain(&self.spec.names.blocking).find(is_set) {
+            Some(key) => Err(Error::new(format!("cannot carry in {key} of {}: {why}", self.label))
+                .help("drop the rule that keeps it out, or run without your config: agent.shareConfig: false")),
+            None => Ok(()),
+        }
+    }
+
+    /// Takes the files of certificates out of the copy, where they would displace the sandbox's own list.
+    pub fn take_certificates(&mut self, subject: &AgentOnHost) -> Vec<PathBuf> {
+        let (inputs, mut files) = (subject.inputs, Vec::new());
+        for key in self.spec.names.certificates.iter().filter(|_| self.is_trusted) {
+            let named = key.text(&self.copied).map(Path::new).filter(|path| path.is_absolute());
+            let Some(file) = named.map(|path| inputs.paths.resolve(path)) else { continue };
+            if file.kind == FileKind::File && links::planted(&inputs.write_roots, &file).is_none() {
+                key.remove(&mut self.copied);
+                files.push(file.path);
+            }
+        }
+        files
+    }
+
+    /// Fills `copied`.
+    pub fn copy(&mut self, subject: &AgentOnHost, shapes: &SecretShapes) -> Result<()> {
+        let Self { spec, tree, copied, left_out, .. } = self;
+        if self.given.is_some() {
+            *copied = tree.clone();
+        } else {
+            // Trust in a directory is trust in what lies below it.
+            let directories: Vec<_> = places(subject).flat_map(Path::ancestors).filter_map(Path::to_str).collect();
+            for key in spec.shared.iter().filter(|_| subject.shares_config()).chain(&spec.carried) {
+                key.in_each(&directories).iter().for_each(|key| key.copy(tree, copied));
+            }
+        }
+        // It is held several times over from here on.
+        if settings::count(copied, 0).is_none_or(|values| values > 250_000) {
+            let error = Error::new(format!("the agent's settings in {} have more than 250,000 values", self.label));
+            return Err(error.help(LEAVE_OUT));
+        }
+        let is_in_view = |source: &Resolved| subject.is_granted(&source.path);
+        let is_typed = matches!(self.given, Some(Position::Word { .. })) && self.source.is_none();
+        if spec.as_is || is_typed || self.given.is_some() && self.source.as_ref().is_some_and(is_in_view) {
+            return Ok(());
+        }
+        let literal = |key: &Key| match key.get(copied)? {
+            Value::Number(number) => Some(number.to_string()),
+            value => value.as_str().filter(|text| is_literal(text)).map(String::from),
+        };
+        let listed = spec.secret.iter().flat_map(|key| key.matches(copied)).filter(|key| literal(key).is_some());
+        let is_suspect = |key: &Key| {
+            literal(key).is_some_and(|value| shapes.is_suspect(key.last_name().unwrap_or_default(), &value))
+        };
+        let suspect = spec.suspect.iter().flat_map(|key| key.matches(copied)).filter(is_suspect);
+        *left_out = Vec::from_iter(listed.chain(suspect).collect::<BTreeSet<_>>());
+        left_out.iter().for_each(|key| key.remove(copied));
+        let mut recognised = Vec::new();
+        shapes.remove_from(copied, "", &mut recognised);
+        left_out.extend(recognised.into_iter().map(Key::from));
+        left_out.retain(|key| !spec.variables.contains_key(key));
+        match left_out.iter().find(|key| spec.names.blocking.iter().any(|blocking| key.is_within(blocking))) {
+            Some(key) => Err(Error::new(format!("cannot carry in {key} of {}: it holds a secret", self.label))
+                .help("let it take the secret from a variable, and add --secret NAME=HOST")),
+            None => Ok(()),
+        }
     }
 }
 
-/// Adds settings to `profile` for each variant that the host has of one of its files.
+/// Knows the secrets of the caller's environment and of `configs` by their values.
+pub fn shapes(subject: &AgentOnHost, configs: &[Config]) -> Result<SecretShapes> {
+    let mut shapes = SecretShapes::load()?;
+    let variables = subject.inputs.caller.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    let mut named: Vec<_> = variables.map(|(name, value)| (name.to_owned(), value)).collect();
+    for Config { spec, tree, .. } in configs {
+        let stored = spec.variables.iter().filter_map(|(key, name)| Some((name.clone(), key.text(tree)?)));
+        let listed = spec.secret.iter().chain(&spec.suspect).flat_map(|key| key.values(tree));
+        named.extend(stored.chain(listed.filter_map(|(key, value)| Some((key.last_name()?.into(), value.as_str()?)))));
+    }
+    named.retain(|(name, value)| !name.ends_with("_HEADERS") && shapes.is_named_secret(name, value));
+    named.iter().for_each(|(_, value)| shapes.learn(value));
+    Ok(shapes)
+}
+
+/// Adds settings to `profile` for the other names of its files, and for each variant that the host has.
 pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
     let host = Layout::on_host(&profile.footprint, inputs);
+    let (starred, plain) =
+        std::mem::take(&mut profile.settings).into_iter().partition(|it| it.path.starred().is_some());
+    profile.settings = plain;
+    for spec in starred {
+        let parent = spec.path.starred().map(|parent| host.locate(&parent)).unwrap_or_default();
+        let names = file::children(&parent).filter_map(|(path, _)| Some(path.file_name()?.to_str()?.to_owned()));
+        profile.settings.extend(names.map(|name| Settings { path: spec.path.filled(&name), ..spec.clone() }));
+    }
     for spec in profile.settings.clone() {
+        profile.settings.extend(spec.also.iter().map(|path| Settings { path: path.clone(), ..spec.clone() }));
         let Some(ending) = &spec.variants else { continue };
         // A directory that the caller cannot list offers their agent no variants to choose from either.
         let entries = host.locate(&spec.path).with_file_name("").read_dir().into_iter().flatten().flatten();
@@ -66,47 +199,39 @@ pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
     }
 }
 
-pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<HostFile>> {
+/// The user's file for `spec`, if there is one.
+pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<Config>> {
     let path = subject.host.locate(&spec.path);
-    let Some(source) = subject.source(&path, notes) else { return Ok(None) };
-    let tree = settings::bytes(&source.path).and_then(|bytes| settings::parse(&path, &bytes));
-    let tree = match tree.with_context(|| format!("cannot read the agent's settings in {}", shown(&path))) {
-        Ok(tree) => tree,
-        // Going on without the user's settings would drop their permission rules too.
-        Err(error) if subject.shares_config() && !spec.lasting => {
-            return Err(error.help(LEAVE_OUT));
+    let load = |source: Resolved| {
+        let tree = settings::bytes(&source.path).and_then(|bytes| settings::parse(&path, &bytes));
+        let tree = tree.with_context(|| format!("cannot read the agent's settings in {}", shown(&path)))?;
+        Ok::<_, Error>(Config::from_file(subject, spec, &path, source, tree))
+    };
+    let Some(source) = subject.source(&path, notes) else {
+        let source = subject.inputs.paths.resolve(&path);
+        if source.kind == FileKind::File
+            && subject.shares_config()
+            && let Ok(lost) = load(source)
+        {
+            let why = "a link to it lies where a sandboxed command can write";
+            Config { copied: lost.tree.clone(), ..lost }.refuse_loss(why)?;
         }
+        return Ok(None);
+    };
+    match load(source) {
+        Ok(config) => Ok(Some(config)),
+        // The agent gets the file itself, and says what is wrong with it.
+        Err(_) if spec.as_is => Ok(None),
+        // Going on without the user's settings would drop their permission rules too.
+        Err(error) if subject.shares_config() && !spec.lasting => Err(error.help(LEAVE_OUT)),
         Err(error) => {
             notes.push(format!("{error}; it is left out"));
-            return Ok(None);
+            Ok(None)
         }
-    };
-
-    // Trust in a directory is trust in what lies below it.
-    let directories: Vec<_> = places(subject).flat_map(Path::ancestors).filter_map(Path::to_str).collect();
-    let mut copied = settings::empty();
-    for key in spec.shared.iter().filter(|_| subject.shares_config()).chain(&spec.carried) {
-        key.in_each(&directories).iter().for_each(|key| key.copy(&tree, &mut copied));
     }
-    // It is held several times over from here on.
-    if settings::count(&copied, 0).is_none_or(|values| values > 250_000) {
-        let error = Error::new(format!("the agent's settings in {} have more than 250,000 values", shown(&path)));
-        return Err(error.help(LEAVE_OUT));
-    }
-    let mut left_out: Vec<_> = spec.secret.iter().flat_map(|key| key.matches(&copied)).collect();
-    left_out.retain(|key| {
-        key.get(&copied).is_some_and(|value| value.is_number() || value.as_str().is_some_and(is_literal))
-    });
-    left_out.iter().for_each(|key| key.remove(&mut copied));
-    let mut recognised = Vec::new();
-    SecretShapes::load()?.remove_from(&mut copied, "", &mut recognised);
-    left_out.extend(recognised.into_iter().map(Key::from));
-    left_out.retain(|key| !spec.variables.contains_key(key));
-    let is_trusted = !links::within(&subject.inputs.write_roots, &source.path);
-    Ok(Some(HostFile { source, tree, copied, left_out, is_trusted }))
 }
 
-fn places<'a>(subject: &AgentOnHost<'a>) -> impl Iterator<Item = &'a Path> {
+pub fn places<'a>(subject: &AgentOnHost<'a>) -> impl Iterator<Item = &'a Path> {
     let inputs = subject.inputs;
     [&inputs.workspace, &inputs.caller.cwd]
         .into_iter()
@@ -116,19 +241,12 @@ fn places<'a>(subject: &AgentOnHost<'a>) -> impl Iterator<Item = &'a Path> {
 
 /// Whether `text` could be a secret itself. `${NAME}` and `Bearer {env:NAME}` only name one.
 fn is_literal(text: &str) -> bool {
-    !text.is_empty() && referenced(text.strip_prefix("Bearer ").unwrap_or(text)).is_none()
-}
-
-/// The variable that `text` stands for.
-pub fn referenced(text: &str) -> Option<&str> {
-    let braced = ["${", "{env:"].iter().find_map(|opening| text.strip_prefix(opening)?.strip_suffix('}'));
-    let is_name =
-        |name: &&str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
-    braced.or_else(|| text.strip_prefix('$')).filter(is_name)
+    let after_scheme = text.split_once(' ').filter(|(scheme, _)| scheme.len() <= 6).map_or(text, |(_, rest)| rest);
+    !text.is_empty() && references::whole(after_scheme).is_none()
 }
 
 /// What the agent will find. `brokered` are the real values of the variables that hold placeholders.
-pub fn document(subject: &AgentOnHost, spec: &Settings, host: Option<&HostFile>, brokered: &[&str]) -> Value {
+pub fn document(subject: &AgentOnHost, spec: &Settings, host: Option<&Config>, brokered: &[&str]) -> Value {
     let mut document = host.map_or_else(settings::empty, |host| host.copied.clone());
     let directories: Vec<_> = places(subject).filter_map(Path::to_str).collect();
     let mut apply = |edits: &Edits, replaces: bool| {

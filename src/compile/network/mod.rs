@@ -31,6 +31,10 @@ pub struct AgentNeeds {
     pub keys: Vec<Secret>,
     /// Patterns or base URLs whose requests go through the login broker. They are allowed, and their TLS is ended.
     pub login_hosts: Vec<String>,
+    /// Host patterns that would turn the login's placeholder away, each with the words that say how to open it.
+    pub closed: Vec<Sourced<String>>,
+    /// The hosts or URLs of MCP servers. They are allowed, loopback included.
+    pub servers: Vec<Sourced<String>>,
     /// Refused on the login's hosts and on the keys'.
     pub refused_paths: Vec<String>,
     /// What `check_value` has against the keys and tokens that are brokered from files.
@@ -155,6 +159,12 @@ fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {
     }
     for url in &agent.base_urls {
         imply(network, rule(url, &Origin::BuiltIn("the agent's base URL"))?);
+    }
+    for server in &agent.servers {
+        imply(network, rule(&server.value, &server.origin)?);
+    }
+    for host in &agent.closed {
+        network.deny.push(rule(&host.value, &host.origin)?.into_deny());
     }
     for host in &agent.login_hosts {
         let rule = rule(host, &Origin::BuiltIn("the agent's login"))?;

@@ -1,9 +1,11 @@
 //! Agent profiles: everything we know about an agent, as data.
 
+mod carried;
 mod schema;
 
 use std::path::{Path, PathBuf};
 
+pub use carried::{Argument, Names, ProjectMark, Servers, Takes};
 pub use schema::{Api, Edits, Footprint, Profile, ProfilePath, Settings};
 
 use crate::error::{Error, Result};
@@ -106,6 +108,9 @@ fn read(file: &Path) -> Result<Profile> {
         "`footprint.commands` must name the agent's command"
     } else if profile.broker.is_some() && profile.footprint.logins.is_empty() {
         "`broker` needs a file in `footprint.logins`"
+    } else if profile.arguments.iter().any(|argument| argument.takes.is_settings() && profile.like(argument).is_none())
+    {
+        "an argument that takes settings needs `like`, with the path of one of `settings`"
     } else {
         return Ok(profile);
     };

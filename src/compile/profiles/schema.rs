@@ -1,11 +1,12 @@
 //! The schema of a profile. `docs/agents.md` describes every key.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::carried::{Argument, Connectors, Names, SandboxRules, Servers, Sessions};
 use crate::plan::login::Broker;
 use crate::sys::settings::Key;
 use crate::text::shown;
@@ -26,6 +27,25 @@ pub struct Profile {
     /// Shared directories that the agent has to write in. Its writes end with the run.
     #[serde(default)]
     pub seeded: Vec<ProfilePath>,
+    /// Those directories in or among `seeded` that a role has of its own, with the host's entries shown in them.
+    #[serde(default)]
+    pub extended: Vec<ProfilePath>,
+    /// The shared files, and directories of Markdown files, that may import others with `@`.
+    #[serde(default)]
+    pub instructions: Vec<ProfilePath>,
+    /// The names of instructions that the agent also reads in the directories above the workspace.
+    #[serde(default)]
+    pub inherited: Vec<String>,
+    /// The shared config that holds the agent back. No run starts without it.
+    #[serde(default)]
+    pub safety: Vec<ProfilePath>,
+    /// What no config can name into view, besides logins, settings, `history` and `per_run`.
+    #[serde(default)]
+    pub private: Vec<ProfilePath>,
+    pub sessions: Option<Sessions>,
+    #[serde(default)]
+    pub arguments: Vec<Argument>,
+    pub connectors: Option<Connectors>,
     /// Directories that no two runs may have in common.
     #[serde(default)]
     pub per_run: Vec<ProfilePath>,
@@ -53,11 +73,17 @@ pub struct Profile {
 impl Profile {
     pub fn hosts(&self) -> impl Iterator<Item = &String> {
         let brokered = self.broker.iter().flat_map(|broker| broker.hosts.iter().chain([&broker.url]));
-        self.apis.iter().flat_map(|api| &api.hosts).chain(&self.telemetry).chain(brokered)
+        let connected = self.connectors.iter().flat_map(|connectors| &connectors.hosts);
+        self.apis.iter().flat_map(|api| &api.hosts).chain(&self.telemetry).chain(brokered).chain(connected)
+    }
+
+    /// The settings file whose keys an argument has.
+    pub fn like(&self, argument: &Argument) -> Option<&Settings> {
+        self.settings.iter().find(|spec| Some(&spec.path) == argument.like.as_ref())
     }
 
     pub(super) fn variables(&self) -> impl Iterator<Item = &String> {
-        let Env { pass, set, sandbox_off } = &self.env;
+        let Env { pass, set, sandbox_off, .. } = &self.env;
         let of_apis = self.apis.iter().flat_map(|api| api.keys.iter().chain(&api.base_urls));
         let mover = self.footprint.moved_by.iter().map(|mover| &mover.variable);
         pass.iter().chain(set.keys()).chain(sandbox_off.keys()).chain(of_apis).chain(mover)
@@ -97,6 +123,11 @@ pub struct DirectoryVariable {
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Env {
     pub pass: Vec<String>,
+    /// The starts of more names to pass.
+    pub families: Vec<String>,
+    /// The starts of all the agent's names. One that does not pass gets a note, unless it is `ignored`.
+    pub own: Vec<String>,
+    pub ignored: Vec<String>,
     pub set: BTreeMap<String, String>,
     pub sandbox_off: BTreeMap<String, String>,
 }
@@ -120,11 +151,17 @@ pub type Edits = BTreeMap<Key, Value>;
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Settings {
     pub path: ProfilePath,
+    /// More files with the same keys.
+    #[serde(default)]
+    pub also: Vec<ProfilePath>,
     /// The ending of the names of more such files beside it.
     pub variants: Option<String>,
     /// Whether the file is the role's, with the copy merged into it at each launch.
     #[serde(default)]
     pub lasting: bool,
+    /// Whether the file is among the shared config, and only read for what it names.
+    #[serde(default)]
+    pub as_is: bool,
     /// Copied from the host's file, unless `agent.shareConfig` is off.
     #[serde(default)]
     pub shared: Vec<Key>,
@@ -134,6 +171,15 @@ pub struct Settings {
     /// Never copied.
     #[serde(default)]
     pub secret: Vec<Key>,
+    /// Variables and headers, which are copied unless their names or values look like a secret's.
+    #[serde(default)]
+    pub suspect: Vec<Key>,
+    /// Keys that hold the agent back. No run starts without a file that has one.
+    #[serde(default)]
+    pub safety: Vec<Key>,
+    #[serde(default)]
+    pub names: Names,
+    pub mcp: Option<Servers>,
     /// Keys that stand for one of the APIs' variables.
     #[serde(default)]
     pub variables: BTreeMap<Key, String>,
@@ -151,12 +197,23 @@ pub struct Settings {
     /// Files of the workspace whose keys beat `sandbox_off`, the strongest last.
     #[serde(default)]
     pub overridden_by: Vec<String>,
+    /// The keys of `sandbox_off` that `env.sandbox_off` holds against any file.
+    #[serde(default)]
+    pub held_by_env: Vec<Key>,
+    /// The administrator's files, whose keys beat all others.
+    #[serde(default)]
+    pub enforced_by: Vec<PathBuf>,
+    #[serde(default)]
+    pub sandbox_rules: SandboxRules,
     /// Set for `agent.trustWorkspace`.
     #[serde(default)]
     pub trust: Edits,
     /// Answers given inside that the role keeps, for as long as the host's file has none.
     #[serde(default)]
     pub remembered: Vec<Key>,
+    /// Keys of a lasting file that are about one run's processes, and are removed at each launch.
+    #[serde(default)]
+    pub forgotten: Vec<Key>,
 }
 
 /// Where the user's settings declare more APIs.
@@ -196,6 +253,15 @@ impl ProfilePath {
     /// Relative.
     pub fn path(&self) -> &Path {
         Path::new(self.0.strip_prefix("~/").unwrap_or(&self.0))
+    }
+
+    /// The directory for whose every entry a `*` on the way stands.
+    pub fn starred(&self) -> Option<Self> {
+        self.0.split_once("/*/").map(|(parent, _)| Self(parent.into()))
+    }
+
+    pub fn filled(&self, name: &str) -> Self {
+        Self(self.0.replacen("/*/", &format!("/{name}/"), 1))
     }
 
     pub fn sibling(&self, name: &str) -> Self {

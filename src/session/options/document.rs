@@ -63,6 +63,8 @@ impl PolicyOptions {
             agent: Agent {
                 name: scalar("--agent", &self.agent),
                 login: scalar("--login", &self.login),
+                mcp: list("--mcp", &self.mcp),
+                share_history: switch("--share-history", self.share_history),
                 ..Agent::default()
             },
             engine: scalar("--engine", &self.engine),

@@ -148,6 +148,12 @@ pub struct PolicyOptions {
     /// Give the agent placeholders, a copy of your login, or the role's own
     #[arg(long, value_name = "HOW", help_heading = AGENT)]
     login: Option<Login>,
+    /// Give one of your MCP servers its host, its token and its package cache
+    #[arg(long, value_name = "NAME|all", value_delimiter = ',', help_heading = AGENT)]
+    mcp: Vec<String>,
+    /// Let the role read this project's sessions and memory from the host
+    #[arg(long, help_heading = AGENT)]
+    share_history: bool,
 
     /// Limit memory, as in 2G
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]

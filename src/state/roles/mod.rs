@@ -1,5 +1,6 @@
 //! A role's persistent home and harness runtime dirs, and the agent's files of one run.
 
+mod borrowed;
 mod store;
 mod untrusted;
 
@@ -12,7 +13,7 @@ pub use store::{Listed, list, remove};
 
 use crate::error::{Context, Result};
 use crate::events::{self, Event, Sink};
-use crate::plan::agent::{Kept, Role, SettingsFile};
+use crate::plan::agent::{AgentPlan, Kept, Role, SettingsFile};
 use crate::plan::{Plan, Staged};
 use crate::sys::files::Dir;
 use crate::sys::settings::{self, Key};
@@ -20,7 +21,7 @@ use crate::text::shown;
 
 /// Marks the role as in use until it is dropped.
 pub struct Lease {
-    _role: Option<store::Held>,
+    role: Option<store::Held>,
     /// What each settings file and each copy of a login held at launch.
     settings: Vec<Value>,
     logins: Vec<Vec<u8>>,
@@ -29,13 +30,13 @@ pub struct Lease {
 /// Runs in the supervisor before the sandbox is cloned: makes the role's directories and stages the agent's files.
 pub fn prepare(plan: &Plan, staged: &mut Staged, events: &mut dyn Sink) -> Result<Lease> {
     let agent = &plan.agent;
-    let held = agent.role.as_ref().map(open).transpose()?;
+    let held = agent.role.as_ref().map(|role| open(role, agent)).transpose()?;
     let mut settings = Vec::new();
     for file in &agent.settings {
         let document = stage_settings(agent.role.as_ref(), file, staged, events);
         settings.push(document.with_context(|| format!("cannot prepare {}", shown(&file.inside)))?);
     }
-    Ok(Lease { _role: held, settings, logins: stage_logins(plan, staged)? })
+    Ok(Lease { role: held, settings, logins: stage_logins(plan, staged)? })
 }
 
 /// Stages the logins and keys that enter as they are. Gives what each copy holds.
@@ -53,12 +54,18 @@ pub fn stage_logins(plan: &Plan, staged: &mut Staged) -> Result<Vec<Vec<u8>>> {
     Ok(logins)
 }
 
-fn open(role: &Role) -> Result<store::Held> {
-    let held = store::hold(role, || untrusted::remove_mount_points(role))?;
+fn open(role: &Role, agent: &AgentPlan) -> Result<store::Held> {
+    let held = store::hold(role, || {
+        untrusted::remove_mount_points(role);
+        if !agent.shares_history {
+            borrowed::give_back(role);
+        }
+    })?;
     for path in role.directories.iter().map(|(base, path)| base.join(path)) {
         untrusted::directory(role, &path).with_context(|| format!("cannot make {}", shown(&path)))?;
     }
     untrusted::rescue_logins(role).with_context(|| format!("cannot keep the login of the role {}", role.name))?;
+    borrowed::copy(role, &agent.borrowed)?;
     Ok(held)
 }
 
@@ -77,6 +84,7 @@ fn stage_settings(
         }
     };
     let mut document = kept.clone().unwrap_or_else(settings::empty);
+    file.forgotten.iter().for_each(|key| key.remove(&mut document));
     settings::merge(&mut document, &file.document);
     if let (Kept::Whole(answers, _), Some(kept)) = (&file.kept, &kept) {
         let is_unanswered =
@@ -115,6 +123,11 @@ impl Lease {
             if left(&copy.inside).is_some_and(|after| meaning(&after) != meaning(before)) {
                 events.emit(Event::Role(events::Role::LoginRefreshed { path: shown(&copy.source) }));
             }
+        }
+        if let Some((held, role)) =
+            self.role.zip(plan.agent.role.as_ref()).filter(|it| !it.1.passing_mount_points.is_empty())
+        {
+            held.release(|| untrusted::remove_empty_files(&role.passing_mount_points));
         }
     }
 }

@@ -30,7 +30,16 @@ struct Record {
 /// A role that exists, and that nobody can remove.
 pub struct Held {
     // Not the directory: a descriptor of that would lead out of the sandbox, were one ever to leak in.
-    _lock: File,
+    lock: File,
+}
+
+impl Held {
+    /// Lets go of the role. `while_alone` runs if no other run has it.
+    pub fn release(self, while_alone: impl FnOnce()) {
+        if self.lock.try_lock().is_ok() {
+            while_alone();
+        }
+    }
 }
 
 /// Makes the role if it is new. `while_alone` runs if no other run has it.
@@ -61,7 +70,7 @@ pub fn hold(role: &Role, while_alone: impl Fn()) -> Result<Held> {
             dir.replace(RECORD.as_ref(), 0o600, |file| writeln!(file, "{record}")).map_err(failed)?;
         }
         let _ = lock.set_modified(SystemTime::now());
-        return Ok(Held { _lock: lock });
+        return Ok(Held { lock });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reaches into what a role's runs have written, following no link there.
 
 use std::io::{ErrorKind, Result, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
@@ -47,11 +47,20 @@ fn holder_of_file(path: &Path, fits: impl Fn(u64) -> bool) -> Option<Dir> {
 }
 
 /// Only safe while no other run has the role: unlinking its mount point would take its mount away.
-pub fn remove_mount_points(role: &Role) {
-    for path in &role.mount_points {
+pub fn remove_empty_files(paths: &[PathBuf]) {
+    for path in paths {
         if let Some(dir) = holder_of_file(path, |size| size == 0) {
             let _ = dir.unlink(path.file_name().unwrap_or_default());
         }
+    }
+}
+
+pub fn remove_mount_points(role: &Role) {
+    remove_empty_files(&role.mount_points);
+    for path in &role.mount_directories {
+        // It fails on one that holds anything.
+        let _ =
+            Dir::open(path.parent().unwrap_or(path)).map(|dir| dir.remove_dir(path.file_name().unwrap_or_default()));
     }
 }
 

@@ -35,6 +35,34 @@ impl Key {
         self.0.last().map(String::as_str)
     }
 
+    pub fn child(&self, name: &str) -> Self {
+        Self([&self.0[..], &[name.into()]].concat())
+    }
+
+    /// Whether this key is, or lies below, one that `pattern` stands for.
+    pub fn is_within(&self, pattern: &Self) -> bool {
+        self.0.len() >= pattern.0.len() && self.0.iter().zip(&pattern.0).all(|(name, pattern)| fits(name, pattern))
+    }
+
+    /// What this key stands for in `tree`, with each item of any list on the way, and the key of each.
+    pub fn values<'a>(&self, tree: &'a Value) -> Vec<(Self, &'a Value)> {
+        let mut found = vec![(Self(Vec::new()), tree)];
+        for pattern in &self.0 {
+            let mut deeper = Vec::new();
+            for (key, value) in found {
+                let fields = items(value).iter().filter_map(Value::as_object).flatten();
+                deeper.extend(fields.filter(|(name, _)| fits(name, pattern)).map(|(name, it)| (key.child(name), it)));
+            }
+            found = deeper;
+        }
+        found
+    }
+
+    /// The texts among `values`, and in those that are lists.
+    pub fn texts<'a>(&self, tree: &'a Value) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.values(tree).into_iter().flat_map(|(_, value)| items(value)).filter_map(Value::as_str)
+    }
+
     pub fn get<'a>(&self, tree: &'a Value) -> Option<&'a Value> {
         self.0.iter().try_fold(tree, |value, name| value.get(name)).filter(|value| !value.is_null())
     }
@@ -67,13 +95,9 @@ impl Key {
     pub fn matches(&self, tree: &Value) -> Vec<Self> {
         let mut found = vec![(Vec::new(), tree)];
         for pattern in &self.0 {
-            let fits = |name: &str| match pattern.strip_prefix('*') {
-                Some(ending) => name.to_lowercase().ends_with(&ending.to_lowercase()),
-                None => name == pattern,
-            };
             let mut deeper = Vec::new();
             for (names, value) in found {
-                let children = value.as_object().into_iter().flatten().filter(|(name, _)| fits(name));
+                let children = value.as_object().into_iter().flatten().filter(|(name, _)| fits(name, pattern));
                 deeper.extend(children.map(|(name, child)| ([&names[..], std::slice::from_ref(name)].concat(), child)));
             }
             found = deeper;
@@ -101,6 +125,18 @@ impl Key {
             key.set(to, key.get(from).cloned());
         }
     }
+}
+
+fn fits(name: &str, pattern: &str) -> bool {
+    match pattern.strip_prefix('*') {
+        Some(ending) => name.to_lowercase().ends_with(&ending.to_lowercase()),
+        None => name == pattern,
+    }
+}
+
+/// The items of a list, or else the value itself.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::io::{Error, Read, Result};
 use std::path::Path;
 
 use jsonc_parser::errors::ParseErrorKind;
-pub use key::Key;
+pub use key::{Key, items};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::de::{DeTable, DeValue};
@@ -144,6 +144,12 @@ fn is_dotenv(name: &Path) -> bool {
 
 fn is_toml(name: &Path) -> bool {
     name.extension().is_some_and(|extension| extension == "toml")
+}
+
+/// Every text in `tree`.
+pub fn texts(tree: &Value) -> Vec<&str> {
+    let children = tree.as_array().into_iter().flatten().chain(tree.as_object().into_iter().flat_map(Map::values));
+    tree.as_str().into_iter().chain(children.flat_map(texts)).collect()
 }
 
 /// Lays `top` over `tree`. Mappings are merged, and anything else is replaced.

@@ -1,0 +1,75 @@
+//! The host's sessions in a role, and what a role keeps of plugins and of earlier processes.
+
+use serde_json::json;
+
+use super::sh;
+use crate::support::{CANARY, Host};
+
+#[test]
+fn a_role_reads_this_projects_sessions_only_while_they_are_shared() {
+    let host = Host::new();
+    let name = host.path("work").to_str().unwrap().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+    let own = format!("home/.claude/projects/{name}");
+    let host = host
+        .file(format!("{own}/a.jsonl"), "a\n")
+        .file(format!("{own}/b.jsonl"), "b\n")
+        .file(format!("{own}/memory/MEMORY.md"), "memory\n")
+        .file("home/.claude/projects/-other/a.jsonl", CANARY)
+        .link(&format!("{own}/link.jsonl"), "../-other/a.jsonl");
+    let read = "cat ~/.claude/projects/*/*.jsonl ~/.claude/projects/*/memory/*";
+    sh(&host, "--agent claude", read).prints_exactly("");
+    let resume = format!("{read}; echo resumed >> ~/.claude/projects/{name}/a.jsonl");
+    sh(&host, "--agent claude --share-history", &resume).says_nothing().prints_exactly("a\nb\nmemory\n");
+    assert_eq!(host.read(&format!("{own}/a.jsonl")), "a\n");
+
+    ["a", "b"].iter().for_each(|session| host.write(format!("{own}/{session}.jsonl"), "newer\n"));
+    sh(&host, "--agent claude --share-history", read).prints_exactly("a\nresumed\nnewer\nmemory\n");
+    sh(&host, "--agent claude", read).prints_exactly("a\nresumed\n");
+    sh(&host, "--agent claude --role r --share-history --protect ~/.claude/projects", read).prints_exactly("");
+    sh(&host, "--agent opencode --share-history", "true").says("has no effect");
+}
+
+#[test]
+fn sessions_are_told_apart_by_the_project_that_they_name() {
+    let host = Host::new();
+    let work = host.path("work").to_str().unwrap().to_owned();
+    let host = host
+        .file("home/.codex/sessions/2025/a.jsonl", format!("{}\nours\n", json!({"payload": {"cwd": work}})))
+        .file("home/.codex/sessions/2025/b.jsonl", format!("{}\ntheirs\n", json!({"payload": {"cwd": "/other"}})))
+        .file("home/.gemini/tmp/work/.project_root", &work)
+        .file("home/.gemini/tmp/work/chats/a", "ours\n")
+        .file("home/.gemini/tmp/other/.project_root", "/other")
+        .file("home/.gemini/tmp/other/chats/a", "theirs\n");
+    for agent in ["codex", "gemini"] {
+        sh(&host, &format!("--agent {agent} --share-history"), "grep -rhx -e ours -e theirs ~")
+            .prints_exactly("ours\n");
+    }
+}
+
+#[test]
+fn a_plugin_that_is_installed_inside_lasts_beside_the_hosts() {
+    let host = Host::new()
+        .file("home/.claude/plugins/cache/market/old/1/file", "old\n")
+        .file("home/.claude/plugins/installed_plugins.json", r#"{"plugins": {"old": 1}}"#)
+        .file("home/.claude/settings.json", r#"{"enabledPlugins": {"old": true}}"#);
+    let install = r#"cd ~/.claude; mkdir -p plugins/cache/market/new/1; echo new > plugins/cache/market/new/1/file
+        echo changed > plugins/cache/market/old/1/file
+        echo '{"plugins": {"new": 1}}' > new; mv new plugins/installed_plugins.json
+        echo '{"enabledPlugins": {"old": true, "new": true}}' > settings.json"#;
+    sh(&host, "--agent claude", install).succeeds().says_nothing();
+    let print = |file: &str| sh(&host, "--agent claude", &format!("cat ~/.claude/{file}"));
+    print("plugins/cache/*/*/1/file").prints_exactly("new\nold\n");
+    assert_eq!(print("plugins/installed_plugins.json").json()["plugins"], json!({"new": 1, "old": 1}));
+    assert_eq!(print("settings.json").json()["enabledPlugins"], json!({"new": true, "old": true}));
+    host.shell("cd ~/.claude/plugins/cache/market; ls; rm -r old").prints_exactly("old\n");
+    sh(&host, "--agent claude", "ls ~/.claude/plugins/cache/market").prints_exactly("new\n");
+}
+
+#[test]
+fn a_launch_does_not_take_another_runs_start_for_a_crash() {
+    let host = Host::new();
+    let state = json!({"fullscreenBootPending": {"2": {}}, "numStartups": 7});
+    sh(&host, "--agent claude", &format!("echo '{state}' > ~/.claude.json")).succeeds();
+    let found = sh(&host, "--agent claude", "cat ~/.claude.json").json();
+    assert!(found["fullscreenBootPending"].is_null() && found["numStartups"] == 7, "{found}");
+}
