@@ -96,3 +96,12 @@ pub fn with_agents(host: Host) -> Host {
     assert!(bin.join("claude").exists(), "the agent CLIs are missing: run scripts/install-test-tools");
     host.env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", bin.display()))
 }
+
+/// The same with `copilot`, `pi`, `qwen`, `aider` and `lux` too, and the Node that they need.
+pub fn host_with_more_agents() -> Host {
+    let bins =
+        ["agents/node_modules/.bin", "more-agents/node_modules/.bin", "managers/bin"].map(|bin| tools_dir().join(bin));
+    let host = host_with_agents().link("home/.local/bin/aider", tools_dir().join("aider/bin/aider"));
+    let path = bins.into_iter().chain([host.path("home/.local/bin"), "/usr/bin".into(), "/bin".into()]);
+    host.env("PATH", std::env::join_paths(path).unwrap())
+}

@@ -96,6 +96,27 @@ def openai(request):
     ]
 
 
+def chat(request):
+    kinds = {"user": "prompt", "tool": "output"}
+    turns = [(kinds[it["role"]], text_of(it.get("content"))) for it in request["messages"] if it["role"] in kinds]
+    names = [tool.get("function", {}).get("name") for tool in request.get("tools") or []]
+    shell = next((name for name in names if name in ("bash", "run_shell_command")), None)
+    command, words = next_step(turns, shell or "*file listing*" in json.dumps(request))
+    if command is None:
+        delta, stop = {"content": words}, "stop"
+    elif shell is None:  # aider has no tools, and takes a whole file.
+        delta, stop = {"content": f"run.sh\n```\n{command}\n```\n"}, "stop"
+    else:
+        function = {"name": shell, "arguments": json.dumps({"command": command, "description": "Run"})}
+        call = {"index": 0, "id": new_id("call_"), "type": "function", "function": function}
+        delta, stop = {"tool_calls": [call]}, "tool_calls"
+    chunk = {"id": new_id("chat_"), "object": "chat.completion.chunk", "created": 1, "model": request.get("model")}
+    return [
+        {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}, "finish_reason": None}]},
+        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": stop}]},
+    ]
+
+
 def gemini(request):
     turns = []
     for content in request.get("contents", []):
@@ -104,11 +125,13 @@ def gemini(request):
             turns.append(("output", str(result.get("output", result))) if result else ("prompt", part.get("text", "")))
     command, words = next_step(turns, "run_shell_command" in json.dumps(request.get("tools")))
     call = {"functionCall": {"name": "run_shell_command", "args": {"command": command}}}
+    if command and command.startswith("http://"):
+        call = {"functionCall": {"name": "web_fetch", "args": {"url": command}}}
     parts = [{"text": words} if command is None else call]
     return [{"candidates": [{"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}]}]
 
 
-MODELS = {"/messages": anthropic, "/responses": openai, ":streamGenerateContent": gemini}
+MODELS = {"/messages": anthropic, "/responses": openai, "/chat/completions": chat, ":streamGenerateContent": gemini}
 
 # Agents compress what they send to their makers' own hosts.
 DECODERS = {"gzip": gzip.decompress, "zstd": lambda body: subprocess.check_output(["zstd", "-d"], input=body)}

@@ -5,6 +5,8 @@
 mod arguments;
 mod check;
 mod config;
+mod drivers;
+mod editors;
 mod engines;
 mod headless;
 mod home;
@@ -12,6 +14,7 @@ mod input;
 mod lasting;
 mod logins;
 pub mod mock;
+mod more_agents;
 mod named;
 mod profiles;
 mod project_files;

@@ -7,6 +7,7 @@ use super::references::whole as referenced;
 use super::settings::Config;
 use crate::compile::profiles;
 use crate::plan::network::{Pattern, Target};
+use crate::sys::settings::items;
 
 #[derive(Default)]
 pub struct Api {
@@ -40,10 +41,17 @@ pub fn in_use(subject: &AgentOnHost, configs: &[Config], login: Option<&Value>) 
     let mut apis: Vec<_> = subject.profile.apis.iter().map(|api| from_profile(subject, api, &configs)).collect();
     configs.iter().for_each(|config| add_providers(subject, config, &configs, &mut apis));
     apis.retain(|api| {
-        let has_key = api.keys.iter().any(|key| subject.var(key).is_some());
+        let has_key = api.keys.iter().any(|key| subject.var(key).is_some() || is_stored(key, &configs));
         has_key || api.unused_provider.as_ref().is_none_or(|name| login.is_none_or(|login| login.get(name).is_some()))
     });
     apis
+}
+
+fn is_stored(variable: &str, configs: &[&Config]) -> bool {
+    let holds = |config: &Config| {
+        config.spec.variables.iter().any(|(key, name)| name == variable && key.text(&config.tree).is_some())
+    };
+    configs.iter().copied().any(holds)
 }
 
 fn from_profile(subject: &AgentOnHost, api: &profiles::Api, configs: &[&Config]) -> Api {
@@ -58,8 +66,8 @@ fn from_profile(subject: &AgentOnHost, api: &profiles::Api, configs: &[&Config])
 fn add_providers(subject: &AgentOnHost, config: &Config, all: &[&Config], apis: &mut Vec<Api>) {
     let Config { spec, copied: settings, .. } = config;
     let Some(providers) = &spec.providers else { return };
-    for key in providers.each.matches(settings) {
-        let Some(provider) = key.get(settings) else { continue };
+    let each = providers.each.values(settings);
+    for (key, provider) in each.iter().flat_map(|(key, value)| items(value).iter().map(move |item| (key, item))) {
         let url = providers.base_url.text(provider);
         let url =
             url.and_then(|url| referenced(url).map_or(Some(url), |name| subject.var(name)?.to_str())).and_then(web_url);

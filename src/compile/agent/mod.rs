@@ -76,6 +76,9 @@ pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Re
         Some(name) => Some(catalog.named(&name.value).map_err(|error| error.origin(&name.origin))?),
         None => inputs.command.first().and_then(|command| catalog.for_command(command.as_ref())),
     };
+    if chosen.is_none() && inputs.policy.agent.name.is_none() {
+        extras.notes.extend(catalog.hint(inputs.command)?);
+    }
     for known in catalog.all() {
         hide(inputs, &known.footprint, implied, extras);
         // The chosen agent's config is guarded when its profile is read.

@@ -135,7 +135,7 @@ impl Config {
             return Ok(());
         }
         let literal = |key: &Key| match key.get(copied)? {
-            Value::Number(number) => Some(number.to_string()),
+            value @ (Value::Number(_) | Value::Array(_)) => Some(value.to_string()),
             value => value.as_str().filter(|text| is_literal(text)).map(String::from),
         };
         let listed = spec.secret.iter().flat_map(|key| key.matches(copied)).filter(|key| literal(key).is_some());
@@ -253,7 +253,9 @@ pub fn document(subject: &AgentOnHost, spec: &Settings, host: Option<&Config>, b
         for (key, value) in edits {
             let keys: Vec<_> = key.in_each(&directories).into_iter().flat_map(|key| key.targets(&document)).collect();
             for key in keys {
-                if replaces || key.get(&document).is_none() {
+                if value.is_null() {
+                    key.remove(&mut document);
+                } else if replaces || key.get(&document).is_none() {
                     key.set(&mut document, value.clone());
                 }
             }

@@ -2,6 +2,7 @@
 
 mod carried;
 mod schema;
+mod unprofiled;
 
 use std::path::{Path, PathBuf};
 

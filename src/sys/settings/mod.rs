@@ -1,7 +1,8 @@
-//! Another program's JSON and TOML files, settings and logins alike, as trees of values. No link is followed to one.
+//! Another program's JSON, TOML and YAML files, settings and logins alike, as trees of values. No link is followed to one.
 
 mod dotenv;
 mod key;
+mod yaml;
 
 use std::borrow::Cow;
 use std::io::{Error, Read, Result};
@@ -57,13 +58,15 @@ pub fn bytes_in(dir: &Dir, path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Reads TOML or `.env` if `name` says so, and else JSON with comments. An error quotes nothing, since the file may hold secrets.
+/// Reads TOML, YAML or `.env` if `name` says so, and else JSON with comments. An error quotes nothing, since the file may hold secrets.
 pub fn parse(name: &Path, bytes: &[u8]) -> Result<Value> {
     let text = input::decode(bytes).map_err(|_| Error::other("it is not UTF-8 or UTF-16 text"))?;
     let tree = if is_dotenv(name) {
         dotenv::parse(&text)
     } else if is_toml(name) {
         parse_toml(&text)?
+    } else if name.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
+        yaml::parse(&text)?
     } else {
         parse_json(&text)?
     };
@@ -139,7 +142,7 @@ pub fn print(name: &Path, tree: &Value) -> Result<Vec<u8>> {
 }
 
 fn is_dotenv(name: &Path) -> bool {
-    name.ends_with(".env")
+    name.as_os_str().as_encoded_bytes().ends_with(b".env")
 }
 
 fn is_toml(name: &Path) -> bool {
