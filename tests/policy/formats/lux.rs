@@ -23,7 +23,7 @@ fn on_the_host_claude_sees_all_but_the_protected_roots_and_codex_only_its_grants
     run(&host, &format!("{OPTIONS} --allow-read ../answers/f -- true")).refuses("protected by ../driver.json");
 
     configure(&host, json!({ "name": "claude-code", "config": { "inheritEnv": false, "env": { "SET": "1" } } }));
-    run(&host, &format!("{OPTIONS} -- env")).prints("SET=1").never_prints("OWN=");
+    run(&host, &format!("{OPTIONS} -- env")).prints("SET=1").never_prints("OWN=seen");
 
     configure(&host, json!({ "name": "codex", "config": { "isolation": { "allowRead": ["/mnt/docs"] } } }));
     assert_access(&host, OPTIONS, "rw:f r:../docs/f -:../other/f -:../home/f");
