@@ -181,12 +181,13 @@ fn the_workspace_can_lie_in_the_agents_directory() {
 }
 
 #[test]
-fn linked_config_stays_read_only_when_its_repository_is_the_workspace() {
+fn linked_config_is_guarded_when_its_repository_is_the_workspace() {
     let host = Host::new().file("work/settings.json", "{}").file("work/other.json", "{}");
     let host = host.link("home/.claude/settings.json", "../../work/settings.json");
     for agent in ["--agent claude", "--agent codex", "--agent none"] {
         sh(&host, agent, "echo >> other.json").succeeds();
-        sh(&host, agent, "echo >> settings.json").fails();
+        sh(&host, agent, "echo >> settings.json").succeeds().says("held the changes");
+        assert_eq!(host.read("work/settings.json"), "{}");
     }
     sh(&host, "--engine landlock", "echo >> settings.json").says("restored it");
     sh(&host, "--workspace-mode copy", "echo >> settings.json").succeeds();

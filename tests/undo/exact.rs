@@ -38,7 +38,7 @@ fn in_a_plain_repository() {
 #[test]
 fn in_a_linked_worktree() {
     let host = Host::new().repository();
-    host.outside("git worktree add -q ../linked; echo ignored >.git/info/exclude; git worktree add -q ignored");
+    host.outside("git worktree add -q ../linked");
     let host = host.cwd("linked");
     host.outside(&format!("{FILES}\n{HISTORY}"));
     survives(&host, ". ../work", GIT, &WRECKS);
@@ -119,7 +119,7 @@ fn what_is_left_out_is_left_alone_and_named_when_it_is_gone() {
 fn work_in_another_worktree_is_left_alone() {
     for (own, other) in [("work", "linked"), ("linked", "work"), ("work", "work/ignored")] {
         let host = Host::new().file("work/a", "a").repository();
-        host.outside("git worktree add -q ../linked");
+        host.outside("git worktree add -q ../linked; echo ignored >.git/info/exclude; git worktree add -q ignored");
         let host = host.cwd(own);
         let before = host.outside("git log; git status -s").stdout.clone();
         host.inside("--snapshot", "echo b >a; git commit -qam bad").succeeds();

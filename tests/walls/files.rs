@@ -8,7 +8,8 @@ fn only_the_workspace_is_in_view() {
     let host = Host::new().file("data/key", CANARY).file("home/notes", CANARY);
     assert_hidden(&host, "--allow-read ../data", "", "cat ../data/key");
     assert_hidden(&host, "--allow-read ~/notes", "", "cat ~/notes");
-    host.run("-- sh -c 'echo done > result; find ~ -type f ! -name config; stat -c %a ~'").prints_exactly("700\n");
+    host.run("-- sh -c 'echo done > result; find ~ -type f ! -path \"*/.config/git/*\"; stat -c %a ~'")
+        .prints_exactly("700\n");
     assert_eq!(host.read("work/result"), "done\n");
 }
 

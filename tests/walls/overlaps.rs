@@ -9,7 +9,12 @@ fn a_mount_or_a_seed_around_a_grant_keeps_its_denies_and_guards() {
     for around in ["--seed $ROOT/p", "--mount $ROOT/p:$ROOT/p", "--mount $ROOT/p:$ROOT/p:rw"] {
         assert_hidden(&host, around, &format!("{around} --deny-read k"), "cat k");
         assert_stopped(&host, around, &format!("{around} --deny-write k"), "touch k");
-        assert_stopped(&host, &format!("{around} --allow-write .git/config"), around, "touch .git/config");
+        let (before, change) = (host.read("p/ws/.git/config"), "-- sh -c 'echo [a]b >> .git/config'");
+        host.run(&format!("{around} {change}")).succeeds().says("held the changes");
+        assert_eq!(host.read("p/ws/.git/config"), before);
+        host.run(&format!("{around} --allow-write .git/config {change}")).succeeds();
+        assert_ne!(host.read("p/ws/.git/config"), before);
+        host.write("p/ws/.git/config", before);
     }
 }
 

@@ -80,7 +80,12 @@ fn guards_hold_on_a_second_mount() {
         };
         append("plain").succeeds();
         for file in [".envrc", ".git/config", "p.yaml", "kept"] {
-            append(file).fails();
+            // One route to a guarded file has its shadow, and the others are read-only.
+            let (before, run) = (host.read(&format!("work/{file}")), append(file));
+            if !run.stderr.contains("held the changes") {
+                run.fails();
+            }
+            assert_eq!(host.read(&format!("work/{file}")), before, "{mode}");
         }
     }
     assert_eq!(host.read("work/plain"), "write\nread\ncopy\n");
@@ -114,7 +119,10 @@ fn a_mount_that_leads_past_the_copy_is_guarded_as_in_place() {
     host.inside(flags, "echo host > /out/plain; echo copy > plain").succeeds();
     assert_eq!((host.read("work/out/plain"), host.read("work/plain")), ("host\n".into(), String::new()));
     for file in [".envrc", ".git/hooks/pre-commit", ".git/config"] {
-        host.inside(flags, &format!("echo x >> /out/{file}")).fails();
+        let on_host = || std::fs::read(host.path("work/out").join(file)).ok();
+        let before = on_host();
+        host.inside(flags, &format!("echo '[a]b' >> /out/{file}")).succeeds().says("held the changes");
+        assert_eq!(on_host(), before);
     }
     host.inside(flags, "echo x > /out/.mcp.json").succeeds().says("quarantined");
     assert!(!host.has("work/out/.mcp.json"));
@@ -126,7 +134,8 @@ fn a_mount_that_leads_past_the_copy_is_guarded_as_in_place() {
 fn a_workspace_for_reading_is_guarded_where_a_grant_above_it_can_write() {
     let host = Host::new().file("all/project/.envrc", "").cwd("all/project");
     host.inside("--workspace-mode read --allow-write ..", "touch plain").succeeds();
-    host.inside("--workspace-mode read --allow-write ..", "echo x >> .envrc").fails();
+    host.inside("--workspace-mode read --allow-write ..", "echo x >> .envrc").says("held the changes");
+    assert_eq!(host.read("all/project/.envrc"), "");
 }
 
 #[test]

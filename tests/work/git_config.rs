@@ -48,7 +48,7 @@ fn global_config_can_be_changed_inside_and_stays_there() {
 }
 
 #[test]
-fn plain_push_needs_no_write_to_the_config() {
+fn plain_push_needs_no_upstream_and_a_setting_returns_as_git_writes_it() {
     let host = Host::new().repository();
     host.outside(
         "git init -q --bare ../remote.git; git remote add origin ../remote.git; git push -q origin main:theirs",
@@ -57,7 +57,8 @@ fn plain_push_needs_no_write_to_the_config() {
     let script = "git switch -q theirs; git switch -q -c topic; git commit -q --allow-empty -m pushed; git push -q";
     host.inside("--allow-write ../remote.git", script).succeeds().says_nothing();
     host.outside("git -C ../remote.git log -1 --format=%s topic").prints("pushed");
-    assert_eq!(host.read("work/.git/config"), before);
+    let upstream = "[branch \"theirs\"]\n\tremote = origin\n\tmerge = refs/heads/theirs\n";
+    assert_eq!(host.read("work/.git/config"), before + upstream);
 }
 
 #[test]

@@ -164,3 +164,29 @@ fn from_gits_config_only_what_runs_and_redirects_nothing_comes_back() {
     host.outside(settings)
         .prints_exactly(&format!("{expected}branch.b.remote origin\nbranch.b.merge refs/heads/a\n# mine\n"));
 }
+
+#[test]
+fn a_shadow_that_comes_late_hides_none_of_the_commands_files_from_the_quarantine() {
+    let host = project();
+    let script = format!(
+        "mkdir new; echo 1 | tee new/settings.json >new/tasks.json; cd new; mv ../new ../.zed; {}; {}
+        echo 2 >settings.json; cd ..; touch up; {}; cat .zed/*.json",
+        until("[ -e tasks.json.quarantined ]"),
+        until("[ -e $OLDPWD/.zed/tasks.json ]"),
+        until("[ -e go ]")
+    );
+    let running = host.start_inside("", &script);
+    host.wait_for("work/up");
+    eventually("both are gone", || !host.has("work/.zed/settings.json") && !host.has("work/.zed/tasks.json"));
+    host.outside("sleep 0.1; touch go");
+    running.wait().succeeds().prints_exactly("2\n1\n");
+}
+
+#[test]
+fn a_directory_that_is_moved_into_a_crowded_shadow_is_not_taken_for_the_users() {
+    let host = project();
+    host.outside("mkdir .github; cd .github; mkdir $(seq 64)");
+    let script = "mkdir made; echo {} >made/settings.json; mv made .github/copilot";
+    host.inside("", script).succeeds().says("settings.json");
+    assert!(!host.has("work/.github/copilot/settings.json"));
+}

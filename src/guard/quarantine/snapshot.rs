@@ -34,6 +34,10 @@ impl Snapshot {
         self.0.insert(path, version);
     }
 
+    pub fn below<'s>(&'s self, top: &'s Path) -> impl Iterator<Item = (&'s PathBuf, &'s Version)> {
+        self.0.iter().filter(move |(path, _)| path.starts_with(top))
+    }
+
     /// The files that can be put back.
     pub fn contents(&self) -> impl Iterator<Item = (&Path, &[u8])> {
         let files = self.0.iter().filter(|(_, version)| matches!(version, Version::File { .. }));

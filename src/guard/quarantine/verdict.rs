@@ -34,7 +34,7 @@ impl Watch<'_> {
         if at_exit {
             self.reserves.clear();
         }
-        let (earlier, mut findings) = (std::mem::take(&mut self.unsettled), Vec::new());
+        let (earlier, mut due) = (std::mem::take(&mut self.unsettled), Vec::new());
         for suspect in suspects {
             for (suspect, versions) in self.commands_part(suspect, records) {
                 let since = earlier.get(&suspect.path).copied().unwrap_or_else(Instant::now);
@@ -42,11 +42,27 @@ impl Watch<'_> {
                 if !at_exit && may_be_partial && since.elapsed() < SETTLING {
                     self.unsettled.insert(suspect.path, since);
                 } else {
-                    findings.extend(self.set_aside(suspect, versions, at_exit, shadows, records));
+                    due.push((suspect, versions));
                 }
             }
         }
+        let (mut due, mut findings) = (due.into_iter().peekable(), Vec::new());
+        while let Some((suspect, versions)) = due.next() {
+            // A shadow would hide the rest from us, so it comes with the last one. It then shows them all.
+            let is_last = due.peek().is_none_or(|(next, _)| next.path.parent() != suspect.path.parent());
+            findings.extend(self.set_aside(suspect, versions, at_exit, is_last, shadows, records));
+        }
         findings
+    }
+
+    fn adopt(&self, guarded: &Path, versions: &Versions, shadows: &mut Shadows, records: &mut Records) -> bool {
+        let Some(place) = shadows.place_for(guarded, versions) else { return false };
+        // The shadow takes any other file there for one that we have not seen yet.
+        for state in &self.states {
+            let State::Unheld(originals) = state else { continue };
+            originals.below(place).for_each(|(path, version)| records.vouch(path, version));
+        }
+        shadows.adopt(place, versions, records)
     }
 
     /// The suspect less the user's files in it, each part with the files that it holds.
@@ -105,6 +121,7 @@ impl Watch<'_> {
         Suspect { path, purpose, stand_in, original }: Suspect,
         versions: Versions,
         at_exit: bool,
+        is_last: bool,
         shadows: &mut Shadows,
         records: &mut Records,
     ) -> Vec<Guarded> {
@@ -128,7 +145,7 @@ impl Watch<'_> {
         let placed = stand_in.filter(|_| unplaced.is_none());
         if let (Ok(name), Some(index)) = (&renamed, self.guarding(&path)) {
             let is_adopted =
-                !at_exit && !versions.is_empty() && shadows.adopt(&self.plan.files[index].path, &versions, records);
+                !at_exit && is_last && self.adopt(&self.plan.files[index].path, &versions, shadows, records);
             if is_adopted && placed.is_some() && disk::remove_beside(&path, name).is_ok() {
                 return Vec::new();
             }

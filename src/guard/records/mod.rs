@@ -7,7 +7,7 @@ mod history;
 mod ledger;
 mod store;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -42,8 +42,8 @@ pub struct Records<'a> {
     grants: Vec<File>,
     /// The names of the versions that the host was seen to have.
     vouched: HashSet<OsString>,
-    /// The role's, with the names of their files.
-    earlier: Vec<(OsString, HeldChange)>,
+    /// The role's and this run's, by path, with the names of their files.
+    earlier: BTreeMap<PathBuf, Vec<(OsString, HeldChange)>>,
 }
 
 impl<'a> Records<'a> {
@@ -62,7 +62,9 @@ impl<'a> Records<'a> {
         let of_role = records.store.as_ref().filter(|_| plan.agent.role.is_some());
         if let Some(Ok(directory)) = of_role.map(|store| store.existing(&records.place())) {
             let load = |name: OsString| HeldChange::load(&directory, &name).ok().map(|change| (name, change));
-            records.earlier = held::names(&directory).unwrap_or_default().into_iter().filter_map(load).collect();
+            for (name, change) in held::names(&directory).unwrap_or_default().into_iter().filter_map(load) {
+                records.earlier.entry(change.path.clone()).or_default().push((name, change));
+            }
         }
         records
     }
@@ -137,16 +139,15 @@ impl<'a> Records<'a> {
     /// The paths at or below `top` at which the role holds a change.
     pub fn held_below(&self, top: &Path) -> Vec<PathBuf> {
         let on_host = self.on_host(top);
-        let paths = self.earlier.iter().map(|(_, change)| &change.path).filter(|path| path.starts_with(&on_host));
+        let paths = self.earlier.keys().filter(|path| path.starts_with(&on_host));
         paths.map(|path| moved(path, &on_host, top)).collect()
     }
 
     /// The host's `version` with the role's changes. One that no longer fits stays held, and is not shown.
     pub fn with_held(&mut self, path: &Path, mut version: Version) -> Version {
-        let path = self.on_host(path);
-        self.earlier.retain(|(_, change)| {
-            change.path != path || change.applied_to(&version).map(|changed| version = changed).is_some()
-        });
+        if let Some(changes) = self.earlier.get_mut(&self.on_host(path)) {
+            changes.retain(|(_, change)| change.applied_to(&version).map(|changed| version = changed).is_some());
+        }
         version
     }
 
@@ -158,14 +159,12 @@ impl<'a> Records<'a> {
         let (workspace, base, held) = (self.plan.workspace.clone(), base.clone(), held.clone());
         let change = HeldChange { version: held::FORMAT, path, workspace, base, held, is_git_config };
         let saved = (change.base != change.held).then(|| change.save(&directory()?)).transpose()?;
-        for (name, _) in
-            self.earlier.iter().filter(|(name, old)| old.path == change.path && Some(name) != saved.as_ref())
-        {
+        let replaced = self.earlier.remove(&change.path).unwrap_or_default();
+        for (name, _) in replaced.iter().filter(|(name, _)| Some(name) != saved.as_ref()) {
             // Another run of the role may have been faster.
             let _ = directory()?.unlink(name);
         }
-        self.earlier.retain(|(_, old)| old.path != change.path);
-        self.earlier.extend(saved.map(|name| (name, change)));
+        self.earlier.extend(saved.map(|name| (change.path.clone(), vec![(name, change)])));
         Ok(())
     }
 

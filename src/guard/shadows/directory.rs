@@ -34,6 +34,8 @@ pub struct DirectoryShadow<'a> {
     /// The command has removed it, while the host's still held something.
     pub is_removed: bool,
     has_returned: bool,
+    /// The host's directory has a guarded file that the command may have put there.
+    pub is_bypassed: bool,
 }
 
 impl<'a> DirectoryShadow<'a> {
@@ -58,6 +60,7 @@ impl<'a> DirectoryShadow<'a> {
             is_sealed,
             is_removed: false,
             has_returned: false,
+            is_bypassed: false,
         };
         let subdirectories = shadow.subdirectories()?;
         if subdirectories.len() > MAX_SUBDIRECTORIES {
@@ -65,6 +68,9 @@ impl<'a> DirectoryShadow<'a> {
         }
         shadow.host.look(|path| subdirectories.contains_key(path.as_os_str()), MAX_FILES)?;
         for path in Vec::from_iter(shadow.host.paths().cloned()) {
+            if shadow.is_suspect(&path, records) {
+                return Err(io::Error::other("it holds a file that may be the command's"));
+            }
             shadow.private.take(&shadow.host, &path)?;
             shadow.agree(&path);
         }
@@ -110,6 +116,10 @@ impl<'a> DirectoryShadow<'a> {
         for path in gone.into_iter().rev().chain(others) {
             // What fails is tried again, and held in the end.
             let carried = match (self.host.has_changed(path), self.private.has_changed(path)) {
+                (true, _) if self.is_suspect(path, records) => {
+                    self.is_bypassed = true;
+                    false
+                }
                 _ if self.host.now(path) == self.private.now(path) => true,
                 (true, false) => self.private.take(&self.host, path).is_ok(),
                 (false, true) if self.may_return(path, by_git, records) => {
@@ -130,8 +140,11 @@ impl<'a> DirectoryShadow<'a> {
     }
 
     /// The host's files as last seen, if they are known to be the user's.
-    pub fn originals(&self) -> Option<Vec<(PathBuf, Version)>> {
-        let files = self.host.paths().map(|rest| (self.path.join(rest), self.host.now(rest).clone()));
+    pub fn originals(&self, records: &mut Records) -> Option<Vec<(PathBuf, Version)>> {
+        let files = self.host.paths().map(|rest| {
+            let is_suspect = self.host.has_changed(rest) && self.is_suspect(rest, records);
+            (self.path.join(rest), if is_suspect { self.host.before(rest) } else { self.host.now(rest) }.clone())
+        });
         self.is_sealed
             .then(|| files.filter(|(_, version)| !matches!(version, Version::Directory | Version::Missing)).collect())
     }
@@ -153,7 +166,7 @@ impl<'a> DirectoryShadow<'a> {
 
     /// Whether the host's directory has to be looked at when the run ends.
     pub fn needs_check(&self) -> bool {
-        self.has_returned || !self.is_sealed
+        self.has_returned || self.is_bypassed || !self.is_sealed
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,6 +175,18 @@ impl<'a> DirectoryShadow<'a> {
 
     pub fn unmount(&mut self) {
         self.mount.take().into_iter().for_each(Mount::remove);
+    }
+
+    /// Whether the host has a guarded file at `rest` that may be the command's. That can have had a late shadow's
+    /// directory open, or any subdirectory that is not guarded itself.
+    fn is_suspect(&self, rest: &Path, records: &mut Records) -> bool {
+        let version = self.host.now(rest);
+        let is_open =
+            || rest.iter().nth(1).and(rest.iter().next()).is_some_and(|top| !self.is_guarded(top.as_ref(), true));
+        !matches!(version, Version::Directory | Version::Missing)
+            && (!self.is_sealed || is_open())
+            && self.is_guarded(rest, false)
+            && !records.is_users(&self.path.join(rest), version)
     }
 
     fn may_return(&self, rest: &Path, by_git: bool, records: &mut Records) -> bool {

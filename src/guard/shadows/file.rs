@@ -60,7 +60,7 @@ impl FileShadow {
         Version::read(&self.private, COPY.as_ref(), MAX_BYTES)
     }
 
-    /// Shows the host's changes inside. An error means that the host has removed the file.
+    /// Shows the host's changes inside. An error means that the host's file is gone, or is for the quarantine to judge.
     pub fn follow_host(&mut self) -> io::Result<()> {
         if !self.mounts.last().is_some_and(|top| top.is_at(&self.path)) {
             self.unmount();
@@ -70,6 +70,7 @@ impl FileShadow {
         let (Ok(host), Ok(inside)) = (read(&self.host), self.inside()) else { return Ok(()) };
         let merged = match self.is_git_config {
             _ if host == self.base => None,
+            _ if !self.is_sealed => return Err(io::ErrorKind::InvalidData.into()),
             _ if inside == self.base || inside == host => Some(host.clone()),
             true => Changes::between(self.base.bytes(), inside.bytes())
                 .and_then(|changes| Some(host.with_bytes(changes.applied_to(host.bytes())?))),

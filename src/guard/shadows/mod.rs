@@ -102,11 +102,12 @@ impl<'a> Shadows<'a> {
     /// Runs a few times a second, and when a mount changes.
     pub fn poll(&mut self, records: &mut Records) {
         for index in (0..self.directories.len()).rev() {
-            if !self.directories[index].is_in_place() {
+            let directory = &mut self.directories[index];
+            let is_in_place = directory.is_in_place();
+            // The command may be in the middle of a change. The look at exit tells of an error that lasts.
+            let _ = is_in_place.then(|| directory.exchange(false, records));
+            if !is_in_place || directory.is_bypassed {
                 self.lift_directory(index, records);
-            } else {
-                // The command may be in the middle of a change. The look at exit tells of an error that lasts.
-                let _ = self.directories[index].exchange(false, records);
             }
         }
         for index in (0..self.files.len()).rev() {
@@ -117,16 +118,19 @@ impl<'a> Shadows<'a> {
         }
     }
 
-    /// Lets the command go on with the version that was just set aside from `path`, which lies in the `guarded` one.
-    pub fn adopt(&mut self, guarded: &Path, versions: &[(PathBuf, Version)], records: &mut Records) -> bool {
+    /// Where a shadow could show the `versions` that were just set aside from the `guarded` path.
+    pub fn place_for<'p>(&self, guarded: &'p Path, versions: &[(PathBuf, Version)]) -> Option<&'p Path> {
         let quarantine = &self.plan.quarantine;
         let place =
             guarded.parent().filter(|parent| quarantine.directories.iter().any(|it| it == parent)).unwrap_or(guarded);
         let is_directory = versions.iter().all(|(path, _)| path != place);
-        let is_config = settings::is_repositorys_own(place);
-        if !quarantine.may_shadow || !self.plan.is_plain(place) || is_config || !(is_directory || self.is_listening) {
-            return false;
-        }
+        let is_free = quarantine.may_shadow && self.plan.is_plain(place) && !settings::is_repositorys_own(place);
+        (is_free && !versions.is_empty() && (is_directory || self.is_listening)).then_some(place)
+    }
+
+    /// Lets the command go on with those versions.
+    pub fn adopt(&mut self, place: &Path, versions: &[(PathBuf, Version)], records: &mut Records) -> bool {
+        let is_directory = versions.iter().all(|(path, _)| path != place);
         // It is the command's own, and was renamed a moment ago.
         let made = || Dir::open_or_make(place, 0o777).map(drop);
         if !self.covers(place) && (is_directory && made().is_err() || self.add(place, false, records).is_err()) {
@@ -223,7 +227,8 @@ impl<'a> Shadows<'a> {
         // What the command wrote since the last look, if the host has taken the directory away.
         let _ = directory.look_inside();
         directory.differences().into_iter().for_each(|difference| self.hold(difference, records));
-        self.lifted.extend(directory.originals().map(|originals| Lifted { path: directory.path.clone(), originals }));
+        self.lifted
+            .extend(directory.originals(records).map(|originals| Lifted { path: directory.path.clone(), originals }));
     }
 
     fn hold(&mut self, Difference { path, base, held, is_new, is_git_config }: Difference, records: &mut Records) {

@@ -103,7 +103,11 @@ pub fn render<'a>(entries: impl IntoIterator<Item = &'a ConfigEntry>) -> Vec<u8>
             let subsection = subsection.as_ref().map(|name| [b" ", &quote(name)[..]].concat()).unwrap_or_default();
             text.extend([b"[", section.as_bytes(), &subsection, b"]\n"].concat());
         }
-        text.extend([b"\t", name.as_bytes(), b" = ", &quote(value), b"\n"].concat());
+        // As git does, only where it is needed.
+        let is_plain = value.trim_ascii() == value
+            && value.iter().all(|byte| !byte.is_ascii_control() && !b"\"\\#;".contains(byte));
+        let value = if is_plain { value.clone() } else { quote(value) };
+        text.extend([b"\t", name.as_bytes(), b" = ", &value, b"\n"].concat());
     }
     text
 }
@@ -253,7 +257,7 @@ mod tests {
         let text = b"# mine\n[a]\n\tb = 1 ; why\n\tc = 2\n[d \"e\"]\n\tf = 3\n[g] h=4";
         let entries = parse(text).unwrap();
         let edited = edit(text, &entries[1..3], &[ConfigEntry::new("i.j", "5")]).unwrap();
-        assert_eq!(str::from_utf8(&edited), Ok("# mine\n[a]\n\tb = 1 ; why\n[g] h=4\n[i]\n\tj = \"5\"\n"));
+        assert_eq!(str::from_utf8(&edited), Ok("# mine\n[a]\n\tb = 1 ; why\n[g] h=4\n[i]\n\tj = 5\n"));
         assert_eq!(edit(text, &[], &[]).unwrap(), text);
     }
 
