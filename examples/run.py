@@ -15,7 +15,8 @@ def run(flags: list[str], command: list[str]) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as directory:
         file = Path(directory, "report.json")
         subprocess.run(["sandbox-run", *flags, "--report", file, "--", *command], check=False)
-        return json.loads(file.read_text())
+        report: dict[str, Any] = json.loads(file.read_text())
+        return report
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ import mock_model
 
 
 def jwt(claims, signature):
-    encode = lambda part: base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=")
+    def encode(part):
+        return base64.urlsafe_b64encode(json.dumps(part).encode()).decode().rstrip("=")
+
     return f"{encode({'alg': 'RS256'})}.{encode(claims)}.{signature}"
 
 

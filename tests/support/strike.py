@@ -2,7 +2,13 @@
 
 FAULT is `kill`, or the errno that the call returns without being made. The last line on stderr counts the calls.
 """
-import ctypes, fcntl, os, select, signal, struct, sys
+import ctypes
+import fcntl
+import os
+import select
+import signal
+import struct
+import sys
 
 SYS_SECCOMP = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
 PR_SET_NO_NEW_PRIVS, SET_MODE_FILTER, NEW_LISTENER = 38, 1, 8
@@ -17,7 +23,8 @@ program += [(RETURN, 0, 0, ALLOW)]
 code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in program))
 libc = ctypes.CDLL(None, use_errno=True)
 libc.prctl(PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-listener = libc.syscall(SYS_SECCOMP, SET_MODE_FILTER, NEW_LISTENER, struct.pack("HP", len(program), ctypes.addressof(code)))
+header = struct.pack("HP", len(program), ctypes.addressof(code))
+listener = libc.syscall(SYS_SECCOMP, SET_MODE_FILTER, NEW_LISTENER, header)
 assert listener >= 0, os.strerror(ctypes.get_errno())
 
 child = os.posix_spawn(command[0], command, os.environ)
