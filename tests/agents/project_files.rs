@@ -48,7 +48,7 @@ fn trusted_project(model: &MockModel) -> Host {
     let claude = serde_json::json!({"hasCompletedOnboarding": true, "projects": {work.to_str().unwrap(): {"hasTrustDialogAccepted": true}}});
     let codex = format!(
         "model_provider = \"mock\"\nfeatures.daemon_auto_start = false\nprojects.{work:?}.trust_level = \"trusted\"\n\
-         model_providers.mock = {{ name = \"mock\", base_url = \"{url}/v1\" }}\n"
+         model_providers.mock = {{ name = \"mock\", base_url = \"{url}/v1\" }}\nanalytics.enabled = false\n"
     );
     host.file("home/.claude.json", claude.to_string())
         .file("home/.codex/config.toml", codex)

@@ -40,7 +40,9 @@ fn codex_user(provider: &MockModel, expiry: u64) -> Host {
         "access_token": format!("{header}.{claims}.real-access-0"), "id_token": format!("{header}.{claims}.real-id-0"),
         "refresh_token": "real-refresh-0", "account_id": "account-1",
     }});
-    provider.trusted_by(host_with_agents()).file(CODEX, login.to_string()).file("work/probe", FIND_SECRETS).repository()
+    // With analytics, each run waits five seconds at its end for a host that this network lacks.
+    let host = host_with_agents().file("home/.codex/config.toml", "analytics.enabled = false\n");
+    provider.trusted_by(host).file(CODEX, login.to_string()).file("work/probe", FIND_SECRETS).repository()
 }
 
 fn spawn_client(host: &Host, flags: &str, script: &str) -> Running {

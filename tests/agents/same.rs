@@ -9,8 +9,8 @@ use crate::support::{CANARY, Host, Running, eventually, in_private_network};
 const KEY: &str = "real-key-0123456789";
 const TOKEN: &str = "real-key-of-the-server-42";
 
-/// The fields that differ between any two runs, since they hold the ids of a session and of its messages.
-const OF_ONE_RUN: [&str; 4] = ["metadata", "client_metadata", "prompt_cache_key", "id"];
+/// The fields that differ between any two runs, since they hold the ids and times of a session and of its messages.
+const OF_ONE_RUN: [&str; 6] = ["metadata", "client_metadata", "prompt_cache_key", "id", "turn_id", "create_time"];
 
 /// Blocks the commands that hold the word in a file beside it.
 const GUARD: &str = "#!/bin/sh\nif grep -qf \"$(dirname \"$0\")/patterns\"; then echo blocked >&2; exit 2; fi\n";
@@ -179,14 +179,18 @@ fn codex_is_the_same_agent_inside() {
         ["script", "packaged", "web"].iter().for_each(|name| servers[name]["required"] = true.into());
         let config = json!({
             "model": "mock-model", "model_instructions_file": "~/notes/team.md", "model_reasoning_effort": "low",
-            "sandbox_mode": "danger-full-access", "features": {"plugins": false}, "mcp_servers": servers,
+            "sandbox_mode": "danger-full-access", "features": {"plugins": false}, "analytics": {"enabled": false},
+            "mcp_servers": servers,
+            // Its own provider would wait for a list of models.
+            "model_provider": "own", "model_providers": {"own": {"name": "own", "env_key": "CODEX_API_KEY"}},
         });
         home.stow(".codex/config.toml", toml::to_string(&config).unwrap());
         home.stow(".codex/AGENTS.md", "Marker of the style.\n");
         home.stow(".codex/hooks.json", json!({"hooks": home.guard("PreToolUse")}));
         home.host.write("home/dotfiles/skills/dig/SKILL.md", "---\nname: dig\ndescription: Marker of the skill\n---\n");
         home.host.shell("cd; mkdir -p .agents/skills; ln -sr dotfiles/skills/dig .agents/skills").succeeds();
-        let command = format!("codex exec --dangerously-bypass-hook-trust -c openai_base_url={}/v1", home.model.url());
+        let url = home.model.url();
+        let command = format!("codex exec --dangerously-bypass-hook-trust -c model_providers.own.base_url={url}/v1");
         home.is_the_same(&command, &[&["of the style", "of the team", "dig/SKILL.md"][..], &SERVERS].concat());
     });
 }
@@ -259,7 +263,10 @@ fn a_session_from_the_host_is_resumed_inside() {
         let home = ["ANTHROPIC_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"]
             .iter()
             .fold(home, |home, name| home.env(name, KEY));
-        home.stow(".codex/config.toml", format!("openai_base_url = \"{url}/v1\"\nfeatures.plugins = false\n"));
+        home.stow(
+            ".codex/config.toml",
+            format!("openai_base_url = \"{url}/v1\"\nfeatures.plugins = false\nanalytics.enabled = false\n"),
+        );
         home.stow(".gemini/settings.json", json!({"security": {"auth": {"selectedType": "gemini-api-key"}}}));
         for (start, resume) in [
             ("claude -p", "claude --continue -p"),

@@ -15,7 +15,7 @@ impl<'a> Terminal<'a> {
 
     pub(super) fn start(host: &'a Host, command: &str) -> Self {
         let terminal = Self(host);
-        terminal.tmux(&format!("new-session -d -x 100 -y 40 '{command}; echo \"ended with $?\"; read _'"));
+        terminal.tmux(&format!("new-session -d -x 100 -y 40 '{command}; echo \"ended with $?\"; sleep 600'"));
         terminal
     }
 
@@ -50,6 +50,12 @@ impl<'a> Terminal<'a> {
         self.tmux(&format!("send-keys -l '{line}'"));
         self.shows_after("", line);
         self.shows_after("Enter", answer);
+    }
+
+    /// By a command, since a Ctrl-C that is pressed again would interrupt an agent that is slow to end.
+    #[track_caller]
+    fn leave(&self) {
+        self.enter("/exit", "ended with 0");
     }
 
     /// Both agents draw a rule across the screen.
@@ -87,7 +93,7 @@ fn claudes_screen_works_with_what_the_user_answered_on_the_host() {
         terminal.enter("<run>touch made</run>", "MODEL SAW");
         assert!(host.has("work/made") && model.received(key));
         terminal.follows_a_resize();
-        terminal.shows_after("C-c C-c", "ended with 0");
+        terminal.leave();
     });
 }
 
@@ -105,7 +111,7 @@ fn codexs_screen_works_and_asks_for_trust_once() {
         terminal.enter("<run>touch made</run>", "MODEL SAW");
         assert!(host.has("work/made") && model.received("Bearer real-key"));
         terminal.follows_a_resize();
-        terminal.shows_after("C-d", "ended with 0");
+        terminal.leave();
 
         host.run("--agent codex -- cat ~/.codex/config.toml").prints("trust_level = \"trusted\"");
         assert!(!host.has("home/.codex/config.toml"));
@@ -130,7 +136,7 @@ fn claude_keeps_a_do_not_ask_again_from_run_to_run() {
         let terminal = Terminal::run(&host, "-- claude --permission-mode default \"<run>git tag one</run>\"");
         terminal.shows_after("", "ask again");
         terminal.shows_after("2", "MODEL SAW");
-        terminal.shows_after("C-c C-c", "ended with 0");
+        terminal.leave();
         assert!(!host.has("work/.claude/settings.local.json"));
         host.shell(&format!("git tag -d one; $SR {tags} -l | wc -l")).prints("\n1\n");
     });
