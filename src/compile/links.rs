@@ -33,6 +33,35 @@ pub fn planted<'a>(roots: &[PathBuf], resolved: &'a Resolved) -> Option<&'a Link
     resolved.links.iter().find(|link| within(roots, &link.path))
 }
 
+/// The links that take `named` out of a project, to a file of another name. A run in that project may have made one.
+/// A link manager's links lie outside projects, or keep the name.
+pub fn astray<'a>(inputs: &'a Inputs, named: &'a Path, resolved: &'a Resolved) -> impl Iterator<Item = &'a Link> {
+    resolved.links.iter().filter(move |link| {
+        let end = inputs.paths.resolve(&link.path).path;
+        !keeps_name(named, &resolved.path)
+            && !keeps_name(&link.path, &end)
+            && link.path.parent().and_then(|parent| project(inputs, parent)).is_some_and(|top| !end.starts_with(top))
+    })
+}
+
+/// As `python` does with `python3.12`, and `.npmrc` with `work.npmrc`.
+fn keeps_name(link: &Path, end: &Path) -> bool {
+    let (stem, name) = (link.file_stem().unwrap_or_default(), end.file_name().unwrap_or_default());
+    name.to_string_lossy().contains(stem.to_string_lossy().trim_start_matches('.'))
+        && link.extension().is_none_or(|ending| end.extension() == Some(ending))
+}
+
+/// The checkout around `directory`, or else that itself, unless it is where programs and their settings are installed.
+fn project<'a>(inputs: &Inputs, directory: &'a Path) -> Option<&'a Path> {
+    let own: Vec<_> =
+        directory.ancestors().take_while(|it| !inputs.homes.iter().any(|home| home.starts_with(it))).collect();
+    let top = own.last()?.file_name()?;
+    let is_installed =
+        top == "bin" || top.as_encoded_bytes().starts_with(b".") || within(&inputs.defaults.system, directory);
+    let checkout = own.iter().find(|it| inputs.paths.kind(&it.join(".git")).exists());
+    checkout.or(own.iter().find(|it| !is_installed && !it.ends_with(".bin"))).copied()
+}
+
 /// Refuses a path that goes through a planted link to something that the command could not use anyway.
 pub fn refuse_planted(
     roots: &[PathBuf],

@@ -79,7 +79,22 @@ impl SecretShapes {
     /// Whether the file at a resolved path may hold one. One that cannot be read may.
     pub fn is_in_file(&self, path: &Path) -> bool {
         let Ok(bytes) = file::read(path, MAX_FILE_BYTES) else { return true };
-        !self.find(&String::from_utf8_lossy(&bytes), "").is_empty()
+        self.is_in_content(path, &String::from_utf8_lossy(&bytes))
+    }
+
+    /// The same for the `text` of a file, which may also be a bare token, a private key or a list of variables.
+    pub fn is_in_content(&self, path: &Path, text: &str) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_set = |line: &str| {
+            let (name, value) = line.trim_start_matches("export ").split_once('=').unwrap_or_default();
+            self.is_suspect(name, value.trim().trim_matches(['"', '\'']))
+        };
+        let is_token = text.trim().chars().all(|c| is_in_word(c) || c == '=') && self.is_suspect("", text.trim());
+        // A scanner has the heading too, with no key after it.
+        let is_key =
+            text.split("PRIVATE KEY-----").skip(1).any(|rest| rest.split_whitespace().take(1).any(looks_random));
+        let is_dotenv = name.starts_with(".env") || name.ends_with(".env");
+        is_token || is_key || is_dotenv && text.lines().any(is_set) || self.is_in_text(text)
     }
 
     /// Removes each value that is a secret, and cuts them out of longer texts, since a hook or a rule has to stay.

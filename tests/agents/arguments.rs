@@ -8,7 +8,9 @@ use crate::support::{CANARY, Host};
 /// Agents that print their arguments, one a line, and then run `$PROBE`.
 fn stand_ins() -> Host {
     let script = "#!/bin/sh\nprintf '%s\\n' \"$@\"\neval \"$PROBE\"\n";
-    ["claude", "codex", "gemini"].iter().fold(Host::new(), |host, name| host.executable(&format!("bin/{name}"), script))
+    ["claude", "codex", "gemini", "copilot"]
+        .iter()
+        .fold(Host::new(), |host, name| host.executable(&format!("bin/{name}"), script))
 }
 
 #[test]
@@ -63,6 +65,20 @@ fn settings_in_a_file_that_an_argument_names_lose_their_secrets() {
     let host = stand_ins().file("given.json", json!({"model": "opus", "env": {"DB_PASSWORD": CANARY}}).to_string());
     let run = host.run("--env PROBE='cat $2 ../given.json' -- ../bin/claude --settings ../given.json");
     run.prints("opus").says("env.DB_PASSWORD").never_prints(CANARY);
+    let run = host.run("--env PROBE='cat ${2#@}' -- ../bin/copilot --additional-mcp-config @../given.json");
+    run.prints("\n@/").prints("opus").never_prints(CANARY);
+}
+
+#[test]
+fn a_hidden_file_is_not_copied_to_turn_the_inner_sandbox_off() {
+    let host = stand_ins()
+        .file("work/.claude/settings.json", r#"{"sandbox": {"enabled": true}}"#)
+        .file("home/diary.json", json!({"today": CANARY}).to_string())
+        .link("work/given.json", "../home/diary.json");
+    let claude = "--env PROBE='cat $2' -- ../bin/claude --settings";
+    host.run(&format!("{claude} ~/diary.json")).prints(CANARY);
+    host.run(&format!("{claude} given.json")).refuses("cannot copy").never_prints(CANARY);
+    host.run(&format!("--deny-read ~/diary.json {claude} ~/diary.json")).refuses("cannot copy");
 }
 
 #[test]

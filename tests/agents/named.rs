@@ -183,3 +183,114 @@ fn a_certificate_in_the_settings_joins_the_sandboxs_own() {
         run.prints(pem.lines().nth(2).unwrap()).never_prints("company.pem");
     }
 }
+
+#[test]
+fn a_link_that_a_run_left_in_another_project_names_nothing() {
+    let servers = json!({"mcpServers": {"a": {"command": "python3", "args": ["~/server/main.py"]}}});
+    let host = with_settings(hook("SessionStart", "cat ~/project/TODO.md ~/bin/greeting"))
+        .file("home/.claude.json", servers.to_string())
+        .file("home/server/main.py", "")
+        .file("home/project/TODO.md", "")
+        .file("home/dotfiles/hello", "hello\n")
+        .link("home/bin/greeting", "../dotfiles/hello")
+        .file("home/src/diary", CANARY);
+    sh(&host, "--workspace ~/server", "touch pyproject.toml; ln -s ../src src").succeeds();
+    sh(&host, "--workspace ~/project", "ln -sf ../src/diary TODO.md").succeeds();
+    let probe = "cat ~/bin/greeting ~/server/src/diary ~/project/TODO.md ~/src/diary";
+    host.shell(probe).succeeds();
+    sh(&host, "--agent claude", probe).prints_exactly("hello\n").says("names no file into view");
+}
+
+#[test]
+fn an_import_that_is_missing_cannot_be_supplied() {
+    let host = Host::new().file("home/.claude/CLAUDE.md", "@~/project/README\n").dir("home/project");
+    sh(&host, "--workspace ~/project", "echo @~/diary | tee other > README");
+    assert!(host.has("home/project/other") && !host.has("home/project/README"));
+}
+
+#[test]
+fn a_guard_on_the_path_has_its_library_its_variable_and_its_logs() {
+    let guard = "#!/bin/sh -e\n. ~/dotfiles/lib.sh\necho ran >> ~/.claude/hooks/ran.log\ntest \"$GUARD_MODE\" = strict\nblock\n";
+    let host = with_settings(hook("PreToolUse", "guard 2>>~/logs/errors"))
+        .executable("home/bin/guard", guard)
+        .file("home/dotfiles/lib.sh", "block() { echo blocked; }\n")
+        .file("home/.claude/hooks/ran.log", CANARY)
+        .file("home/logs/errors", CANARY)
+        .env("GUARD_MODE", "strict");
+    let path = format!("{}:/usr/bin:/bin", host.path("home/bin").display());
+    let (host, call) = (host.env("PATH", path), "guard 2>>~/logs/errors");
+    for flags in ["--agent claude", "--agent claude --ephemeral"] {
+        sh(&host, flags, &format!("{call}; grep -Rs canary ~")).says_nothing().prints_exactly("blocked\n");
+    }
+    sh(&host, "--agent claude --engine landlock --network host", "echo >> ~/logs/errors").succeeds();
+    assert_eq!(host.read("home/.claude/hooks/ran.log") + &host.read("home/logs/errors"), CANARY.repeat(2));
+    host.shell(call).prints_exactly("blocked\n");
+    sh(&host, "--agent claude --deny-read ~/bin", "true").refuses("bin/guard");
+}
+
+#[test]
+fn a_script_is_followed_by_its_interpreter_and_through_the_paths_that_it_builds() {
+    let guard = "#!/usr/bin/env python3\nfrom pathlib import Path\nfrom checks.git import WORD\n\
+        print(WORD, (Path(__file__).resolve().parent / 'data' / 'words').read_text())\n";
+    let host = with_settings(hook("PreToolUse", "~/bin/guard"))
+        .executable("home/dotfiles/guard", guard)
+        .link("home/bin/guard", "../dotfiles/guard")
+        .file("home/dotfiles/checks/git.py", "WORD = 'reset'\n")
+        .file("home/dotfiles/data/words", "hard");
+    sh(&host, "--agent claude", "~/bin/guard").says_nothing().prints_exactly("reset hard\n");
+    let landlock = "--agent claude --engine landlock --network host";
+    sh(&host, landlock, "~/bin/guard").refuses("has Python list");
+    sh(&host, &format!("{landlock} --allow-read ~/dotfiles"), "~/bin/guard").prints_exactly("reset hard\n");
+    host.shell("~/bin/guard").prints_exactly("reset hard\n");
+}
+
+#[test]
+fn what_a_guard_may_lack_is_told() {
+    let user = |script: &str| {
+        with_settings(hook("PreToolUse", "~/dotfiles/guard.py"))
+            .executable("home/dotfiles/guard.py", script)
+            .file("home/.config/guard/rules.json", CANARY)
+            .file("home/.docker/config.json", CANARY)
+    };
+    let host = user("load(Path.home() / '.config' / 'guard/rules.json')\nprotect('~/.docker/config.json')\n");
+    sh(&host, "--agent claude", "grep -Rs canary ~")
+        .never_prints(CANARY)
+        .says("rules.json, which")
+        .never_prints("docker");
+    sh(&host, "--agent claude --allow-read ~/.config/guard", "true").succeeds().says_nothing();
+
+    let host = user("# /// script\n# dependencies = [\"rules\"]\n# ///\n");
+    sh(&host, "--agent claude", "true").refuses("uv run");
+    sh(&host, "--agent claude --allow-host docs.test", "true").succeeds().says("needs a registry");
+    sh(&host, "--agent claude --allow-host packages.corp.test", "true").succeeds().says_nothing();
+    sh(&user("# /// script\n# dependencies = []\n# ///\n"), "--agent claude", "true").succeeds().says_nothing();
+}
+
+#[test]
+fn a_file_that_is_all_secret_is_left_out() {
+    let random = "b3BlbnNzaC1rZXktdjEAAAAABG5vbmU0";
+    let host = with_settings(hook("Stop", "cat ~/own/scanner ~/own/topic ~/own/deploy ~/own/a.env"))
+        .file("home/own/scanner", "grep -e '-----BEGIN PRIVATE KEY-----' file\n")
+        .file("home/own/topic", format!("{random}\n"))
+        .file("home/own/deploy", format!("-----BEGIN OPENSSH PRIVATE KEY-----\n{random}\n"))
+        .file("home/own/a.env", "export DB_PASSWORD='correct horse'\n");
+    sh(&host, "--agent claude", "ls ~/own").prints_exactly("scanner\n").says("may hold a secret");
+}
+
+#[test]
+fn a_directory_of_config_brings_no_key_in() {
+    let host = Host::new().file("team/opencode.json", r#"{"permission": {"bash": "deny"}}"#);
+    let team = host.path("team");
+    let (host, probe) = (host.env("OPENCODE_CONFIG_DIR", team), "cat $OPENCODE_CONFIG_DIR/*");
+    sh(&host, "--agent opencode", probe).says_nothing().prints("deny");
+    host.write("team/opencode.json", json!({"provider": {"a": {"options": {"apiKey": TOKEN}}}}).to_string());
+    sh(&host, "--agent opencode", probe).refuses("may hold a secret").never_prints(TOKEN);
+}
+
+#[test]
+fn aiders_model_settings_enter_unless_they_hold_a_key() {
+    let host = Host::new().file("home/.aider.model.settings.yml", "- name: own\n");
+    sh(&host, "--agent aider", "cat ~/.aider.model.settings.yml").says_nothing().prints("own");
+    host.write("home/.aider.model.settings.yml", format!("- extra_params: {{api_key: {TOKEN}}}\n"));
+    sh(&host, "--agent aider", "cat ~/.aider.model.settings.yml").never_prints(TOKEN).says("may hold a secret");
+}

@@ -28,6 +28,8 @@ fn with_registry(url: &str) -> Host {
         .file("home/dotfiles/uv.toml", format!("[[index]]\nurl = '{with_login}/uv/'\ndefault = true\n"))
         .link("home/.config/uv/uv.toml", "../../dotfiles/uv.toml")
         .file("home/.config/go/env", format!("GOPROXY={url}/go\nGOSUMDB=off\n"))
+        .file("home/.bunfig.toml", format!("[install]\nregistry = {{ url = '{url}/bun/', token = '{CANARY}' }}\n"))
+        .file("home/.condarc", format!("channels:\n  - {url}/conda/t/{CANARY}/main\n"))
         .file("home/.cargo/config.toml", cargo)
         .file("home/.m2/settings.xml", maven)
 }
@@ -42,12 +44,12 @@ fn with_managers(host: Host) -> Host {
 fn every_registry_enters_and_no_login_does() {
     let host = with_registry(REGISTRY).env("UV_INDEX", format!("https://{CANARY}@packages.corp.test/extra"));
     let script = "cd; cat .npmrc .yarnrc.yml .config/pip/pip.conf .config/uv/uv.toml .config/go/env .cargo/config.toml \
-        .m2/settings.xml; env";
+        .m2/settings.xml .bunfig.toml .condarc; env";
     host.outside(script).prints(CANARY);
     for flags in ["", "--role builder", "--base host", "--engine landlock", "--engine mounts"] {
         let run = host.inside(flags, script);
         run.succeeds().never_prints("/srv/cache");
-        for tool in ["npm", "yarn", "pip", "uv", "go", "cargo", "maven", "extra"] {
+        for tool in ["npm", "yarn", "pip", "uv", "go", "cargo", "maven", "bun", "conda", "extra"] {
             run.prints(&format!("{REGISTRY}/{tool}")).never_prints(CANARY);
         }
     }
@@ -79,12 +81,13 @@ fn settings_that_cannot_be_copied_never_lead_to_the_public_registry() {
 
 #[test]
 fn settings_that_a_run_can_write_bring_nothing_in() {
-    let host = Host::new().file("home/private", format!("a={CANARY}")).env("PRIVATE", CANARY);
+    let host = Host::new().file("home/private", format!("a={CANARY}")).dir("other").env("PRIVATE", CANARY);
     let host = host.link("home/.npmrc", "../work/npmrc").file("work/npmrc", "a=${PRIVATE}\n");
     host.run("-- cat ~/.npmrc").prints("a=").never_prints(CANARY);
     host.outside("ln -sf ../home/private npmrc");
     host.outside("cat ~/.npmrc").prints(CANARY);
     host.run("-- cat ~/.npmrc").never_prints(CANARY).says("is left out");
+    host.run("--workspace ../other -- cat ~/.npmrc").never_prints(CANARY).says("is left out");
 }
 
 #[test]

@@ -75,8 +75,14 @@ impl Given {
         given
     }
 
-    fn add(&mut self, argument: &Argument, name: &str, text: &OsStr, position: Position) {
-        let parts = text.as_bytes().split(|&byte| Some(char::from(byte)) == argument.separator);
+    fn add(&mut self, argument: &Argument, name: &str, text: &OsStr, mut position: Position) {
+        let mut text = text.as_bytes();
+        if let (Some(prefix), Position::Word { start, .. }) = (argument.prefix, &mut position)
+            && let Some(rest) = text.strip_prefix(prefix.to_string().as_bytes())
+        {
+            (text, *start) = (rest, *start + prefix.len_utf8());
+        }
+        let parts = text.split(|&byte| Some(char::from(byte)) == argument.separator);
         self.values.extend(parts.filter(|part| !part.is_empty()).map(|part| GivenValue {
             argument: argument.clone(),
             name: name.into(),

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::AgentOnHost;
 use super::arguments::{Given, GivenValue, Position};
 use super::settings::{Config, places};
+use super::{AgentOnHost, named};
 use crate::compile::env::runtime_dir;
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::profiles::{Argument, Edits, Settings, Takes};
@@ -80,6 +80,11 @@ pub fn turn_off(
         let mut document = config.copied.clone();
         edits.iter().for_each(|(key, off)| key.set(&mut document, off.clone()));
         if document != config.tree {
+            if let Some(file) = config.source.as_ref().filter(|file| !named::may_copy(rules, subject, file)) {
+                let (path, why) = (shown(&value.text), named::why_hidden(rules, file));
+                return Err(Error::new(format!("cannot copy {path} of {}: {why}", shown(&value.name)))
+                    .help("name a file that the command may read"));
+            }
             extras.notes.extend(config.note_on_secrets(&rules.access).filter(|_| !config.left_out.is_empty()));
             hand_over(subject, config, value, number, &document, extras)?;
         }

@@ -224,7 +224,9 @@ impl Entry<'_> {
             if let Some(program) = search.programs.container(&command) {
                 self.server.obstacle = Some(format!("it runs in {program}: start it outside, and give its URL"));
             }
-            if let Some((launcher, ..)) = search.programs.launcher(&command) {
+            if let Some((launcher, call, package)) = search.programs.launcher(&command)
+                && !search.is_installed(call, package)
+            {
                 self.server.fetches = !(self.server.is_asked && self.add_cache(launcher, extras));
             }
         }

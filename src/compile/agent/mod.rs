@@ -165,7 +165,7 @@ impl Agent {
         let brokers = (&mut login.stored_keys, &mut needs);
         let servers = mcp::prepare(&subject, &shapes, &mut configs, &mut search, brokers, extras)?;
         let named = search.finish(&shapes, implied);
-        variables::pass(&subject, &shapes, &configs, &needs, extras)?;
+        variables::pass(&subject, &shapes, &configs, &named.variables, &needs, extras)?;
         Ok(Self { name: known.name.clone(), profile, configs, given, named, servers, login, needs })
     }
 }

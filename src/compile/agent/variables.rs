@@ -19,10 +19,12 @@ const REFERRED: Origin = Origin::BuiltIn("the agent's config");
 /// The sandbox or its shell gives these values of its own.
 const OWN: [&str; 7] = ["HOME", "PWD", "OLDPWD", "TMPDIR", "XDG_RUNTIME_DIR", "SHLVL", "_"];
 
+/// `of_guards` are the variables that the scripts of blocking hooks read.
 pub fn pass(
     subject: &AgentOnHost,
     shapes: &SecretShapes,
     configs: &[Config],
+    of_guards: &BTreeSet<String>,
     needs: &AgentNeeds,
     extras: &mut Extras,
 ) -> Result<()> {
@@ -68,6 +70,13 @@ pub fn pass(
             } else if !of_servers.contains(&name) {
                 dropped.insert(name);
             }
+        }
+    }
+    for name in of_guards.iter().filter(|name| is_open(name) && !is_the_sandboxs(subject, name)) {
+        match subject.text(name).filter(|value| !leads_astray(subject, name, value)) {
+            Some(value) if shapes.is_suspect(name, value) => _ = dropped.insert(name.clone()),
+            Some(_) => extras.pass_env(name, REFERRED),
+            None => {}
         }
     }
     dropped.retain(|name| !extras.env.iter().any(|variable| variable.name == name.as_str()));

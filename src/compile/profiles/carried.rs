@@ -61,6 +61,8 @@ pub struct Argument {
     pub many: bool,
     /// What parts several values in one word.
     pub separator: Option<char>,
+    /// What may stand before a file's name.
+    pub prefix: Option<char>,
     /// For settings: the profile's file that has the same keys.
     pub like: Option<ProfilePath>,
     /// For `Takes::Setting`: the key that the value is for.

@@ -24,6 +24,9 @@ pub struct Profile {
     /// The user's instructions and extensions, shown read-only.
     #[serde(default)]
     pub shared: Vec<ProfilePath>,
+    /// Files that are shown like those that the config names, so not if they hold a secret.
+    #[serde(default)]
+    pub screened: Vec<ProfilePath>,
     /// Shared directories that the agent has to write in. Its writes end with the run.
     #[serde(default)]
     pub seeded: Vec<ProfilePath>,

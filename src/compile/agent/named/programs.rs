@@ -14,17 +14,23 @@ use crate::sys::settings;
 pub struct Programs {
     pub shells: Vec<String>,
     pub languages: Vec<String>,
+    interpreters: BTreeMap<String, String>,
+    pub data: Vec<String>,
+    pub logs: Vec<String>,
     pub package_marks: Vec<String>,
     pub package_parts: Vec<String>,
     pub package_options: Vec<String>,
     launchers: Vec<Launcher>,
+    registries: Vec<String>,
     containers: Vec<String>,
 }
 
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Launcher {
     commands: Vec<String>,
+    #[serde(default)]
+    prefers_installed: bool,
     pub cache: PathBuf,
     pub variable: Option<String>,
     #[serde(default)]
@@ -33,8 +39,13 @@ pub struct Launcher {
     pub offline: BTreeMap<String, String>,
 }
 
-/// One simple command, without the files that it writes to.
-pub struct Command(pub Vec<String>);
+/// One simple command.
+pub struct Command {
+    /// Without the files that it writes to.
+    pub words: Vec<String>,
+    /// The files that it appends to.
+    pub logs: Vec<String>,
+}
 
 impl Command {
     /// Those in a line for a shell, in a list of words, or in `{command, args}`.
@@ -72,13 +83,27 @@ impl Command {
         let is_output = |index: usize| words[index].contains('>') || index > 0 && words[index - 1].ends_with('>');
         let is_tee = words.first().is_some_and(|program| program == "tee");
         let kept = (0..words.len()).filter(|&index| !is_output(index) && !is_tee);
-        Self(kept.map(|index| words[index].trim_start_matches('<').to_owned()).collect())
+        let logs = words.iter().enumerate().filter_map(|(index, word)| match word.split_once(">>") {
+            Some((_, "")) => words.get(index + 1).map(String::as_str),
+            Some((_, file)) => Some(file),
+            None => (is_tee && words.iter().any(|word| word == "-a")).then_some(word.as_str()),
+        });
+        let logs = logs.map(String::from).collect();
+        Self { words: kept.map(|index| words[index].trim_start_matches('<').to_owned()).collect(), logs }
+    }
+
+    fn started(&self) -> impl Iterator<Item = &str> {
+        self.words.iter().map(String::as_str).skip_while(|word| word.contains('=') || ["env", "exec"].contains(word))
+    }
+
+    /// The program, if it is looked for on `PATH`.
+    pub fn bare_program(&self) -> Option<&str> {
+        self.started().next().filter(|name| !name.contains('/'))
     }
 
     /// The words from the program's name on.
     fn proper(&self) -> Vec<&str> {
-        let words = self.0.iter().skip_while(|word| word.contains('=') || ["env", "exec"].contains(&word.as_str()));
-        let mut words: Vec<_> = words.map(String::as_str).collect();
+        let mut words: Vec<_> = self.started().collect();
         words.first_mut().into_iter().for_each(|program| *program = program.rsplit('/').next().unwrap_or(program));
         words
     }
@@ -95,8 +120,21 @@ impl Programs {
         })
     }
 
+    pub fn prefers_installed(&self, call: &str) -> bool {
+        self.launchers.iter().any(|it| it.prefers_installed && it.commands.iter().any(|command| command == call))
+    }
+
+    pub fn is_registry(&self, host: &str) -> bool {
+        self.registries.iter().any(|word| host.contains(word))
+    }
+
     pub fn container<'a>(&self, command: &'a Command) -> Option<&'a str> {
         command.proper().first().copied().filter(|program| self.containers.iter().any(|it| it == program))
+    }
+
+    /// The ending of the modules that a script with this `#!` line loads.
+    pub fn ending_for(&self, interpreter: &str) -> Option<&str> {
+        self.interpreters.iter().find(|(name, _)| interpreter.contains(*name)).map(|(_, ending)| ending.as_str())
     }
 
     pub fn is_script(&self, path: &Path) -> bool {

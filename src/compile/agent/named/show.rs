@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::search::MAX_FILES;
+use super::record::MAX_FILES;
 use super::{Found, NamedFile, Namer, Purpose};
 use crate::compile::agent::layout::Layout;
 use crate::compile::agent::{AgentOnHost, shared};
@@ -19,6 +19,7 @@ use crate::host::paths::{FileKind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::{OpensSeals, Right};
 use crate::plan::network::{Mode, Network, Target};
+use crate::plan::view::Content;
 use crate::text::{quoted, shown};
 
 /// Why a file is left out, as a clause, and what would bring it in.
@@ -34,7 +35,8 @@ pub fn show(
     let inputs = rules.inputs;
     let shared = LazyCell::new(|| shared::all_places(inputs, catalog));
     let (mut left_out, mut noted) = (BTreeSet::new(), BTreeSet::new());
-    for named @ NamedFile { path, by, .. } in &found.files {
+    let (logs, files): (Vec<_>, Vec<_>) = found.files.iter().partition(|named| named.by.purpose == Purpose::Log);
+    for named @ NamedFile { path, by, .. } in files {
         let resolved = inputs.paths.resolve(path);
         if by.file.as_ref().is_some_and(|namer| left_out.contains(namer)) || !is_heard(rules, by) {
             left_out.insert(resolved.path);
@@ -58,16 +60,51 @@ pub fn show(
             }
             Some(Obstacle(why, fix)) => {
                 left_out.insert(resolved.path.clone());
-                let is_told = by.purpose != Purpose::Guess || named.holds_secret;
+                let is_told = match by.purpose {
+                    Purpose::Guess { is_guards } => is_guards || named.holds_secret,
+                    // What is hidden on purpose is what a guard protects.
+                    Purpose::Mentioned => {
+                        rules.access.hiding(&resolved.path).is_none() || is_own_config(rules, subject, &resolved)
+                    }
+                    _ => true,
+                };
                 is_told.then(|| format!("{}, which {} names, is left out: {why}; {fix}", shown(path), by.label))
             }
         };
         extras.notes.extend(note.filter(|_| noted.insert(resolved.path)));
     }
+    logs.into_iter().for_each(|log| stand_in_for_log(rules, subject, log, extras));
     if found.is_cut_short {
         extras.notes.push(format!("your config names more than {MAX_FILES} files; show the rest with --allow-read"));
     }
     Ok(())
+}
+
+/// An empty file of this run's, since the directory is missing inside, or read-only.
+fn stand_in_for_log(rules: &Rules, subject: &AgentOnHost, log: &NamedFile, extras: &mut Extras) {
+    let (inputs, resolved) = (rules.inputs, rules.inputs.paths.resolve(&log.path));
+    let is_free = rules.access.hiding(&resolved.path).is_none() || is_own_config(rules, subject, &resolved);
+    let is_missed =
+        resolved.kind == FileKind::File && !log.path.is_symlink() && !rules.access.allows(&resolved.path, Right::Read);
+    if !is_free || !is_missed || !log.by.is_trusted {
+        return;
+    }
+    let inside = Layout::inside(&subject.host, inputs);
+    let spellings = [&log.path].into_iter().chain(&log.also_at);
+    for target in spellings.map(|path| place(rules, &inside.translate(&subject.host, path), false)) {
+        let can_place = inputs.engine.capabilities.has_mounts()
+            || target.starts_with(&inputs.home) && rules.access.seal(&resolved.path).is_none();
+        if can_place && target.parent().is_some_and(|parent| parent != inputs.home && parent != inside.directory()) {
+            let origin = Origin::Text(format!("a log of {}", log.by.label).into());
+            extras.place(target, PlacementKind::File { content: Content::Bytes(Vec::new()), writable: true }, origin);
+        }
+    }
+}
+
+/// Whether the agent may get a copy of a file that an argument names.
+pub fn may_copy(rules: &Rules, subject: &AgentOnHost, file: &Resolved) -> bool {
+    let is_open = || rules.access.seal(&file.path).is_none() || is_own_config(rules, subject, file);
+    rules.access.allows(&file.path, Right::Read) || rules.may_show(file, OpensSeals::Stores) && is_open()
 }
 
 /// A file that a rule hides names nothing.
@@ -98,6 +135,8 @@ fn obstacle(
         return Some(Obstacle(why_hidden(rules, resolved), if is_ruled { "drop that rule".into() } else { readable }));
     } else if !by.is_trusted || by.file.as_ref().is_some_and(is_writable) {
         "what a sandboxed command can write names no file into view"
+    } else if by.purpose == Purpose::Mentioned {
+        "a guard may need it, or only protect it"
     } else if *holds_secret {
         "it may hold a secret"
     } else if by.purpose == Purpose::Ungranted {
@@ -205,7 +244,7 @@ fn lost_output(rules: &Rules, NamedFile { path, by, .. }: &NamedFile, resolved: 
     Some(format!("{} cannot write {} on the host; add --allow-write {}", by.label, shown(path), quoted(directory)))
 }
 
-/// Hooks that need the network.
+/// Hooks that need the network, or a listing that Landlock alone cannot give without the files in it.
 pub fn check_reach(
     rules: &Rules,
     network: &Network,
@@ -216,20 +255,26 @@ pub fn check_reach(
     let refused = found.urls.iter().filter_map(|(by, url)| {
         let target = Target::parse(url).ok()?;
         let fix = network.admit(&target).err()?.fix.map_or("allow that host".into(), |flag| format!("add {flag}"));
-        Some((by, format!("calls {target}, which is out of reach"), fix))
+        Some((by, true, format!("calls {target}, which is out of reach"), fix))
     });
-    // Any host that the user allows may be their registry.
-    let is_closed =
-        !matches!(network.mode, Mode::Public | Mode::Host) && subject.inputs.policy.network.allow.is_empty();
+    let is_closed = !matches!(network.mode, Mode::Public | Mode::Host);
+    // Another host that the user allows may be their own registry.
+    let is_sure = subject.inputs.policy.network.allow.is_empty();
     let fetching = found.fetching.iter().filter(|_| is_closed).map(|(by, command)| {
-        (
-            by,
-            format!("runs `{}`, which needs a registry", shown(command)),
-            "add --policy dev, or install the package".into(),
-        )
+        let what = format!("runs `{command}`, which needs a registry");
+        (by, is_sure, what, "add --policy dev, or install the package".into())
     });
-    for (by, what, fix) in refused.chain(fetching).filter(|(by, ..)| is_heard(rules, by)) {
-        if by.purpose == Purpose::Safety {
+    let is_listable = |directory: &Path| {
+        rules.inputs.engine.capabilities.has_mounts()
+            || rules.access.allows(directory, Right::Read)
+            || links::within(&shared::places(rules.inputs, subject.profile), directory)
+    };
+    let unlisted = found.listed.iter().filter(|(_, directory)| !is_listable(directory)).map(|(by, directory)| {
+        let what = format!("has Python list {}, which this engine cannot show in part", shown(directory));
+        (by, true, what, format!("add --allow-read {}", quoted(directory)))
+    });
+    for (by, is_sure, what, fix) in refused.chain(fetching).chain(unlisted).filter(|(by, ..)| is_heard(rules, by)) {
+        if by.purpose == Purpose::Safety && is_sure {
             return Err(Error::new(format!("cannot carry in a blocking hook of {}: it {what}", by.label)).help(fix));
         }
         let note = format!("a command of {} {what}; {fix}", by.label);

@@ -94,8 +94,10 @@ impl<'a> Filter<'a> {
                 continue;
             }
             cleaned += authority.rsplit('@').next().unwrap_or(authority);
-            cleaned +=
-                &rest.split('/').map(|part| if is_token(part) { LEFT_OUT } else { part }).collect::<Vec<_>>().join("/");
+            // conda's token follows `/t/`.
+            let parts = rest.split('/').zip([""].into_iter().chain(rest.split('/')));
+            let parts = parts.map(|(part, previous)| if previous == "t" || is_token(part) { LEFT_OUT } else { part });
+            cleaned += &parts.collect::<Vec<_>>().join("/");
         }
         self.cut("", &cleaned).unwrap_or_default()
     }

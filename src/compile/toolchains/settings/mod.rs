@@ -151,6 +151,7 @@ impl Carrier<'_> {
             return Ok(());
         }
         let planted = links::planted(write_roots, &source).filter(|_| !links::within(write_roots, &source.path));
+        let planted = planted.or_else(|| links::astray(inputs, named, &source).find(|_| !is_readable));
         let bytes = match planted {
             Some(link) => Err(format!("the link {} lies where a sandboxed command can write", shown(&link.path))),
             None => match file::read(&source.path, MAX_BYTES) {
@@ -172,8 +173,9 @@ impl Carrier<'_> {
         if text.is_empty() {
             return Ok(());
         }
+        let is_listed = inputs.caller.has_passwd_line && inputs.engine.uid == inputs.caller.uid;
         if let Some((variable, option)) = &spec.home_option
-            && inputs.caller.account_home.as_ref() != Some(&inputs.home)
+            && !(is_listed && inputs.caller.account_home.as_ref() == Some(&inputs.home))
             && !is_passed(inputs, variable)
         {
             extras.set_env(variable, [option.as_ref(), inputs.home.as_os_str()].join(OsStr::new("")), ORIGIN);

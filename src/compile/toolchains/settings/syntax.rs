@@ -68,7 +68,7 @@ fn lines(text: &str, filter: &mut Filter) -> String {
         let is_header = setting.starts_with('[');
         // pip lets a list of URLs go on in indented lines.
         let is_more = line.starts_with([' ', '\t']) && (value.is_empty() || key.contains("://"));
-        let filtered = if is_header || is_more || key.contains("://") {
+        let filtered = if is_header || is_more || key.contains("://") && !filter.is_secret(key) {
             (is_continuing || !is_more).then(|| filter.without_secrets(without_comment(line)))
         } else {
             let line = without_comment(line);
