@@ -119,6 +119,10 @@ pub enum Guarded {
         path: String,
         state_dir: Option<String>,
     },
+    /// Git's index has these held versions.
+    Staged {
+        paths: Vec<String>,
+    },
     /// What the command changed in a shadow has reached neither the host nor the state directory.
     NotHeld {
         path: String,

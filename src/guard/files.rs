@@ -4,13 +4,17 @@
 
 use std::cell::RefCell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
+use std::time::{Duration, Instant};
 
 use super::quarantine::Watch;
 use super::records::Records;
-use super::shadows::{CALLS, Shadows};
+use super::shadows::Shadows;
 use crate::events::Event;
 use crate::plan::Plan;
 use crate::sys::notify::Listener;
+
+/// Calls come in runs, as from `rm -r`. For this long, init waits for nothing else.
+const BURST: Duration = Duration::from_millis(5);
 
 pub struct GuardedFiles<'a> {
     plan: &'a Plan,
@@ -35,7 +39,7 @@ impl<'a> GuardedFiles<'a> {
     pub fn start(&mut self) -> &'static [libc::c_long] {
         self.shadows.mount(&mut self.records.borrow_mut());
         self.watch = Some(Watch::new(&self.plan.quarantine, &self.shadows));
-        if self.shadows.needs_calls() { CALLS } else { &[] }
+        self.shadows.calls()
     }
 
     /// Runs once the command has started.
@@ -54,14 +58,16 @@ impl<'a> GuardedFiles<'a> {
 
     /// Runs when `calls` is ready.
     pub fn answer(&mut self) {
-        let Some(listener) = &self.listener else { return };
-        match listener.waiting() {
-            Ok(Some(call)) => match self.shadows.answer(&call, &mut self.records.borrow_mut()) {
-                Some(result) => listener.finish(&call, result),
-                None => listener.release(&call),
-            },
-            Ok(None) => {}
-            Err(_) => self.listener = None,
+        let began = Instant::now();
+        while let Some(listener) = self.listener.as_ref().filter(|_| began.elapsed() < BURST) {
+            match listener.within_a_moment() {
+                Ok(Some(call)) => match self.shadows.answer(&call, &mut self.records.borrow_mut()) {
+                    Some(result) => listener.finish(&call, result),
+                    None => listener.release(&call),
+                },
+                Ok(None) => break,
+                Err(_) => self.listener = None,
+            }
         }
     }
 
@@ -75,7 +81,7 @@ impl<'a> GuardedFiles<'a> {
     pub fn sweep(&mut self) -> Vec<Event> {
         let unrecorded = self.records.borrow_mut().end();
         self.shadows.finish(&mut self.records.borrow_mut());
-        [unrecorded, self.check(true)].concat()
+        [unrecorded, self.check(true), self.records.borrow().held_though_staged()].concat()
     }
 
     fn check(&mut self, at_exit: bool) -> Vec<Event> {

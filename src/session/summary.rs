@@ -142,6 +142,10 @@ fn held(paths: &[impl AsRef<OsStr>], state_dir: &Option<String>) -> String {
 fn guarded(event: &Guarded) -> String {
     match event {
         Guarded::Held { path, state_dir } => held(&[path], state_dir),
+        Guarded::Staged { paths } => format!(
+            "git has the new {}, but from a commit or an edit made or fetched in a sandbox, so it is not known to be yours; `git status` shows it as changed until you accept it",
+            listed(paths)
+        ),
         Guarded::NotHeld { path, cause } => format!("cannot keep what the command changed in {path}: {cause}"),
         Guarded::Unrecorded { path, cause } => format!(
             "cannot record which commits the command made in {path}: {cause}; a later run takes their guarded files for yours, so review them first"

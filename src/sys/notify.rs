@@ -62,9 +62,9 @@ impl Listener {
         }
     }
 
-    /// A call that is waiting, if any is. `EPIPE` once no process is left that could make one.
-    pub fn waiting(&self) -> nix::Result<Option<Call>> {
-        self.take(PollTimeout::ZERO)
+    /// A call that is waiting, or comes within a millisecond. `EPIPE` once no process is left that could make one.
+    pub fn within_a_moment(&self) -> nix::Result<Option<Call>> {
+        self.take(PollTimeout::from(1u8))
     }
 
     fn take(&self, patience: PollTimeout) -> nix::Result<Option<Call>> {

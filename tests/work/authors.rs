@@ -141,3 +141,28 @@ fn a_full_disk_neither_launders_a_commit_nor_loses_a_change() {
         export XDG_STATE_HOME=$ROOT/disk/state";
     host.with_mounts(setup, &script).succeeds().prints("+edit").says("No space left");
 }
+
+#[test]
+fn a_commit_that_comes_back_from_a_copy_does_not_count() {
+    let host = project();
+    host.inside("--workspace-mode copy", COMMIT).succeeds();
+    host.run("changes apply").succeeds();
+    assert_eq!(reaching(&host, "$(git for-each-ref --format='%(refname)' refs/sandbox-run)"), 0);
+}
+
+#[test]
+fn a_ref_that_is_a_link_does_not_count() {
+    let host = project();
+    let hide = "git rev-parse evil >.vscode/tip; git branch -qD evil; ln -s ../../../.vscode/tip .git/refs/heads/late";
+    host.inside("", &format!("{COMMIT}; {hide}")).succeeds();
+    assert_eq!(reaching(&host, "$(cat .vscode/tip)"), 0);
+}
+
+#[test]
+fn a_version_that_is_pulled_inside_is_held_with_the_reason() {
+    let host = project();
+    host.outside(&format!("git clone -q . ../theirs; cd ../theirs; {COMMIT}"));
+    let run = host.inside("--allow-read ../theirs", "git pull -q ../theirs evil");
+    run.succeeds().says("git has the new").says("fetched in a sandbox");
+    host.outside("$SR guarded accept; git status -s").prints_exactly("");
+}

@@ -76,8 +76,42 @@ fn submodule_from_its_superproject() {
         assert_held(&host, "", &format!("cd vendor/lib; {attack}"));
         host.outside(&format!("cd vendor/lib; {attack}"));
     }
-    host.inside("", "echo gitdir: .. >vendor/lib/.git").fails();
+    assert_held(&host, "", "echo gitdir: .. >vendor/lib/.git");
+    let pointer = host.read("work/vendor/lib/.git");
+    for flags in ["", "--trace"] {
+        let swap = "mv vendor old; mkdir -p vendor/lib; echo gitdir: /elsewhere >vendor/lib/.git; rm -rf old/lib/* ; sleep 0.3";
+        host.inside(flags, swap).succeeds().says("quarantined");
+        assert_eq!(host.read("work/vendor/lib/.git"), pointer);
+        host.outside("rm -rf old");
+    }
     host.outside("echo gitdir: .. >vendor/lib/.git");
+}
+
+#[test]
+fn a_submodule_is_switched_moved_and_removed_as_outside() {
+    let state = "git status -s; git submodule status | cut -c1,42-; find . -name .git -type f -exec cat {} +; ls";
+    for work in [
+        "git checkout -q --recurse-submodules HEAD~; git checkout -q --recurse-submodules main",
+        "git mv vendor/lib moved; git -C moved status -s",
+        "git mv vendor third",
+        "git rm -q vendor/lib",
+        "git submodule -q deinit vendor/lib; git submodule -q update --init",
+        "rm -rf vendor; git submodule -q update",
+    ] {
+        let (plain, sandboxed, script) = (with_submodule(), with_submodule(), format!("{work}; {state}"));
+        let expected = plain.outside(&script).stdout;
+        sandboxed.inside("", &script).succeeds().prints_exactly(&expected).says_nothing();
+        sandboxed.outside(state).prints_exactly(&expected);
+    }
+}
+
+#[test]
+fn a_submodule_cannot_be_sent_to_a_guarded_directory() {
+    let host = with_submodule();
+    let script = "mkdir .vscode; echo gitdir: ../.git/modules/vendor/lib >.vscode/.git
+        git -C vendor/lib config core.worktree ../../../../.vscode";
+    host.inside("", script).succeeds().says("held the changes");
+    host.outside("git -C vendor/lib config core.worktree").prints_exactly("../../../../vendor/lib\n");
 }
 
 #[test]

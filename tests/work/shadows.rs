@@ -4,7 +4,7 @@ use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify};
 use nix::sys::signal::Signal;
 
 use super::{Scripts, until};
-use crate::support::{CANARY, Host, eventually};
+use crate::support::{CANARY, Host, binary, eventually, is_root, word};
 
 fn project() -> Host {
     let host = Host::new().file("work/.vscode/settings.json", "old\n").file("work/.mcp.json", "old\n");
@@ -189,4 +189,41 @@ fn a_directory_that_is_moved_into_a_crowded_shadow_is_not_taken_for_the_users() 
     let script = "mkdir made; echo {} >made/settings.json; mv made .github/copilot";
     host.inside("", script).succeeds().says("settings.json");
     assert!(!host.has("work/.github/copilot/settings.json"));
+}
+
+#[test]
+fn a_copy_of_the_repository_has_a_config_of_its_own() {
+    for project in [project, || Host::new().repository()] {
+        let host = project();
+        let script =
+            "cp -a . /tmp/copy; cp -r /tmp/copy kept; git -C /tmp/copy config user.name Copy; git config user.name";
+        host.inside("", script).succeeds().prints_exactly("Test User\n").says_nothing();
+        assert_eq!(host.read("work/kept/.git/config"), host.read("work/.git/config"));
+    }
+}
+
+#[test]
+fn moves_modes_and_refusals_are_as_outside() {
+    let work = "git mv .vscode editor; (umask 077; mkdir .claude/private); echo new >$TMPDIR/new; mv $TMPDIR/new .envrc; cat .envrc
+        mkdir locked; touch locked/a; chmod 555 locked; mv locked/a .claude || mv locked/a .envrc || chmod 755 locked
+        stat -c %a .claude/private; ls locked editor; git status -s";
+    let (plain, sandboxed) = (project(), project());
+    let as_user = format!("setpriv --bounding-set -all --inh-caps -all sh -ec {}", word(work));
+    let expected = plain.outside(&format!("export TMPDIR=$ROOT; {}", if is_root() { &as_user } else { work })).stdout;
+    sandboxed.inside("", work).succeeds().prints_exactly(&expected);
+    sandboxed.outside("cat .envrc; test ! -e .vscode; cat editor/settings.json").prints_exactly("old\nold\n");
+}
+
+#[test]
+fn in_an_inner_sandbox_git_works_and_init_does_nothing_that_is_denied_there() {
+    let host = project().file("work/src/a", "");
+    let inner = |flags: &str, script: &str| {
+        let sandbox = binary().display().to_string();
+        let script = format!("{sandbox} --engine landlock {flags} -- sh -ec {}", word(script));
+        host.inside(&format!("--allow-read {sandbox}"), &script)
+    };
+    inner("--workspace-mode read", "git status -s; mv src .vscode || mkdir .vscode/new || rm .envrc || echo denied")
+        .prints("?? src/\ndenied");
+    inner("", "git branch a; git branch -u a; mv src .vscode").succeeds();
+    host.outside("test -e .vscode/src/a; git config branch.main.merge").prints_exactly("refs/heads/a\n");
 }

@@ -1,9 +1,10 @@
 //! `changes apply`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::cli::output::say;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
+use crate::guard::records;
 use crate::state::eval::apply;
 use crate::state::eval::journal::Journal;
 use crate::state::eval::review::{ApplyStatus, Review};
@@ -14,7 +15,7 @@ use crate::text::{counted, shown};
 const LISTED: usize = 20;
 
 /// The caller holds the copy's lock.
-pub fn run(stored: &StoredCopy, skip_conflicts: bool, branch: Option<&str>) -> Result<()> {
+pub fn run(stored: &StoredCopy, state_dir: &Path, skip_conflicts: bool, branch: Option<&str>) -> Result<()> {
     let (id, tree) = (&stored.slot.id, shown(stored.slot.tree_path()));
     Journal::recover(&stored.slot, stored.workspace_path())?;
     let review = Review::of(stored)?;
@@ -35,7 +36,9 @@ pub fn run(stored: &StoredCopy, skip_conflicts: bool, branch: Option<&str>) -> R
 
     let mut has_branch = false;
     for repository in moved {
-        let refs = repository.bring_back(stored, &review.tree, branch).map_err(|error| {
+        let bring = || repository.bring_back(stored, &review.tree, branch);
+        let brought = records::importing(state_dir, repository.host_common_dir(), bring);
+        let refs = brought.context("cannot record whose commits these are").flatten().map_err(|error| {
             error.help(format!(
                 "the commits are still in {tree}; apply again, or run `sandbox-run changes discard {id}`"
             ))

@@ -68,7 +68,7 @@ struct Which {
 pub fn run(arguments: Arguments) -> Result<u8> {
     let (caller, paths) = (Caller::current()?, Resolver::default());
     let state_dir = caller.state_dir(arguments.state_dir.as_deref()).map(|dir| paths.resolve(&dir).path);
-    let store = state_dir.map(|dir| Store::open(&dir)).transpose()?.flatten();
+    let store = state_dir.as_deref().map(Store::open).transpose()?.flatten();
     store.iter().for_each(Store::sweep);
     let choose = |which: &Which| {
         let place = paths.resolve(&caller.cwd.join(which.workspace.as_deref().unwrap_or(Path::new("")))).path;
@@ -88,7 +88,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             let slot = choose(&which)?;
             let _turn = store.as_ref().map(Store::take_turn).transpose()?;
             slot.lock()?;
-            apply::run(&load(slot)?, skip_conflicts, branch.as_deref())?;
+            apply::run(&load(slot)?, &state_dir.unwrap_or_default(), skip_conflicts, branch.as_deref())?;
         }
         Action::Discard { which } => {
             let slot = choose(&which)?;

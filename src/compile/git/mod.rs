@@ -23,7 +23,7 @@ use crate::host::git::{Repository, layout};
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, OpensSeals, Right};
-use crate::plan::quarantine::{DotEnv, Quarantine};
+use crate::plan::quarantine::{DotEnv, Quarantine, SHADOWS_DIR};
 use crate::policy;
 use crate::text::{quoted, shown};
 use guards::Guards;
@@ -145,6 +145,10 @@ fn grant_git_dirs(
             origin: Origin::BuiltIn(origin),
         });
     };
+    // Inside another run, the config is a link to its shadow, where git also makes its lock.
+    if let Some(shadow) = shadow_of(&common_dir.join("config")).filter(|_| !inputs.engine.capabilities.has_mounts()) {
+        grant(shadow, write, "the repository's git directory");
+    }
     if !common_dir.starts_with(&repository.worktree) {
         grant(common_dir.clone(), write, "the repository's git directory");
         writable.git_dir = write.then(|| common_dir.clone());
@@ -163,6 +167,12 @@ fn grant_git_dirs(
             grant(other.join(".git"), false, "the pointer of another worktree");
         }
     }
+}
+
+fn shadow_of(config: &Path) -> Option<PathBuf> {
+    let copy = config.read_link().ok()?;
+    let shadow = copy.parent().filter(|it| it.parent() == Some(Path::new(SHADOWS_DIR)) && it.file_name().is_some())?;
+    (shadow.join("link").read_link().ok()? == copy).then(|| shadow.into())
 }
 
 fn unverified_pointer(inputs: &Inputs, access: &Access, repository: &Repository) -> Option<String> {

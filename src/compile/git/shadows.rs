@@ -7,7 +7,7 @@ use crate::compile::inputs::Inputs;
 use crate::compile::system::OWN;
 use crate::host::paths::FileKind;
 use crate::plan::access::{Authority, Right};
-use crate::plan::quarantine::{AtLaunch, SHADOWS_DIR};
+use crate::plan::quarantine::{AtLaunch, GuardReason, SHADOWS_DIR, Watched};
 use crate::plan::view::{EntryKind, ViewEntry, below, tree_order};
 use crate::plan::{Plan, Variable};
 
@@ -22,7 +22,8 @@ pub fn place(inputs: &Inputs, plan: &mut Plan) {
         return;
     }
     let held = plan.quarantine.files.iter().filter(|it| it.at_launch == AtLaunch::Held && it.purpose.may_have_shadow());
-    let held: Vec<&Path> = held.map(|file| file.path.as_path()).collect();
+    let pointers = plan.quarantine.files.iter().filter(|it| it.at_launch == AtLaunch::Held && is_submodules(it, plan));
+    let held: Vec<&Path> = held.chain(pointers).map(|file| file.path.as_path()).collect();
     // By a second route the command could make a file in it that we would take for the user's.
     let has_one_route = |directory: &&PathBuf| {
         let on_host = plan.host_path(directory);
@@ -73,6 +74,18 @@ pub fn place(inputs: &Inputs, plan: &mut Plan) {
     plan.quarantine.shadows = shadows;
 }
 
+/// Whether it is the pointer of a submodule that git may rewrite, move or remove.
+fn is_submodules(file: &Watched, plan: &Plan) -> bool {
+    let Some(worktree) = file.path.parent().filter(|_| file.purpose == GuardReason::DotGit) else { return false };
+    let (on_host, quarantine) = (plan.host_path(worktree), &plan.quarantine);
+    file.path.ends_with(".git")
+        && !quarantine.roots.iter().any(|root| root.starts_with(worktree))
+        && quarantine
+            .repositories
+            .iter()
+            .any(|it| it.worktree == on_host && it.git_dir.iter().any(|name| name == "modules"))
+}
+
 /// Whether the shadow at `shadow` has a copy of `path`. It has none of a subdirectory that is not guarded.
 fn covers(shadow: &Path, path: &Path, held: &[&Path]) -> bool {
     below(path, shadow).is_some_and(|rest| {
@@ -80,18 +93,22 @@ fn covers(shadow: &Path, path: &Path, held: &[&Path]) -> bool {
     })
 }
 
-/// A shadow must not move with its parent, while the command may remove what it covers.
+/// A shadow must not move with its parent, while the command may remove what it covers. A submodule may move.
 fn pin_parents(shadows: &[PathBuf], plan: &mut Plan) {
-    for shadow in shadows {
+    let (pointers, others): (Vec<_>, Vec<_>) = shadows.iter().partition(|it| it.ends_with(".git"));
+    for shadow in pointers.into_iter().chain(others) {
         let holder = plan.view.entries.iter_mut().rev().find(|entry| shadow.starts_with(&entry.path));
         if let Some(ViewEntry { path, what: EntryKind::Host(tree), .. }) = holder
             && let Some(relative) = below(shadow, path)
         {
-            let holds_a_mount = |pin: &Path| pin != relative && pin.starts_with(relative);
-            if !tree.pins.iter().any(|pin| holds_a_mount(pin)) {
-                tree.pins.retain(|pin| pin != relative);
+            let free = if shadow.ends_with(".git") { usize::MAX } else { 1 };
+            for path in relative.ancestors().take(free) {
+                if !tree.pins.iter().any(|pin| pin != path && pin.starts_with(path)) {
+                    tree.pins.retain(|pin| pin != path);
+                }
             }
-            tree.pins.extend(relative.ancestors().skip(1).filter(|pin| !pin.as_os_str().is_empty()).map(PathBuf::from));
+            tree.pins
+                .extend(relative.ancestors().skip(free).filter(|pin| !pin.as_os_str().is_empty()).map(PathBuf::from));
             tree.pins.sort_unstable_by(|a, b| tree_order(a, b));
             tree.pins.dedup();
         }

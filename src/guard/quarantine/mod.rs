@@ -26,6 +26,7 @@ pub use backstop::Backstop;
 pub use disk::reserve;
 use disk::{ChangeTime, Lookup};
 use git::Inspection;
+pub use harmless::in_roots;
 use snapshot::Snapshot;
 
 pub struct Watch<'a> {

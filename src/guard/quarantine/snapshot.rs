@@ -63,8 +63,7 @@ impl Snapshot {
                     harmless::adds_only_harmless(&path, &config::parse(original.bytes()).unwrap_or_default(), plan)
                 }
                 GuardReason::GitConfig if matches!(now, Version::File { .. }) => {
-                    let kept =
-                        settings::returned(original.bytes(), now.bytes(), original.bytes(), &plan.harmless_settings);
+                    let kept = settings::returned(original.bytes(), now.bytes(), &path, plan);
                     let rest = kept.as_ref().and_then(|kept| Changes::between(kept, now.bytes()));
                     if let Some((stand_in, kept)) = stand_in.as_mut().zip(kept).filter(|(old, kept)| old.bytes != *kept)
                     {

@@ -3,12 +3,14 @@
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 
+use super::held::HeldChange;
 use super::ledger::{self, Author, Ledger};
 use crate::guard::version::Version;
 use crate::host::git::index::Index;
 use crate::host::git::objects::{Commit, ObjectId, Objects, TreeEntry};
 use crate::plan::quarantine::KnownRepository;
 use crate::sys::files::Stamp;
+use crate::text::hexadecimal;
 
 /// No version counts that only commits past these hold.
 const MAX_COMMITS: usize = 200_000;
@@ -48,6 +50,18 @@ impl<'a> History<'a> {
         let contents = [version.bytes(), &with_newlines.collect::<Vec<_>>().concat()];
         let is_it = |entry: &TreeEntry| contents.iter().any(|content| entry.id.names("blob", content));
         self.versions[path].iter().any(|entry| entry.mode == version.git_mode() && is_it(entry))
+    }
+
+    /// The paths of those `changes` whose version the index has.
+    pub fn staged<'c>(&self, changes: &[&'c HeldChange]) -> Vec<&'c Path> {
+        let KnownRepository { worktree, git_dir, common_dir } = self.repository;
+        let git_dir = git_dir.strip_prefix(common_dir).ok().filter(|_| !changes.is_empty());
+        let Some(Ok(index)) = git_dir.map(|it| Index::read(&self.ledger.place().join(it))) else { return Vec::new() };
+        let is_staged = |change: &HeldChange| {
+            let object = hexadecimal(index.object(change.path.strip_prefix(worktree).ok()?)?);
+            Some(ObjectId::parse(object.as_bytes())?.names("blob", change.held.bytes()))
+        };
+        changes.iter().filter(|it| is_staged(it) == Some(true)).map(|it| it.path.as_path()).collect()
     }
 
     /// An index that cannot be read tracks everything.

@@ -96,7 +96,7 @@ impl Ledger {
     }
 
     /// Gives the file's new text.
-    fn write(&mut self, store: &Store) -> io::Result<Vec<u8>> {
+    pub fn write(&mut self, store: &Store) -> io::Result<Vec<u8>> {
         let (mut file, text) = self.open(store)?;
         let opening = self.opening(&text);
         file.write_all(&opening).inspect_err(|_| _ = file.set_len(text.len() as u64))?;

@@ -7,7 +7,7 @@ mod history;
 mod ledger;
 mod store;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
@@ -30,6 +30,10 @@ use store::name;
 /// For a ledger and some held changes.
 const RESERVED_BYTES: usize = 256 << 10;
 
+/// Of one role, or of a run that has none. Init keeps them in memory.
+const MAX_HELD: usize = 4096;
+const MAX_HELD_BYTES: usize = 64 << 20;
+
 pub struct Records<'a> {
     plan: &'a Plan,
     /// Whether it is asked with the host's paths, and not with the command's.
@@ -44,6 +48,18 @@ pub struct Records<'a> {
     vouched: HashSet<OsString>,
     /// The role's and this run's, by path, with the names of their files.
     earlier: BTreeMap<PathBuf, Vec<(OsString, HeldChange)>>,
+    newly_held: BTreeSet<PathBuf>,
+}
+
+/// Runs `bring`, which gives the host's repository commits that a command has made, and records them as such.
+pub fn importing<T>(state_dir: &Path, common_dir: &Path, bring: impl FnOnce() -> T) -> io::Result<T> {
+    let store = Store::open(state_dir).ok_or(io::ErrorKind::PermissionDenied)?;
+    let mut ledger = Ledger::begin(common_dir, name("tips", common_dir, &Version::Missing), Some(&store))?;
+    if !ledger.is_written {
+        ledger.write(&store)?;
+    }
+    let brought = bring();
+    ledger.end(&store).map(|()| brought)
 }
 
 impl<'a> Records<'a> {
@@ -57,8 +73,9 @@ impl<'a> Records<'a> {
         });
         let grant = |path: &PathBuf| store.as_ref()?.file(&name("grant", path, &Version::Missing)).ok();
         let grants = quarantine.granted.iter().filter_map(grant).filter(|it| it.lock_shared().is_ok()).collect();
-        let (histories, (reserve, vouched, earlier)) = (histories.collect(), Default::default());
-        let mut records = Self { plan, is_outside: false, store, reserve, histories, grants, vouched, earlier };
+        let (histories, (reserve, vouched, earlier, newly_held)) = (histories.collect(), Default::default());
+        let mut records =
+            Self { plan, is_outside: false, store, reserve, histories, grants, vouched, earlier, newly_held };
         let of_role = records.store.as_ref().filter(|_| plan.agent.role.is_some());
         if let Some(Ok(directory)) = of_role.map(|store| store.existing(&records.place())) {
             let load = |name: OsString| HeldChange::load(&directory, &name).ok().map(|change| (name, change));
@@ -158,14 +175,33 @@ impl<'a> Records<'a> {
         let directory = || self.store.as_ref().ok_or_else(no_store)?.made(&place);
         let (workspace, base, held) = (self.plan.workspace.clone(), base.clone(), held.clone());
         let change = HeldChange { version: held::FORMAT, path, workspace, base, held, is_git_config };
+        if change.base != change.held && !self.earlier.contains_key(&change.path) && self.is_full() {
+            return Err(io::Error::other("too many changes are held; accept or discard some"));
+        }
         let saved = (change.base != change.held).then(|| change.save(&directory()?)).transpose()?;
         let replaced = self.earlier.remove(&change.path).unwrap_or_default();
         for (name, _) in replaced.iter().filter(|(name, _)| Some(name) != saved.as_ref()) {
             // Another run of the role may have been faster.
             let _ = directory()?.unlink(name);
         }
+        if saved.as_ref().is_some_and(|saved| replaced.iter().all(|(name, _)| name != saved)) {
+            self.newly_held.insert(change.path.clone());
+        }
         self.earlier.extend(saved.map(|name| (change.path.clone(), vec![(name, change)])));
         Ok(())
+    }
+
+    /// Tells of the newly held versions that git has in its index, as after a pull. They would be a puzzle otherwise.
+    pub fn held_though_staged(&self) -> Vec<Event> {
+        let held = self.newly_held.iter().filter_map(|path| self.earlier.get(path)?.last());
+        let held = Vec::from_iter(held.map(|(_, change)| change));
+        let paths = Vec::from_iter(self.histories.iter().flat_map(|it| it.staged(&held)).map(shown));
+        Vec::from_iter((!paths.is_empty()).then_some(Event::Guarded(Guarded::Staged { paths })))
+    }
+
+    fn is_full(&self) -> bool {
+        let sizes = self.earlier.values().flatten().map(|(_, it)| it.base.bytes().len() + it.held.bytes().len());
+        self.earlier.len() >= MAX_HELD || sizes.sum::<usize>() >= MAX_HELD_BYTES
     }
 
     /// Of the held changes, in the state directory.

@@ -4,24 +4,34 @@
 //! Nothing is allowed or denied here. A call that is let go meets the mounts, and init writes only where the command
 //! may, so one that changes its arguments meanwhile gains nothing.
 
-use std::ffi::OsStr;
-use std::io::{self, ErrorKind};
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use libc::c_long;
 use nix::errno::Errno;
+use nix::fcntl::{AT_FDCWD, AtFlags};
+use nix::unistd::{AccessFlags, faccessat};
 
-use super::Shadows;
+use super::caller::Caller;
+use super::file::FileShadow;
+use super::{Shadows, is_pointer};
 use crate::guard::records::Records;
-use crate::guard::trace::calls::{Attempt, Intent, attempts};
+use crate::guard::trace::calls::{Attempt, Intent, attempts, string};
 use crate::guard::version::{MAX_BYTES, Version};
+use crate::plan::view::{EntryKind, ViewEntry};
 use crate::sys::files::Dir;
 use crate::sys::notify::Call;
 
 #[cfg(target_arch = "x86_64")]
+const UNLINK: c_long = libc::SYS_unlink;
+#[cfg(target_arch = "x86_64")]
 const RMDIR: c_long = libc::SYS_rmdir;
 #[cfg(target_arch = "x86_64")]
 pub const CALLS: &[c_long] = &[
+    libc::SYS_symlinkat,
+    libc::SYS_symlink,
     libc::SYS_unlinkat,
     libc::SYS_mkdirat,
     libc::SYS_renameat2,
@@ -29,14 +39,20 @@ pub const CALLS: &[c_long] = &[
     libc::SYS_rename,
     libc::SYS_mkdir,
     libc::SYS_unlink,
-    RMDIR,
+    libc::SYS_rmdir,
 ];
+#[cfg(target_arch = "x86_64")]
+pub const LINKING_CALLS: &[c_long] = &[libc::SYS_symlinkat, libc::SYS_symlink];
 
 #[cfg(target_arch = "aarch64")]
-const RMDIR: c_long = -1;
+const UNLINK: c_long = -1;
+#[cfg(target_arch = "aarch64")]
+const RMDIR: c_long = -2;
 /// 38 is `renameat`.
 #[cfg(target_arch = "aarch64")]
-pub const CALLS: &[c_long] = &[libc::SYS_unlinkat, libc::SYS_mkdirat, libc::SYS_renameat2, 38];
+pub const CALLS: &[c_long] = &[libc::SYS_symlinkat, libc::SYS_unlinkat, libc::SYS_mkdirat, libc::SYS_renameat2, 38];
+#[cfg(target_arch = "aarch64")]
+pub const LINKING_CALLS: &[c_long] = &[libc::SYS_symlinkat];
 
 /// Unset to let the call go on.
 type Answer = Option<io::Result<()>>;
@@ -55,23 +71,38 @@ enum Place<'p> {
 impl Shadows<'_> {
     /// The call's result, if we have carried it out.
     pub fn answer(&mut self, call: &Call, records: &mut Records) -> Option<Result<(), Errno>> {
-        let attempts = attempts(call).ok().filter(|attempts| attempts.iter().any(|it| self.may_concern(&it.path)))?;
+        let text = |index: usize| string(call, call.arguments[index] as usize).ok().map(OsString::from_vec);
+        // Most calls are settled by their first text alone, which takes one system call to read.
+        let link = match call.number {
+            UNLINK | RMDIR | libc::SYS_unlinkat => {
+                let name = text(usize::from(call.number == libc::SYS_unlinkat))?;
+                Path::new(&name).file_name().filter(|name| self.is_mount_name(name))?;
+                None
+            }
+            number if LINKING_CALLS.contains(&number) => {
+                let target = text(0)?;
+                Some(self.files.iter().position(|file| file.copy_path.as_os_str() == target)?)
+            }
+            _ => None,
+        };
+        let attempts = attempts(call).ok().filter(|all| link.is_some() || all.iter().any(|it| self.may_concern(it)))?;
         let resolved = |it: &Attempt| Some(it.path.parent()?.canonicalize().ok()?.join(it.path.file_name()?));
         let paths: Vec<_> = attempts.iter().map(resolved).collect::<Option<_>>()?;
         let flags = |number, index: usize| if call.number == number { call.arguments[index] as u32 } else { 0 };
-        let by_git = std::fs::read(format!("/proc/{}/comm", call.thread)).is_ok_and(|name| name == b"git\n");
-        let answer = match (&paths[..], attempts[0].intent) {
-            ([path], Intent::Add) => {
+        let caller = Caller::of(call)?;
+        let answer = match (&paths[..], attempts.first()?.intent, link) {
+            ([path], _, Some(index)) => self.copy_link(index, path, caller),
+            ([path], Intent::Add, _) => {
                 let mode = call.arguments[if call.number == libc::SYS_mkdirat { 2 } else { 1 }];
-                self.make_directory(path, mode as u32 & 0o777, records)
+                self.make_directory(path, mode as u32 & 0o777, caller, records)
             }
-            ([path], Intent::Remove) if call.number == RMDIR || flags(libc::SYS_unlinkat, 2) != 0 => {
-                self.remove_directory(path, by_git, records)
+            ([path], Intent::Remove, _) if call.number == RMDIR || flags(libc::SYS_unlinkat, 2) != 0 => {
+                self.remove_directory(path, caller, records)
             }
-            ([path], Intent::Remove) => self.unlink(path, by_git, records),
-            ([from, to], _) => match flags(libc::SYS_renameat2, 4) {
-                libc::RENAME_NOREPLACE if to.exists() => Some(Err(Errno::EEXIST.into())),
-                0 | libc::RENAME_NOREPLACE => self.rename(from, to, by_git, records),
+            ([path], Intent::Remove, _) => self.unlink(path, caller, records),
+            ([from, to], ..) => match flags(libc::SYS_renameat2, 4) {
+                libc::RENAME_NOREPLACE if self.is_writable(to) && to.exists() => Some(Err(Errno::EEXIST.into())),
+                0 | libc::RENAME_NOREPLACE => self.rename(from, to, caller, records),
                 _ => None,
             },
             _ => None,
@@ -79,11 +110,24 @@ impl Shadows<'_> {
         answer.map(|result| result.map_err(|error| Errno::try_from(error).unwrap_or(Errno::EIO)))
     }
 
-    /// Most calls are settled by this alone.
-    fn may_concern(&self, path: &Path) -> bool {
-        let ours = self.plan.quarantine.shadows.iter().chain(self.directories.iter().map(|it| &it.path));
-        let mut names = ours.chain(self.files.iter().map(|it| &it.path)).filter_map(|it| it.file_name());
-        names.any(|name| path.iter().any(|part| part == name))
+    fn is_mount_name(&self, name: &OsStr) -> bool {
+        self.files.iter().any(|file| file.path.ends_with(name))
+            || self.directories.iter().any(|it| it.path.ends_with(name) || it.is_passed(name.as_ref()))
+    }
+
+    /// By its names alone, so that no link has to be followed.
+    fn may_concern(&self, Attempt { path, intent, .. }: &Attempt) -> bool {
+        let directories = self.plan.quarantine.shadows.iter().chain(self.directories.iter().map(|it| &it.path));
+        let mut names = directories.chain(self.files.iter().map(|it| &it.path)).filter(|it| !is_pointer(it));
+        let is_on_the_way = |pointer: &Path| pointer.iter().any(|name| path.ends_with(name));
+        names.any(|ours| path.iter().any(|name| ours.ends_with(name)))
+            || *intent != Intent::Add && self.files.iter().any(|it| is_pointer(&it.path) && is_on_the_way(&it.path))
+    }
+
+    /// Whether only the mounts and the permissions decide who writes there. Init is not under Landlock.
+    fn is_writable(&self, path: &Path) -> bool {
+        let is_own = |entry: &ViewEntry| matches!(entry.what, EntryKind::Private { .. } | EntryKind::Role { .. });
+        self.plan.quarantine.holds([path]) || self.plan.view.holder(path).is_some_and(is_own)
     }
 
     fn place<'p>(&self, path: &'p Path) -> Place<'p> {
@@ -104,20 +148,27 @@ impl Shadows<'_> {
         }
     }
 
-    fn make_directory(&mut self, path: &Path, mode: u32, records: &mut Records) -> Answer {
+    /// A copy of the repository gets a config of its own, and not a link to this one's.
+    fn copy_link(&self, index: usize, path: &Path, caller: Caller) -> Answer {
+        let Ok(Version::File { mode, bytes }) = self.files[index].inside() else { return None };
+        let write = || Dir::open_parent(path).and_then(|(dir, name)| dir.create(name, mode)?.write_all(&bytes.0));
+        self.is_writable(path).then(|| caller.act(write))?
+    }
+
+    fn make_directory(&mut self, path: &Path, mode: u32, caller: Caller, records: &mut Records) -> Answer {
         match self.place(path) {
             Place::Top(index) => std::mem::take(&mut self.directories[index].is_removed).then_some(Ok(())),
             // On the host at once, so that all that goes into it does too.
             Place::Copy(index, name) if name.iter().count() == 1 && !self.directories[index].is_guarded(name, true) => {
                 let directory = &mut self.directories[index];
                 directory.exchange(false, records).ok()?;
-                directory.host.dir.make_dir(name.as_os_str(), mode).ok().filter(|&is_new| is_new)?;
+                caller.act(|| directory.host.dir.make_dir(name.as_os_str(), mode))?.ok().filter(|&is_new| is_new)?;
                 Some(directory.exchange(false, records))
             }
             // A checkout brings back what another has removed.
             Place::Elsewhere | Place::Passed(..) if self.plan.quarantine.shadows.iter().any(|it| it == path) => {
-                let (dir, name) = open_parent(path).ok()?;
-                dir.make_dir(name, mode).ok().filter(|&is_new| is_new)?;
+                let made = caller.act(|| Dir::open_parent(path).and_then(|(dir, name)| dir.make_dir(name, mode)));
+                made?.ok().filter(|&is_new| is_new)?;
                 // Otherwise the quarantine goes on watching it.
                 let _ = self.add(path, false, records);
                 Some(Ok(()))
@@ -126,12 +177,12 @@ impl Shadows<'_> {
         }
     }
 
-    fn remove_directory(&mut self, path: &Path, by_git: bool, records: &mut Records) -> Answer {
+    fn remove_directory(&mut self, path: &Path, caller: Caller, records: &mut Records) -> Answer {
         match self.place(path) {
             Place::Top(index) if !self.directories[index].is_empty() => Some(Err(Errno::ENOTEMPTY.into())),
             Place::Top(index) => {
                 let directory = &mut self.directories[index];
-                directory.exchange(by_git, records).ok()?;
+                directory.exchange(caller.is_git, records).ok()?;
                 if !directory.host.dir.entries().ok()?.is_empty() {
                     directory.is_removed = true;
                     return Some(Ok(()));
@@ -141,19 +192,20 @@ impl Shadows<'_> {
             }
             Place::Passed(index, name) if name.iter().count() == 1 => {
                 let directory = &mut self.directories[index];
-                Some(directory.host.dir.remove_dir(name.as_os_str()).and_then(|()| directory.exchange(false, records)))
+                let removed = caller.act(|| directory.host.dir.remove_dir(name.as_os_str()))?;
+                Some(removed.and_then(|()| directory.exchange(false, records)))
             }
             _ => None,
         }
     }
 
     /// Git looks whether the name is gone, so it gets the host's file. The quarantine takes over from then on.
-    fn unlink(&mut self, path: &Path, by_git: bool, records: &mut Records) -> Answer {
+    fn unlink(&mut self, path: &Path, caller: Caller, records: &mut Records) -> Answer {
         let Place::File(index) = self.place(path) else { return None };
         let file = &mut self.files[index];
         file.follow_host().ok().filter(|()| !file.is_git_config)?;
-        if !by_git && !records.is_tracked(path) {
-            return Some(file.remove());
+        if !caller.is_git && !is_pointer(path) && !records.is_tracked(path) {
+            return caller.act(|| file.remove());
         } else if !file.has_diverged() {
             // The command has let go of the role's change.
             let _ = records.settle(path, &file.base, &file.base, false);
@@ -162,7 +214,13 @@ impl Shadows<'_> {
         None
     }
 
-    fn rename(&mut self, from: &Path, to: &Path, by_git: bool, records: &mut Records) -> Answer {
+    fn rename(&mut self, from: &Path, to: &Path, caller: Caller, records: &mut Records) -> Answer {
+        // A submodule moves with its pointer, which git then rewrites.
+        let moves = |file: &FileShadow| is_pointer(&file.path) && file.path.starts_with(from);
+        while let Some(index) = self.files.iter().position(moves) {
+            self.finish_file(index, records);
+            self.lift_file(index, records);
+        }
         let places = [self.place(from), self.place(to)];
         match places {
             [Place::Elsewhere, Place::Elsewhere] | [_, Place::Top(_)] => return None,
@@ -170,8 +228,9 @@ impl Shadows<'_> {
             [Place::Passed(a, x), Place::Passed(b, y)] if a == b && x != y && x.iter().next() == y.iter().next() => {
                 return None;
             }
-            // `mv` then copies it, and removes the old one.
-            [Place::Top(_), _] => return Some(Err(Errno::EXDEV.into())),
+            [Place::Top(index), _] => return self.move_top(index, from, to, caller, records),
+            // From another file system, `mv` would remove the file and then fail to make it anew.
+            [Place::Elsewhere, Place::File(_)] if self.is_writable(from) => {}
             _ if from == to || !self.plan.quarantine.holds([from, to]) => return None,
             _ => {}
         }
@@ -183,31 +242,44 @@ impl Shadows<'_> {
             })
         };
         exchange(self, records).ok()?;
-        if let [Some((source, name)), Some((target, new_name))] =
-            [from, to].map(|path| self.on_host(path, is_directory))
-        {
-            return Some(source.rename(name, &target, new_name).and_then(|()| exchange(self, records)));
+        let ends = caller.act(|| Ok([from, to].map(|path| self.on_host(path, is_directory))))?.ok()?;
+        if let [Some((source, name)), Some((target, new_name))] = ends {
+            return Some(caller.act(|| source.rename(name, &target, new_name))?.and_then(|()| exchange(self, records)));
         }
-        let version = Version::at(from, MAX_BYTES).ok().filter(|version| matches!(version, Version::File { .. }))?;
-        Some(
-            self.put(to, &version)
-                .and_then(|()| self.unlink(from, by_git, records).unwrap_or_else(|| std::fs::remove_file(from))),
-        )
+        let read = || {
+            for directory in [from, to].into_iter().filter_map(Path::parent) {
+                faccessat(AT_FDCWD, directory, AccessFlags::W_OK, AtFlags::AT_EACCESS)?;
+            }
+            Version::at(from, MAX_BYTES)
+        };
+        let version = caller.act(read)?.ok().filter(|version| matches!(version, Version::File { .. }))?;
+        let remove = || Dir::open_parent(from).and_then(|(dir, name)| dir.unlink(name));
+        match self.put(to, &version) {
+            Ok(()) => self.unlink(from, caller, records).or_else(|| caller.act(remove)),
+            failed => Some(failed),
+        }
+    }
+
+    /// `git mv` gets the host's directory if that holds the same. Told EXDEV, `mv` copies it and removes the old one.
+    fn move_top(&mut self, index: usize, from: &Path, to: &Path, caller: Caller, records: &mut Records) -> Answer {
+        let directory = &mut self.directories[index];
+        let is_same =
+            directory.exchange(false, records).is_ok() && directory.differences().iter().all(|it| it.base == it.held);
+        if !caller.is_git || !is_same || to.starts_with(from) {
+            return Some(Err(Errno::EXDEV.into()));
+        }
+        self.lift_directory(index, records);
+        self.rename(from, to, caller, records)
     }
 
     /// The host's own directory and the name in it, if `path` is not guarded by a shadow. The kernel renames only within
     /// one mount, so this reaches nothing that the command could not write.
     fn on_host<'p>(&self, path: &'p Path, is_directory: bool) -> Option<(Dir, &'p OsStr)> {
         match self.place(path) {
-            Place::Elsewhere => open_parent(path).ok(),
+            Place::Elsewhere => Dir::open_parent(path).ok(),
             Place::Copy(index, rest) if self.directories[index].is_guarded(rest, is_directory) => None,
             Place::Copy(index, rest) | Place::Passed(index, rest) => self.directories[index].host.dir.parent(rest).ok(),
             Place::File(_) | Place::Top(_) => None,
         }
     }
-}
-
-fn open_parent(path: &Path) -> io::Result<(Dir, &OsStr)> {
-    let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
-    Ok((Dir::open(parent)?, name))
 }

@@ -17,6 +17,8 @@ use crate::sys::files::{Dir, Type};
 
 /// At the start. A directory with more gets no shadow.
 const MAX_FILES: usize = 4096;
+/// Later on. What the command makes past these is lost, and the summary says so.
+const MAX_LATER_FILES: usize = 100_000;
 const MAX_SUBDIRECTORIES: usize = 64;
 
 pub struct DirectoryShadow<'a> {
@@ -106,7 +108,7 @@ impl<'a> DirectoryShadow<'a> {
     /// Carries the changes of each side to the other. `by_git`: what is gone has left the index too, or is about to.
     pub fn exchange(&mut self, by_git: bool, records: &mut Records) -> io::Result<()> {
         self.pass(self.subdirectories()?);
-        self.host.look(|path| self.passed.contains_key(path.as_os_str()), usize::MAX)?;
+        self.host.look(|path| self.passed.contains_key(path.as_os_str()), MAX_LATER_FILES)?;
         self.look_inside()?;
         let changed = self.changed();
         let is_gone = |path: &&PathBuf| {
@@ -136,7 +138,7 @@ impl<'a> DirectoryShadow<'a> {
     }
 
     pub fn look_inside(&mut self) -> io::Result<()> {
-        self.private.look(|path| self.passed.contains_key(path.as_os_str()), usize::MAX)
+        self.private.look(|path| self.passed.contains_key(path.as_os_str()), MAX_LATER_FILES)
     }
 
     /// The host's files as last seen, if they are known to be the user's.

@@ -15,6 +15,7 @@ use crate::guard::records::Records;
 use crate::guard::settings::{self, Changes};
 use crate::guard::version::{MAX_BYTES, Version};
 use crate::host::git::file;
+use crate::plan::quarantine::Quarantine;
 use crate::sys::files::{Dir, Stat, Type};
 
 const COPY: &str = "copy";
@@ -26,6 +27,8 @@ pub struct FileShadow {
     pub is_git_config: bool,
     /// No command can have had the host's file open, so what changes there is the user's doing.
     pub is_sealed: bool,
+    /// Where the link leads.
+    pub copy_path: PathBuf,
     host: File,
     private: Dir,
     /// A link to the copy, and on top of that the copy itself. Once that is removed, the link leads nowhere.
@@ -48,9 +51,10 @@ impl FileShadow {
         let base = read(&host)?;
         let at_start = Some(records.with_held(path, base.clone())).filter(|held| matches!(held, Version::File { .. }));
         let at_start = at_start.unwrap_or_else(|| base.clone());
-        private.dir.make_link(LINK.as_ref(), private.path.join(COPY).as_os_str())?;
+        let copy_path = private.path.join(COPY);
+        private.dir.make_link(LINK.as_ref(), copy_path.as_os_str())?;
         let (path, private, mounts) = (path.into(), private.dir, Vec::new());
-        let mut shadow = Self { path, is_git_config, is_sealed, host, private, mounts, base, at_start };
+        let mut shadow = Self { path, is_git_config, is_sealed, copy_path, host, private, mounts, base, at_start };
         shadow.write(&shadow.at_start)?;
         shadow.cover().inspect_err(|_| shadow.unmount())?;
         Ok(shadow)
@@ -109,13 +113,14 @@ impl FileShadow {
     }
 
     /// Runs once no command is left to see the host's file. Gives the host what may return, and tells the rest.
-    pub fn finish(&mut self, harmless: &[String], records: &mut Records) -> io::Result<Difference> {
+    pub fn finish(&mut self, plan: &Quarantine, records: &mut Records) -> io::Result<Difference> {
         let (inside, mut base) = (self.inside()?, self.base.clone());
         let is_new = inside != self.at_start;
         if inside != base && !self.has_diverged() {
             let returned = match self.is_git_config && matches!(inside, Version::File { .. }) {
-                true => settings::returned(base.bytes(), inside.bytes(), base.bytes(), harmless)
-                    .map(|it| base.with_bytes(it)),
+                true => {
+                    settings::returned(base.bytes(), inside.bytes(), &self.path, plan).map(|it| base.with_bytes(it))
+                }
                 false => records.is_users(&self.path, &inside).then(|| inside.clone()),
             };
             // What cannot be written is held with the rest.

@@ -1,6 +1,7 @@
 //! Private copies that are mounted over guarded files. Inside they are ordinary files, and the host gets only what is
 //! the user's.
 
+mod caller;
 mod calls;
 mod directory;
 mod file;
@@ -18,7 +19,6 @@ use crate::plan::Plan;
 use crate::plan::quarantine::{GuardReason, SHADOWS_DIR};
 use crate::sys::files::Dir;
 use crate::text::{quoted, shown};
-pub use calls::CALLS;
 use directory::DirectoryShadow;
 use file::FileShadow;
 
@@ -64,7 +64,7 @@ impl<'a> Shadows<'a> {
     /// Runs in the finished view, before the command starts.
     pub fn mount(&mut self, records: &mut Records) {
         for path in &self.plan.quarantine.shadows {
-            if let Err(cause) = self.add(path, true, records)
+            if let Err(cause) = self.add(path, !is_pointer(path), records)
                 && cause.kind() != io::ErrorKind::NotFound
             {
                 self.tell(Guarded::Unshadowed { path: shown(path), cause: cause.to_string() });
@@ -72,8 +72,17 @@ impl<'a> Shadows<'a> {
         }
     }
 
+    /// Those that init has to hear of.
+    pub fn calls(&self) -> &'static [libc::c_long] {
+        match self.is_in_the_way() {
+            true => calls::CALLS,
+            false if self.files.iter().any(|file| file.is_git_config) => calls::LINKING_CALLS,
+            false => &[],
+        }
+    }
+
     /// Whether git may have to remove or rename something that a mount of ours is in the way of.
-    pub fn needs_calls(&self) -> bool {
+    fn is_in_the_way(&self) -> bool {
         let is_in_worktree =
             |path: &Path| !self.plan.quarantine.git_dirs.iter().any(|git_dir| path.starts_with(git_dir));
         let files = self.files.iter().map(|file| &file.path);
@@ -81,7 +90,7 @@ impl<'a> Shadows<'a> {
     }
 
     pub fn listen(&mut self) {
-        self.is_listening = true;
+        self.is_listening = self.is_in_the_way();
     }
 
     /// Git could not replace a tracked file that is mounted on, and we would not hear of it.
@@ -204,7 +213,7 @@ impl<'a> Shadows<'a> {
     }
 
     fn finish_file(&mut self, index: usize, records: &mut Records) {
-        match self.files[index].finish(&self.plan.quarantine.harmless_settings, records) {
+        match self.files[index].finish(&self.plan.quarantine, records) {
             Ok(difference) => self.hold(difference, records),
             Err(cause) => {
                 self.tell(Guarded::NotHeld { path: shown(&self.files[index].path), cause: cause.to_string() })
@@ -217,6 +226,8 @@ impl<'a> Shadows<'a> {
         file.unmount();
         if file.is_sealed {
             records.vouch(&file.path, &file.base);
+        }
+        if file.is_sealed || is_pointer(&file.path) {
             self.lifted.push(Lifted { path: file.path.clone(), originals: vec![(file.path, file.base)] });
         }
     }
@@ -247,4 +258,9 @@ impl<'a> Shadows<'a> {
     fn tell(&mut self, finding: Guarded) {
         self.events.push(Event::Guarded(finding));
     }
+}
+
+/// A submodule's. It can move with its directory, so another file in its place is not known to be the user's.
+fn is_pointer(path: &Path) -> bool {
+    path.ends_with(".git")
 }

@@ -186,7 +186,7 @@ fn path(call: &Call, place: Place) -> nix::Result<Option<PathBuf>> {
     Ok(Some(PathBuf::from(start).join(OsString::from_vec(name))).filter(|path| path.is_absolute()))
 }
 
-fn string(call: &Call, address: usize) -> nix::Result<Vec<u8>> {
+pub fn string(call: &Call, address: usize) -> nix::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while bytes.len() < PAGE {
         // A page at a time, since the next one may not be mapped.

@@ -16,6 +16,7 @@ const MAX_LOOSE_BYTES: u64 = 8192;
 pub fn tips(common_dir: &Path) -> io::Result<BTreeMap<ObjectId, i64>> {
     let mut tips = BTreeMap::new();
     let mut read = |path: &Path, limit| {
+        refuse_link(path)?;
         let Some((file, _)) = unless_missing(file::open(path))? else { return Ok(()) };
         let mut text = Vec::new();
         if (&file).take(limit).read_to_end(&mut text)? as u64 == limit {
@@ -30,12 +31,15 @@ pub fn tips(common_dir: &Path) -> io::Result<BTreeMap<ObjectId, i64>> {
     };
     let mut pending = vec![common_dir.join("refs")];
     read(&common_dir.join("HEAD"), MAX_LOOSE_BYTES)?;
+    refuse_link(&common_dir.join("worktrees"))?;
     for worktree in unless_missing(common_dir.join("worktrees").read_dir())?.into_iter().flatten() {
         let git_dir = worktree?.path();
+        refuse_link(&git_dir)?;
         read(&git_dir.join("HEAD"), MAX_LOOSE_BYTES)?;
         pending.push(git_dir.join("refs"));
     }
     while let Some(directory) = pending.pop() {
+        refuse_link(&directory)?;
         for entry in unless_missing(directory.read_dir())?.into_iter().flatten() {
             let entry = entry?;
             if entry.file_type()?.is_dir() { pending.push(entry.path()) } else { read(&entry.path(), MAX_LOOSE_BYTES)? }
@@ -44,6 +48,16 @@ pub fn tips(common_dir: &Path) -> io::Result<BTreeMap<ObjectId, i64>> {
     // Last, since `git pack-refs` moves refs there.
     read(&common_dir.join("packed-refs"), MAX_PACKED_BYTES)?;
     Ok(tips)
+}
+
+/// What a link leads to can change while the repository does not. An old git writes a symbolic ref as one.
+fn refuse_link(path: &Path) -> io::Result<()> {
+    match path.read_link() {
+        Ok(text) if !text.starts_with("refs") || text.iter().any(|name| name == "..") => {
+            Err(ErrorKind::InvalidData.into())
+        }
+        _ => Ok(()),
+    }
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {

@@ -48,6 +48,10 @@ impl Repository {
         Self { refs: new.digest_refs(tree).ok(), ..new }
     }
 
+    pub fn host_common_dir(&self) -> &Path {
+        self.host_common_dir.as_ref()
+    }
+
     /// Whether the command may have committed. It runs no git, so a run's end cannot hang on what was left there.
     pub fn has_moved(&self, tree: &Dir) -> bool {
         let is_gone = matches!(tree.find(Path::new(&self.git_dir).join("HEAD")), Ok(None));
