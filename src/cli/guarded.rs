@@ -113,6 +113,16 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     Ok(0)
 }
 
+/// After an undo, a role must not go on missing the files that the undone run removed.
+pub fn forget_removals(state_dir: &Path, workspace: &Path, since: SystemTime) -> Result<()> {
+    let is_undone = |it: &&Stored| {
+        it.change.held == Version::Missing
+            && it.change.workspace == workspace
+            && it.time.is_some_and(|time| time >= since)
+    };
+    stored(state_dir)?.iter().filter(is_undone).try_for_each(forget)
+}
+
 /// By path, and oldest first.
 fn stored(state_dir: &Path) -> Result<Vec<Stored>> {
     let of_roles = roles::list(&state_dir.join("roles"))?.into_iter().map(|role| (Some(role.name), role.directory));

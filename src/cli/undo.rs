@@ -1,6 +1,7 @@
 //! `sandbox-run undo`.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::output::{self, Colour, is_quiet, note, say, timestamp};
 use crate::error::{Error, Result};
@@ -51,20 +52,25 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let store = store.ok_or_else(|| none_of(&place))?;
     let _alone = (!arguments.dry_run).then(|| store.exclude_runs()).transpose()?;
-    let undone = undo(&store, &caller, arguments);
+    let undone = undo(&store, &state_dir.unwrap_or_default(), &caller, arguments);
     if !arguments.dry_run {
         store.sweep();
     }
     undone.map(|()| 0)
 }
 
-fn undo(store: &Store, caller: &Caller, arguments: &Arguments) -> Result<()> {
+fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments) -> Result<()> {
     let (mut catalog, _turn) = store.take_turn()?;
     let snapshot = &choose(&catalog, arguments.id.as_deref(), &store.workspace)?.clone();
     let outcome = with_progress(is_quiet(), |progress| {
         let undo = Undo { store, caller, snapshot, progress };
         if arguments.dry_run { undo.rehearse(&catalog) } else { undo.run(&mut catalog) }
     })?;
+    if !arguments.dry_run {
+        // A file's time comes from a coarser clock.
+        let since = UNIX_EPOCH + Duration::from_millis(snapshot.created_ms.saturating_sub(10));
+        super::guarded::forget_removals(state_dir, &store.workspace, since)?;
+    }
     let relative = |path: &PathBuf| match path.strip_prefix(&store.workspace) {
         Ok(inside) if inside.as_os_str().is_empty() => ".".into(),
         inside => PathBuf::from(inside.unwrap_or(path)),

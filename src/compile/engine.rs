@@ -214,7 +214,7 @@ impl EngineChoice {
     fn weaknesses(&self) -> String {
         let mut note = format!(
             "the {} engine is weaker: the command sees the host's processes and file names, can change the mode and \
-             times of files that you own, and guarded files are only checked at exit",
+             times of files that you own, and guarded files have no shadows",
             self.capabilities.name.name()
         );
         if !self.landlock_reaches(SCOPES_ABI) {

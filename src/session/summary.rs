@@ -143,7 +143,7 @@ fn guarded(event: &Guarded) -> String {
     match event {
         Guarded::Held { path, state_dir } => held(&[path], state_dir),
         Guarded::Staged { paths } => format!(
-            "git has the new {}, but from a commit or an edit made or fetched in a sandbox, so it is not known to be yours; `git status` shows it as changed until you accept it",
+            "git has the new {}, but what is committed or fetched in a sandbox is not known to be yours; `git status` shows a change until you accept it",
             listed(paths)
         ),
         Guarded::NotHeld { path, cause } => format!("cannot keep what the command changed in {path}: {cause}"),

@@ -107,3 +107,11 @@ fn what_is_committed_takes_no_room_also_after_a_gc() {
     host.outside("git commit -q --allow-empty -m more; git gc -q; for n in $(seq 10); do $SR --snapshot -- true; done");
     assert!(kibibytes() < 300);
 }
+
+#[test]
+fn after_an_undo_the_role_sees_the_guarded_files_that_it_removed() {
+    let host = Host::new().file("work/.vscode/settings.json", "mine").repository();
+    host.inside("--role r --snapshot", "rm -r .vscode; echo new >.git/hooks/pre-push").succeeds().says("held");
+    host.run("undo").succeeds();
+    host.inside("--role r", "cat .vscode/settings.json .git/hooks/pre-push").prints_exactly("minenew\n");
+}

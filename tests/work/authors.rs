@@ -145,17 +145,21 @@ fn a_full_disk_neither_launders_a_commit_nor_loses_a_change() {
 #[test]
 fn a_commit_that_comes_back_from_a_copy_does_not_count() {
     let host = project();
-    host.inside("--workspace-mode copy", COMMIT).succeeds();
-    host.run("changes apply").succeeds();
+    host.inside("--workspace-mode copy --state-dir ../state/sandbox-run", COMMIT).succeeds();
+    host.run("changes apply --state-dir ../state/sandbox-run").succeeds();
+    let state = host.path("state");
+    let host = host.env("XDG_STATE_HOME", state);
     assert_eq!(reaching(&host, "$(git for-each-ref --format='%(refname)' refs/sandbox-run)"), 0);
 }
 
 #[test]
-fn a_ref_that_is_a_link_does_not_count() {
+fn a_ref_behind_a_link_does_not_count() {
     let host = project();
-    let hide = "git rev-parse evil >.vscode/tip; git branch -qD evil; ln -s ../../../.vscode/tip .git/refs/heads/late";
+    let hide =
+        "git rev-parse evil >/tmp/tip; git branch -qD evil; mkdir .git/worktrees; ln -s ../../.vscode .git/worktrees/w
+        cp /tmp/tip .vscode/HEAD";
     host.inside("", &format!("{COMMIT}; {hide}")).succeeds();
-    assert_eq!(reaching(&host, "$(cat .vscode/tip)"), 0);
+    assert_eq!(reaching(&host, "$(cat .vscode/HEAD)"), 0);
 }
 
 #[test]

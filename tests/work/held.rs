@@ -102,3 +102,11 @@ fn a_change_in_a_newer_format_is_named_and_left() {
     host.run("guarded discard").succeeds().says("a.json").says("not in format 1");
     assert!(host.has("home/.local/state/sandbox-run/held/a.json"));
 }
+
+#[test]
+fn no_more_is_held_than_init_has_room_for() {
+    let host = Host::new().repository();
+    host.inside("", "cd .git/hooks; seq 4100 | xargs touch").succeeds().says("too many changes are held");
+    host.outside("ls .git/hooks | grep -cv sample || true; ls ~/.local/state/sandbox-run/held | wc -l")
+        .prints_exactly("0\n4096\n");
+}

@@ -227,3 +227,14 @@ fn in_an_inner_sandbox_git_works_and_init_does_nothing_that_is_denied_there() {
     inner("", "git branch a; git branch -u a; mv src .vscode").succeeds();
     host.outside("test -e .vscode/src/a; git config branch.main.merge").prints_exactly("refs/heads/a\n");
 }
+
+#[test]
+fn a_second_git_init_changes_no_setting() {
+    let host = Host::new().repository();
+    let before = host.read("work/.git/config");
+    host.inside("", "git init -q; git config core.filemode").prints_exactly("true\n").says_nothing();
+    host.inside("--trace", "git init -q").succeeds();
+    assert_eq!(host.read("work/.git/config"), before);
+    host.inside("", "git init -q; git config core.filemode false").succeeds();
+    host.outside("git config core.filemode").prints_exactly("false\n");
+}

@@ -30,7 +30,7 @@ use store::name;
 /// For a ledger and some held changes.
 const RESERVED_BYTES: usize = 256 << 10;
 
-/// Of one role, or of a run that has none. Init keeps them in memory.
+/// Of one run. Init keeps them in memory.
 const MAX_HELD: usize = 4096;
 const MAX_HELD_BYTES: usize = 64 << 20;
 
@@ -49,6 +49,8 @@ pub struct Records<'a> {
     /// The role's and this run's, by path, with the names of their files.
     earlier: BTreeMap<PathBuf, Vec<(OsString, HeldChange)>>,
     newly_held: BTreeSet<PathBuf>,
+    /// Of all that this run has held, less what it has replaced.
+    held_bytes: usize,
 }
 
 /// Runs `bring`, which gives the host's repository commits that a command has made, and records them as such.
@@ -73,9 +75,20 @@ impl<'a> Records<'a> {
         });
         let grant = |path: &PathBuf| store.as_ref()?.file(&name("grant", path, &Version::Missing)).ok();
         let grants = quarantine.granted.iter().filter_map(grant).filter(|it| it.lock_shared().is_ok()).collect();
-        let (histories, (reserve, vouched, earlier, newly_held)) = (histories.collect(), Default::default());
-        let mut records =
-            Self { plan, is_outside: false, store, reserve, histories, grants, vouched, earlier, newly_held };
+        let (histories, (reserve, vouched, earlier, newly_held, held_bytes)) =
+            (histories.collect(), Default::default());
+        let mut records = Self {
+            plan,
+            is_outside: false,
+            store,
+            reserve,
+            histories,
+            grants,
+            vouched,
+            earlier,
+            newly_held,
+            held_bytes,
+        };
         let of_role = records.store.as_ref().filter(|_| plan.agent.role.is_some());
         if let Some(Ok(directory)) = of_role.map(|store| store.existing(&records.place())) {
             let load = |name: OsString| HeldChange::load(&directory, &name).ok().map(|change| (name, change));
@@ -175,8 +188,9 @@ impl<'a> Records<'a> {
         let directory = || self.store.as_ref().ok_or_else(no_store)?.made(&place);
         let (workspace, base, held) = (self.plan.workspace.clone(), base.clone(), held.clone());
         let change = HeldChange { version: held::FORMAT, path, workspace, base, held, is_git_config };
-        if change.base != change.held && !self.earlier.contains_key(&change.path) && self.is_full() {
-            return Err(io::Error::other("too many changes are held; accept or discard some"));
+        let is_full = self.newly_held.len() >= MAX_HELD || self.held_bytes >= MAX_HELD_BYTES;
+        if is_full && change.base != change.held {
+            return Err(io::Error::other("too many changes are held already"));
         }
         let saved = (change.base != change.held).then(|| change.save(&directory()?)).transpose()?;
         let replaced = self.earlier.remove(&change.path).unwrap_or_default();
@@ -187,6 +201,9 @@ impl<'a> Records<'a> {
         if saved.as_ref().is_some_and(|saved| replaced.iter().all(|(name, _)| name != saved)) {
             self.newly_held.insert(change.path.clone());
         }
+        let size = |change: &HeldChange| change.base.bytes().len() + change.held.bytes().len();
+        let added = if saved.is_some() { size(&change) } else { 0 };
+        self.held_bytes = (self.held_bytes + added).saturating_sub(replaced.iter().map(|(_, old)| size(old)).sum());
         self.earlier.extend(saved.map(|name| (change.path.clone(), vec![(name, change)])));
         Ok(())
     }
@@ -197,11 +214,6 @@ impl<'a> Records<'a> {
         let held = Vec::from_iter(held.map(|(_, change)| change));
         let paths = Vec::from_iter(self.histories.iter().flat_map(|it| it.staged(&held)).map(shown));
         Vec::from_iter((!paths.is_empty()).then_some(Event::Guarded(Guarded::Staged { paths })))
-    }
-
-    fn is_full(&self) -> bool {
-        let sizes = self.earlier.values().flatten().map(|(_, it)| it.base.bytes().len() + it.held.bytes().len());
-        self.earlier.len() >= MAX_HELD || sizes.sum::<usize>() >= MAX_HELD_BYTES
     }
 
     /// Of the held changes, in the state directory.

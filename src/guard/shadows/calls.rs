@@ -15,7 +15,7 @@ use nix::fcntl::{AT_FDCWD, AtFlags};
 use nix::unistd::{AccessFlags, faccessat};
 
 use super::caller::Caller;
-use super::file::FileShadow;
+use super::file::{self, FileShadow};
 use super::{Shadows, is_pointer};
 use crate::guard::records::Records;
 use crate::guard::trace::calls::{Attempt, Intent, attempts, string};
@@ -24,35 +24,30 @@ use crate::plan::view::{EntryKind, ViewEntry};
 use crate::sys::files::Dir;
 use crate::sys::notify::Call;
 
+/// `symlink`, `rename`, `renameat`, `mkdir`, `unlink` and `rmdir`, as far as the architecture has them.
 #[cfg(target_arch = "x86_64")]
-const UNLINK: c_long = libc::SYS_unlink;
-#[cfg(target_arch = "x86_64")]
-const RMDIR: c_long = libc::SYS_rmdir;
-#[cfg(target_arch = "x86_64")]
-pub const CALLS: &[c_long] = &[
-    libc::SYS_symlinkat,
-    libc::SYS_symlink,
-    libc::SYS_unlinkat,
-    libc::SYS_mkdirat,
-    libc::SYS_renameat2,
-    libc::SYS_renameat,
-    libc::SYS_rename,
-    libc::SYS_mkdir,
-    libc::SYS_unlink,
-    libc::SYS_rmdir,
-];
-#[cfg(target_arch = "x86_64")]
-pub const LINKING_CALLS: &[c_long] = &[libc::SYS_symlinkat, libc::SYS_symlink];
+const OLDER: [c_long; 6] =
+    [libc::SYS_symlink, libc::SYS_rename, libc::SYS_renameat, libc::SYS_mkdir, libc::SYS_unlink, libc::SYS_rmdir];
+#[cfg(target_arch = "aarch64")]
+const OLDER: [c_long; 6] = [-1, -2, 38, -3, -4, -5];
+const SYMLINK: c_long = OLDER[0];
+const UNLINK: c_long = OLDER[4];
+const RMDIR: c_long = OLDER[5];
 
-#[cfg(target_arch = "aarch64")]
-const UNLINK: c_long = -1;
-#[cfg(target_arch = "aarch64")]
-const RMDIR: c_long = -2;
-/// 38 is `renameat`.
-#[cfg(target_arch = "aarch64")]
-pub const CALLS: &[c_long] = &[libc::SYS_symlinkat, libc::SYS_unlinkat, libc::SYS_mkdirat, libc::SYS_renameat2, 38];
-#[cfg(target_arch = "aarch64")]
-pub const LINKING_CALLS: &[c_long] = &[libc::SYS_symlinkat];
+pub const CALLS: &[c_long] = &[
+    SYMLINK,
+    libc::SYS_symlinkat,
+    OLDER[1],
+    OLDER[2],
+    libc::SYS_renameat2,
+    OLDER[3],
+    libc::SYS_mkdirat,
+    UNLINK,
+    RMDIR,
+    libc::SYS_unlinkat,
+];
+/// Those that link and rename.
+pub const CONFIG_CALLS: &[c_long] = CALLS.split_at(5).0;
 
 /// Unset to let the call go on.
 type Answer = Option<io::Result<()>>;
@@ -79,13 +74,18 @@ impl Shadows<'_> {
                 Path::new(&name).file_name().filter(|name| self.is_mount_name(name))?;
                 None
             }
-            number if LINKING_CALLS.contains(&number) => {
+            SYMLINK | libc::SYS_symlinkat => {
                 let target = text(0)?;
                 Some(self.files.iter().position(|file| file.copy_path.as_os_str() == target)?)
             }
             _ => None,
         };
-        let attempts = attempts(call).ok().filter(|all| link.is_some() || all.iter().any(|it| self.may_concern(it)))?;
+        let attempts = attempts(call).ok()?;
+        if let Some(config) = self.files.iter().find(|file| attempts.last().is_some_and(|it| it.path == file.copy_path))
+        {
+            config.forget_mode_probe(file::LOCK);
+        }
+        (link.is_some() || attempts.iter().any(|it| self.may_concern(it))).then_some(())?;
         let resolved = |it: &Attempt| Some(it.path.parent()?.canonicalize().ok()?.join(it.path.file_name()?));
         let paths: Vec<_> = attempts.iter().map(resolved).collect::<Option<_>>()?;
         let flags = |number, index: usize| if call.number == number { call.arguments[index] as u32 } else { 0 };

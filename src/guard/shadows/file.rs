@@ -20,6 +20,10 @@ use crate::sys::files::{Dir, Stat, Type};
 
 const COPY: &str = "copy";
 const LINK: &str = "link";
+pub const LOCK: &str = "copy.lock";
+
+/// A link's mode, with the owner's bit for running it flipped.
+const PROBED_MODE: u32 = 0o677;
 
 pub struct FileShadow {
     pub path: PathBuf,
@@ -71,6 +75,7 @@ impl FileShadow {
             self.host = file::open(&self.path)?.0;
         }
         self.cover()?;
+        self.forget_mode_probe(COPY);
         let (Ok(host), Ok(inside)) = (read(&self.host), self.inside()) else { return Ok(()) };
         let merged = match self.is_git_config {
             _ if host == self.base => None,
@@ -84,6 +89,21 @@ impl FileShadow {
             self.base = host;
         }
         Ok(())
+    }
+
+    /// `git init` changes its config's mode, sees no change in the link's, and turns `core.fileMode` off. This takes
+    /// that back, in the copy or in the lock that is about to replace it.
+    pub fn forget_mode_probe(&self, name: &str) {
+        let is_probed = self.is_git_config && self.private.stat(name).is_ok_and(|it| it.permissions() == PROBED_MODE);
+        let mend = || {
+            let probed = Version::read(&self.private, name.as_ref(), MAX_BYTES).ok()?;
+            let text = str::from_utf8(probed.bytes()).ok()?;
+            let [on, off] = ["\tfilemode = true\n", "\tfilemode = false\n"];
+            let was_on = !String::from_utf8_lossy(self.base.bytes()).contains(off);
+            let mended = (was_on && text.contains(off)).then(|| text.replace(off, on))?;
+            self.base.with_bytes(mended.into()).write(&self.private, name.as_ref()).ok()
+        };
+        is_probed.then(mend);
     }
 
     /// Whether the host has an edit that the command has not seen, since it made one of its own.

@@ -76,7 +76,7 @@ impl<'a> Shadows<'a> {
     pub fn calls(&self) -> &'static [libc::c_long] {
         match self.is_in_the_way() {
             true => calls::CALLS,
-            false if self.files.iter().any(|file| file.is_git_config) => calls::LINKING_CALLS,
+            false if self.files.iter().any(|file| file.is_git_config) => calls::CONFIG_CALLS,
             false => &[],
         }
     }

@@ -16,7 +16,6 @@ const MAX_LOOSE_BYTES: u64 = 8192;
 pub fn tips(common_dir: &Path) -> io::Result<BTreeMap<ObjectId, i64>> {
     let mut tips = BTreeMap::new();
     let mut read = |path: &Path, limit| {
-        refuse_link(path)?;
         let Some((file, _)) = unless_missing(file::open(path))? else { return Ok(()) };
         let mut text = Vec::new();
         if (&file).take(limit).read_to_end(&mut text)? as u64 == limit {
@@ -50,14 +49,9 @@ pub fn tips(common_dir: &Path) -> io::Result<BTreeMap<ObjectId, i64>> {
     Ok(tips)
 }
 
-/// What a link leads to can change while the repository does not. An old git writes a symbolic ref as one.
-fn refuse_link(path: &Path) -> io::Result<()> {
-    match path.read_link() {
-        Ok(text) if !text.starts_with("refs") || text.iter().any(|name| name == "..") => {
-            Err(ErrorKind::InvalidData.into())
-        }
-        _ => Ok(()),
-    }
+/// What a link leads to can change while the repository does not.
+fn refuse_link(directory: &Path) -> io::Result<()> {
+    if directory.is_symlink() { Err(ErrorKind::NotADirectory.into()) } else { Ok(()) }
 }
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
