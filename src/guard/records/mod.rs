@@ -211,7 +211,7 @@ impl<'a> Records<'a> {
     /// Tells of the newly held versions that git has in its index, as after a pull. They would be a puzzle otherwise.
     pub fn held_though_staged(&self) -> Vec<Event> {
         let held = self.newly_held.iter().filter_map(|path| self.earlier.get(path)?.last());
-        let held = Vec::from_iter(held.map(|(_, change)| change));
+        let held = Vec::from_iter(held.map(|(_, change)| change).filter(|it| it.held != Version::Missing));
         let paths = Vec::from_iter(self.histories.iter().flat_map(|it| it.staged(&held)).map(shown));
         Vec::from_iter((!paths.is_empty()).then_some(Event::Guarded(Guarded::Staged { paths })))
     }
