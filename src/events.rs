@@ -42,7 +42,22 @@ pub enum Event {
         denial: Denial,
         reason: String,
     },
+    /// The same as it happens. `grant` is the path that would allow it, and whether that is for writing.
+    JustDenied {
+        denial: Denial,
+        grant: Option<(String, bool)>,
+    },
     Untraced(Untraced),
+    Asked {
+        flags: String,
+        why: String,
+    },
+    Updated {
+        flags: String,
+    },
+    Exec {
+        program: String,
+    },
     Limit(Limit),
     /// Every process inside but init is gone.
     Ended {
@@ -79,7 +94,23 @@ pub enum Traffic {
         #[serde(deserialize_with = "printable")]
         reason: String,
         is_telemetry: bool,
+        /// What the allowlist lacks for it.
+        entry: Option<Target>,
     },
+    Request {
+        target: Target,
+        #[serde(deserialize_with = "printable")]
+        method: String,
+        #[serde(deserialize_with = "printable")]
+        path: String,
+        is_allowed: bool,
+    },
+    /// A request was refused, since this many have carried a key.
+    OverLimit {
+        limit: u64,
+    },
+    /// The last rules that the supervisor sent are in force.
+    RulesReplaced,
     /// An allowed host could not be reached, or was not trusted.
     Failed {
         target: Target,
@@ -164,6 +195,18 @@ pub enum Guarded {
         path: String,
         cause: String,
     },
+}
+
+impl Guarded {
+    pub fn path(&self) -> &str {
+        use Guarded::*;
+        match self {
+            Held { path, .. } | NotHeld { path, .. } | Unrecorded { path, .. } | Unshadowed { path, .. } => path,
+            Quarantined { path, .. } | Commented { path } | NotQuarantined { path, .. } => path,
+            NotRestored { path, .. } | Unchecked { path, .. } => path,
+            Staged { paths } => paths.first().map_or("", String::as_str),
+        }
+    }
 }
 
 /// What took the place of a quarantined file.

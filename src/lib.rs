@@ -26,6 +26,7 @@ pub mod fuzz;
 mod guard;
 mod host;
 mod library;
+pub mod log;
 mod net;
 mod origin;
 mod plan;
@@ -38,7 +39,7 @@ mod text;
 mod walls;
 
 pub use error::Error;
-pub use library::{Plan, Sandbox};
+pub use library::{Plan, Run, Sandbox};
 pub use report::Report;
 
 sys::entry::before_main!(session::process::main);

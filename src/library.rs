@@ -1,15 +1,24 @@
 //! The public face of the crate.
 
 use std::ffi::{OsStr, OsString};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
+
+use clap::{Args, FromArgMatches, Parser};
 
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::second_mounts::SecondMounts;
+use crate::log::Event;
 use crate::plan::access::Right;
+use crate::policy::Change;
 use crate::report::Report;
+use crate::session::arguments::{NAME, RunLine, usage_error};
+use crate::session::control::client::{self, Handle};
 use crate::session::options::PolicyOptions;
+use crate::session::process::EXEC_ARGUMENT;
+use crate::state::logs;
 use crate::{plan, sys};
 
 /// A policy, as the flags that make it up.
@@ -72,6 +81,20 @@ impl Sandbox {
         report.ok_or_else(|| Error::new(format!("the runner left no report ({status})")))
     }
 
+    /// Starts a run that goes on in the background, as `--detach` does. With no command it only waits for [`Run::exec`].
+    pub fn start(&self, command: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Run> {
+        let detached = self.clone().flag("--detach");
+        let line = RunLine::try_parse_from([NAME.into()].into_iter().chain(detached.flags.clone()));
+        let state_dir = client::state_dir(line.map_err(|wrong| usage_error(&wrong))?.run.options.state_dir.as_deref())?;
+        let ended = detached.runner().args(command).stdin(Stdio::null()).output().context("cannot start the runner")?;
+        let [id, notes] = [ended.stdout, ended.stderr].map(|text| String::from_utf8_lossy(&text).trim().to_owned());
+        if !ended.status.success() {
+            return Err(Error::new(notes.replace("sandbox-run: ", "")));
+        }
+        notes.lines().for_each(|note| eprintln!("{note}"));
+        Ok(Run { id, state_dir })
+    }
+
     /// A [`Command`] that runs `program` in the sandbox, for full control of its arguments, streams and directory.
     ///
     /// The environment that you give it is the runner's, and is scrubbed like any caller's.
@@ -86,6 +109,65 @@ impl Sandbox {
         let mut runner = sys::entry::runner_command();
         runner.args(&self.flags).arg("--");
         runner
+    }
+}
+
+/// A sandbox that [`Sandbox::start`] has started. Dropping it ends the run.
+#[derive(Debug)]
+pub struct Run {
+    id: String,
+    state_dir: PathBuf,
+}
+
+impl Run {
+    /// As `sandbox-run ps` shows it.
+    #[must_use]
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Changes the rules, by the flags of `sandbox-run update` such as `["--allow-host", "example.com"]`.
+    ///
+    /// After an error nothing has changed.
+    pub fn update(&self, flags: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<()> {
+        let parser = Change::augment_args(clap::Command::new(NAME).no_binary_name(true).disable_help_flag(true));
+        let matches = parser.try_get_matches_from(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
+        let change = matches.and_then(|it| Change::from_arg_matches(&it)).map_err(|wrong| usage_error(&wrong))?;
+        self.handle()?.update(change.spelled_out(&Caller::current()?.cwd)?, false, None).map(drop)
+    }
+
+    /// A [`Command`] that runs `program` in this sandbox. It has the run's environment, whatever you give it.
+    #[must_use]
+    pub fn exec(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = sys::entry::runner_command();
+        command.arg(EXEC_ARGUMENT).arg(&self.state_dir).arg(&self.id).arg(program);
+        command
+    }
+
+    /// What has happened so far. It works after the run has ended too.
+    pub fn events(&self) -> Result<Vec<Event>> {
+        let file = logs::open(&self.state_dir, &self.id, logs::EVENTS)
+            .ok_or_else(|| Error::new("the run's events are gone"))?;
+        let lines =
+            BufReader::new(file).split(b'\n').collect::<std::io::Result<Vec<_>>>().context("cannot read the events")?;
+        // The last may be half written.
+        Ok(lines.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect())
+    }
+
+    /// Ends the run, if it is still going, and returns when all of it is gone.
+    pub fn stop(&self) -> Result<()> {
+        let record = self.handle().ok().map(|handle| handle.stop()).transpose()?.flatten();
+        record.map_or(Ok(()), |record| record.lock_shared()).context("cannot wait for the run")
+    }
+
+    fn handle(&self) -> Result<Handle> {
+        Handle::find(&self.state_dir, Some(&self.id))
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        let _ = self.stop();
     }
 }
 

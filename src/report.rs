@@ -14,6 +14,15 @@ pub(crate) use crate::sys::process::EXIT_REFUSED;
 pub struct Report {
     /// The version of this format: 1.
     pub version: u32,
+    /// The run's ID.
+    #[serde(default)]
+    pub id: String,
+    /// When the runner started, in RFC 3339 and UTC.
+    #[serde(default)]
+    pub started: String,
+    /// The command and its arguments.
+    #[serde(default)]
+    pub command: Vec<String>,
     /// How the run ended.
     pub outcome: Outcome,
     /// The runner's exit status.

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Every module may use these, as far as that makes no cycle.
-const SHARED: [&str; 6] = ["sys", "error", "origin", "text", "events", "report"];
+const SHARED: [&str; 7] = ["sys", "error", "origin", "text", "events", "report", "log"];
 const BELOW_THE_FRONTS: &str = "policy host compile plan walls net guard state session";
 
 /// Each module, and what it may use besides the shared ones.
-const TABLE: [(&str, &str); 17] = [
+const TABLE: [(&str, &str); 18] = [
     ("sys", ""),
     ("error", ""),
     ("origin", ""),
     ("text", ""),
     ("report", ""),
+    ("log", ""),
     ("events", "plan"),
     ("policy", ""),
     ("host", ""),

@@ -7,8 +7,10 @@ mod explain;
 mod guarded;
 mod import;
 mod output;
+mod prune;
 mod reference;
 mod roles;
+mod runs;
 mod shim;
 mod trust;
 mod undo;
@@ -52,6 +54,14 @@ struct Line {
     run: Arguments,
 }
 
+#[derive(Parser)]
+struct ExecLine {
+    #[command(flatten)]
+    verbosity: Verbosity,
+    #[command(flatten)]
+    exec: runs::exec::Arguments,
+}
+
 #[derive(clap::Subcommand)]
 enum Subcommand {
     /// Show the compiled plan, each line with the rule behind it
@@ -62,6 +72,22 @@ enum Subcommand {
     Check(options::PolicyOptions),
     /// Try what this machine can enforce, and say how to fix what it cannot
     Doctor(doctor::Arguments),
+    /// List the sandboxes that are running
+    Ps(runs::ps::Arguments),
+    /// Show a run's events, live or afterwards
+    Logs(runs::logs::Arguments),
+    /// Grant a running sandbox more, or less
+    Update(runs::Update),
+    /// Answer a run's requests, and lift its recent refusals
+    Approve(runs::approve::Arguments),
+    /// From inside: ask the user for more, and wait for the answer
+    Ask(runs::ask::Arguments),
+    /// Run a command in a running sandbox
+    Exec(runs::exec::Arguments),
+    /// End a run
+    Stop(runs::Stop),
+    /// Remove old logs and snapshots, and roles whose workspace is gone
+    Prune(prune::Arguments),
     /// List, find and remove roles
     Roles(roles::Arguments),
     /// Review, apply and discard workspace copies
@@ -76,7 +102,7 @@ enum Subcommand {
     Guarded(guarded::Arguments),
     /// Print another tool's policy as a native one
     Import(import::Arguments),
-    /// Print the JSON Schema of a policy file, or of the report
+    /// Print the JSON Schema of a policy file, the report or an event
     Schema {
         #[arg(value_enum, default_value_t)]
         of: reference::Schema,
@@ -115,6 +141,12 @@ fn parse(words: &[OsString]) -> Result<Line, clap::Error> {
     {
         return Ok(Line { subcommand: None, verbosity: Verbosity::default(), run: Arguments::of(command) });
     }
+    // Building every subcommand's parser would take longer than the rest of an `exec`.
+    if words.get(1).is_some_and(|first| first == "exec")
+        && let Ok(ExecLine { verbosity, exec }) = ExecLine::try_parse_from(&words[1..])
+    {
+        return Ok(Line { subcommand: Some(Subcommand::Exec(exec)), verbosity, run: Arguments::default() });
+    }
     match RunLine::try_parse_from(words) {
         Ok(RunLine { verbosity, run }) => Ok(Line { subcommand: None, verbosity, run }),
         Err(wrong) => Line::try_parse_from(with_subcommand_first(words, &wrong)),
@@ -140,7 +172,7 @@ fn with_subcommand_first(words: &[OsString], wrong: &clap::Error) -> Vec<OsStrin
 
 fn dispatch(Line { subcommand, verbosity, run }: Line, words: &[OsString]) -> Result<u8> {
     verbosity.apply();
-    subcommand.map_or_else(|| Ok(run::run(&run)), |subcommand| run_subcommand(subcommand, words))
+    subcommand.map_or_else(|| Ok(run::run(run)), |subcommand| run_subcommand(subcommand, words))
 }
 
 /// Apart from a launch's code and stack.
@@ -151,6 +183,14 @@ fn run_subcommand(subcommand: Subcommand, words: &[OsString]) -> Result<u8> {
         Subcommand::Why(arguments) => why::run(&arguments),
         Subcommand::Check(options) => check::run(&options),
         Subcommand::Doctor(arguments) => doctor::run(arguments),
+        Subcommand::Ps(arguments) => runs::ps::run(&arguments),
+        Subcommand::Logs(arguments) => runs::logs::run(&arguments),
+        Subcommand::Update(arguments) => runs::update(arguments),
+        Subcommand::Approve(arguments) => runs::approve::run(&arguments),
+        Subcommand::Ask(arguments) => runs::ask::run(arguments),
+        Subcommand::Exec(arguments) => runs::exec::run(arguments),
+        Subcommand::Stop(arguments) => runs::stop(arguments),
+        Subcommand::Prune(arguments) => prune::run(arguments),
         Subcommand::Roles(arguments) => roles::run(arguments),
         Subcommand::Changes(arguments) => changes::run(arguments),
         Subcommand::Trust(arguments) => trust::run(&arguments),

@@ -4,6 +4,8 @@ use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::time::{Duration, SystemTime};
 
+use console::measure_text_width;
+
 use crate::error::{Context, Result};
 pub use crate::session::stderr::{is_quiet, note, say};
 
@@ -40,5 +42,33 @@ impl Colour {
             !refused && std::io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
         });
         if *WANTED { format!("\x1b[{}m{text}\x1b[0m", self as u8) } else { text.to_string() }
+    }
+}
+
+/// Aligned columns under a heading. One that no row fills is left out.
+pub struct Table<const COLUMNS: usize>(Vec<[(String, Option<Colour>); COLUMNS]>);
+
+impl<const COLUMNS: usize> Table<COLUMNS> {
+    pub fn new(heading: [&str; COLUMNS]) -> Self {
+        Self(vec![heading.map(|word| (word.into(), Some(Colour::Bold)))])
+    }
+
+    pub fn add(&mut self, row: [(String, Option<Colour>); COLUMNS]) {
+        self.0.push(row);
+    }
+
+    pub fn render(&self) -> String {
+        let filled = (0..COLUMNS).filter(|&column| self.0[1..].iter().any(|row| !row[column].0.is_empty()));
+        let width = |column: usize| self.0.iter().map(|row| measure_text_width(&row[column].0)).max().unwrap_or(0);
+        let columns: Vec<_> = filled.map(|column| (column, width(column))).collect();
+        let line = |row: &[(String, Option<Colour>); COLUMNS]| {
+            let cell = |&(column, width): &(usize, usize)| {
+                let (text, colour) = &row[column];
+                let padding = " ".repeat(width + 2 - measure_text_width(text));
+                colour.filter(|_| !text.is_empty()).map_or_else(|| text.clone(), |colour| colour.paint(text)) + &padding
+            };
+            columns.iter().map(cell).collect::<String>().trim_end().to_owned() + "\n"
+        };
+        self.0.iter().map(line).collect()
     }
 }

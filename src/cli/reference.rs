@@ -15,12 +15,15 @@ pub enum Schema {
     #[default]
     Policy,
     Report,
+    #[value(alias = "event")]
+    Events,
 }
 
 pub fn schema(of: Schema) -> Result<u8> {
     let schema = match of {
         Schema::Policy => Document::schema(),
         Schema::Report => schemars::schema_for!(Report).to_value(),
+        Schema::Events => schemars::schema_for!(crate::log::Event).to_value(),
     };
     print(format!("{schema:#}\n")).map(|()| 0)
 }

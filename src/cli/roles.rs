@@ -3,6 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
 use super::output::{Colour, print};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
@@ -22,7 +24,11 @@ pub struct Arguments {
 #[derive(Debug, clap::Subcommand)]
 enum Action {
     /// List the roles that have a home
-    List,
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a role's directory
     Path { name: String },
     /// Delete roles, with their sessions and logins
@@ -39,8 +45,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         state_dir.ok_or_else(|| Error::new("cannot find the roles").help("set HOME, or add --state-dir DIR"))?;
     let directory = Resolver::default().resolve(&state_dir).path.join("roles");
     let listed = roles::list(&directory)?;
-    match arguments.action.unwrap_or(Action::List) {
-        Action::List => print(table(&listed))?,
+    match arguments.action.unwrap_or(Action::List { json: false }) {
+        Action::List { json: false } => print(table(&listed))?,
+        Action::List { json: true } => {
+            print(format!("{:#}\n", json!({ "version": 1, "roles": Vec::from_iter(listed.iter().map(as_json)) })))?
+        }
         Action::Path { name } => {
             print([find(&listed, &name, &directory)?.directory.as_os_str().as_bytes(), b"\n"].concat())?
         }
@@ -59,6 +68,11 @@ fn find<'a>(listed: &'a [Listed], name: &str, directory: &Path) -> Result<&'a Li
         Error::new(format!("there is no role `{}` in {}", shown(name), shown(directory)))
             .help("a role is made by its first run; `sandbox-run roles list` shows them")
     })
+}
+
+fn as_json(Listed { name, directory, workspace, last_used, is_in_use }: &Listed) -> Value {
+    let last_used = last_used.map(|time| humantime::format_rfc3339_seconds(time).to_string());
+    json!({ "name": name, "path": shown(directory), "workspace": workspace, "lastUsed": last_used, "inUse": is_in_use })
 }
 
 fn table(listed: &[Listed]) -> String {

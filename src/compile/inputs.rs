@@ -34,6 +34,8 @@ pub struct Inputs<'a> {
     pub command: &'a [OsString],
     /// The ID of the workspace copy to run on again.
     pub kept_copy: Option<&'a str>,
+    own_program: Option<&'a Path>,
+    is_attended: bool,
     pub search_history: HistorySearch,
     /// Resolved.
     pub workspace: PathBuf,
@@ -68,6 +70,8 @@ impl<'a> Inputs<'a> {
             defaults: Defaults::load()?,
             command: request.command,
             kept_copy: request.kept_copy,
+            own_program: request.own_program,
+            is_attended: request.is_attended,
             search_history: request.search_history,
             repository: Repository::enclosing(&workspace, paths),
             homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),
@@ -106,6 +110,16 @@ impl<'a> Inputs<'a> {
     /// Whether the user's own set-up enters, beyond what tools need to work.
     pub fn shares_config(&self) -> bool {
         self.policy.agent.share_config.as_ref().is_none_or(|share| share.value)
+    }
+
+    pub fn wants_briefing(&self) -> bool {
+        self.policy.agent.briefing.as_ref().map_or(self.caller.is_interactive, |briefing| briefing.value)
+    }
+
+    /// Our own program, where the command may have a use for `ask`.
+    pub fn offered_program(&self) -> Option<&Path> {
+        self.own_program
+            .filter(|_| self.engine.capabilities.has_mounts() && (self.is_attended || self.wants_briefing()))
     }
 
     /// The open routes to the host's file at the resolved `path`, by any of its paths.

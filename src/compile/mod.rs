@@ -15,6 +15,7 @@ mod grants;
 mod inputs;
 mod late;
 mod links;
+pub mod live;
 mod network;
 mod placements;
 mod profiles;
@@ -64,6 +65,10 @@ pub struct Request<'a> {
     pub kept_copy: Option<&'a str>,
     /// Files that the runner writes when the command has ended. Absolute.
     pub outputs: &'a [Sourced<PathBuf>],
+    /// Our own program, if the command may be given it. Resolved.
+    pub own_program: Option<&'a Path>,
+    /// It has a name or is detached, so someone may answer when it asks.
+    pub is_attended: bool,
     pub search_history: inputs::HistorySearch,
     pub search_accounts: account::AccountSearch,
 }
@@ -77,6 +82,7 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let (needs, implied) = find_needs(&inputs, &mut extras)?;
     let (decided, git) = decide_access(&inputs, &needs, implied, request.outputs, &mut extras)?;
     account::name(&inputs, request.search_accounts, &mut extras);
+    live::offer_program(&inputs, &mut extras);
     let contents = choose_contents(&decided.rules, needs, git, &mut extras)?;
     let plan = lay_out(decided, contents, extras, role_state)?;
     expect::check(&inputs, &plan)?;
@@ -185,6 +191,7 @@ fn lay_out(
         limits,
         role_state,
         view,
+        live: Default::default(),
         network,
         agent,
         quarantine,
@@ -192,6 +199,7 @@ fn lay_out(
         reserved,
     };
     git::shadows::place(inputs, &mut plan);
+    live::prepare(inputs, &mut plan);
     view::link_parents(&mut plan.view.entries);
     Ok(plan)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::io::IsTerminal;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -25,6 +26,8 @@ pub struct Caller {
     /// The account's own home: the one in `/etc/passwd`, or `$HOME` for a user who has no line there, as from LDAP.
     pub account_home: Option<PathBuf>,
     pub has_passwd_line: bool,
+    /// Standard input and output are a terminal.
+    pub is_interactive: bool,
 }
 
 impl Caller {
@@ -38,6 +41,7 @@ impl Caller {
             gid: nix::unistd::getegid().as_raw(),
             cwd: std::env::current_dir().context("cannot find the current directory")?,
             has_passwd_line: listed.is_some(),
+            is_interactive: std::io::stdin().is_terminal() && std::io::stdout().is_terminal(),
             account_home: listed.or_else(|| home.clone().filter(|home| home.is_dir())),
             home,
             env,

@@ -53,7 +53,16 @@ pub fn raise_descriptor_limit() {
 
 pub fn on(listener: TcpListener, side: Side) -> io::Result<()> {
     listener.set_nonblocking(true)?;
-    tokio::spawn(accept(listener.try_into()?, side));
+    let (port, accepting) = (listener.local_addr()?.port(), accept(listener.try_into()?, side));
+    tokio::spawn(async move {
+        match side {
+            Side::Sandbox(_) => accepting.await,
+            Side::Host { inner_port, .. } => tokio::select! {
+                () = admit::until_unpublished(port, inner_port) => {}
+                () = accepting => {}
+            },
+        }
+    });
     Ok(())
 }
 

@@ -2,7 +2,8 @@
 
 use std::io;
 use std::net::IpAddr;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use tokio::sync::watch;
 
@@ -11,6 +12,9 @@ use crate::events::Traffic;
 use crate::plan::network::{Host, Network, Refusal, Scope, Target};
 
 static RULES: LazyLock<watch::Sender<Arc<Network>>> = LazyLock::new(watch::Sender::default);
+/// How the user changes this run's rules, less the flags.
+pub static UPDATE_COMMAND: OnceLock<String> = OnceLock::new();
+static KEYS_SENT: AtomicU64 = AtomicU64::new(0);
 
 /// What one connection from the sandbox has been admitted to, so that new rules can judge it again.
 #[derive(Default)]
@@ -81,8 +85,15 @@ impl Gate {
     }
 }
 
+/// Counts a request that carries a key. The error is the limit that it would pass.
+pub fn admit_key() -> Result<(), u64> {
+    let sent = KEYS_SENT.fetch_add(1, Ordering::Relaxed);
+    let passed = rules().max_requests.filter(|limit| sent >= *limit);
+    passed.inspect(|&limit| tell(Traffic::OverLimit { limit })).map_or(Ok(()), Err)
+}
+
 pub async fn until_unpublished(outer: u16, inner: u16) {
-    until(|rules| !rules.publish.iter().any(|port| (port.outer, port.inner) == (outer, inner))).await;
+    until(|rules| !rules.publish.iter().any(|port| port.inner == inner && [outer, 0].contains(&port.outer))).await;
 }
 
 async fn until(holds: impl Fn(&Network) -> bool) {
@@ -105,7 +116,12 @@ impl Destination {
 /// Port 0 stands for a lookup.
 pub fn refuse(rules: &Network, target: Target, refusal: Refusal) -> Failure {
     let is_telemetry = rules.is_telemetry(&target.host);
-    tell(Traffic::Refused { target: target.clone(), reason: refusal.to_string(), is_telemetry });
+    tell(Traffic::Refused {
+        target: target.clone(),
+        reason: refusal.to_string(),
+        is_telemetry,
+        entry: refusal.entry.clone(),
+    });
     Failure::Refused(target, refusal)
 }
 
@@ -118,7 +134,13 @@ impl From<io::Error> for Failure {
 impl Failure {
     pub fn about(&self, target: &Target) -> String {
         match self {
-            Self::Refused(refused, refusal) => format!("refused {refused}: {refusal}"),
+            Self::Refused(refused, refusal) => {
+                let live = |(fix, update)| {
+                    format!("; now: `{update} {fix}` outside, or `sandbox-run ask {fix} --why TEXT` here")
+                };
+                let live = refusal.fix.as_ref().zip(UPDATE_COMMAND.get()).map(live).unwrap_or_default();
+                format!("refused {refused}: {refusal}{live}")
+            }
             Self::Unreachable(error) => format!("could not reach {target}: {error}"),
         }
     }

@@ -27,6 +27,8 @@ pub enum Order {
     Publish(u16),
     /// Carries the name server's socket, and then the listeners inside.
     Listen,
+    /// Carries more listeners inside.
+    Accept,
 }
 
 /// The text travels in a memory file, so a long list of rules neither outgrows a packet nor keeps the sender waiting.

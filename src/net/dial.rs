@@ -51,7 +51,8 @@ impl Dialer {
                 .partition(|&(address, scope)| rules.admit_address(target, address, scope).is_ok());
             let mut addresses = if usable.is_empty() { refused } else { usable };
             gate.admit_connection(target, Learned::Addresses(addresses.clone()))?;
-            let stream = connect(addresses.iter().map(|(address, _)| *address).collect(), target.port).await?;
+            let stream =
+                connect(addresses.iter().map(|(address, _)| *address).collect(), rules.port_on_host(target)).await?;
             let peer = stream.peer_addr()?.ip();
             addresses.retain(|(address, _)| *address == peer || address.is_unspecified());
             gate.admit_connection(target, Learned::Addresses(addresses))?;

@@ -13,7 +13,7 @@ use super::channel::{Order, send};
 use super::process::ARGUMENT;
 use super::setup::Setup;
 use crate::error::{Context, Error, Result};
-use crate::events::{Event, Sink};
+use crate::events::{Event, Sink, Traffic};
 use crate::plan::network::{Network, Publish, Trust};
 use crate::plan::{Plan, Staged};
 use crate::sys::{descriptors, entry};
@@ -24,11 +24,27 @@ const RESOLVER_VARIABLES: [&str; 3] = ["LOCALDOMAIN", "RES_OPTIONS", "HOSTALIASE
 /// Longer than a login refresh can take, with its waits for locks.
 const LAST_WORK_TIME: Duration = Duration::from_secs(300);
 
-pub struct Gateway(State);
+/// For the gateway to take up new rules.
+const ANSWER_TIME: Duration = Duration::from_secs(30);
+
+pub struct Gateway {
+    state: State,
+    /// Each with the host's port that it has got.
+    published: Vec<(Publish, u16)>,
+}
+
+/// The listeners on the host that new rules need, each with what it is for.
+pub struct NewPorts(Vec<(Publish, TcpListener)>);
 
 enum State {
     Unused(Box<Unused>),
-    Running { process: Child, orders: Option<OwnedFd>, events: OwnedFd },
+    /// `unanswered` counts the rules that it has yet to take up.
+    Running {
+        process: Child,
+        orders: Option<OwnedFd>,
+        events: OwnedFd,
+        unanswered: usize,
+    },
     Ended(Result<()>),
 }
 
@@ -38,31 +54,91 @@ struct Unused {
     init: OwnedFd,
     /// The name server's socket and the listeners, once init has sent them.
     inside: Vec<OwnedFd>,
-    /// On the host, each with the port inside that it leads to.
-    published: Vec<(TcpListener, u16)>,
+    published: Vec<(Publish, TcpListener)>,
 }
 
 impl Gateway {
     /// Also returns init's end of the channel for sockets. `None` if the plan needs no gateway.
-    pub fn prepare(plan: &Plan, staged: &mut Staged) -> Result<Option<(Self, OwnedFd)>> {
+    pub fn prepare(
+        plan: &Plan,
+        staged: &mut Staged,
+        update_command: Option<String>,
+    ) -> Result<Option<(Self, OwnedFd)>> {
         // Without a gateway, this only stages the caller's own certificates.
-        let setup = Setup::prepare(plan, staged)?;
+        let setup = Setup { update_command, ..Setup::prepare(plan, staged)? };
         let prepare = || Self::new(setup, Network { trust: Trust::default(), ..plan.network.clone() });
         plan.network.mode.has_gateway().then(prepare).transpose()
     }
 
     fn new(setup: Setup, network: Network) -> Result<(Self, OwnedFd)> {
-        let published = network.publish.iter().map(publish).collect::<Result<_>>()?;
+        let published: Vec<_> = network.publish.iter().map(publish).collect::<Result<_>>()?;
+        let ports = published.iter().map(with_port).collect();
         let (init, inner) = descriptors::packet_pair().context("cannot make the gateway's channel")?;
-        Ok((Self(State::Unused(Box::new(Unused { setup, network, init, inside: Vec::new(), published }))), inner))
+        let state = State::Unused(Box::new(Unused { setup, network, init, inside: Vec::new(), published }));
+        Ok((Self { state, published: ports }, inner))
+    }
+
+    /// The host's port and the sandbox's, for each that is published.
+    pub fn ports(&self) -> impl Iterator<Item = (u16, u16)> {
+        self.published.iter().map(|(asked, outer)| (*outer, asked.inner))
+    }
+
+    /// Takes the host's ports that `network` adds. It is an error if the gateway is lost.
+    pub fn take_ports(&self, network: &Network) -> Result<NewPorts> {
+        if let State::Ended(result) = &self.state {
+            return result.clone().and(Err(Error::new("the run has lost its network")));
+        }
+        let is_new = |port: &&Publish| !self.published.iter().any(|(own, _)| is_same(own, port));
+        network.publish.iter().filter(is_new).map(publish).collect::<Result<_>>().map(NewPorts)
+    }
+
+    /// Returns once the rules are in force. `inside` are the listeners that they add.
+    pub fn change(
+        &mut self,
+        network: &Network,
+        inside: Vec<OwnedFd>,
+        ports: NewPorts,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let is_kept = |own: &Publish| network.publish.iter().any(|port| is_same(own, port));
+        self.published.retain(|(own, _)| is_kept(own));
+        self.published.extend(ports.0.iter().map(with_port));
+        if matches!(&self.state, State::Unused(unused) if unused.inside.is_empty()) {
+            self.serve(sink);
+        }
+        match &mut self.state {
+            State::Unused(unused) => {
+                unused.network = network.clone();
+                unused.inside.extend(inside);
+                unused.published.retain(|(own, _)| is_kept(own));
+                unused.published.extend(ports.0);
+            }
+            State::Running { orders: Some(orders), unanswered, .. } => {
+                *unanswered += 1;
+                let sent = hand_over(orders.as_fd(), network, &ports.0, &Order::Accept, &inside);
+                sent.context("cannot reach the gateway")?;
+            }
+            _ => {}
+        }
+        let deadline = Instant::now() + ANSWER_TIME;
+        while let State::Running { process, unanswered: 1.., .. } = &mut self.state {
+            // It must not go on under rules that are too wide.
+            if Instant::now() >= deadline {
+                let _ = process.kill();
+            }
+            if self.is_ready_within(Duration::from_secs(1)) {
+                self.serve(sink);
+            }
+        }
+        if let State::Ended(result) = &self.state { result.clone() } else { Ok(()) }
     }
 
     /// Call `serve` when one of these is readable.
     pub fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        match &self.0 {
+        match &self.state {
             State::Unused(unused) if unused.inside.is_empty() => vec![unused.init.as_fd()],
             State::Unused(unused) => {
-                let published = unused.published.iter().map(|(listener, _)| listener.as_fd());
+                let published = unused.published.iter().map(|(_, listener)| listener.as_fd());
                 unused.inside.iter().map(AsFd::as_fd).chain(published).collect()
             }
             State::Running { events, .. } => vec![events.as_fd()],
@@ -72,8 +148,8 @@ impl Gateway {
 
     /// A gateway that is lost is not started again. Its listeners close with it, so every connection fails from then on.
     pub fn serve(&mut self, sink: &mut dyn Sink) {
-        let state = std::mem::replace(&mut self.0, State::Ended(Ok(())));
-        self.0 = state.advance(sink).unwrap_or_else(|cause| {
+        let state = std::mem::replace(&mut self.state, State::Ended(Ok(())));
+        self.state = state.advance(sink).unwrap_or_else(|cause| {
             let cause = shown(cause.to_string());
             let error = Error::new(format!("the run lost its network: {cause}"));
             sink.emit(Event::GatewayLost { cause });
@@ -83,11 +159,11 @@ impl Gateway {
 
     /// Runs once every process inside is gone. Waits until their last bytes are delivered, and a new login is saved.
     pub fn finish(mut self, sink: &mut dyn Sink) -> Result<()> {
-        while matches!(self.0, State::Unused(_)) && self.is_ready_within(Duration::ZERO) {
+        while matches!(self.state, State::Unused(_)) && self.is_ready_within(Duration::ZERO) {
             self.serve(sink);
         }
         let deadline = Instant::now() + LAST_WORK_TIME;
-        while let State::Running { process, orders, .. } = &mut self.0 {
+        while let State::Running { process, orders, .. } = &mut self.state {
             *orders = None;
             if Instant::now() >= deadline {
                 let _ = process.kill();
@@ -96,7 +172,7 @@ impl Gateway {
                 self.serve(sink);
             }
         }
-        if let State::Ended(result) = self.0 { result } else { Ok(()) }
+        if let State::Ended(result) = self.state { result } else { Ok(()) }
     }
 
     fn is_ready_within(&self, time: Duration) -> bool {
@@ -115,12 +191,15 @@ impl State {
                 Ok(if unused.inside.is_empty() { Self::Ended(Ok(())) } else { Self::Unused(unused) })
             }
             Self::Unused(unused) => unused.start().context("cannot start the gateway"),
-            Self::Running { mut process, orders, events } => {
+            Self::Running { mut process, orders, events, mut unanswered } => {
                 let bytes = descriptors::receive(events.as_fd()).map(|packet| packet.bytes).unwrap_or_default();
                 if let Ok(event) = serde_json::from_slice(&bytes) {
                     tracing::debug!(?event);
-                    sink.emit(Event::Network(event));
-                    return Ok(Self::Running { process, orders, events });
+                    match event {
+                        Traffic::RulesReplaced => unanswered = unanswered.saturating_sub(1),
+                        event => sink.emit(Event::Network(event)),
+                    }
+                    return Ok(Self::Running { process, orders, events, unanswered });
                 }
                 // If it has closed the channel by exiting, its status stands.
                 let _ = process.kill();
@@ -145,89 +224,43 @@ impl Unused {
         command.arg(ARGUMENT).env_clear().envs(variables).env("LD_LIBRARY_PATH", entry::loaded_library_path()?);
         let process = command.stdin(stdin).stdout(stdout).stderr(Stdio::piped()).process_group(0).spawn()?;
         drop(command);
-        let hand_over = || {
-            send(orders.as_fd(), &self.setup, &[self.init.as_fd()])?;
-            send(orders.as_fd(), &Order::Rules(self.network.into()), &[])?;
-            for (listener, inner) in &self.published {
-                send(orders.as_fd(), &Order::Publish(*inner), &[listener.as_fd()])?;
-            }
-            send(orders.as_fd(), &Order::Listen, &self.inside.iter().map(AsFd::as_fd).collect::<Vec<_>>())
-        };
-        match hand_over() {
+        let sent = send(orders.as_fd(), &self.setup, &[self.init.as_fd()]);
+        match sent
+            .and_then(|()| hand_over(orders.as_fd(), &self.network, &self.published, &Order::Listen, &self.inside))
+        {
             // It has ended already, and the next `advance` learns why.
             Err(error) if [io::ErrorKind::BrokenPipe, io::ErrorKind::ConnectionReset].contains(&error.kind()) => {}
             sent => sent?,
         }
-        Ok(State::Running { process, orders: Some(orders), events })
+        Ok(State::Running { process, orders: Some(orders), events, unanswered: 1 })
     }
 }
 
-fn publish(Publish { outer, inner, origin }: &Publish) -> Result<(TcpListener, u16)> {
+fn hand_over(
+    orders: BorrowedFd,
+    network: &Network,
+    published: &[(Publish, TcpListener)],
+    listen: &Order,
+    inside: &[OwnedFd],
+) -> io::Result<()> {
+    send(orders, &Order::Rules(network.clone().into()), &[])?;
+    published.iter().try_for_each(|(port, listener)| send(orders, &Order::Publish(port.inner), &[listener.as_fd()]))?;
+    send(orders, listen, &inside.iter().map(AsFd::as_fd).collect::<Vec<_>>())
+}
+
+fn is_same(a: &Publish, b: &Publish) -> bool {
+    (a.outer, a.inner) == (b.outer, b.inner)
+}
+
+fn with_port((asked, listener): &(Publish, TcpListener)) -> (Publish, u16) {
+    (asked.clone(), listener.local_addr().map_or(asked.outer, |address| address.port()))
+}
+
+fn publish(asked @ Publish { outer, inner, origin }: &Publish) -> Result<(Publish, TcpListener)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, *outer)).map_err(|error| {
         Error::new(format!("cannot listen on the host's port {outer}: {error}"))
             .origin(origin)
             .help(format!("choose another with --publish PORT:{inner}"))
     })?;
-    Ok((listener, *inner))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::{Read, Write};
-    use std::net::{TcpStream, UdpSocket};
-
-    use super::*;
-    use crate::events::Traffic;
-    use crate::origin::Origin;
-    use crate::plan::network::{Listeners, Mode, Pattern, Rule};
-
-    impl Sink for Vec<Traffic> {
-        fn emit(&mut self, event: Event) {
-            let Event::Network(event) = event else { panic!("{event:?}") };
-            self.push(event);
-        }
-    }
-
-    /// The test's program is no `sandbox-run`, so this starts the gateway as the library does.
-    #[test]
-    fn new_rules_close_the_connections_that_they_do_not_allow_and_no_other() {
-        let [proxy, kept, dropped] = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let address = |listener: &TcpListener| listener.local_addr().unwrap();
-        let rule =
-            |server| Rule { host: Pattern::parse(&address(server).to_string()).unwrap(), origin: Origin::Flag("") };
-        let listeners = Listeners { proxy_port: address(&proxy).port(), ..Listeners::default() };
-        let allow = vec![rule(&kept), rule(&dropped)];
-        let mut network = Network { mode: Mode::Allowlist, allow, listeners, ..Network::default() };
-        let (mut gateway, init) = Gateway::new(Setup::default(), network.clone()).unwrap();
-        let dns = UdpSocket::bind("127.0.0.1:0").unwrap();
-        descriptors::send(init.as_fd(), &[0], &[dns.as_fd(), proxy.as_fd()]).unwrap();
-        let mut events = Vec::new();
-        // Takes the sockets, and then starts the process.
-        (0..2).for_each(|_| gateway.serve(&mut events));
-
-        let connect = |server: &TcpListener| {
-            let (mut client, mut reply) = (TcpStream::connect(address(&proxy)).unwrap(), [0; 12]);
-            client.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-            let request = [&[5, 1, 0, 5, 1, 0, 1, 127, 0, 0, 1][..], &address(server).port().to_be_bytes()].concat();
-            client.write_all(&request).and_then(|()| client.read_exact(&mut reply)).unwrap();
-            (reply[3] == 0).then(|| (client, server.accept().unwrap().0))
-        };
-        let carries =
-            |(client, server): &mut (TcpStream, TcpStream)| server.write_all(b"x").and(client.read_exact(&mut [0]));
-        let [mut first, mut second] = [&kept, &dropped].map(|server| connect(server).unwrap());
-        carries(&mut first).and(carries(&mut second)).unwrap();
-
-        network.allow.pop();
-        let State::Running { orders: Some(orders), .. } = &gateway.0 else { panic!("it does not run") };
-        send(orders.as_fd(), &Order::Rules(network.into()), &[]).unwrap();
-        assert_eq!(second.0.read(&mut [0]).unwrap_err().kind(), io::ErrorKind::ConnectionReset);
-        assert_eq!(second.1.read(&mut [0]).unwrap(), 0);
-        assert!(connect(&dropped).is_none());
-        carries(&mut first).unwrap();
-
-        drop(first);
-        gateway.finish(&mut events).unwrap();
-        use Traffic::{Allowed, Refused};
-        assert!(matches!(events[..], [Allowed { .. }, Allowed { .. }, Refused { .. }, Refused { .. }]), "{events:?}");
-    }
+    Ok((asked.clone(), listener))
 }

@@ -14,7 +14,7 @@ use hyper::upgrade::{self, OnUpgrade, Upgraded};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 
-use super::admit::{Failure, Gate, Verdict, rules};
+use super::admit::{Failure, Gate, Verdict, admit_key, rules};
 use super::channel::tell;
 use super::client::{Client, MAX_BODY_BYTES};
 use super::server::{Destination, Server, host_and_port};
@@ -119,10 +119,14 @@ impl<'a> Connection<'a> {
         self.server.lock().unwrap().take_if(|server| server.destination != destination);
         let verdict =
             self.gate.admit_request(target, &claims(&request).map_err(Stop::Malformed)?, path).map_err(failed)?;
-        let broker = self.setup.broker.as_ref();
+        let (broker, method, told_path) =
+            (self.setup.broker.as_ref(), request.method().to_string(), path_for_log(path));
+        let tell_request =
+            |is_allowed| tell(Traffic::Request { target: target.clone(), method, path: told_path, is_allowed });
         let claimed = match (verdict, broker.filter(|broker| broker.answers(target, path))) {
             (Verdict::Forward(claimed), None) => claimed,
             (verdict, login) => {
+                tell_request(matches!(verdict, Verdict::Forward(_)));
                 let body = Limited::new(request.into_body(), MAX_BODY_BYTES).collect().await;
                 let body = body.context("cannot read the token request").map_err(login_failed)?.to_bytes();
                 let reply = match login.filter(|_| matches!(verdict, Verdict::Forward(_))) {
@@ -140,7 +144,14 @@ impl<'a> Connection<'a> {
             Some(broker) => broker.swaps(Client::new(&self.setup.dialer), target, &claimed, request.headers()).await,
             None => Ok(Vec::new()),
         };
-        let swapped = swap_or_tell(swaps.map_err(login_failed)?, &mut request, &server);
+        let swaps = swaps.map_err(login_failed)?;
+        let carries_key = swaps.iter().any(|swap| swap::mentions(request.headers(), &swap.placeholder));
+        let refusal = carries_key.then(|| count_key(request.headers()).err()).flatten();
+        tell_request(refusal.is_none());
+        if let Some(reply) = refusal {
+            return Ok(*reply);
+        }
+        let swapped = swap_or_tell(swaps, &mut request, &server);
         let mut request = Upload::of(request);
         server.address(&mut request).map_err(|error| failed(error.into()))?;
         let asks_upgrade = request.headers().contains_key(UPGRADE).then(|| upgrade::on(&mut request));
@@ -167,6 +178,24 @@ impl<'a> Connection<'a> {
         let link = self.unused_link.lock().unwrap().take();
         Ok((Server::open(&self.setup.dialer, self.gate, destination, link).await?, false))
     }
+}
+
+/// A server may take what follows a `;` as it does a query.
+fn path_for_log(path: &str) -> String {
+    const MOST_CHARACTERS: usize = 200;
+    path.chars().take_while(|&character| character != ';').take(MOST_CHARACTERS).collect()
+}
+
+/// The error is our own reply.
+fn count_key(headers: &HeaderMap) -> Result<(), Box<Reply>> {
+    if rules().max_requests.is_some() && headers.contains_key(UPGRADE) {
+        // On this status a client falls back to plain requests.
+        let why = "what a WebSocket carries cannot be counted for --max-requests";
+        return Err(own_reply(StatusCode::UPGRADE_REQUIRED, why).into());
+    }
+    let refuse =
+        |limit| own_reply(StatusCode::FORBIDDEN, &format!("{limit} requests have carried a key (--max-requests)"));
+    admit_key().map_err(|limit| refuse(limit).into())
 }
 
 /// The hosts that a request says it is for.

@@ -12,6 +12,7 @@ use super::channel::{self, Init, Order};
 use super::setup::Setup;
 use super::{admit, confine, dns};
 use crate::error::{Context, Error, Result};
+use crate::events::Traffic;
 use crate::sys;
 
 /// The one argument with which our own program becomes the gateway.
@@ -41,6 +42,7 @@ fn run() -> Result<()> {
     let first = channel::receive::<Setup>(orders.as_fd()).context("the gateway cannot read its setup")?;
     let first = first.and_then(|(setup, mut attached)| Some((setup, attached.pop()?)));
     let (setup, init) = first.ok_or_else(|| Error::new("the gateway got no setup"))?;
+    let _ = setup.update_command.clone().map(|command| admit::UPDATE_COMMAND.set(command));
     accept::raise_descriptor_limit();
     let logins: Vec<_> = setup.broker.iter().flat_map(|broker| broker.login_directories()).collect();
     confine::this_thread(setup.dialer.roots.system.as_deref(), &logins)?;
@@ -65,9 +67,13 @@ async fn serve(setup: &'static Setup, init: OwnedFd, orders: OwnedFd) -> io::Res
         let side = match order {
             Order::Rules(network) => {
                 admit::replace_rules(*network);
+                // A turn for the connections that have to close.
+                tokio::task::yield_now().await;
+                channel::tell(Traffic::RulesReplaced);
                 continue;
             }
             Order::Publish(inner_port) => Side::Host { init, inner_port },
+            Order::Accept => Side::Sandbox(setup),
             Order::Listen => {
                 dns::serve_on(sockets.next().ok_or(io::ErrorKind::InvalidData)?.into(), setup, init)?;
                 Side::Sandbox(setup)

@@ -13,6 +13,8 @@ use crate::plan::{Plan, Staged};
 pub struct Setup {
     pub dialer: Dialer,
     pub broker: Option<Broker>,
+    /// For hints. Unset if the run is not listed.
+    pub update_command: Option<String>,
 }
 
 impl Setup {
@@ -29,6 +31,6 @@ impl Setup {
                 Proxy::parse(&proxy.variable, &std::env::var_os(&proxy.variable)?.to_string_lossy())?;
             Some((proxy.variable.clone(), credentials?))
         });
-        Ok(Self { dialer: Dialer { roots, credentials: credentials.collect() }, broker })
+        Ok(Self { dialer: Dialer { roots, credentials: credentials.collect() }, broker, update_command: None })
     }
 }

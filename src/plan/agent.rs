@@ -24,6 +24,7 @@ pub struct AgentPlan {
     /// The names in `agent.mcp`.
     pub mcp: BTreeSet<String>,
     pub shares_history: bool,
+    pub is_briefed: bool,
     /// The host's sessions that the role gets copies of: where each is, and where its copy belongs.
     #[serde(with = "any_path")]
     pub borrowed: Vec<(PathBuf, PathBuf)>,

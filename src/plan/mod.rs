@@ -9,6 +9,7 @@ mod digest;
 pub mod eval;
 pub mod late;
 pub mod limits;
+pub mod live;
 pub mod login;
 pub mod network;
 pub mod quarantine;
@@ -52,6 +53,7 @@ pub struct Plan {
     pub snapshots: Option<snapshots::Snapshots>,
     pub limits: limits::Limits,
     pub view: view::View,
+    pub live: live::Live,
     pub caller: Ids,
     /// The uid that the command sees.
     pub uid: u32,

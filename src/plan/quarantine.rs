@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::any_path;
 
-/// Holds the shadows' copies. It is in view, because a mounted link has to lead somewhere.
-pub const SHADOWS_DIR: &str = "/run/sandbox-run/shadows";
+/// The name of `shadows_dir`. That of an update has a number after a dot.
+pub const SHADOWS: &str = "shadows";
 
 const SET_ASIDE_SUFFIX: &str = ".quarantined";
 
@@ -41,6 +41,9 @@ pub struct Quarantine {
     /// The files and directories that start with a shadow, in `tree_order`.
     #[serde(with = "any_path")]
     pub shadows: Vec<PathBuf>,
+    /// Holds their copies. It is in view, because a mounted link has to lead somewhere.
+    #[serde(with = "any_path")]
+    pub shadows_dir: PathBuf,
     /// The directories that the list names files in, whether or not they exist.
     #[serde(with = "any_path")]
     pub directories: Vec<PathBuf>,

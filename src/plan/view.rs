@@ -127,7 +127,7 @@ impl Content {
 }
 
 /// What Landlock allows on an entry and on everything below it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum LandlockRights {
     Nothing,
     Read,

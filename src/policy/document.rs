@@ -3,7 +3,7 @@
 //! The parser, the JSON Schema and the output of `import` are all derived from these types, so they cannot drift apart.
 //! The doc comments are what an editor shows.
 
-use std::num::{NonZeroU16, NonZeroU64};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 
 use schemars::generate::SchemaSettings;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::forms::{Either, Named, OneOrMore};
 use super::values::{Cpus, Size, Time, Value};
-use super::{At, Base, Engine, History, Login, NetworkMode, Publish, WorkspaceMode};
+use super::{At, Base, Engine, History, HostPort, Login, NetworkMode, Publish, WorkspaceMode};
 use crate::error::{Context, Result};
 
 pub type List<T> = Vec<At<T>>;
@@ -262,9 +262,9 @@ pub struct Network {
     pub allow: List<String>,
     /// Hosts that are refused, whatever allows them.
     pub deny: List<String>,
-    /// Ports of the host's loopback that appear on the sandbox's.
-    pub host_ports: List<NonZeroU16>,
-    /// Ports of the sandbox that appear on the host's loopback: PORT or "OUTER:INNER".
+    /// Ports of the host's loopback that appear on the sandbox's: PORT or "OUTER:INNER".
+    pub host_ports: List<HostPort>,
+    /// Ports of the sandbox that appear on the host's loopback: PORT or "OUTER:INNER". OUTER 0 takes a free one.
     pub publish: List<Publish>,
     /// An allowed name may lead to this machine only if that address is allowed too.
     pub local_by_address: Scalar<bool>,
@@ -281,6 +281,8 @@ pub struct Limits {
     pub pids: Scalar<NonZeroU64>,
     /// Time on the clock. A bare number counts seconds.
     pub timeout: Scalar<Time>,
+    /// Requests that carry a brokered key.
+    pub requests: Scalar<NonZeroU64>,
     /// Refuse to run where limits could only be sampled.
     pub require_cgroup: Scalar<bool>,
 }
@@ -300,6 +302,8 @@ pub struct Agent {
     pub mcp: List<String>,
     /// Let the role read this project's sessions and memory from the host.
     pub share_history: Scalar<bool>,
+    /// Tell the agent what it can reach and how to ask for more. By default, on a terminal.
+    pub briefing: Scalar<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

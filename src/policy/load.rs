@@ -28,6 +28,8 @@ pub struct Request<'a> {
     /// The directory that may hold the user's `policy.*`.
     pub user_dir: Option<PathBuf>,
     pub project: Option<&'a ProjectPolicy>,
+    /// What `update --save` has kept for the workspace.
+    pub saved: &'a [Document],
     /// Files, and names of built-in policies.
     pub policies: &'a [PathBuf],
     /// The format of the files among them, if it is not ours.
@@ -62,6 +64,9 @@ impl Request<'_> {
             loader.push(user)?;
         }
         project.into_iter().try_for_each(|project| loader.push(project))?;
+        for document in self.saved {
+            loader.push(Rc::new(PolicyFile { document: document.clone(), dir: PathBuf::new(), is_foreign: false }))?;
+        }
         // Another tool's files make one layer, which stands where the first of them does.
         let is_foreign = |name: &&PathBuf| self.format.is_some() && built_in(name).is_none();
         let foreign: Vec<_> = self.policies.iter().filter(is_foreign).cloned().collect();

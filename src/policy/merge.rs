@@ -232,7 +232,7 @@ impl<'a> Layer<'a> {
         set(&mut to.local_by_address, local_by_address);
         self.add(&mut to.allow, allow, copied)?;
         self.add(&mut to.deny, deny, copied)?;
-        self.add(&mut to.host_ports, host_ports, |port| Ok(port.sourced(port.get())))?;
+        self.add(&mut to.host_ports, host_ports, copied)?;
         self.add(&mut to.publish, publish, copied)
     }
 
@@ -246,7 +246,8 @@ impl<'a> Layer<'a> {
 }
 
 fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
-    let document::Limits { memory, cpus, pids, timeout, require_cgroup } = from;
+    let document::Limits { memory, cpus, pids, timeout, requests, require_cgroup } = from;
+    set_as(&mut to.requests, requests, |count| count.get());
     set_as(&mut to.memory, memory, |size| size.0);
     set_as(&mut to.cpus, cpus, |cpus| cpus.0);
     set_as(&mut to.pids, pids, |count| count.get());
@@ -255,7 +256,8 @@ fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
 }
 
 fn merge_agent(from: &document::Agent, to: &mut super::Agent) {
-    let document::Agent { name, login, share_config, trust_workspace, mcp, share_history } = from;
+    let document::Agent { name, login, share_config, trust_workspace, mcp, share_history, briefing } = from;
+    set(&mut to.briefing, briefing);
     set(&mut to.name, name);
     set(&mut to.login, login);
     set(&mut to.share_config, share_config);

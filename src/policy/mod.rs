@@ -3,6 +3,7 @@
 //! A file, another tool's file and the flags each become a [`document::Document`]. Documents are merged, in layer
 //! order, into one [`Policy`].
 
+mod change;
 pub mod data;
 pub mod document;
 mod formats;
@@ -18,6 +19,7 @@ mod paths;
 mod tree;
 pub mod values;
 
+pub use change::Change;
 pub use formats::Format;
 pub use load::{ProjectPolicy, Request, survey};
 pub use located::{At, Place};

@@ -216,7 +216,7 @@ pub struct Network {
     /// Host patterns as written. The compiler parses them.
     pub allow: Vec<Sourced<String>>,
     pub deny: Vec<Sourced<String>>,
-    pub host_ports: Vec<Sourced<u16>>,
+    pub host_ports: Vec<Sourced<HostPort>>,
     pub publish: Vec<Sourced<Publish>>,
     pub local_by_address: Setting<bool>,
 }
@@ -232,6 +232,13 @@ pub enum NetworkMode {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Publish {
+    /// 0 for any that is free.
+    pub outer: u16,
+    pub inner: u16,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostPort {
     pub outer: u16,
     pub inner: u16,
 }
@@ -243,6 +250,7 @@ pub struct Limits {
     pub cpus: Setting<f64>,
     pub pids: Setting<u64>,
     pub timeout: Setting<Duration>,
+    pub requests: Setting<u64>,
     pub require_cgroup: Setting<bool>,
 }
 
@@ -255,6 +263,7 @@ pub struct Agent {
     pub trust_workspace: Setting<bool>,
     pub mcp: Vec<Sourced<String>>,
     pub share_history: Setting<bool>,
+    pub briefing: Setting<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]

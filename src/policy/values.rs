@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserialize, Deserializer};
 use serde::{Serialize, Serializer};
 
-use super::Publish;
+use super::{HostPort, Publish};
 use crate::text::shown;
 
 /// The name by which a value asks the deserializer for a string, a number or a boolean, as it was spelled.
@@ -118,6 +118,12 @@ impl FromStr for Time {
     }
 }
 
+/// For a flag where no time at all makes sense.
+pub fn time_or_zero(text: &str) -> Result<Duration, &'static str> {
+    let is_zero = text.trim().parse() == Ok(0.0) || humantime::parse_duration(text.trim()) == Ok(Duration::ZERO);
+    if is_zero { Ok(Duration::ZERO) } else { text.parse().map(|Time(time)| time) }
+}
+
 impl Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0.subsec_nanos() {
@@ -154,11 +160,33 @@ impl FromStr for Publish {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let port = |text: &str| text.trim().parse().ok().filter(|&port| port > 0);
-        let (outer, inner) = text.split_once(':').unwrap_or((text, text));
-        let (outer, inner) = port(outer).zip(port(inner)).ok_or("expected PORT or OUTER:INNER, each 1 to 65535")?;
+        let (outer, inner) =
+            ports(text).ok_or("expected PORT or OUTER:INNER, each 1 to 65535; OUTER 0 takes a free one")?;
         Ok(Self { outer, inner })
     }
+}
+
+impl FromStr for HostPort {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (outer, inner) =
+            ports(text).filter(|(outer, _)| *outer > 0).ok_or("expected PORT or OUTER:INNER, each 1 to 65535")?;
+        Ok(Self { outer, inner })
+    }
+}
+
+impl Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.outer, self.inner)
+    }
+}
+
+spelled!(HostPort, "PORT or OUTER:INNER", {"type": ["integer", "string"], "minimum": 1, "maximum": 65535});
+
+fn ports(text: &str) -> Option<(u16, u16)> {
+    let (outer, inner) = text.split_once(':').unwrap_or((text, text));
+    outer.trim().parse().ok().zip(inner.trim().parse().ok().filter(|&port| port > 0))
 }
 
 impl Display for Publish {

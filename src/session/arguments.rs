@@ -11,6 +11,7 @@ use super::options::PolicyOptions;
 use crate::error::Error;
 
 pub const NAME: &str = "sandbox-run";
+const RUN: &str = "The run";
 const RECORD: &str = "Knowing what happened";
 
 #[derive(Default, clap::Args)]
@@ -21,6 +22,18 @@ pub struct Arguments {
     /// Pass this descriptor to the command, besides 0, 1 and 2
     #[arg(long, value_name = "N", help_heading = super::options::HOME)]
     pub keep_fd: Vec<RawFd>,
+    /// Give the run a name for ps, logs, update, exec and stop
+    #[arg(long, value_name = "NAME", value_parser = run_name, help_heading = RUN)]
+    pub name: Option<String>,
+    /// Print the run's ID once it is ready, and leave it running; with no command it waits for exec
+    #[arg(long, help_heading = RUN)]
+    pub detach: bool,
+    /// Leave no trace in the state directory, as our own trials and helpers do
+    #[arg(long, hide = true, conflicts_with_all = ["name", "detach"])]
+    pub unlisted: bool,
+    /// Write the run's events as JSON lines, as they happen
+    #[arg(long, value_name = "FILE", help_heading = RECORD)]
+    pub events: Option<PathBuf>,
     /// Write a JSON report of the run, also if it does not start
     #[arg(long, value_name = "FILE", help_heading = RECORD)]
     pub report: Option<PathBuf>,
@@ -31,7 +44,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE", help_heading = RECORD)]
     pub learn: Option<PathBuf>,
     /// The command and its arguments. No shell reads them
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present = "detach", value_name = "COMMAND")]
     pub command: Vec<OsString>,
 }
 
@@ -39,6 +52,12 @@ impl Arguments {
     pub fn of(command: &[OsString]) -> Self {
         Self { command: command.into(), ..Self::default() }
     }
+}
+
+fn run_name(name: &str) -> Result<String, &'static str> {
+    let fits = |character: char| character.is_ascii_alphanumeric() || "_.-".contains(character);
+    let is_valid = name.starts_with(char::is_alphanumeric) && name.chars().all(fits) && name.len() <= 128;
+    is_valid.then(|| name.into()).ok_or("use up to 128 letters, digits, _, . and -, and start with a letter or a digit")
 }
 
 /// A line with no subcommand. Building their parsers too would cost every run.

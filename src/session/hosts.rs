@@ -19,6 +19,7 @@ pub struct Hosts {
     /// The summary has a line for the last of each.
     unreadable: Option<String>,
     unswapped: Option<String>,
+    over_limit: Option<String>,
 }
 
 #[derive(Default)]
@@ -37,6 +38,8 @@ impl Hosts {
             Traffic::Refused { target, .. } => (&mut self.refused, target, 1),
             Traffic::Unreadable { .. } => return self.unreadable = line,
             Traffic::Unswapped { .. } => return self.unswapped = line,
+            Traffic::OverLimit { .. } => return self.over_limit = line,
+            Traffic::Request { .. } | Traffic::RulesReplaced => return,
         };
         if table.len() >= MAX_HOSTS && !table.contains_key(&target) {
             return self.unlisted += count;
@@ -70,14 +73,18 @@ impl Hosts {
         if self.unlisted > 0 {
             lines.push(format!("{} attempts went unrecorded, past the first {MAX_HOSTS} hosts", self.unlisted));
         }
-        lines.extend(self.unswapped.clone());
+        lines.extend(self.unswapped.iter().chain(&self.over_limit).cloned());
         lines
     }
 }
 
-fn line(event: &Traffic) -> Option<String> {
+pub fn line(event: &Traffic) -> Option<String> {
     Some(match event {
         Traffic::Allowed { .. } | Traffic::Refused { is_telemetry: true, .. } => return None,
+        Traffic::Request { .. } | Traffic::RulesReplaced => return None,
+        Traffic::OverLimit { limit } => {
+            format!("refused requests past the {limit} that may carry a key; raise that with --max-requests")
+        }
         Traffic::Refused { target: Target { host, port: 0 }, reason, .. } => format!("refused {host}: {reason}"),
         Traffic::Refused { target, reason, .. } => format!("refused {target}: {reason}"),
         Traffic::Failed { target, reason } => format!("could not reach {target}: {reason}"),

@@ -6,9 +6,11 @@ use std::path::Path;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
+use super::detach::Detached;
 use super::record::Record;
+use super::stderr::note;
 use super::summary;
-use super::supervisor::Supervisor;
+use super::supervisor::{Compiler, Supervisor};
 use super::terminal::Terminal;
 use crate::error::{Context, Result};
 use crate::guard::files::GuardedFiles;
@@ -18,18 +20,21 @@ use crate::guard::records::Records;
 use crate::host::diagnose;
 use crate::plan::view::below;
 use crate::plan::{Plan, Staged};
+use crate::state::logs;
 use crate::sys::files::Dir;
 use crate::text::shown;
 use crate::walls::{LaunchContext, Options, channel, descriptors, ids, init};
 use crate::{net, state, sys};
 
-/// What a run leaves, besides its events.
+/// What passes between a run and its launch, besides events.
 #[derive(Default)]
 pub struct Aftermath {
     /// With `Options::trace`: the smallest policy that would have allowed what was denied.
     pub learned: Option<serde_json::Value>,
     /// The user pressed Ctrl-C.
     pub interrupted: bool,
+    /// Until the sandbox is ready.
+    pub detached: Option<Detached>,
 }
 
 /// Reads what a run reads after compiling: logins, keys and certificates. It leaves nothing behind.
@@ -38,11 +43,17 @@ pub fn rehearse(plan: &Plan) -> Result<()> {
     // A policy can be checked on a machine that lacks its secrets. The compiler has a note for those.
     plan.network.secrets.retain(|secret| std::env::var_os(&secret.env).is_some_and(|value| !value.is_empty()));
     state::roles::stage_logins(&plan, &mut staged)?;
-    net::Gateway::prepare(&plan, &mut staged).map(drop)
+    net::Gateway::prepare(&plan, &mut staged, None).map(drop)
 }
 
 /// Runs the plan. The process must have one thread, and is left with its signals blocked.
-pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &mut Aftermath) -> Result<()> {
+pub fn launch(
+    plan: &Plan,
+    options: &Options,
+    compiler: Compiler,
+    record: &mut Record,
+    aftermath: &mut Aftermath,
+) -> Result<()> {
     descriptors::refuse_directories(options.kept)?;
     let mut staged = Staged::default();
     let limiter = Limiter::prepare(&plan.limits, record)?;
@@ -50,13 +61,24 @@ pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &m
         Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
     }
     let lease = state::roles::prepare(plan, &mut staged, record)?;
-    let (gateway, inside) = net::Gateway::prepare(plan, &mut staged)?.unzip();
+    let (gateway, inside) = net::Gateway::prepare(plan, &mut staged, record.command("update"))?.unzip();
+    record.publish(gateway.iter().flat_map(net::Gateway::ports), &plan.network).iter().for_each(note);
     let eval = state::eval::prepare(plan, options.quiet)?;
-    let _snapshots = state::snapshots::prepare(plan, options.quiet, super::stderr::note)?;
+    let _snapshots = state::snapshots::prepare(plan, options.quiet, note)?;
     let foreign_trees = ids::foreign_trees(plan)?;
     let terminal = Terminal::controlling();
     let records = RefCell::new(Records::open(plan));
     let (mut backstop, mut guarded) = (Backstop::new(plan, &records), GuardedFiles::new(plan, &records));
+
+    let asks = plan.walls.has_mounts().then(sys::sockets::unbound).transpose().context("cannot make a socket")?;
+    record.asks.listener = asks.as_ref().and_then(|socket| socket.try_clone().ok()).map(Into::into);
+    let (tasks, spawner) = channel::pair()?;
+    if let Some((detached, state_dir)) = aftermath.detached.as_mut().zip(plan.live.state_dir.as_ref()) {
+        detached.take_stderr_back();
+        let output =
+            logs::append(state_dir, &record.report.id, logs::OUTPUT).context("cannot keep the command's output")?;
+        detached.redirect(&output, options.kept)?;
+    }
 
     sys::process::restore_default(Signal::SIGCHLD);
     let signal_mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK).context("cannot block signals")?;
@@ -69,6 +91,8 @@ pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &m
         signal_mask,
         has_terminal: terminal.is_some(),
         pauses,
+        spawner: Some(spawner).into(),
+        asks,
         describe: summary::line,
     };
     let (outer, inner) = channel::pair()?;
@@ -80,7 +104,8 @@ pub fn launch(plan: &Plan, options: &Options, record: &mut Record, aftermath: &m
     let init = init.map_err(diagnose::namespaces_refused).inspect_err(|_| end_records())?;
     tracing::debug!(%init, "cloned init");
 
-    let mut supervisor = Supervisor::new(plan, options.kept, init, outer, terminal, limiter, gateway)?;
+    let mut supervisor =
+        Supervisor::new(plan, options.kept, compiler, (init, outer, tasks), terminal, limiter, gateway)?;
     let ran = supervisor.run(record, aftermath, &mut backstop);
     if !supervisor.has_started() {
         drop(supervisor);

@@ -5,11 +5,16 @@
 
 mod accounts;
 pub mod arguments;
+pub mod control;
+mod detach;
+pub mod exec;
 pub mod fallback;
 mod hosts;
 mod inspector;
 mod launch;
 mod learned;
+mod listing;
+mod log;
 pub mod options;
 mod outputs;
 pub mod process;
@@ -17,6 +22,7 @@ pub mod project;
 mod record;
 mod relay;
 pub mod run;
+mod saved;
 pub mod stderr;
 mod summary;
 mod supervisor;

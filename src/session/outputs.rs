@@ -1,4 +1,4 @@
-//! The files that the runner writes when the command has ended: `--report` and `--learn`.
+//! The files that the runner writes for its caller: `--report`, `--learn` and `--events`.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::unistd::{AccessFlags, access};
 
+use super::arguments::Arguments;
 use super::learned;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
@@ -23,6 +24,7 @@ use crate::text::shown;
 pub struct Outputs {
     report: Option<Output>,
     learned: Option<Output>,
+    events: Option<Output>,
     /// What the `--learn` file holds, if it is in use as a policy. Else null.
     earlier_rounds: serde_json::Value,
 }
@@ -40,29 +42,33 @@ enum Location {
 }
 
 impl Outputs {
-    /// Finds both files, so that a run whose result could not be kept never starts.
-    pub fn locate(&mut self, report: &Option<PathBuf>, learn: &Option<PathBuf>, caller: &Caller) -> Result<()> {
+    /// Finds the files, so that a run whose result could not be kept never starts.
+    pub fn locate(&mut self, Arguments { report, learn, events, .. }: &Arguments, caller: &Caller) -> Result<()> {
         let locate =
             |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
         self.report = locate(report, "--report").transpose()?;
         self.learned = locate(learn, "--learn").transpose()?;
+        self.events = locate(events, "--events").transpose()?;
         Ok(())
     }
 
-    /// Refuses a report that would replace one of `inputs`, or the `--learn` file, and then writes none.
-    pub fn spare(&mut self, mut inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
-        let Some(Output { named, target: Location::File { resolved, .. } }) = &self.report else { return Ok(()) };
+    /// Refuses a report or events that would replace one of `inputs` or another output, and then writes none there.
+    pub fn spare(&mut self, inputs: impl Iterator<Item = PathBuf>) -> Result<()> {
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-        let replaces = |input: PathBuf| identity(&resolved.path).is_some_and(|own| identity(&input) == Some(own));
-        let is_same =
-            |other: &Output| matches!(&other.target, Location::File { resolved: it, .. } if it.path == resolved.path);
-        let is_learned = self.learned.as_ref().is_some_and(is_same);
-        if !is_learned && !inputs.any(replaces) {
-            return Ok(());
+        let mut taken: Vec<_> = inputs.chain(self.learned.as_ref().and_then(Output::file).map(PathBuf::from)).collect();
+        let mut refusal = Ok(());
+        for (output, what) in [(&mut self.report, "report"), (&mut self.events, "events")] {
+            let Some(file) = output.as_ref().and_then(Output::file).map(PathBuf::from) else { continue };
+            let is_same =
+                |other: &PathBuf| *other == file || identity(&file).is_some_and(|own| identity(other) == Some(own));
+            if let Some(Output { named, .. }) = output.take_if(|_| taken.iter().any(is_same)) {
+                let error =
+                    Error::new(format!("cannot write the {what} to {}: the run uses that file", shown(&named.value)));
+                refusal = refusal.and(Err(error.origin(&named.origin).help("name another file")));
+            }
+            taken.push(file);
         }
-        let error = Error::new(format!("cannot write the report to {}: the run uses that file", shown(&named.value)));
-        self.report = None;
-        Err(error.origin("--report").help("name another file"))
+        refusal
     }
 
     /// Keeps what the `--learn` file holds if it is among `policies`, so that each round adds to the last.
@@ -77,7 +83,7 @@ impl Outputs {
 
     /// Those that the compiler has to guard.
     pub fn files(&self) -> Vec<Sourced<PathBuf>> {
-        let outputs = [&self.report, &self.learned].into_iter().flatten();
+        let outputs = [&self.report, &self.learned, &self.events].into_iter().flatten();
         outputs
             .filter(|output| matches!(output.target, Location::File { .. }))
             .map(|output| output.named.clone())
@@ -86,7 +92,7 @@ impl Outputs {
 
     /// Removes an earlier report, which could pass for this run's, and makes the files that the plan guards.
     pub fn prepare(&mut self, plan: &Plan) -> Result<()> {
-        for output in [&mut self.report, &mut self.learned].into_iter().flatten() {
+        for output in [&mut self.report, &mut self.learned, &mut self.events].into_iter().flatten() {
             if let Location::File { is_vetted, .. } = &mut output.target {
                 *is_vetted = true;
             }
@@ -96,6 +102,29 @@ impl Outputs {
         }
         let reserve = |directory: &Dir, name: &OsStr| directory.create(name, 0o666).and_then(|_| directory.adopt(name));
         plan.reserved.iter().try_for_each(|path| unless(ErrorKind::AlreadyExists, path, reserve))
+    }
+
+    /// Runs before `prepare`, which then finds the file there.
+    pub fn open_events(&self) -> Result<Option<File>> {
+        let open = |output: &Output| match &output.target {
+            Location::Stream(stream) => stream.try_clone(),
+            Location::File { resolved, .. } => {
+                let (directory, name) = Dir::open_parent(&resolved.path)?;
+                // An earlier command may have left a second name for the old one.
+                directory
+                    .unlink(name)
+                    .or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+                directory.create(name, 0o666).and_then(|file| directory.adopt(name).map(|()| file))
+            }
+        };
+        let opened =
+            |output: &Output| open(output).with_context(|| format!("cannot write {}", shown(&output.named.value)));
+        self.events.as_ref().map(opened).transpose()
+    }
+
+    /// For a run that never came to open them.
+    pub fn write_events(&self, text: &str) -> Result<()> {
+        self.events.iter().try_for_each(|output| output.write(text))
     }
 
     pub fn write_report(&self, report: &Report) -> Result<()> {
@@ -144,6 +173,10 @@ impl Output {
             Location::File { is_vetted: resolved.links.iter().all(|link| is_the_systems(&link.path)), resolved }
         };
         Ok(Self { named: Sourced { value: path, origin: Origin::Flag(flag) }, target })
+    }
+
+    fn file(&self) -> Option<&Path> {
+        if let Location::File { resolved, .. } = &self.target { Some(&resolved.path) } else { None }
     }
 
     fn write(&self, text: &str) -> Result<()> {

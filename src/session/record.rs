@@ -1,11 +1,20 @@
-//! The one sink of a run. It folds events into the report and the closing summary.
+//! The one sink of a run. It folds events into the report and the closing summary, and logs them.
 
+use std::ffi::OsString;
+
+use super::control::asks::Asks;
 use super::hosts::Hosts;
+use super::log::{self, Log};
 use super::stderr::note;
 use super::summary::{self, Summary, Topic};
 use crate::error::{Error, ErrorKind};
-use crate::events::{Collection, Ending, Event, Guarded, Limit, Sink, WorkspaceCopy};
+use crate::events::{Collection, Ending, Event, Guarded, Limit, Sink, Traffic, WorkspaceCopy};
+use crate::plan::network::{Network, Target};
+use crate::policy::Change;
 use crate::report::{EXIT_REFUSED, Outcome, Probe, Report};
+use crate::state::runs::{Entry, Port};
+use crate::sys::random;
+use crate::text::shown;
 
 /// The command chooses how many files it has quarantined, and the runner's memory has no limit.
 pub const MOST_LISTED: usize = 10_000;
@@ -17,20 +26,67 @@ const EXIT_KILLED: u8 = 128 + libc::SIGKILL as u8;
 pub struct Record {
     pub report: Report,
     pub summary: Summary,
+    pub log: Log,
+    /// Unset for a run that is not listed.
+    pub entry: Option<Entry>,
+    /// What follows a subcommand to name this run.
+    pub address: Option<String>,
+    pub asks: Asks,
     hosts: Hosts,
 }
 
-impl Default for Record {
-    fn default() -> Self {
-        Self {
-            report: Report { version: 1, exit_code: EXIT_REFUSED, ..Report::default() },
-            summary: Summary::default(),
-            hosts: Hosts::default(),
-        }
-    }
-}
-
 impl Record {
+    pub fn new(command: &[OsString]) -> Self {
+        // It only has to differ from the user's other runs.
+        let number = random::number().unwrap_or_else(|_| std::process::id().into());
+        let (id, command) = (format!("{:012x}", number & 0xffff_ffff_ffff), command.iter().map(shown).collect());
+        let (summary, mut log, entry, address, asks, hosts): (_, Log, _, _, _, _) = Default::default();
+        log.run.clone_from(&id);
+        let report =
+            Report { version: 1, id, started: log::now(), command, exit_code: EXIT_REFUSED, ..Report::default() };
+        Self { report, summary, log, entry, address, asks, hosts }
+    }
+
+    /// For a hint: how the user gives this run a subcommand.
+    pub fn command(&self, subcommand: &str) -> Option<String> {
+        self.address.as_ref().map(|address| format!("sandbox-run {subcommand} {address}"))
+    }
+
+    /// Lists the published ports. Gives a line for each new one that the kernel has chosen.
+    pub fn publish(&mut self, ports: impl Iterator<Item = (u16, u16)>, network: &Network) -> Vec<String> {
+        let ports: Vec<_> = ports.map(|(outer, inner)| Port { outer, inner }).collect();
+        let earlier = self.entry.as_ref().map_or(&[][..], |entry| &entry.run.ports);
+        let is_news = |port: &&Port| !earlier.contains(port) && network.publish.iter().all(|it| it.outer != port.outer);
+        let line = |Port { outer, inner }: &Port| format!("port {inner} is published at 127.0.0.1:{outer}");
+        let lines = ports.iter().filter(is_news).map(line).collect();
+        if let Some(entry) = self.entry.as_mut().filter(|entry| entry.run.ports != ports) {
+            entry.run.ports = ports;
+            // Without room on the disk, `ps` shows the old ones.
+            let _ = entry.write();
+        }
+        lines
+    }
+
+    /// Counts a refusal, and keeps it for `approve` if a flag would lift it.
+    fn remember(&mut self, event: &Event) {
+        let (change, why) = match event {
+            Event::Network(Traffic::Refused { is_telemetry: false, entry, reason, .. }) => {
+                let why = reason.split("; to allow it").next().unwrap_or_default();
+                (entry.as_ref().map(allowing), why.to_owned())
+            }
+            Event::JustDenied { denial, grant } => {
+                let granting = |(path, write): &(String, bool)| match write {
+                    true => Change { allow_write: vec![path.clone()], ..Change::default() },
+                    false => Change { allow_read: vec![path.clone()], ..Change::default() },
+                };
+                (grant.as_ref().map(granting), format!("it could not {} {}", denial.access, denial.path))
+            }
+            _ => return,
+        };
+        self.entry.iter_mut().for_each(Entry::count_refusal);
+        change.into_iter().zip([why]).for_each(|(change, why)| self.asks.add_refusal(change, why));
+    }
+
     /// Runs once the gateway has ended.
     pub fn sum_up_hosts(&mut self) {
         self.report.network = self.hosts.uses();
@@ -40,6 +96,8 @@ impl Record {
 
 impl Sink for Record {
     fn emit(&mut self, event: Event) {
+        self.log.add(&event);
+        self.remember(&event);
         match event {
             Event::Network(traffic) => return self.hosts.add(traffic),
             // The user should know these at once.
@@ -49,6 +107,24 @@ impl Sink for Record {
             _ => self.summary.add(&event),
         }
         fold(&mut self.report, event);
+    }
+}
+
+fn allowing(target: &Target) -> Change {
+    match target.port {
+        port if port != 0 && target.host.is_localhost() => {
+            Change { host_port: vec![port.to_string()], ..Change::default() }
+        }
+        port if port != 0 && !target.is_web() => Change { allow_host: vec![target.to_string()], ..Change::default() },
+        _ => Change { allow_host: vec![target.host.to_string()], ..Change::default() },
+    }
+}
+
+pub fn exit_code(error: &Error) -> u8 {
+    match error.kind() {
+        ErrorKind::CommandNotFound => EXIT_NOT_FOUND,
+        ErrorKind::CommandNotExecutable => EXIT_NOT_EXECUTABLE,
+        ErrorKind::NamespacesRefused | ErrorKind::Other => EXIT_REFUSED,
     }
 }
 
@@ -86,13 +162,10 @@ fn fold(report: &mut Report, event: Event) {
         Event::Failed { error } => {
             let error = Error(error);
             report.error = Some(error.to_string());
-            report.exit_code = match error.kind() {
-                ErrorKind::CommandNotFound => EXIT_NOT_FOUND,
-                ErrorKind::CommandNotExecutable => EXIT_NOT_EXECUTABLE,
-                ErrorKind::NamespacesRefused | ErrorKind::Other => EXIT_REFUSED,
-            };
+            report.exit_code = exit_code(&error);
         }
-        Event::Network(_) | Event::GatewayLost { .. } => {}
+        Event::Network(_) | Event::GatewayLost { .. } | Event::JustDenied { .. } => {}
+        Event::Asked { .. } | Event::Updated { .. } | Event::Exec { .. } => {}
         Event::Guarded(_)
         | Event::Mask(_)
         | Event::Untraced(_)
@@ -124,7 +197,7 @@ mod tests {
 
     #[test]
     fn a_flood_of_events_from_another_process_is_counted_and_not_kept() {
-        let mut record = Record::default();
+        let mut record = Record::new(&[]);
         for index in 0..MOST_LISTED + 5 {
             let event = Event::Guarded(Guarded::NotQuarantined { path: index.to_string(), cause: "busy".into() });
             record.emit(serde_json::from_slice(&serde_json::to_vec(&event).unwrap()).unwrap());

@@ -9,15 +9,18 @@ use std::time::Instant;
 use nix::sys::signal::{SigSet, Signal, raise};
 
 use super::arguments::Arguments;
-use super::fallback;
+use super::detach::{self, Detached};
 use super::launch::{Aftermath, launch};
 use super::outputs::Outputs;
 use super::record::Record;
 use super::stderr::{is_quiet, note, say};
+use super::supervisor::Compiler;
+use super::{fallback, listing};
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
 use crate::guard::trace;
 use crate::host::caller::Caller;
+use crate::log::Kind;
 use crate::policy::{HomeFileSource, Policy};
 use crate::report::{EXIT_REFUSED, Outcome};
 use crate::{sys, walls};
@@ -25,17 +28,24 @@ use crate::{sys, walls};
 struct Run<'a> {
     arguments: &'a Arguments,
     began: Instant,
-    kept: Vec<BorrowedFd<'static>>,
     outputs: Outputs,
     record: Record,
     aftermath: Aftermath,
 }
 
 /// Returns the exit status.
-pub fn run(arguments: &Arguments) -> u8 {
-    let mut run = Run::new(arguments);
-    let result = run.start();
-    run.finish(result)
+pub fn run(mut arguments: Arguments) -> u8 {
+    arguments.options.is_attended = arguments.detach || arguments.name.is_some();
+    // Before anything is opened, which could take one of their numbers.
+    let kept = arguments.keep_fd.iter().filter(|number| !(0..=2).contains(*number)).copied().map(inherited).collect();
+    let mut run = Run::new(&arguments);
+    let id = run.record.report.id.clone();
+    let to_the_end = move |detached| {
+        run.aftermath.detached = detached;
+        let result = run.start(kept);
+        run.finish(result)
+    };
+    if arguments.detach { detach::start(&id, |detached| to_the_end(Some(detached))) } else { to_the_end(None) }
 }
 
 /// Says what is wrong with a command line. A harness that asked for a report still gets one.
@@ -51,42 +61,40 @@ pub fn refuse_usage(words: &[OsString], error: Error) -> u8 {
     let is_run = flags.first().is_some_and(|first| first.as_bytes().starts_with(b"-"));
     let arguments = Arguments { report: report.filter(|_| is_run), ..Arguments::default() };
     let mut run = Run::new(&arguments);
-    let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments.report, &None, &caller));
+    let _ = Caller::current().and_then(|caller| run.outputs.locate(&arguments, &caller));
     let _ = run.outputs.spare(values("--policy")).map_err(say);
     run.finish(Err(error))
 }
 
 impl<'a> Run<'a> {
     fn new(arguments: &'a Arguments) -> Self {
-        let (outputs, record, aftermath) = Default::default();
-        Self { arguments, began: Instant::now(), kept: Vec::new(), outputs, record, aftermath }
+        let (outputs, aftermath) = Default::default();
+        Self { arguments, began: Instant::now(), outputs, record: Record::new(&arguments.command), aftermath }
     }
 
-    fn start(&mut self) -> Result<()> {
-        // Before anything is opened, which could take one of their numbers.
-        let kept = self.arguments.keep_fd.iter().filter(|number| !(0..=2).contains(*number)).copied().map(inherited);
-        let kept: Result<Vec<_>> = kept.collect();
+    fn start(&mut self, kept: Result<Vec<BorrowedFd<'static>>>) -> Result<()> {
         let caller = Caller::current()?;
-        self.outputs.locate(&self.arguments.report, &self.arguments.learn, &caller)?;
+        self.outputs.locate(self.arguments, &caller)?;
         let policy = self.arguments.options.load(&caller);
         let copied = policy.iter().flat_map(|policy| &policy.home.files).filter_map(|file| match &file.from {
             HomeFileSource::File(source) => Some(source.clone()),
             HomeFileSource::Content(_) => None,
         });
         self.outputs.spare(self.arguments.options.policy_files().chain(copied))?;
-        self.kept = kept?;
-        let policy = policy?;
+        let (kept, policy) = (kept?, policy?);
         self.outputs.recall(&policy.files)?;
         if policy.needs_role {
             let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));
             return Err(Error::new("the policy only says what its roles may do").help(help));
         }
-        fallback::attempt(policy, |policy| self.launch(policy, &caller))
+        fallback::attempt(policy, |policy| self.launch(policy, &caller, &kept))
     }
 
-    fn launch(&mut self, policy: &Policy, caller: &Caller) -> Result<()> {
+    fn launch(&mut self, policy: &Policy, caller: &Caller, kept: &[BorrowedFd<'static>]) -> Result<()> {
         let Arguments { options, command, trace, learn, .. } = self.arguments;
-        let plan = options.compile(policy, caller, command, &self.outputs.files())?;
+        let outputs = self.outputs.files();
+        let compile = |policy: &Policy| options.compile(policy, caller, command, &outputs);
+        let plan = compile(policy)?;
         tracing::debug!("compiled the policy");
         few(&plan.notes).iter().for_each(note);
         self.record.emit(Event::Planned {
@@ -94,25 +102,33 @@ impl<'a> Run<'a> {
             role: plan.agent.role.as_ref().map(|role| role.name.clone()),
             digest: self.arguments.report.is_some().then(|| plan.digest()).transpose()?,
         });
+        listing::enter(self.arguments, &plan, &mut self.record)?;
+        self.outputs.open_events()?.into_iter().for_each(|file| self.record.log.also_in(file));
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;
         let (trace, quiet) = ((*trace || learn.is_some()).then_some(trace::install as _), is_quiet());
-        let options = walls::Options { kept: &self.kept, trace, quiet };
+        let options = walls::Options { kept, trace, quiet };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);
-        launch(&plan, &options, &mut self.record, &mut self.aftermath)
+        launch(&plan, &options, Compiler { policy, caller, compile: &compile }, &mut self.record, &mut self.aftermath)
     }
 
     fn finish(mut self, result: Result<()>) -> u8 {
+        self.aftermath.detached.iter_mut().for_each(Detached::take_stderr_back);
         std::mem::take(&mut self.record.summary).lines().for_each(note);
         let learned = self.outputs.write_learned(self.aftermath.learned.as_ref());
         if let Err(error) = result.and(learned) {
             say(&error);
             self.record.emit(Event::Failed { error: error.0 });
         }
-        let mut report = self.record.report;
+        let Record { mut report, mut log, entry, .. } = self.record;
+        let ended = Kind::Ended { outcome: report.outcome, exit_code: report.exit_code, error: report.error.clone() };
+        log.write(ended.clone());
+        let logged = if log.finish() { Ok(()) } else { self.outputs.write_events(&log.line(ended)) };
         report.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
-        if let Err(error) = self.outputs.write_report(&report) {
+        let reported = self.outputs.write_report(&report);
+        drop(entry);
+        if let Err(error) = reported.and(logged) {
             say(error);
             return EXIT_REFUSED;
         }
@@ -132,7 +148,7 @@ fn inherited(number: RawFd) -> Result<BorrowedFd<'static>> {
 }
 
 /// A shell ends a loop at Ctrl-C only if its child died of the signal.
-fn die_of_interrupt() {
+pub(super) fn die_of_interrupt() {
     sys::process::restore_default(Signal::SIGINT);
     let _ = raise(Signal::SIGINT).and_then(|()| SigSet::from(Signal::SIGINT).thread_unblock());
 }

@@ -123,6 +123,10 @@ pub fn line(event: &Event) -> Option<String> {
         }
         Event::Collection(Collection::Collected { .. })
         | Event::Network(_)
+        | Event::JustDenied { .. }
+        | Event::Asked { .. }
+        | Event::Updated { .. }
+        | Event::Exec { .. }
         | Event::Planned { .. }
         | Event::Exposed { .. }
         | Event::Started { .. }

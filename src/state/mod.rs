@@ -1,8 +1,11 @@
-//! Role directories, workspace copies, snapshots and collection. Works through directory descriptors only.
+//! Roles, workspace copies, snapshots, collection and the list of runs. Works through directory descriptors only.
 
 pub mod eval;
 pub mod git;
+pub mod logs;
 pub mod progress;
 pub mod roles;
+pub mod runs;
+pub mod saved;
 pub mod snapshots;
 pub mod trust;

@@ -52,6 +52,21 @@ pub fn release_others(kept: impl Iterator<Item = RawFd>) -> std::io::Result<()> 
     Ok(())
 }
 
+/// Those past the standard streams that we were started with. Each of our own is closed on `execve`.
+pub fn all_inherited() -> std::io::Result<Vec<BorrowedFd<'static>>> {
+    let names: Vec<_> = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name()).collect();
+    let numbers = names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|&number: &RawFd| number > 2);
+    // SAFETY: it only asks.
+    Ok(numbers.filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0).filter_map(inherited).collect())
+}
+
+/// How many bytes wait in a pipe.
+pub fn unread(pipe: BorrowedFd) -> nix::Result<usize> {
+    let mut count: libc::c_int = 0;
+    // SAFETY: the request writes one integer.
+    Errno::result(unsafe { libc::ioctl(pipe.as_raw_fd(), libc::FIONREAD, &raw mut count) }).map(|_| count as usize)
+}
+
 /// Makes `execve` close all but `kept`.
 pub fn close_others_on_exec(kept: impl Iterator<Item = RawFd>) -> nix::Result<()> {
     let flags = libc::CLOSE_RANGE_CLOEXEC;

@@ -14,5 +14,7 @@ pub mod processes;
 pub mod random;
 pub mod settings;
 pub mod sha256;
+pub mod sockets;
+pub mod terminal;
 
 pub use entry::own_command;

@@ -6,6 +6,7 @@ use std::path::Path;
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use nix::mount::MsFlags;
 
 pub use libc::{MOUNT_ATTR_NODEV as NO_DEVICES, MOUNT_ATTR_NOSUID as NO_SET_ID, MOUNT_ATTR_RDONLY as READ_ONLY};
 
@@ -65,6 +66,19 @@ pub fn freeze(mount: impl AsFd) -> nix::Result<()> {
         libc::AT_EMPTY_PATH,
         libc::mount_attr { attr_set: READ_ONLY, attr_clr: 0, propagation: 0, userns_fd: 0 },
     )
+}
+
+/// Undoes `freeze`, for a mount that we froze ourselves.
+pub fn thaw(mount: impl AsFd) -> nix::Result<()> {
+    let attributes = libc::mount_attr { attr_set: 0, attr_clr: READ_ONLY, propagation: 0, userns_fd: 0 };
+    change(mount.as_fd(), libc::AT_EMPTY_PATH, attributes)
+}
+
+/// Sets `MS_SHARED`, `MS_SLAVE` or `MS_PRIVATE` on a mount, and with `MS_REC` on all below it.
+pub fn set_propagation(mount: impl AsFd, kind: MsFlags) -> nix::Result<()> {
+    let depth = if kind.contains(MsFlags::MS_REC) { HERE_AND_BELOW } else { libc::AT_EMPTY_PATH };
+    let propagation = (kind - MsFlags::MS_REC).bits() as _;
+    change(mount.as_fd(), depth, libc::mount_attr { attr_set: 0, attr_clr: 0, propagation, userns_fd: 0 })
 }
 
 /// Shows the owners in a tree that is not yet attached as the user namespace `ids` maps them.

@@ -51,10 +51,11 @@ impl Listener {
         Self(listener)
     }
 
-    /// Waits for the next call. `None` once no process is left that could make one.
-    pub fn next(&self) -> nix::Result<Option<Call>> {
+    /// Waits for the next call. `None` once no process is left that could make one, or `stop` is closed.
+    pub fn next(&self, stop: BorrowedFd) -> nix::Result<Option<Call>> {
         loop {
-            match self.take(PollTimeout::NONE) {
+            match self.take(&mut [self.0.as_fd(), stop].map(|it| PollFd::new(it, PollFlags::POLLIN)), PollTimeout::NONE)
+            {
                 Ok(None) => {}
                 Err(Errno::EPIPE) => return Ok(None),
                 taken => return taken,
@@ -64,14 +65,14 @@ impl Listener {
 
     /// A call that is waiting, or comes within a millisecond. `EPIPE` once no process is left that could make one.
     pub fn within_a_moment(&self) -> nix::Result<Option<Call>> {
-        self.take(PollTimeout::from(1u8))
+        self.take(&mut [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)], PollTimeout::from(1u8))
     }
 
-    fn take(&self, patience: PollTimeout) -> nix::Result<Option<Call>> {
-        let mut ready = [PollFd::new(self.0.as_fd(), PollFlags::POLLIN)];
-        match poll(&mut ready, patience) {
+    fn take(&self, ready: &mut [PollFd], patience: PollTimeout) -> nix::Result<Option<Call>> {
+        let is_closed = |source: &PollFd| source.revents().is_some_and(|it| it.contains(PollFlags::POLLHUP));
+        match poll(ready, patience) {
             Ok(0) | Err(Errno::EINTR) => return Ok(None),
-            Ok(_) if ready[0].revents().is_some_and(|it| it.contains(PollFlags::POLLHUP)) => return Err(Errno::EPIPE),
+            Ok(_) if ready.iter().any(is_closed) => return Err(Errno::EPIPE),
             polled => polled?,
         };
         let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };

@@ -1,7 +1,7 @@
 //! Processes: waiting for them, signalling them, and what they show of themselves.
 
 use std::ffi::{CStr, c_char, c_int};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -57,6 +57,14 @@ pub fn signal_by_directory(process: BorrowedFd<'_>, signal: Signal) -> nix::Resu
     // SAFETY: the descriptor is open for the call, and the kernel takes a null `info` to mean that there is none.
     let result = unsafe { libc::syscall(libc::SYS_pidfd_send_signal, process.as_raw_fd(), signal as i32, no_info, 0) };
     Errno::result(result).map(drop)
+}
+
+/// It becomes readable when the process has ended. For an init, that is after all others in its namespace.
+pub fn open_pidfd(process: Pid) -> nix::Result<OwnedFd> {
+    // SAFETY: it touches no memory.
+    let pidfd = Errno::result(unsafe { libc::syscall(libc::SYS_pidfd_open, process.as_raw(), 0) })?;
+    // SAFETY: the call returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(pidfd as i32) })
 }
 
 /// Drops every capability that the kernel knows, also one that is newer than we are.

@@ -1,16 +1,19 @@
 //! The typed messages between the supervisor and the processes inside. The command never holds an end.
 
 use std::marker::PhantomData;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use nix::errno::Errno;
-use nix::sys::socket::{setsockopt, sockopt};
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::socket::{MsgFlags, recv, setsockopt, sockopt};
 use nix::unistd::Pid;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Error, Parts, Result};
 use crate::events::Event;
+use crate::plan::live::Addition;
+use crate::plan::network::Listeners;
 use crate::report::Usage;
 use crate::sys::descriptors;
 
@@ -20,6 +23,18 @@ pub enum Order {
     /// Ends a wait for the supervisor.
     Go,
     Signal(i32, Audience),
+    /// Init answers each of these with `Done`.
+    Open(Opening),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Opening {
+    /// The answer carries the listeners. If the order carries a new gateway's channel, they go there instead.
+    Listeners(Listeners),
+    /// It carries the trees.
+    Mounts(Vec<Addition>),
+    /// The answer carries its master and its slave.
+    Terminal,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -43,6 +58,7 @@ pub enum Notice {
     /// The terminal sent this signal to the command's process group.
     TerminalSignal(i32),
     Happened(Event),
+    Done(Result<(), Parts>),
     /// Every process inside but init is gone.
     Ended {
         status: i32,
@@ -85,7 +101,7 @@ pub struct Received<T> {
     pub sender: Option<Pid>,
 }
 
-pub fn pair() -> Result<(OuterEnd, InnerEnd)> {
+pub fn pair<Outer, Inner>() -> Result<(Channel<Outer, Inner>, Channel<Inner, Outer>)> {
     let (outer, inner) = descriptors::packet_pair().context("cannot make a socket pair")?;
     // The kernel then translates the command's process id for us.
     setsockopt(&outer, sockopt::PassCred, &true).context("cannot ask for senders' ids")?;
@@ -93,6 +109,20 @@ pub fn pair() -> Result<(OuterEnd, InnerEnd)> {
 }
 
 impl<Sent: Serialize, Heard: DeserializeOwned> Channel<Sent, Heard> {
+    pub fn over(socket: OwnedFd) -> Self {
+        Self(socket, PhantomData)
+    }
+
+    /// Makes `send` fail where it would wait.
+    pub fn never_wait(&self) -> Result<()> {
+        fcntl(self, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map(drop).context("cannot set up a socket")
+    }
+
+    /// Whether the other end is gone, and has left nothing to read.
+    pub fn is_closed(&self) -> bool {
+        recv(self.0.as_raw_fd(), &mut [0], MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT) == Ok(0)
+    }
+
     /// False if the other end is gone, which `receive` tells too.
     pub fn send(&self, message: &Sent) -> bool {
         self.send_with(message, &[])

@@ -16,15 +16,16 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, setpgid};
 
-use super::channel::{Audience, Failure, InnerEnd, Notice, Order};
+use super::channel::{Audience, Failure, InnerEnd, Notice, Opening, Order};
 use super::command::Command;
 use super::descriptors::{self, PassedDescriptors};
 use super::ids::{self, ForeignTree};
 use super::scratch::Scratch;
 use super::tree::{self, ProcessTree};
 use super::{Inspector, LaunchContext, listeners, mounts, network, wait_for};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::events::Event;
+use crate::plan::Plan;
 use crate::plan::walls::{IdMap, Namespace, Walls};
 use crate::sys;
 use crate::walls::masks::Masks;
@@ -102,6 +103,8 @@ impl Init<'_> {
         let exits = exits.context("cannot listen for signals")?;
         let memory = self.masks.as_ref().map(Masks::staging);
         let (mut tree, listener) = command.start(self.channel, &passed, memory, calls)?;
+        // The supervisor then learns of it if the spawner ends.
+        drop(context.spawner.take());
         inspector.listen(listener);
         self.channel.send(&Notice::Started);
 
@@ -123,7 +126,9 @@ impl Init<'_> {
     fn close_inherited(&self, foreign_trees: &[ForeignTree], inspector: &dyn Inspector) -> Result<()> {
         // A signal for the caller's whole group must not end the process that cleans up.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
-        let own = [Some(self.channel.as_fd()), self.gateway.as_ref().map(AsFd::as_fd)];
+        let spawner = self.context.spawner.borrow();
+        let sockets = [&self.gateway, &self.context.asks].map(|socket| socket.as_ref().map(AsFd::as_fd));
+        let own = [Some(self.channel.as_fd()), spawner.as_ref().map(AsFd::as_fd), sockets[0], sockets[1]];
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
         let kept = descriptors::all(self.context.options.kept).map(|passed| passed.as_raw_fd());
         let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
@@ -138,7 +143,7 @@ impl Init<'_> {
         inspector: &mut dyn Inspector,
     ) -> Result<Option<ExitStatus>> {
         descriptors::close_pipes(self.context.options.kept);
-        let (mut next_tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
+        let (mut tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
         // At a timeout a wrapper dies at once, while what it started may need the grace period to clean up.
         let (mut ended, mut is_in_grace) = (None, false);
         loop {
@@ -150,7 +155,7 @@ impl Init<'_> {
                 self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
                 inspector.calls().map(|calls| (calls, PollFlags::POLLIN)),
             ];
-            let wake = self.masks.as_ref().and_then(Masks::due).map_or(next_tick, |due| due.min(next_tick));
+            let wake = self.masks.as_ref().and_then(Masks::due).map_or(tick, |due| due.min(tick));
             let [has_exit, has_order, has_request, mounts_changed, has_call] =
                 wait_for(sources, Some(wake.saturating_duration_since(Instant::now())))?;
             if has_call {
@@ -160,9 +165,9 @@ impl Init<'_> {
             let is_due = |masks: &&mut Masks| masks.due().is_some_and(|due| mounts_changed || began >= due);
             self.masks.as_mut().filter(is_due).map_or(Ok(()), Masks::start)?;
             // A dropped mount may mean that the host removed a guarded file, whose name is free from then on.
-            if mounts_changed || began >= next_tick {
+            if mounts_changed || began >= tick {
                 self.tell(inspector.poll());
-                next_tick = Instant::now() + TICK.max(began.elapsed() * REST_FACTOR);
+                tick = next_tick(began);
             }
             if has_exit {
                 let has_children = self.reap(tree, exits, &mut ended);
@@ -171,7 +176,8 @@ impl Init<'_> {
                 }
             }
             if has_order {
-                match self.channel.receive().map(|received| received.message) {
+                let (order, attached) = self.channel.receive().map(|it| (it.message, it.descriptors)).unzip();
+                match order {
                     Some(Order::Signal(signal, _)) if ended.is_some() && ENDS_GRACE.contains(&signal) => {
                         return Ok(ended);
                     }
@@ -183,6 +189,7 @@ impl Init<'_> {
                         }
                         tree.signal(signal, audience);
                     }
+                    Some(Order::Open(opening)) => self.open(opening, attached.unwrap_or_default())?,
                     Some(Order::Go) => {}
                     None => return Ok(ended),
                 }
@@ -191,6 +198,24 @@ impl Init<'_> {
                 self.gateway.take_if(|gateway| !listeners::serve(gateway.as_fd()));
             }
         }
+    }
+
+    /// An error means that the run has to end.
+    fn open(&mut self, opening: Opening, mut attached: Vec<OwnedFd>) -> Result<()> {
+        let opened = match (opening, &mut self.masks) {
+            (Opening::Terminal, _) => sys::terminal::open_pair().map(Vec::from).context("cannot make a terminal"),
+            (Opening::Listeners(planned), _) => match attached.pop() {
+                Some(gateway) => listeners::open(&planned, self.gateway.insert(gateway).as_fd()).map(|()| Vec::new()),
+                None => listeners::bind(&planned),
+            },
+            (Opening::Mounts(additions), Some(masks)) => {
+                mounts::live::add(&additions, attached, masks)?.map(|()| Vec::new())
+            }
+            (Opening::Mounts(_), None) => Err(Error::new("the sandbox has no mounts")),
+        };
+        let carried: Vec<_> = opened.iter().flatten().map(AsFd::as_fd).collect();
+        self.channel.send_with(&Notice::Done(opened.as_ref().map(drop).map_err(|error| error.0.clone())), &carried);
+        Ok(())
     }
 
     /// Records the command's end in `ended`, and tells whether any child is left.
@@ -212,12 +237,21 @@ impl Init<'_> {
     }
 
     fn tell(&self, events: Vec<Event>) {
-        for event in events {
-            if !self.channel.send(&Notice::Happened(event.clone())) {
-                (self.context.describe)(&event).iter().for_each(|line| say(line));
-            }
+        tell(self.channel, self.context.describe, events);
+    }
+}
+
+pub(super) fn tell(channel: &InnerEnd, describe: fn(&Event) -> Option<String>, events: Vec<Event>) {
+    for event in events {
+        if !channel.send(&Notice::Happened(event.clone())) {
+            describe(&event).iter().for_each(|line| say(line));
         }
     }
+}
+
+/// When the inspector looks again, after a look that `began` then.
+pub(super) fn next_tick(began: Instant) -> Instant {
+    Instant::now() + TICK.max(began.elapsed() * REST_FACTOR)
 }
 
 /// Takes up its ids, and moves into the view.
@@ -226,17 +260,22 @@ fn enter_view<'a>(
     channel: &InnerEnd,
     foreign_trees: Vec<ForeignTree>,
 ) -> Result<(PassedDescriptors, Masks<'a>), Failure> {
-    if context.plan.walls.id_map == Some(IdMap::All) {
-        channel.wait_for_go()?;
-    } else {
-        ids::map_caller(context.plan, "self").map_err(Failure::namespaces)?;
-    }
-    // Only now, because it hands our files in /proc to the host's root.
-    hide_memory()?;
+    take_up_ids(context.plan, channel)?;
     mounts::leave_host(foreign_trees)?;
     let passed = PassedDescriptors::reopen(context)?;
-    let masks = mounts::build(context.plan, &context.staged.take(), passed.terminal())?;
+    let masks =
+        mounts::build(context.plan, &context.staged.take(), passed.terminal(), context.asks.as_ref().map(AsFd::as_fd))?;
     Ok((passed, masks))
+}
+
+pub(super) fn take_up_ids(plan: &Plan, channel: &InnerEnd) -> Result<(), Failure> {
+    if plan.walls.id_map == Some(IdMap::All) {
+        channel.wait_for_go()?;
+    } else {
+        ids::map_caller(plan, "self").map_err(Failure::namespaces)?;
+    }
+    // Only now, because it hands our files in /proc to the host's root.
+    Ok(hide_memory()?)
 }
 
 fn hide_memory() -> Result<()> {

@@ -1,7 +1,7 @@
 //! Landlock: a second wall around the view's roots, or the only one where there are no mounts.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use landlock::{
     ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
@@ -14,6 +14,7 @@ use nix::sys::stat::fstat;
 use super::descriptors;
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
+use crate::plan::live::{ASK_SOCKET, spare_name};
 use crate::plan::view::{EntryKind, LandlockRights, ViewEntry};
 use crate::plan::walls::Landlock;
 use crate::sys::mount::locate;
@@ -27,7 +28,12 @@ pub struct PathRules {
 }
 
 impl PathRules {
-    pub fn new(plan: &Plan, landlock: &Landlock, kept: &[BorrowedFd<'static>]) -> Result<Self> {
+    pub fn new(
+        plan: &Plan,
+        landlock: &Landlock,
+        kept: &[BorrowedFd<'static>],
+        staging: Option<BorrowedFd>,
+    ) -> Result<Self> {
         let abi = ABI::from(landlock.handled_abi as i32);
         let mut ruleset =
             Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(abi));
@@ -45,8 +51,16 @@ impl PathRules {
                 rules.allow_path(&entry.path, rights(entry.what.landlock_rights()), entry.what.is_directory())?;
             }
         }
-        for socket in &plan.view.sockets {
+        let asks = plan.walls.has_mounts().then_some(Path::new(ASK_SOCKET));
+        for socket in plan.view.sockets.iter().map(PathBuf::as_path).chain(asks) {
             rules.allow_path(socket, AccessFs::ResolveUnix.into(), false)?;
+        }
+        for (directory, reach) in &plan.live.open_directories {
+            rules.allow_path(directory, rights(*reach), true)?;
+        }
+        for (number, staging) in (0..plan.live.spare_directories).zip(staging.iter().cycle()) {
+            let spare = locate(staging, spare_name(number).as_ref()).context(STEP)?;
+            rules.allow(spare.as_fd(), rights(LandlockRights::Write), true).context(STEP)?;
         }
         descriptors::all(kept).for_each(|passed| rules.allow_reopening(passed));
         Ok(rules)

@@ -12,9 +12,12 @@ mod masks;
 mod mounts;
 mod network;
 mod probes;
+mod program;
 mod scratch;
 mod seccomp;
+pub mod spawner;
 mod tree;
+pub mod tree_init;
 
 use std::cell::RefCell;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
@@ -36,7 +39,7 @@ use crate::text::shown;
 
 /// What a run is asked to do, besides its plan.
 pub struct Options<'a> {
-    /// PassedDescriptors to the command besides 0, 1 and 2.
+    /// Passed to the command besides 0, 1 and 2.
     pub kept: &'a [BorrowedFd<'static>],
     /// Called in the command's process, behind every wall. The supervisor gets the listener that it gives.
     pub trace: Option<fn() -> Result<OwnedFd>>,
@@ -54,6 +57,10 @@ pub struct LaunchContext<'a> {
     pub has_terminal: bool,
     /// Whether the supervisor has work to do just before the command starts, and just after it ends.
     pub pauses: bool,
+    /// Init lets go of it once the spawner has it.
+    pub spawner: RefCell<Option<spawner::SpawnerEnd>>,
+    /// The socket that `ask` connects to, for init to give a name inside.
+    pub asks: Option<OwnedFd>,
     /// The words for an event, for when no supervisor is left to tell of it.
     pub describe: fn(&Event) -> Option<String>,
 }

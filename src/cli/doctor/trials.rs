@@ -147,7 +147,9 @@ impl TrialDirectory {
         let _ = fs::remove_file(&file);
         let mut command = sys::own_command();
         command.current_dir(self.workspace()).stdin(Stdio::null());
-        command.args(["-q", "--no-user-policy", "--workspace", ".", "--timeout", "1m", "--report"]).arg(&file);
+        command
+            .args(["-q", "--unlisted", "--no-user-policy", "--workspace", ".", "--timeout", "1m", "--report"])
+            .arg(&file);
         command.args(arguments.iter().map(|&word| if word == SELF { self.binary.as_os_str() } else { word.as_ref() }));
         let output = command.output().context("cannot start this binary").map_err(|error| error.to_string())?;
         let complaint = match String::from_utf8_lossy(&output.stderr).trim() {

@@ -68,6 +68,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
             "history",
             plan.agent.shares_history.then(|| format!("{} from the host", counted(plan.agent.borrowed.len(), "file"))),
         ),
+        ("briefing", plan.agent.is_briefed.then(|| "after your instructions".into())),
         ("role", plan.agent.role.as_ref().map(|role| role.name.clone())),
         ("walls", Some(walls.into_iter().flatten().collect::<Vec<_>>().join(", "))),
         ("shadowed", list(all_shown(&plan.quarantine.shadows))),
@@ -80,6 +81,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
         ("memory", plan.limits.memory.map(|bytes| ByteSize(bytes).to_string())),
         ("cpus", plan.limits.cpus.map(|cpus| cpus.to_string())),
         ("pids", plan.limits.pids.map(|pids| pids.to_string())),
+        ("requests", plan.network.max_requests.map(|count| count.to_string())),
         ("cgroup", plan.limits.require_cgroup.then(|| "required".into())),
         ("timeout", plan.limits.timeout.map(|timeout| humantime::format_duration(timeout).to_string())),
     ];

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::layout::Layout;
 use super::login::File;
-use super::{Agent, AgentOnHost, AgentSelection, extended, history, inner, mcp, named, settings, shared};
+use super::{Agent, AgentOnHost, AgentSelection, briefing, extended, history, inner, mcp, named, settings, shared};
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::placements::place;
 use crate::compile::profiles::{Catalog, ProfilePath};
@@ -77,6 +77,7 @@ pub fn fill_home(
         mcp::note(rules, network, &agent.servers, home.extras);
         inner::turn_off(rules, network, &subject, &agent.configs, &agent.given, home.extras)?;
         home.add_settings(&agent, &subject, &inside)?;
+        home.plan.is_briefed = briefing::place(rules, network, &subject, &inside, home.extras).is_some();
         home.add_history(&subject, &inside);
         home.add_logins(&agent, &subject, &inside);
         home.plan.missing = missing_command(&subject);

@@ -2,6 +2,7 @@
 
 mod apis;
 mod arguments;
+mod briefing;
 mod extended;
 mod files;
 mod history;

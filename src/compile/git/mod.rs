@@ -23,7 +23,8 @@ use crate::host::git::{Repository, layout};
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, OpensSeals, Right};
-use crate::plan::quarantine::{DotEnv, Quarantine, SHADOWS_DIR};
+use crate::plan::quarantine::{DotEnv, Quarantine, SHADOWS};
+use crate::plan::view::GENERATED_DIR;
 use crate::policy;
 use crate::text::{quoted, shown};
 use guards::Guards;
@@ -171,7 +172,8 @@ fn grant_git_dirs(
 
 fn shadow_of(config: &Path) -> Option<PathBuf> {
     let copy = config.read_link().ok()?;
-    let shadow = copy.parent().filter(|it| it.parent() == Some(Path::new(SHADOWS_DIR)) && it.file_name().is_some())?;
+    let holds_shadows = |directory: &Path| directory.with_extension("") == Path::new(GENERATED_DIR).join(SHADOWS);
+    let shadow = copy.parent().filter(|it| it.parent().is_some_and(holds_shadows) && it.file_name().is_some())?;
     (shadow.join("link").read_link().ok()? == copy).then(|| shadow.into())
 }
 

@@ -7,7 +7,7 @@ use crate::compile::inputs::Inputs;
 use crate::compile::system::OWN;
 use crate::host::paths::FileKind;
 use crate::plan::access::{Authority, Right};
-use crate::plan::quarantine::{AtLaunch, GuardReason, SHADOWS_DIR, Watched};
+use crate::plan::quarantine::{AtLaunch, GuardReason, SHADOWS, Watched};
 use crate::plan::view::{EntryKind, ViewEntry, below, tree_order};
 use crate::plan::{Plan, Variable};
 
@@ -18,6 +18,7 @@ const DISCOVERY: &str = "GIT_DISCOVERY_ACROSS_FILESYSTEM";
 
 /// Leaves the entries' parents to be linked again.
 pub fn place(inputs: &Inputs, plan: &mut Plan) {
+    plan.quarantine.shadows_dir = inputs.generated_dir().join(SHADOWS);
     if !plan.quarantine.may_shadow {
         return;
     }
@@ -56,7 +57,8 @@ pub fn place(inputs: &Inputs, plan: &mut Plan) {
         file.at_launch = AtLaunch::Shadowed;
     }
     pin_parents(&shadows, plan);
-    let private = ViewEntry::new(SHADOWS_DIR, EntryKind::Private { mode: 0o700 }, Authority::System, &OWN);
+    let private =
+        ViewEntry::new(&plan.quarantine.shadows_dir, EntryKind::Private { mode: 0o700 }, Authority::System, &OWN);
     let position = plan.view.entries.partition_point(|entry| tree_order(&entry.path, &private.path).is_lt());
     plan.view.entries.insert(position, private);
     // From a directory in a shadow, git would not look further up for the repository.

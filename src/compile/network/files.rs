@@ -9,7 +9,7 @@ use crate::origin::Origin;
 use crate::plan::network::{Host, Hosts, Network};
 use crate::plan::view::Content;
 
-const PROXY: Origin = Origin::BuiltIn("the proxy");
+pub const PROXY: Origin = Origin::BuiltIn("the proxy");
 
 pub fn place(inputs: &Inputs, network: &Network, extras: &mut Extras) {
     // `ALL_PROXY` is HTTP too, because some libraries fail at once on a SOCKS address that they would never use.

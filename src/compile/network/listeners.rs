@@ -67,19 +67,23 @@ fn free_proxy_port(network: &Network) -> Result<u16> {
 }
 
 pub fn published(policy: &Policy, allow: &[Rule]) -> Result<Vec<Publish>> {
-    let mut published = BTreeMap::<u16, Publish>::new();
+    let mut published = BTreeMap::<(u16, u16), Publish>::new();
     for Sourced { value, origin } in &policy.network.publish {
         let (outer, inner) = (value.outer, value.inner);
         let inside = Target { host: Host::localhost(), port: inner };
         let leads_out = |Rule { host, .. }: &Rule| {
             host.hosts != Hosts::Any && host.covers(&inside) && host.ports.listed().contains(&inner)
         };
-        let first = published.entry(outer).or_insert(Publish { outer, inner, origin: origin.clone() });
+        let first = published.entry((outer, if outer == 0 { inner } else { 0 })).or_insert(Publish {
+            outer,
+            inner,
+            origin: origin.clone(),
+        });
         let conflict = if allow.iter().any(leads_out) {
             format!("port {inner} inside leads to the host's")
         } else if first.inner != inner {
             format!("the host's port {outer} already leads to {} ({})", first.inner, first.origin)
-        } else if is_privileged(outer) {
+        } else if outer != 0 && is_privileged(outer) {
             format!("only root may listen on the host's port {outer}; choose another with --publish PORT:{inner}")
         } else {
             continue;

@@ -6,6 +6,7 @@ mod secrets;
 mod trust;
 mod upstream;
 
+pub use files::PROXY;
 pub use secrets::{check_value, is_overridden};
 pub use trust::{add_trust, bundle};
 
@@ -14,7 +15,7 @@ use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
 use crate::plan::network::{Host, Hosts, Mode, Network, Pattern, Ports, RefusedPaths, Rule};
-use crate::policy::{NetworkMode, Policy, Secret, or_default};
+use crate::policy::{HostPort, Login, NetworkMode, Policy, Secret, or_default};
 
 const AGENT_API: Origin = Origin::BuiltIn("the agent's API");
 
@@ -87,15 +88,17 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, extras: &mut Extras)
     };
     if !mode.has_gateway() {
         check_without_gateway(policy, &network, extras)?;
+        limit_requests(policy, agent.is_some(), &mut network, extras)?;
         network.allow.clear();
         put_in_order(&mut network);
         return Ok(network);
     }
-    add_host_ports(policy, &mut network);
+    add_host_ports(policy, &mut network)?;
     if let Some(agent) = agent {
         add_agent(agent, &mut network)?;
     }
     secrets::add(inputs, agent, &mut network, extras)?;
+    limit_requests(policy, agent.is_some(), &mut network, extras)?;
     put_in_order(&mut network);
     network.publish = listeners::published(policy, &network.allow)?;
     network.listeners = listeners::inside(&network)?;
@@ -137,20 +140,43 @@ fn check_without_gateway(policy: &Policy, network: &Network, extras: &mut Extras
         return refuse("a denied host", &rule.origin);
     } else if let Some(port) = policy.network.publish.iter().find(|port| port.value.outer != port.value.inner) {
         return refuse("publishing a port under another number", &port.origin);
+    } else if let Some(port) = policy.network.host_ports.iter().find(|port| port.value.outer != port.value.inner) {
+        return refuse("showing a host port under another number", &port.origin);
     }
     Ok(())
 }
 
-fn add_host_ports(policy: &Policy, network: &mut Network) {
-    for Sourced { value: port, origin } in &policy.network.host_ports {
-        let host = Pattern { hosts: Hosts::One(Host::localhost()), ports: Ports::One(*port) };
+/// Only a key that the gateway holds can be counted.
+fn limit_requests(policy: &Policy, is_agent: bool, network: &mut Network, extras: &mut Extras) -> Result<()> {
+    let Some(Sourced { value, origin }) = &policy.limits.requests else { return Ok(()) };
+    let has_own_key = policy.agent.login.as_ref().is_some_and(|login| login.value != Login::Broker);
+    if is_agent && network.mode != Mode::None && (has_own_key || !network.ends_tls()) {
+        let error = Error::new("cannot count the agent's requests: its key is not brokered").origin(origin);
+        return Err(error.help("give it an API key or a login that `sandbox-run explain` shows as brokered"));
+    } else if !network.ends_tls() {
+        extras.notes.push(format!("{origin} has no effect: no key is brokered"));
+    }
+    network.max_requests = Some(*value);
+    Ok(())
+}
+
+fn add_host_ports(policy: &Policy, network: &mut Network) -> Result<()> {
+    for Sourced { value: HostPort { outer, inner }, origin } in &policy.network.host_ports {
+        let earlier = network.host_ports.get(inner).map(|same| network.mapped_ports.get(inner).unwrap_or(same));
+        if let Some(earlier) = earlier.filter(|earlier| *earlier != outer) {
+            let error = Error::new(format!("port {inner} inside already leads to the host's {earlier}"));
+            return Err(error.origin(origin).help(format!("choose another with --host-port {outer}:PORT")));
+        }
+        let host = Pattern { hosts: Hosts::One(Host::localhost()), ports: Ports::One(*inner) };
         imply(network, Rule { host, origin: origin.clone() });
-        network.host_ports.insert(*port);
+        network.host_ports.insert(*inner);
+        network.mapped_ports.extend((outer != inner).then_some((*inner, *outer)));
         // The run is refused anyway, and a long list would make that slow.
         if network.host_ports.len() > listeners::MAX_LISTENERS {
             break;
         }
     }
+    Ok(())
 }
 
 fn add_agent(agent: &AgentNeeds, network: &mut Network) -> Result<()> {

@@ -36,6 +36,10 @@ pub struct Profile {
     /// The shared files, and directories of Markdown files, that may import others with `@`.
     #[serde(default)]
     pub instructions: Vec<ProfilePath>,
+    /// The user's instructions, in the order in which the agent looks for them. The briefing follows the first that
+    /// exists, or is the last.
+    #[serde(default)]
+    pub briefed: Vec<ProfilePath>,
     /// The names of instructions that the agent also reads in the directories above the workspace.
     #[serde(default)]
     pub inherited: Vec<String>,

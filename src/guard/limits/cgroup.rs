@@ -113,7 +113,8 @@ impl Cgroup {
             write(directory, "cpu.max", format!("{quota:.0} {period:.0}"))?;
         }
         if let Some(count) = limits.pids.filter(|_| held(Resource::Pids)) {
-            write(directory, "pids.max", count.min(MOST_PIDS))?;
+            // One is the spawner.
+            write(directory, "pids.max", count.saturating_add(1).min(MOST_PIDS))?;
         }
         fs::create_dir(directory.join(LEAF))
     }

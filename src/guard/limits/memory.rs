@@ -22,14 +22,16 @@ pub struct MemoryMeter {
 
 impl MemoryMeter {
     pub fn new(private: Vec<OwnedFd>) -> nix::Result<Self> {
-        let mut by_device = BTreeMap::new();
-        for root in private {
-            let device = fstat(&root)?.st_dev;
-            if fstatfs(&root)?.filesystem_type() == TMPFS_MAGIC {
-                by_device.insert(format!("{:02x}:{:02x}", major(device), minor(device)), root);
-            }
+        let mut meter = Self { private: BTreeMap::new() };
+        private.into_iter().try_for_each(|root| meter.count(root)).map(|()| meter)
+    }
+
+    pub fn count(&mut self, root: OwnedFd) -> nix::Result<()> {
+        let device = fstat(&root)?.st_dev;
+        if fstatfs(&root)?.filesystem_type() == TMPFS_MAGIC {
+            self.private.insert(format!("{:02x}:{:02x}", major(device), minor(device)), root);
         }
-        Ok(Self { private: by_device })
+        Ok(())
     }
 
     /// Quick, and too high where processes share pages.

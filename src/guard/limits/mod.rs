@@ -86,6 +86,11 @@ impl Limiter {
         self.sampler = (!self.sampled.resources().is_empty()).then(|| Sampler::new(self.sampled.clone(), inputs));
     }
 
+    /// Adds a file system in memory that the command can now write to.
+    pub fn count(&mut self, private: OwnedFd) {
+        self.sampler.as_mut().into_iter().zip([private]).for_each(|(sampler, private)| sampler.count(private));
+    }
+
     /// How long the supervisor may sleep before the next `check`.
     pub fn interval(&self) -> Option<Duration> {
         let cgroup = self.cgroup.as_ref().and_then(Cgroup::interval);

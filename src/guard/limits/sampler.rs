@@ -1,5 +1,6 @@
 //! Holds limits without a cgroup, by looking at the run many times a second.
 
+use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
@@ -37,13 +38,20 @@ impl Sampler {
         let waiting = tree.as_ref().ok().and_then(|tree| tree.snapshot().ok()).map_or(0, |now| now.processes.len());
         Self {
             tree,
-            helpers: waiting.saturating_sub(1) as u64,
+            // The command is among them, and the spawner is not yet.
+            helpers: waiting as u64,
             meter: MemoryMeter::new(inputs.private),
             throttle: limits.cpus.map(Throttle::new),
             due: Instant::now() + SHORTEST_INTERVAL,
             next_peak: 0,
             observed: Observed::default(),
             limits,
+        }
+    }
+
+    pub fn count(&mut self, private: OwnedFd) {
+        if let Ok(Err(errno)) = self.meter.as_mut().map(|meter| meter.count(private)) {
+            self.meter = Err(errno);
         }
     }
 

@@ -16,7 +16,7 @@ use super::settings;
 use super::version::Version;
 use crate::events::{Event, Guarded};
 use crate::plan::Plan;
-use crate::plan::quarantine::{GuardReason, SHADOWS_DIR};
+use crate::plan::quarantine::GuardReason;
 use crate::sys::files::Dir;
 use crate::text::{quoted, shown};
 use directory::DirectoryShadow;
@@ -186,9 +186,9 @@ impl<'a> Shadows<'a> {
         let quarantine = &self.plan.quarantine;
         let is_directory = path.symlink_metadata()?.is_dir();
         self.made += 1;
-        let (top, name) = (Dir::open(Path::new(SHADOWS_DIR))?, self.made.to_string());
+        let (top, name) = (Dir::open(&quarantine.shadows_dir)?, self.made.to_string());
         top.make_dir(name.as_ref(), 0o700)?;
-        let private = PrivateDirectory { path: Path::new(SHADOWS_DIR).join(&name), dir: top.dir(name)? };
+        let private = PrivateDirectory { path: quarantine.shadows_dir.join(&name), dir: top.dir(name)? };
         if is_directory {
             self.directories.push(DirectoryShadow::new(path, quarantine, is_sealed, private, records)?);
         } else {

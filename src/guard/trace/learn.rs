@@ -36,6 +36,13 @@ impl Grant {
         self.text().filter(|text| !looks_like_a_glob(text)).map(|text| format!("{flag} {}", quoted(text)))
     }
 
+    /// Its path, and whether that is for writing, if an update could grant it.
+    pub fn live(&self) -> Option<(String, bool)> {
+        let path =
+            self.text().filter(|text| !looks_like_a_glob(text) && !self.overrules && self.kind <= GrantKind::Write)?;
+        Some((path.into(), self.kind == GrantKind::Write))
+    }
+
     fn key(&self) -> &'static str {
         ["allowRead", "allowWrite", "sockets", "devices"][self.kind as usize]
     }

@@ -8,9 +8,12 @@ mod learn;
 mod lookup;
 
 use std::collections::{BTreeMap, HashSet};
-use std::os::fd::OwnedFd;
+use std::io::PipeWriter;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 
@@ -18,6 +21,7 @@ use crate::error::{Context, Error, Result};
 use crate::events::{Event, Sink, Untraced};
 use crate::plan::Plan;
 use crate::plan::access::Right;
+use crate::plan::live::SPAWNER_NAME;
 use crate::report::{Denial, HostUse};
 use crate::sys::notify::{Listener, listen_to};
 use crate::text::shown;
@@ -27,6 +31,8 @@ use lookup::SandboxRoot;
 
 /// The command chooses how many there are, and the runner's memory is not limited.
 const MOST_DENIALS: usize = 10_000;
+/// A denial can turn out to be none, as when a program makes the directory that it missed.
+const SETTLING: Duration = Duration::from_millis(200);
 
 /// Runs in the command's process after every wall is up. The descriptor goes to `Tracer::start` by `sendmsg`,
 /// and then the process calls `execve`.
@@ -41,11 +47,26 @@ pub fn install() -> Result<OwnedFd> {
 }
 
 /// Lives in the supervisor.
-pub struct Tracer(Arc<Mutex<Seen>>);
+pub struct Tracer {
+    seen: Arc<Mutex<Seen>>,
+    /// With the pipe that stops it.
+    thread: Option<(JoinHandle<Option<Watcher>>, PipeWriter)>,
+    /// The denials that the last `tell_news` found, and when it ran.
+    settling: (Vec<Key>, Instant),
+}
+
+type Key = (PathBuf, Right);
+
+struct Watcher {
+    listener: Listener,
+    root: Option<SandboxRoot>,
+    bound: HashSet<PathBuf>,
+}
 
 #[derive(Default)]
 struct Seen {
-    denied: BTreeMap<(PathBuf, Right), Denied>,
+    new: Vec<Key>,
+    denied: BTreeMap<Key, Denied>,
     overflowed: bool,
     /// Calls whose arguments the host did not let us read.
     unread: u64,
@@ -54,23 +75,54 @@ struct Seen {
 
 impl Tracer {
     pub fn start(listener: OwnedFd, plan: &Plan) -> Result<Self> {
-        let seen = Arc::default();
-        let (shared, plan) = (Arc::clone(&seen), plan.clone());
-        // Never joined: a call is judged before it goes on, and a look at a stalled mount must not hold up our exit.
-        let thread = std::thread::Builder::new().name("trace".into());
+        let mut tracer = Self { seen: Arc::default(), thread: None, settling: (Vec::new(), Instant::now()) };
+        tracer.watch(Watcher { listener: Listener::new(listener), root: None, bound: HashSet::new() }, plan)?;
+        Ok(tracer)
+    }
+
+    fn watch(&mut self, mut watcher: Watcher, plan: &Plan) -> Result<()> {
+        let (stopped, stop) = std::io::pipe().context("cannot start the tracer")?;
+        let (seen, plan) = (Arc::clone(&self.seen), plan.clone());
         let trace = move || {
-            let listener = Listener::new(listener);
-            let failure = watch(&listener, &plan, &shared).err();
-            lock(&shared).failure = failure;
+            let failure = watcher.run(stopped.as_fd(), &plan, &seen).err();
+            lock(&seen).failure = failure;
+            // The calls then fail, and do not hang.
+            failure.is_none().then_some(watcher)
         };
-        thread.spawn(trace).context("cannot start the tracer")?;
-        Ok(Self(seen))
+        // Not joined at the end: a look at a stalled mount must not hold up our exit.
+        let thread = std::thread::Builder::new().name("trace".into()).spawn(trace);
+        self.thread = Some((thread.context("cannot start the tracer")?, stop));
+        Ok(())
+    }
+
+    /// Ends its thread, so that `change` can fork, and goes on with the plan that this leaves. Calls wait meanwhile.
+    pub fn around<T>(&mut self, plan: &mut Plan, change: impl FnOnce(&mut Plan) -> T) -> T {
+        let watcher = self.thread.take().and_then(|(thread, stop)| {
+            drop(stop);
+            thread.join().ok()?
+        });
+        let changed = change(plan);
+        if watcher.is_some_and(|watcher| self.watch(watcher, plan).is_err()) {
+            lock(&self.seen).failure = Some(Errno::EAGAIN);
+        }
+        changed
+    }
+
+    /// Tells of the denials that have stood for a moment, and gives the time until it should be called again.
+    pub fn tell_news(&mut self, events: &mut dyn Sink) -> Duration {
+        if self.settling.1.elapsed() >= SETTLING {
+            let mut seen = lock(&self.seen);
+            let (settled, _) = std::mem::replace(&mut self.settling, (std::mem::take(&mut seen.new), Instant::now()));
+            settled.iter().filter_map(|key| seen.denied.get(key)).for_each(|denied| events.emit(news(denied)));
+        }
+        SETTLING.saturating_sub(self.settling.1.elapsed())
     }
 
     /// Runs once the tree is gone, since until then a denial can turn out to be none. Returns, as JSON, the smallest
     /// policy that would have allowed what was denied, and the refused `hosts`.
     pub fn finish(self, plan: &Plan, hosts: &[HostUse], events: &mut dyn Sink) -> serde_json::Value {
-        let Seen { denied, overflowed, unread, failure } = std::mem::take(&mut *lock(&self.0));
+        let Seen { new, denied, overflowed, unread, failure } = std::mem::take(&mut *lock(&self.seen));
+        self.settling.0.iter().chain(&new).filter_map(|key| denied.get(key)).for_each(|it| events.emit(news(it)));
         let mut denied: Vec<_> = denied.into_values().collect();
         // Programs look for many files that they can do without.
         denied.sort_by_key(|denied| (!denied.protected, denied.only_looked));
@@ -88,33 +140,41 @@ impl Tracer {
     }
 }
 
-fn watch(listener: &Listener, plan: &Plan, seen: &Mutex<Seen>) -> nix::Result<()> {
-    let (mut root, mut bound) = (None, HashSet::new());
-    while let Some(call) = listener.next()? {
-        let attempts = calls::attempts(&call);
-        if root.is_none() && attempts.is_ok() {
-            // Until its `execve`, the command's process was ours, and kept its memory to itself.
-            root = SandboxRoot::of(call.thread).inspect(|_| lock(seen).unread = 0);
-        }
-        match (attempts, &root) {
-            (Ok(attempts), Some(root)) => {
-                for attempt in attempts {
-                    match judge::judge(plan, root, &bound, &attempt) {
-                        Some(Verdict::Denied(denied)) => lock(seen).record(denied),
-                        Some(Verdict::MadeItsOwn(path)) => lock(seen).forget(&path, attempt.intent),
-                        // Past the bound, a connection to a socket of its own is listed as denied.
-                        Some(Verdict::Bound(path)) => bound.extend((bound.len() < MOST_DENIALS).then_some(path)),
-                        None => {}
+impl Watcher {
+    fn run(&mut self, stop: BorrowedFd, plan: &Plan, seen: &Mutex<Seen>) -> nix::Result<()> {
+        let Self { listener, root, bound } = self;
+        while let Some(call) = listener.next(stop)? {
+            let attempts = calls::attempts(&call);
+            if root.is_none() && attempts.is_ok() {
+                // Until its `execve`, the command's process was ours, and kept its memory to itself.
+                *root = SandboxRoot::of(call.thread).inspect(|_| lock(seen).unread = 0);
+            }
+            match (attempts, &*root) {
+                (Ok(attempts), Some(root)) => {
+                    for attempt in attempts {
+                        match judge::judge(plan, root, bound, &attempt) {
+                            Some(Verdict::Denied(denied)) => lock(seen).record(denied),
+                            Some(Verdict::MadeItsOwn(path)) => lock(seen).forget(&path, attempt.intent),
+                            // Past the bound, a connection to a socket of its own is listed as denied.
+                            Some(Verdict::Bound(path)) => bound.extend((bound.len() < MOST_DENIALS).then_some(path)),
+                            None => {}
+                        }
                     }
                 }
+                // The call fails outside too, for a bad address, name or descriptor; or its thread has ended.
+                (Err(Errno::EFAULT | Errno::ENAMETOOLONG | Errno::ENOENT | Errno::ESRCH), _) => {}
+                _ if is_spawner(call.thread) => {}
+                _ => lock(seen).unread += 1,
             }
-            // The call fails outside too, for a bad address, name or descriptor; or its thread has ended.
-            (Err(Errno::EFAULT | Errno::ENAMETOOLONG | Errno::ENOENT | Errno::ESRCH), _) => {}
-            _ => lock(seen).unread += 1,
+            listener.release(&call);
         }
-        listener.release(&call);
+        Ok(())
     }
-    Ok(())
+}
+
+/// It keeps its memory to itself, and so do its children until their `execve`.
+fn is_spawner(thread: u32) -> bool {
+    std::fs::read(format!("/proc/{thread}/comm")).is_ok_and(|name| name.trim_ascii_end() == SPAWNER_NAME.to_bytes())
 }
 
 impl Seen {
@@ -123,7 +183,10 @@ impl Seen {
         match self.denied.get(&key) {
             None if self.denied.len() == MOST_DENIALS => self.overflowed = true,
             Some(earlier) if !earlier.only_looked => {}
-            _ => drop(self.denied.insert(key, denied)),
+            earlier => {
+                self.new.extend((earlier.is_none() && self.new.len() < MOST_DENIALS).then(|| key.clone()));
+                self.denied.insert(key, denied);
+            }
         }
     }
 
@@ -139,11 +202,18 @@ fn lock(seen: &Mutex<Seen>) -> MutexGuard<'_, Seen> {
 }
 
 fn event(denied: &Denied) -> Event {
-    let denial = Denial {
+    Event::Denied { denial: denial(denied), reason: denied.reason.clone() }
+}
+
+fn news(denied: &Denied) -> Event {
+    Event::JustDenied { denial: denial(denied), grant: denied.grant.as_ref().and_then(learn::Grant::live) }
+}
+
+fn denial(denied: &Denied) -> Denial {
+    Denial {
         path: shown(&denied.path),
         access: if denied.right == Right::Read { "read" } else { "write" }.into(),
         rule: denied.rule.clone(),
         fix: denied.grant.as_ref().and_then(learn::Grant::flag),
-    };
-    Event::Denied { denial, reason: denied.reason.clone() }
+    }
 }

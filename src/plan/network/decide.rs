@@ -13,6 +13,8 @@ pub struct Refusal {
     pub reason: String,
     /// The flag that would allow it. Unset if none would.
     pub fix: Option<String>,
+    /// What that flag would allow.
+    pub entry: Option<Target>,
 }
 
 impl Display for Refusal {
@@ -24,7 +26,7 @@ impl Display for Refusal {
 
 impl Refusal {
     fn denied(rule: &Rule) -> Self {
-        Self { reason: format!("it is denied by {} ({})", rule.host, rule.origin), fix: None }
+        Self { reason: format!("it is denied by {} ({})", rule.host, rule.origin), fix: None, entry: None }
     }
 
     fn needs_entry(reason: String, target: &Target) -> Self {
@@ -33,7 +35,7 @@ impl Refusal {
             true => format!("--allow-host {}", quoted(target.host.to_string())),
             false => format!("--allow-host {}", quoted(target.to_string())),
         };
-        Self { reason, fix: Some(fix) }
+        Self { reason, fix: Some(fix), entry: Some(target.clone()) }
     }
 }
 
@@ -41,7 +43,8 @@ impl Network {
     /// Decides before any lookup, and returns the entry that allows `target`, if one does. Each address that a
     /// name resolves to must then pass `admit_address`.
     pub fn admit(&self, target: &Target) -> Result<Option<&Rule>, Refusal> {
-        if let Some(rule) = self.deny.iter().find(|rule| rule.host.covers(target)) {
+        let on_host = Target { port: self.port_on_host(target), ..target.clone() };
+        if let Some(rule) = self.deny.iter().find(|rule| rule.host.covers(target) || rule.host.covers(&on_host)) {
             return Err(Refusal::denied(rule));
         }
         let rule = self.allow.iter().find(|rule| rule.host.covers(target));
@@ -101,7 +104,7 @@ impl Network {
             || (claimed.is_loopback() && target.host.is_loopback())
             || (matches!(target.host, Host::Ip(_)) && is_allowed_name());
         let reason = || format!("it was named inside a connection to {target}");
-        if holds { Ok(()) } else { Err(Refusal { reason: reason(), fix: None }) }
+        if holds { Ok(()) } else { Err(Refusal { reason: reason(), fix: None, entry: None }) }
     }
 
     /// The ports on which `name` is relayed. An error means that it does not resolve inside.
@@ -146,6 +149,10 @@ impl Network {
     /// Whether `target` is a host port, whose bytes pass unread.
     pub fn forwards(&self, target: &Target) -> bool {
         target.host.is_loopback() && self.host_ports.contains(&target.port) && !self.brokers(target)
+    }
+
+    pub fn port_on_host(&self, target: &Target) -> u16 {
+        *self.mapped_ports.get(&target.port).filter(|_| target.host.is_loopback()).unwrap_or(&target.port)
     }
 
     pub fn is_telemetry(&self, host: &Host) -> bool {

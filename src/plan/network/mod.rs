@@ -6,7 +6,7 @@ mod pattern;
 mod target;
 mod upstream;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -67,12 +67,17 @@ pub struct Network {
     pub deny: Vec<Rule>,
     /// An entry for a name does not open the address of this machine that it leads to.
     pub local_by_address: bool,
+    /// By their numbers inside.
     pub host_ports: BTreeSet<u16>,
+    /// Those of them that have another number on the host.
+    pub mapped_ports: BTreeMap<u16, u16>,
     pub publish: Vec<Publish>,
     pub secrets: Vec<Secret>,
     /// Their requests go through the login broker.
     pub login_hosts: BTreeSet<Pattern>,
     pub refused_paths: RefusedPaths,
+    /// Of those that carry a secret or a login.
+    pub max_requests: Option<u64>,
     /// Refused without a word in the summary.
     pub telemetry: BTreeSet<Pattern>,
     pub listeners: Listeners,
@@ -92,6 +97,8 @@ impl Default for Network {
             deny: Vec::new(),
             local_by_address: false,
             host_ports: BTreeSet::new(),
+            mapped_ports: BTreeMap::new(),
+            max_requests: None,
             publish: Vec::new(),
             secrets: Vec::new(),
             login_hosts: BTreeSet::new(),
@@ -122,6 +129,7 @@ pub struct Rule {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Publish {
+    /// 0 for any that is free.
     pub outer: u16,
     pub inner: u16,
     #[serde(rename = "from")]
@@ -201,7 +209,12 @@ impl Network {
             add(format!("deny {}", rule.host), &rule.origin);
         }
         for Publish { outer, inner, origin } in &self.publish {
-            add(format!("publish port {inner} as the host's 127.0.0.1:{outer}"), origin);
+            let outer =
+                if *outer == 0 { "a free port of the host's".into() } else { format!("the host's 127.0.0.1:{outer}") };
+            add(format!("publish port {inner} as {outer}"), origin);
+        }
+        for (inner, outer) in &self.mapped_ports {
+            add(format!("port {inner} leads to the host's 127.0.0.1:{outer}"), &Origin::BuiltIn("a host port"));
         }
         for Secret { env, hosts, origin } in &self.secrets {
             add(format!("secret {}: a placeholder, swapped for {}", shown(env), list(hosts)), origin);
@@ -234,6 +247,7 @@ impl Network {
             "deny": self.deny,
             "localByAddress": self.local_by_address,
             "hostPorts": self.host_ports,
+            "mappedPorts": self.mapped_ports,
             "publish": self.publish,
             "secrets": self.secrets,
             "loginHosts": self.login_hosts,

@@ -58,6 +58,7 @@ impl PolicyOptions {
                 cpus: scalar("--cpus", &self.cpus),
                 pids: scalar("--pids", &self.pids),
                 timeout: scalar("--timeout", &self.timeout),
+                requests: scalar("--max-requests", &self.max_requests),
                 require_cgroup: None,
             },
             agent: Agent {

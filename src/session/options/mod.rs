@@ -4,7 +4,7 @@ mod document;
 mod kept;
 
 use std::ffi::OsString;
-use std::num::{NonZeroU16, NonZeroU64};
+use std::num::NonZeroU64;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -12,18 +12,20 @@ use std::time::Duration;
 use clap::{Args, FromArgMatches, ValueEnum};
 
 use super::arguments::{NAME, usage_error};
-use super::project;
+use super::{project, saved};
 use crate::compile;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
 use crate::origin::Sourced;
 use crate::plan::Plan;
+use crate::policy::document::Document;
 use crate::policy::values::{Cpus, Size, Time};
 use crate::policy::{
-    Base, Engine, Format, History, Login, NetworkMode, Policy, PolicyReader, ProjectPolicy, Publish, Request,
+    Base, Engine, Format, History, HostPort, Login, NetworkMode, Policy, PolicyReader, ProjectPolicy, Publish, Request,
     Surroundings, WorkspaceMode,
 };
 use crate::state::git::{self, Confinement};
+use crate::sys;
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";
@@ -42,7 +44,7 @@ pub struct PolicyOptions {
     /// Read the policy files as another tool's
     #[arg(long, value_name = "NAME", help_heading = POLICY)]
     format: Option<Format>,
-    /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run, and the project's
+    /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run, the project's, and saved changes
     #[arg(long, help_heading = POLICY)]
     no_user_policy: bool,
     /// Use this role's home and policy
@@ -133,9 +135,9 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', help_heading = NETWORK)]
     deny_host: Vec<String>,
     /// Show a port of the host's loopback inside
-    #[arg(long, value_name = "PORT", value_delimiter = ',', help_heading = NETWORK)]
-    host_port: Vec<NonZeroU16>,
-    /// Show a port of the sandbox on the host's loopback
+    #[arg(long, value_name = "[OUTER:]INNER", value_delimiter = ',', help_heading = NETWORK)]
+    host_port: Vec<HostPort>,
+    /// Show a port of the sandbox on the host's loopback; OUTER 0 takes a free one
     #[arg(long, value_name = "[OUTER:]INNER", value_delimiter = ',', help_heading = NETWORK)]
     publish: Vec<Publish>,
     /// Let the variable NAME be used with HOST, and never seen
@@ -167,6 +169,9 @@ pub struct PolicyOptions {
     /// End the run after this long, as in 30m
     #[arg(long, value_name = "TIME", help_heading = LIMITS)]
     timeout: Option<Time>,
+    /// Limit the requests that carry a brokered key
+    #[arg(long, value_name = "COUNT", help_heading = LIMITS)]
+    max_requests: Option<NonZeroU64>,
 
     /// How the sandbox is built
     #[arg(long, value_name = "NAME", help_heading = HOST)]
@@ -178,6 +183,9 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "N", help_heading = HOST)]
     uid: Option<u32>,
 
+    /// Someone may answer when the command asks for more.
+    #[arg(skip)]
+    pub is_attended: bool,
     #[arg(skip)]
     reader: Arc<PolicyReader>,
     /// The whole ID that `load` has found for `copy`.
@@ -223,10 +231,25 @@ impl PolicyOptions {
         let (state_dir, search_history) = (self.state_dir.as_deref(), git::first_in_history);
         let kept_copy = self.kept_copy.get().map(String::as_str);
         let search_accounts = super::accounts::search;
+        // A program that only links the library has no `ask`.
+        let is_ours = !sys::entry::is_own_command(&Vec::from_iter(std::env::args_os().take(1)));
+        let own_program = (is_ours && (self.is_attended || caller.is_interactive || policy.agent.briefing.is_some()))
+            .then(std::env::current_exe);
+        let (own_program, is_attended) = (own_program.and_then(Result::ok), self.is_attended);
+        let own_program = own_program.as_deref();
         compile::compile(
             policy,
             caller,
-            compile::Request { command, state_dir, kept_copy, outputs, search_history, search_accounts },
+            compile::Request {
+                command,
+                state_dir,
+                kept_copy,
+                outputs,
+                own_program,
+                is_attended,
+                search_history,
+                search_accounts,
+            },
         )
     }
 
@@ -235,7 +258,7 @@ impl PolicyOptions {
         self.policy.iter().cloned().chain(self.reader.opened())
     }
 
-    /// Merges every layer: the user's policy, the project's, each `--policy`, the role, the flags.
+    /// Merges every layer: the user's policy, the project's, saved changes, each `--policy`, the role, the flags.
     pub fn load(&self, caller: &Caller) -> Result<Policy> {
         let policy = self.load_layers(caller)?;
         match self.kept_copy.get().or(self.copy.as_ref()) {
@@ -246,20 +269,22 @@ impl PolicyOptions {
 
     fn load_layers(&self, caller: &Caller) -> Result<Policy> {
         // The others say where the workspace is. They may fail for want of a role that the project declares.
-        let others = self.load_with(caller, None);
+        let others = self.load_with(caller, None, &[]);
         let chosen = others.as_ref().ok().and_then(|policy| policy.workspace.path.as_ref());
         let named = chosen.map(|path| path.value.as_path()).or(self.workspace.as_deref());
-        match (!self.no_user_policy).then(|| project::find(named, caller)).transpose()?.flatten() {
-            Some(project) => self.load_with(caller, Some(&project)),
-            None => others,
+        if self.no_user_policy {
+            return others;
         }
+        let (project, saved) = (project::find(named, caller)?, saved::find(named, caller)?);
+        if project.is_none() && saved.is_empty() { others } else { self.load_with(caller, project.as_ref(), &saved) }
     }
 
-    fn load_with(&self, caller: &Caller, project: Option<&ProjectPolicy>) -> Result<Policy> {
+    fn load_with(&self, caller: &Caller, project: Option<&ProjectPolicy>, saved: &[Document]) -> Result<Policy> {
         let user_dir = (!self.no_user_policy).then(|| caller.config_dir()).flatten();
         let request = Request {
             user_dir,
             project,
+            saved,
             policies: &self.policy,
             format: self.format,
             role: self.role.as_deref(),

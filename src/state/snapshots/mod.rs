@@ -6,6 +6,7 @@ mod differences;
 mod leases;
 mod listing;
 mod pool;
+pub mod prune;
 mod restore;
 mod scan;
 mod scope;

@@ -22,7 +22,7 @@ use crate::text::{hexadecimal, shown};
 
 /// Of the catalog, the listings and the pool together.
 const VERSION: u32 = 1;
-const CATALOG: &str = "catalog.json";
+pub(super) const CATALOG: &str = "catalog.json";
 const KEPT: usize = 10;
 
 #[derive(Serialize, Deserialize)]

@@ -27,7 +27,7 @@ pub const INTERVAL: Duration = Duration::from_millis(250);
 const REST_FACTOR: u32 = 10;
 
 pub struct Keeper {
-    places: Places,
+    pub places: Places,
     watches: Watches,
     /// The paths that only a periodic check found uncovered, and why nothing told of them sooner.
     delayed: BTreeMap<PathBuf, String>,

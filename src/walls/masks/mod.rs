@@ -91,14 +91,36 @@ impl<'a> Masks<'a> {
         Ok(())
     }
 
+    /// Stops the thread until it is due again, which is at once. An error means that it has ended the run.
+    pub fn pause(&mut self) -> Result<()> {
+        let Some((thread, stop)) = self.thread.take() else { return Ok(()) };
+        drop(stop);
+        self.due = Some(Instant::now());
+        thread.join().unwrap_or_else(|_| Err(Error::new("the thread that keeps the masks failed")))
+    }
+
+    /// Raises `POLLERR` when the thread has given up.
+    pub fn thread_end(&self) -> Option<BorrowedFd<'_>> {
+        self.thread.as_ref().map(|(_, stop)| stop.as_fd())
+    }
+
+    /// Why it has, if it has.
+    pub fn check_thread(&mut self) -> Result<()> {
+        if self.thread.as_ref().is_some_and(|(thread, _)| thread.is_finished()) { self.pause() } else { Ok(()) }
+    }
+
+    /// Keeps one more mount in place. The thread must be paused.
+    pub fn keep(&mut self, path: PathBuf, cover: Cover) -> Result<()> {
+        lock(&*self.keeper()?).places.add(&path, cover);
+        self.due = Some(Instant::now());
+        Ok(())
+    }
+
     /// Runs once every other process inside is gone. Gives what to tell the user, and why the thread ended the run.
     ///
     /// It removes what was mounted during the run, which the quarantine could neither look under nor rename.
     pub fn finish(&mut self) -> (Vec<Event>, Result<()>) {
-        let kept = self.thread.take().map_or(Ok(()), |(thread, stop)| {
-            drop(stop);
-            thread.join().unwrap_or_else(|_| Err(Error::new("the thread that keeps the masks failed")))
-        });
+        let kept = self.pause();
         (self.keeper.iter().flat_map(|keeper| lock(keeper).finish()).collect(), kept)
     }
 

@@ -7,14 +7,14 @@ use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, readlinkat};
-use nix::mount::{MntFlags, umount2};
+use nix::mount::{MntFlags, MsFlags, umount2};
 use nix::sys::stat::{FileStat, Mode, fstat, mkdirat};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 use super::watches::Watches;
 use crate::error::{Error, Result};
 use crate::plan::view::{EntryKind, HostTree, View, ViewEntry, holder_among, moved};
-use crate::sys::mount::{READ_ONLY, attach, clone_mount, clone_tree, locate, restrict_tree};
+use crate::sys::mount::{READ_ONLY, attach, clone_mount, clone_tree, locate, restrict_tree, set_propagation};
 use crate::text::shown;
 use crate::walls::mounts::mask_name;
 
@@ -231,6 +231,8 @@ impl Places {
                 mkdirat(&self.staging, name.as_str(), Mode::S_IRWXU)?;
                 self.pins += 1;
                 let empty = clone_tree(&self.staging, &name)?;
+                // Where the tree is shared, the pin would cover the directory itself.
+                [&clone, &empty].into_iter().try_for_each(|mount| set_propagation(mount, MsFlags::MS_PRIVATE))?;
                 attach(&clone, &self.staging, Path::new(&name))?;
                 attach(empty, clone, Path::new(""))?;
                 place.pinned = inode;

@@ -1,5 +1,6 @@
 //! Builds the view out of mounts, and moves into it.
 
+pub mod live;
 mod points;
 mod proc;
 mod staging;
@@ -15,9 +16,11 @@ use nix::sys::stat::{Mode, umask};
 use super::channel::Failure;
 use super::ids::ForeignTree;
 use crate::error::{Context, Error, Result};
-use crate::plan::view::{Content, EntryKind, HostTree, ViewEntry, below};
+use crate::plan::live::{ASK_SOCKET, spare_name};
+use crate::plan::view::{Content, EntryKind, GENERATED_DIR, HostTree, ViewEntry, below};
 use crate::plan::{Plan, Staged};
 use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
+use crate::sys::sockets;
 use crate::text::shown;
 use crate::walls::masks::{Cover, Masks};
 use points::{Parent, ParentKind};
@@ -35,7 +38,12 @@ pub fn leave_host(foreign_trees: Vec<ForeignTree>) -> Result<(), Failure> {
     Ok(())
 }
 
-pub fn build<'a>(plan: &'a Plan, staged: &Staged, terminal: Option<BorrowedFd>) -> Result<Masks<'a>, Failure> {
+pub fn build<'a>(
+    plan: &'a Plan,
+    staged: &Staged,
+    terminal: Option<BorrowedFd>,
+    asks: Option<BorrowedFd>,
+) -> Result<Masks<'a>, Failure> {
     let callers_mask = umask(Mode::empty());
     let mut builder = Builder { plan, staged, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
     builder.push_root().context("cannot make the sandbox's root")?;
@@ -46,6 +54,12 @@ pub fn build<'a>(plan: &'a Plan, staged: &Staged, terminal: Option<BorrowedFd>) 
             // `ttyname` finds it here, since the sandbox's /dev/pts is its own.
             builder.parent().mount(terminal, Path::new("/dev/console"), false).context("cannot show the terminal")?;
         }
+        if let Some(socket) = asks.filter(|_| entry.path.as_os_str() == GENERATED_DIR) {
+            sockets::listen(socket, &Staging::path_of(ASK_SOCKET)).context("cannot listen for requests")?;
+        }
+    }
+    for number in 0..plan.live.spare_directories {
+        builder.staging.make_directory(&spare_name(number)).context("cannot make a directory")?;
     }
     builder.leave_parents(None)?;
     if !plan.late_masks.is_empty() {

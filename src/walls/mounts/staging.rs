@@ -17,6 +17,8 @@ use crate::sys::mount::{attach, clone_tree, freeze, locate};
 use crate::walls::channel::Failure;
 
 pub const ROOT: &str = "root";
+/// Older kernels only clone attached mounts, so it needs a place. Nothing is ever taken from the host's `/proc`.
+const PLACE: &str = "/proc";
 const HARMLESS: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV);
 
 pub fn mask_name(directory: bool) -> &'static str {
@@ -31,8 +33,7 @@ pub struct Staging {
 
 impl Staging {
     pub fn new() -> Result<Self, Failure> {
-        // Older kernels only clone attached mounts, so it needs a place. Nothing is ever taken from the host's /proc.
-        let place = Path::new("/proc");
+        let place = Path::new(PLACE);
         let create = || {
             let host_proc = locate(AT_FDCWD, place)?;
             mount(Some("tmpfs"), place, Some("tmpfs"), HARMLESS, Some("mode=700"))?;
@@ -40,6 +41,11 @@ impl Staging {
             fchdir(&top).map(|()| Self { top, host_proc, masks: OnceCell::new() })
         };
         create().map_err(Failure::namespaces)
+    }
+
+    /// Where the view's `path` is until `enter`.
+    pub fn path_of(path: &str) -> PathBuf {
+        format!("{PLACE}/{ROOT}{path}").into()
     }
 
     pub fn root(&self) -> nix::Result<OwnedFd> {

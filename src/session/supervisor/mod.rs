@@ -1,5 +1,10 @@
 //! The process that the caller started. It stays outside, keeps the clock and the limits, and records what happened.
 
+mod requests;
+mod trees;
+mod updates;
+
+use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
@@ -11,6 +16,8 @@ use nix::poll::PollFlags;
 use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::Pid;
 
+use super::control::server::Server;
+use super::detach::Detached;
 use super::launch::Aftermath;
 use super::record::Record;
 use super::relay::Relay;
@@ -21,24 +28,40 @@ use crate::guard::limits::{Limiter, SamplerInputs};
 use crate::guard::quarantine::Backstop;
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
+use crate::log::Kind;
 use crate::net::Gateway;
 use crate::plan::Plan;
 use crate::plan::walls::{IdMap, Namespace};
+use crate::policy::Policy;
 use crate::report::{Layers, Usage};
 use crate::sys;
 use crate::sys::memory::Settling;
 use crate::text::shown;
-use crate::walls::channel::{Audience, Failure, Notice, Order, OuterEnd, Received};
+use crate::walls::channel::{Audience, Channel, Failure, Notice, Order, OuterEnd, Received};
+use crate::walls::spawner::{Finished, Task};
 use crate::walls::{ids, poll_all};
+use trees::Trees;
+pub use updates::Compiler;
 
-/// Between TERM and KILL at a timeout. A launch gets at least as long to finish starting.
+/// Between TERM and KILL at a timeout or a `stop`. A launch gets at least as long to finish starting.
 const GRACE: Duration = Duration::from_secs(5);
+/// How often a reader of the events that lags is tried again.
+const LAG: Duration = Duration::from_millis(50);
 
 pub struct Supervisor<'a> {
     plan: &'a Plan,
     kept: &'a [BorrowedFd<'static>],
+    compiler: Compiler<'a>,
+    /// What holds since the last update.
+    updated: Option<(Plan, Policy)>,
     init: Pid,
     channel: OuterEnd,
+    /// What init said while we waited for something else.
+    put_off: VecDeque<Received<Notice>>,
+    server: Server,
+    trees: Vec<Trees>,
+    /// Why we have ended the run ourselves.
+    failure: Option<Error>,
     relay: Relay,
     limiter: Option<Limiter>,
     gateway: Option<Gateway>,
@@ -46,6 +69,8 @@ pub struct Supervisor<'a> {
     root: Option<OwnedFd>,
     started: bool,
     timed_out: bool,
+    /// Every process has had TERM.
+    is_stopping: bool,
     deadline: Option<Instant>,
     settling: Settling,
 }
@@ -54,8 +79,8 @@ impl<'a> Supervisor<'a> {
     pub fn new(
         plan: &'a Plan,
         kept: &'a [BorrowedFd<'static>],
-        init: Pid,
-        channel: OuterEnd,
+        compiler: Compiler<'a>,
+        (init, channel, spawner): (Pid, OuterEnd, Channel<Task, Finished>),
         terminal: Option<Terminal>,
         limiter: Option<Limiter>,
         gateway: Option<Gateway>,
@@ -63,8 +88,14 @@ impl<'a> Supervisor<'a> {
         Ok(Self {
             plan,
             kept,
+            compiler,
+            updated: None,
             init,
             channel,
+            put_off: VecDeque::new(),
+            server: Server::new(spawner)?,
+            trees: Vec::new(),
+            failure: None,
             relay: Relay::new(terminal, &plan.limits)?,
             limiter,
             gateway,
@@ -72,9 +103,14 @@ impl<'a> Supervisor<'a> {
             root: None,
             started: false,
             timed_out: false,
+            is_stopping: false,
             settling: Settling::default(),
             deadline: plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout.max(GRACE))),
         })
+    }
+
+    fn current(&self) -> &Plan {
+        self.updated.as_ref().map_or(self.plan, |(plan, _)| plan)
     }
 
     pub fn has_started(&self) -> bool {
@@ -89,46 +125,65 @@ impl<'a> Supervisor<'a> {
     /// Returns once the command has failed to start, or every process inside but init is gone.
     pub fn run(&mut self, record: &mut Record, aftermath: &mut Aftermath, backstop: &mut Backstop) -> Result<()> {
         if self.plan.walls.id_map == Some(IdMap::All) {
-            ids::map_all(self.plan, self.init).map_err(|errno| self.explain(Failure::namespaces(errno), record))?;
+            ids::map_all(self.plan, self.init).map_err(|errno| explain(Failure::namespaces(errno), self.plan))?;
             self.channel.send(&Order::Go);
         }
-        let ran = self.follow(record, backstop);
+        let ran = self.follow(record, &mut aftermath.detached, backstop);
+        if ran.is_err() && !self.trees.is_empty() {
+            self.end_init();
+        }
+        self.server.finish();
+        self.trees.drain(..).for_each(|trees| trees.finish(record));
         self.relay.release_terminal();
         aftermath.interrupted = self.relay.interrupted;
         let served = self.gateway.take().map_or(Ok(()), |gateway| gateway.finish(record));
         record.sum_up_hosts();
         if let Some(tracer) = self.tracer.take().filter(|_| self.started) {
-            aftermath.learned = Some(tracer.finish(self.plan, &record.report.network.clone(), record));
+            aftermath.learned = Some(tracer.finish(self.current(), &record.report.network.clone(), record));
         }
         if let Some(limiter) = self.limiter.take_if(|_| self.started) {
             limiter.finish(record);
         }
-        ran.and(served)
+        self.failure.take().map_or(ran, Err).and(served)
     }
 
-    fn follow(&mut self, record: &mut Record, backstop: &mut Backstop) -> Result<()> {
+    fn follow(&mut self, record: &mut Record, detached: &mut Option<Detached>, backstop: &mut Backstop) -> Result<()> {
         loop {
             let sampling = self.limiter.as_ref().filter(|_| self.started).and_then(Limiter::interval);
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let patience = sampling.into_iter().chain(left).chain(self.settling.advance()).min();
-            let mut sources = vec![self.channel.as_fd(), self.relay.as_fd()];
-            sources.extend(self.gateway.iter().flat_map(Gateway::descriptors));
-            let ready = poll_all(sources.into_iter().map(|source| (source, PollFlags::POLLIN)), patience)?;
-            let (has_event, has_signal) = (ready[0], ready[1]);
-            if let Some(gateway) = self.gateway.as_mut().filter(|_| ready[2..].contains(&true)) {
+            let tracing = self.tracer.as_mut().map(|tracer| tracer.tell_news(record));
+            let waits = [sampling, left, tracing, self.settling.advance(), record.log.flush().then_some(LAG)];
+            let (callers, sockets): (Vec<_>, Vec<_>) = self.sources(record).into_iter().unzip();
+            let sources = [self.channel.as_fd(), self.relay.as_fd()].into_iter().chain(sockets);
+            let sources = sources.chain(self.gateway.iter().flat_map(Gateway::descriptors));
+            let ready = poll_all(sources.map(|source| (source, PollFlags::POLLIN)), waits.into_iter().flatten().min())?;
+            let (has_event, has_signal, (has_called, has_traffic)) =
+                (ready[0], ready[1], ready[2..].split_at(callers.len()));
+            if let Some(gateway) = self.gateway.as_mut().filter(|_| has_traffic.contains(&true)) {
                 gateway.serve(record);
                 self.settling = Settling::begin();
             }
             if has_event {
                 let received = self.channel.receive().ok_or_else(|| self.lost(record, backstop))?;
+                self.put_off.push_back(received);
+            }
+            callers.into_iter().zip(has_called).filter(|(_, ready)| **ready).for_each(|(it, _)| self.serve(it, record));
+            while let Some(received) = self.put_off.pop_front() {
                 if self.handle(received, record, backstop)? {
                     return Ok(());
                 }
             }
-            if has_signal && self.started {
-                self.relay.pass_on(&self.channel);
-            } else if has_signal && self.relay.hold_back() {
-                self.deadline = self.deadline.into_iter().chain([Instant::now() + GRACE]).min();
+            if detached.take_if(|_| self.started).is_some_and(|detached| !detached.tell_ready()) {
+                self.stop();
+            }
+            match has_signal {
+                true if !self.started && self.relay.hold_back() => {
+                    self.deadline = self.deadline.into_iter().chain([Instant::now() + GRACE]).min();
+                }
+                // There is no command to pass it to.
+                true if self.started && self.plan.command.is_empty() && self.relay.hold_back() => self.stop(),
+                true if self.started => self.relay.pass_on(&self.channel),
+                _ => {}
             }
             if self.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 self.time_is_up()?;
@@ -160,10 +215,22 @@ impl<'a> Supervisor<'a> {
                 self.settling = Settling::begin();
                 self.deadline = self.plan.limits.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
                 record.emit(self.started_event());
+                record.log.write(Kind::Started {
+                    name: record.entry.as_ref().and_then(|entry| entry.run.name.clone()),
+                    role: record.report.role.clone(),
+                    workspace: shown(&self.plan.workspace),
+                    program: record.report.command.first().cloned(),
+                });
                 self.relay.pass_on_held(&self.channel);
                 crate::walls::descriptors::close_pipes(self.kept);
             }
-            Notice::Failed(failure) => return Err(self.explain(failure, record)),
+            Notice::Failed(failure) => {
+                if let Failure::Exposed(index) = failure {
+                    record.emit(Event::Exposed { path: shown(&self.plan.probes[index].path) });
+                }
+                return Err(explain(failure, self.plan));
+            }
+            Notice::Done(_) => {}
             Notice::Stopped(libc::SIGSTOP) if self.limiter.as_ref().is_some_and(Limiter::has_stopped_command) => {}
             Notice::Stopped(signal) => self.relay.command_stopped(signal, &self.channel),
             Notice::TerminalSignal(signal) => self.relay.terminal_signal(signal, &self.channel),
@@ -195,28 +262,27 @@ impl<'a> Supervisor<'a> {
             return Err(Error::new("gave up before the command had started")
                 .help("a granted path may lie on a stalled mount; -v shows how far the launch gets"));
         }
-        let signals: &[i32] = if self.timed_out { &[libc::SIGKILL] } else { &[libc::SIGTERM, libc::SIGCONT] };
-        for &signal in signals {
-            self.channel.send(&Order::Signal(signal, Audience::Everyone));
+        self.deadline = None;
+        if self.is_stopping {
+            self.channel.send(&Order::Signal(libc::SIGKILL, Audience::Everyone));
         }
-        self.deadline = (!self.timed_out).then(|| Instant::now() + GRACE);
-        self.timed_out = true;
+        self.timed_out |= !self.is_stopping;
+        self.stop();
         Ok(())
     }
 
-    fn explain(&self, failure: Failure, record: &mut Record) -> Error {
-        match failure {
-            Failure::Namespaces(errno) => diagnose::namespaces_refused(Errno::from_raw(errno)),
-            Failure::Proc(errno) => diagnose::proc_refused(Errno::from_raw(errno)),
-            Failure::Exposed(index) => {
-                let probe = &self.plan.probes[index];
-                let (path, inside) = (shown(&probe.path), shown(&probe.inside));
-                let error = Error::new(format!("{path} must be hidden, but it can be reached at {inside}"));
-                record.emit(Event::Exposed { path });
-                error.help("`sandbox-run explain` with the same flags shows the grant that holds it")
-            }
-            Failure::Other(error) => Error(error),
+    fn stop(&mut self) {
+        if !std::mem::replace(&mut self.is_stopping, true) {
+            self.channel.send(&Order::Signal(libc::SIGTERM, Audience::Everyone));
+            self.channel.send(&Order::Signal(libc::SIGCONT, Audience::Everyone));
+            self.deadline = Some(Instant::now() + GRACE);
         }
+    }
+
+    /// Init takes a closed channel as the order to end everything. We return only once it has.
+    fn end_init(&self) {
+        let _ = shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.channel.as_fd()), Shutdown::Both);
+        let _ = sys::process::wait(Some(self.init), 0);
     }
 
     /// Init ended without a word. The kernel took the command with it, and every process in its namespace.
@@ -253,10 +319,21 @@ impl<'a> Supervisor<'a> {
     }
 }
 
+fn explain(failure: Failure, plan: &Plan) -> Error {
+    match failure {
+        Failure::Namespaces(errno) => diagnose::namespaces_refused(Errno::from_raw(errno)),
+        Failure::Proc(errno) => diagnose::proc_refused(Errno::from_raw(errno)),
+        Failure::Exposed(index) => {
+            let (path, inside) = (shown(&plan.probes[index].path), shown(&plan.probes[index].inside));
+            let error = Error::new(format!("{path} must be hidden, but it can be reached at {inside}"));
+            error.help("`sandbox-run explain` with the same flags shows the grant that holds it")
+        }
+        Failure::Other(error) => Error(error),
+    }
+}
+
 impl Drop for Supervisor<'_> {
-    /// Init takes a closed channel as the order to end everything. We return only once it has.
     fn drop(&mut self) {
-        let _ = shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.channel.as_fd()), Shutdown::Both);
-        let _ = sys::process::wait(Some(self.init), 0);
+        self.end_init();
     }
 }

@@ -1,0 +1,80 @@
+//! The subcommands that see, change, enter and end a running sandbox.
+
+pub mod approve;
+pub mod ask;
+pub mod exec;
+pub mod logs;
+pub mod ps;
+
+use std::path::PathBuf;
+
+use super::output::{note, say};
+use crate::error::{Context, Result};
+use crate::host::caller::Caller;
+use crate::policy::Change;
+use crate::report::EXIT_REFUSED;
+use crate::session::control::client::{self, Handle};
+
+#[derive(clap::Args)]
+pub struct StateDir {
+    /// The run's --state-dir, if it was given one
+    #[arg(long, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct WhichRun {
+    /// A name, or the start of an ID [default: the run that has this workspace]
+    run: Option<String>,
+    #[command(flatten)]
+    state_dir: StateDir,
+}
+
+#[derive(clap::Args)]
+pub struct Update {
+    #[command(flatten)]
+    which: WhichRun,
+    #[command(flatten)]
+    change: Change,
+    /// Also keep the change for later runs in this workspace
+    #[arg(long)]
+    save: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Stop {
+    /// Names, or starts of IDs [default: the run that has this workspace]
+    #[arg(value_name = "RUN")]
+    runs: Vec<String>,
+    #[command(flatten)]
+    state_dir: StateDir,
+}
+
+impl StateDir {
+    pub fn resolved(&self) -> Result<PathBuf> {
+        client::state_dir(self.state_dir.as_deref())
+    }
+}
+
+impl WhichRun {
+    fn find(&self) -> Result<Handle> {
+        Handle::find(&self.state_dir.resolved()?, self.run.as_deref())
+    }
+}
+
+pub fn update(Update { which, change, save }: Update) -> Result<u8> {
+    let change = change.spelled_out(&Caller::current()?.cwd)?;
+    which.find()?.update(change, save, None)?.iter().for_each(note);
+    Ok(0)
+}
+
+/// All get their grace period side by side. One that cannot be stopped spares no other.
+pub fn stop(Stop { runs, state_dir }: Stop) -> Result<u8> {
+    let state_dir = state_dir.resolved()?;
+    let named = runs.iter().map(|run| Some(run.as_str())).chain(runs.is_empty().then_some(None));
+    let stopping: Vec<_> = named.map(|named| Handle::find(&state_dir, named)?.stop()).collect();
+    let wait =
+        |record: Option<std::fs::File>| record.map_or(Ok(()), |it| it.lock_shared()).context("cannot wait for the run");
+    let failed = stopping.into_iter().filter_map(|stopping| stopping.and_then(wait).err()).map(say).count();
+    Ok(if failed == 0 { 0 } else { EXIT_REFUSED })
+}

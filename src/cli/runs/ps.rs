@@ -1,0 +1,48 @@
+//! `sandbox-run ps`.
+
+use super::StateDir;
+use crate::cli::output::{Colour, Table, note, print};
+use crate::error::Result;
+use crate::state::runs::{Run, Runs, VERSION};
+use crate::text::quoted;
+
+const COMMAND_WIDTH: usize = 48;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    state_dir: StateDir,
+}
+
+pub fn run(arguments: &Arguments) -> Result<u8> {
+    let runs = Runs::open(&arguments.state_dir.resolved()?)?.map(|runs| runs.list()).unwrap_or_default();
+    if arguments.json {
+        print(format!("{:#}\n", serde_json::json!({ "version": VERSION, "runs": runs })))?;
+    } else if runs.is_empty() {
+        note("no sandbox is running");
+    } else {
+        let mut table = Table::new(["ID", "NAME", "STARTED", "REFUSED", "PORTS", "ROLE", "WORKSPACE", "COMMAND"]);
+        runs.into_iter().for_each(|run| table.add(row(run)));
+        print(table.render())?;
+    }
+    Ok(0)
+}
+
+fn row(Run { id, name, role, workspace, command, started, refused, ports, .. }: Run) -> [(String, Option<Colour>); 8] {
+    let ports: Vec<_> = ports.iter().map(|port| format!("{}:{}", port.outer, port.inner)).collect();
+    let command = command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+    let seconds = started.split_once('.').map_or(started.clone(), |(seconds, _)| format!("{seconds}Z"));
+    [
+        (id, None),
+        (name.unwrap_or_default(), Some(Colour::Cyan)),
+        (seconds, Some(Colour::Dim)),
+        (refused.to_string(), (refused > 0).then_some(Colour::Red)),
+        (ports.join(","), Some(Colour::Green)),
+        (role.unwrap_or_default(), None),
+        (workspace, None),
+        (command.chars().take(COMMAND_WIDTH).collect(), None),
+    ]
+}

@@ -1,0 +1,141 @@
+//! Readies a plan for being changed, and works out what a change does to a sandbox that is running.
+//!
+//! The compiler judges the old policy and the new one as the host is now, so that only the change shows between them.
+
+mod files;
+mod network;
+mod trees;
+
+use std::path::{Path, PathBuf};
+
+use super::extras::Extras;
+use super::inputs::Inputs;
+use super::links;
+use super::system::OWN;
+use crate::error::{Error, Result};
+use crate::host::paths::FileKind;
+use crate::plan::Plan;
+use crate::plan::access::{Authority, Right};
+use crate::plan::live::{Live, Update};
+use crate::plan::view::{EntryKind, HostTree, LandlockRights, View, ViewEntry, tree_order};
+use crate::policy::{Change, NetworkMode, PathRule, Policy, Surroundings};
+
+const PROGRAM: &str = "sandbox-run";
+/// Each costs every launch a directory and a rule.
+const SPARE_DIRECTORIES: usize = 4;
+
+/// Puts our own program on `PATH`, so that the command can ask for more.
+pub(super) fn offer_program(inputs: &Inputs, extras: &mut Extras) {
+    let is_in =
+        |directory: PathBuf| directory.is_absolute() && inputs.paths.kind(&directory.join(PROGRAM)) == FileKind::File;
+    let is_found = std::env::split_paths(inputs.caller.var("PATH").unwrap_or_default()).any(is_in);
+    if inputs.offered_program().is_some() && !is_found {
+        extras.first_on_path = Some(inputs.generated_dir().join("bin"));
+    }
+}
+
+/// Leaves the entries' parents to be linked again.
+pub(super) fn prepare(inputs: &Inputs, plan: &mut Plan) {
+    if let Some(program) = inputs.offered_program().filter(|program| plan.access.hiding(program).is_none()) {
+        let tree = HostTree {
+            source: program.into(),
+            directory: false,
+            write: false,
+            devices: false,
+            restricts: false,
+            optional: true,
+            owner: None,
+            pins: Vec::new(),
+        };
+        let path = inputs.generated_dir().join("bin").join(PROGRAM);
+        insert(&mut plan.view, ViewEntry::new(path, EntryKind::Host(tree), Authority::System, &OWN));
+    }
+    let is_fit = |directory: &PathBuf| {
+        let is_written =
+            || links::within(&links::final_write_roots(inputs, &plan.access), directory.parent().unwrap_or(directory));
+        let is_homeless =
+            || inputs.homes.iter().any(|home| directory.starts_with(home) && !inputs.paths.kind(home).exists());
+        inputs.paths.kind(directory).exists() || plan.agent.role.is_some() || !(is_written() || is_homeless())
+    };
+    let usual = inputs.caller.state_dir(None).map(|usual| inputs.paths.resolve(&usual).path);
+    let has_rules = plan.walls.has_mounts() && plan.walls.landlock.is_some();
+    plan.live = Live {
+        state_dir: inputs.state_dir.clone().filter(is_fit),
+        state_is_moved: usual != inputs.state_dir,
+        open_directories: Vec::from_iter(has_rules.then(|| beside_workspace(plan)).flatten()),
+        spare_directories: if has_rules { SPARE_DIRECTORIES } else { 0 },
+    };
+}
+
+/// Landlock's rules cannot be widened later. This one gives nothing that is in view today a right that it lacks.
+fn beside_workspace(plan: &Plan) -> Option<(PathBuf, LandlockRights)> {
+    let parent = plan.workspace.parent().filter(|parent| parent.parent().is_some())?;
+    let is_ours =
+        matches!(plan.view.holder(parent)?.what, EntryKind::Frame) && !plan.access.allows(parent, Right::Read);
+    let is_read_only =
+        |entry: &ViewEntry| matches!(entry.what, EntryKind::Host(HostTree { write: false, restricts: false, .. }));
+    let has_read_only = plan.view.entries_below(parent).iter().any(is_read_only);
+    is_ours.then(|| (parent.into(), if has_read_only { LandlockRights::Read } else { LandlockRights::Write }))
+}
+
+/// Gives the new policy too. Nothing is changed yet.
+pub fn update(
+    running: &Plan,
+    policy: &Policy,
+    change: &Change,
+    around: Surroundings,
+    compile: impl Fn(&Policy) -> Result<Plan>,
+) -> Result<(Update, Policy)> {
+    let compile = |policy: &Policy| compile(&less_what_needs_a_network(policy));
+    let mut update = Update { next: running.clone(), additions: Vec::new(), trees: None, notes: Vec::new() };
+    let (hosts, paths) = change.split();
+    let with_hosts = hosts.applied_to(policy, around)?;
+    let with_both = paths.applied_to(&with_hosts, around)?;
+    let before = compile(&with_hosts)?;
+    if hosts.count() > 0 {
+        network::change(&mut update, &hosts, &before)?;
+    }
+    if paths.count() > 0 {
+        let asked = |all: &[PathRule], earlier: usize| {
+            Vec::from_iter(all[earlier..].iter().filter(|rule| rule.glob.is_none()).map(|rule| rule.path.clone()))
+        };
+        let (old, new) = (&with_hosts.filesystem, &with_both.filesystem);
+        let asked = [
+            (asked(&new.allow_read, old.allow_read.len()), Right::Read),
+            (asked(&new.allow_write, old.allow_write.len()), Right::Write),
+        ];
+        let after = compile(&with_both)?;
+        update.notes = after.notes.iter().filter(|note| !before.notes.contains(note)).cloned().collect();
+        files::change(&mut update, &before, after, &asked)?;
+    }
+    super::view::link_parents(&mut update.next.view.entries);
+    Ok((update, with_both))
+}
+
+/// A launch would refuse a secret with no network. Cutting a run off must always work.
+fn less_what_needs_a_network(policy: &Policy) -> Policy {
+    let mut policy = policy.clone();
+    // They were checked at launch, and a change is the user's later word.
+    policy.expect = Default::default();
+    if policy.network.mode.as_ref().is_some_and(|mode| mode.value == NetworkMode::None) {
+        (policy.credentials.secrets, policy.agent.login, policy.limits.requests) = Default::default();
+    }
+    policy
+}
+
+fn not_live(what: impl AsRef<str>, why: impl AsRef<str>) -> Error {
+    Error::new(format!("cannot {} in a running sandbox: {}", what.as_ref(), why.as_ref()))
+        .help("start a new run with that flag")
+}
+
+/// In the place of any entry at its path.
+fn insert(view: &mut View, entry: ViewEntry) {
+    match view.entries.binary_search_by(|it| tree_order(&it.path, &entry.path)) {
+        Ok(index) => view.entries[index] = entry,
+        Err(index) => view.entries.insert(index, entry),
+    }
+}
+
+fn within<'a>(roots: impl IntoIterator<Item = &'a PathBuf>, path: &Path) -> bool {
+    roots.into_iter().any(|root| path.starts_with(root))
+}

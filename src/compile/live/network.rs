@@ -1,0 +1,81 @@
+//! New rules for the gateway.
+
+use super::files::owner_of;
+use super::{insert, not_live};
+use crate::compile::network::PROXY;
+use crate::error::{Error, Result};
+use crate::plan::Plan;
+use crate::plan::live::{Added, Addition, Update};
+use crate::plan::network::{Mode, Network, Pattern};
+use crate::plan::view::{Content, EntryKind};
+use crate::plan::walls::Namespace;
+use crate::policy::Change;
+use crate::text::shown;
+
+const WHAT: &str = "change the network";
+
+/// Secrets, logins and certificates stay as they were at launch.
+pub fn change(update: &mut Update, change: &Change, after: &Plan) -> Result<()> {
+    let (old, new) = (&update.next.network, &after.network);
+    match (old.mode, new.mode) {
+        (Mode::Host, Mode::Host) => return Ok(()),
+        (Mode::Host, _) => return Err(not_live(WHAT, "it has the host's, which nothing filters")),
+        (_, Mode::Host) => return Err(not_live("give the host's network", "it has one of its own")),
+        _ => refuse_idle_grants(change, new)?,
+    }
+    let had_gateway = old.listeners.proxy_port != 0;
+    if new.mode.has_gateway() && !update.next.walls.has(Namespace::Network) {
+        return Err(not_live(WHAT, "its engine cannot filter it"));
+    } else if had_gateway && new.mode.has_gateway() && new.listeners.proxy_port != old.listeners.proxy_port {
+        return Err(not_live(format!("use port {}", old.listeners.proxy_port), "the proxy listens there"));
+    }
+    let Network { mode, mode_origin, mode_is_set, allow, deny, host_ports, mapped_ports, publish, listeners, .. } =
+        new.clone();
+    let mut next =
+        Network { mode, mode_origin, mode_is_set, allow, deny, host_ports, mapped_ports, publish, ..old.clone() };
+    next.listeners.ranges.extend(listeners.ranges);
+    next.listeners.addresses.extend(listeners.addresses);
+    if !had_gateway && mode.has_gateway() {
+        (next.listeners.proxy_port, next.upstream) = (listeners.proxy_port, new.upstream.clone());
+        point_at_gateway(update, after)?;
+    }
+    update.next.network = next;
+    Ok(())
+}
+
+/// A launch would only have a note for these. Here the user waits for the grant to hold.
+fn refuse_idle_grants(change: &Change, network: &Network) -> Result<()> {
+    let grants = [&change.allow_host, &change.host_port, &change.publish].iter().any(|list| !list.is_empty());
+    if grants && network.mode == Mode::None {
+        let error = Error::new(format!("that has no effect: the network is none ({})", network.mode_origin));
+        return Err(error.help("add --network allowlist"));
+    }
+    for host in &change.allow_host {
+        let is_same = |denied: &Pattern| Pattern::parse(host).is_ok_and(|it| it.widened() == *denied);
+        let why = match network.deny.iter().find(|rule| is_same(&rule.host)) {
+            Some(rule) => Some(format!("it is denied by {} ({})", rule.host, rule.origin)),
+            None => network.why(host).ok().and_then(|(is_allowed, why)| (!is_allowed).then_some(why)),
+        };
+        if let Some(why) = why {
+            return Err(Error::new(format!("cannot allow {}: {why}", shown(host))));
+        }
+    }
+    Ok(())
+}
+
+/// The command's variables are set for good, so it finds the gateway by name lookups alone.
+fn point_at_gateway(update: &mut Update, after: &Plan) -> Result<()> {
+    for entry in after.view.entries.iter().filter(|entry| entry.origin == PROXY) {
+        if let EntryKind::File { content: Content::Bytes(bytes), .. } = &entry.what {
+            let (parent, owner) = owner_of(&update.next, &entry.path)?;
+            update.additions.push(Addition {
+                path: entry.path.clone(),
+                what: Added::File(bytes.clone()),
+                parent,
+                owner,
+            });
+            insert(&mut update.next.view, entry.clone());
+        }
+    }
+    Ok(())
+}
