@@ -1,6 +1,6 @@
 //! Starting a sandbox and working in it, beside bubblewrap, srt, ripgrep and the bare command.
 //!
-//!     cargo bench --bench start [-- plain | denies | globs | grep | crowd]
+//!     cargo bench --bench start [-- plain | exec | denies | globs | grep | crowd]
 //!
 //! As root it measures twice: as root, then as an unprivileged user.
 
@@ -15,8 +15,8 @@ use std::time::Instant;
 use serde_json::json;
 use support::{Host, baseline, binary, is_root, median, tools_dir};
 
-const CASES: [(&str, fn()); 5] =
-    [("plain", plain), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
+const CASES: [(&str, fn()); 6] =
+    [("plain", plain), ("exec", exec), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
 const UNPRIVILEGED: u32 = 65533;
 
 fn main() {
@@ -50,6 +50,14 @@ fn plain() {
     }
     compare("`true` in a git repository", ways, 501);
     compare("the same", vec![("bubblewrap", bubblewrap(&host, &[], &["true"])), ("srt", srt(&host))], 11);
+}
+
+fn exec() {
+    let host = Host::new().file("work/README", "text").repository();
+    host.run("--detach --name bench --timeout 10m").succeeds();
+    let ways = vec![("a launch", ours(&host, &[], &["true"])), ("exec", ours(&host, &["exec", "bench"], &["true"]))];
+    compare("`true` in a running sandbox", ways, 501);
+    host.run("stop bench").succeeds();
 }
 
 fn denies() {

@@ -10,7 +10,9 @@ use crate::host::mounts;
 use crate::host::second_mounts::SecondMounts;
 use crate::net::socks;
 use crate::plan::network::{Pattern, Target};
+use crate::policy::Place;
 pub use crate::policy::fuzz::{foreign, policy};
+use crate::session::control::messages::{Ask, MAX_ASK_BYTES, Request};
 
 /// An error may quote its input, but not so that a terminal obeys it.
 pub(crate) fn assert_printable(error: &Error) {
@@ -61,6 +63,22 @@ pub fn git(input: &[u8]) {
             Ok(index) => assert!(index.paths().all(|path| index.tracks(path))),
             Err(error) => assert_printable(&error),
         }
+    }
+}
+
+/// `input` is what the command sends to `ask`'s socket, and what a client sends on the control channel.
+pub fn control(input: &[u8]) {
+    let is_plain = |text: &str| !text.contains(char::is_control);
+    match Ask::parse(input) {
+        Ok(Ask { change, why }) => {
+            assert!(is_plain(&why) && is_plain(&change.flags()) && input.len() <= MAX_ASK_BYTES);
+            assert!(change.paths().all(|path| path.starts_with('/') && !path.contains("/../")));
+        }
+        Err(error) => assert_printable(&error),
+    }
+    if let Some(Request::Update { change, .. }) = Request::parse(input) {
+        assert!(is_plain(&change.flags()));
+        change.document(Place::Flag, false).err().iter().for_each(assert_printable);
     }
 }
 
@@ -125,6 +143,11 @@ mod tests {
     #[test]
     fn git_files() {
         holds("git", git);
+    }
+
+    #[test]
+    fn control_messages() {
+        holds("control", control);
     }
 
     #[test]

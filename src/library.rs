@@ -1,7 +1,6 @@
 //! The public face of the crate.
 
 use std::ffi::{OsStr, OsString};
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -146,12 +145,9 @@ impl Run {
 
     /// What has happened so far. It works after the run has ended too.
     pub fn events(&self) -> Result<Vec<Event>> {
-        let file = logs::open(&self.state_dir, &self.id, logs::EVENTS)
-            .ok_or_else(|| Error::new("the run's events are gone"))?;
-        let lines =
-            BufReader::new(file).split(b'\n').collect::<std::io::Result<Vec<_>>>().context("cannot read the events")?;
-        // The last may be half written.
-        Ok(lines.iter().filter_map(|line| serde_json::from_slice(line).ok()).collect())
+        logs::events(&self.state_dir, &self.id)
+            .map(Vec::from_iter)
+            .ok_or_else(|| Error::new("the run's events are gone"))
     }
 
     /// Ends the run, if it is still going, and returns when all of it is gone.

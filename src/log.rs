@@ -56,7 +56,7 @@ pub enum Kind {
     /// A limit was reached: `memory`, `pids`, `timeout`, `requests`, or `events` for that of this stream.
     #[non_exhaustive]
     Limit { resource: String, message: String },
-    /// The run is over. One that was killed has no such event.
+    /// The run is over, with the first lines of its closing summary. One that was killed has no such event.
     #[non_exhaustive]
-    Ended { outcome: Outcome, exit_code: u8, error: Option<String> },
+    Ended { outcome: Outcome, exit_code: u8, error: Option<String>, summary: Vec<String> },
 }

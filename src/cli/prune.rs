@@ -73,7 +73,7 @@ pub fn run(Arguments { older_than, dry_run, state_dir }: Arguments) -> Result<u8
 
 fn old_logs(state_dir: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<Result<Removed>>> {
     let mut kept = logs::list(state_dir);
-    let running = Runs::open(state_dir)?.map(|runs| runs.list()).unwrap_or_default();
+    let running = Runs::open(state_dir)?.list();
     kept.retain(|log| log.modified < before && running.iter().all(|run| run.id != log.id));
     kept.sort_by_key(|log| log.modified);
     let remove = |logs::Kept { id, bytes, .. }| {

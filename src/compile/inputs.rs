@@ -35,7 +35,7 @@ pub struct Inputs<'a> {
     /// The ID of the workspace copy to run on again.
     pub kept_copy: Option<&'a str>,
     own_program: Option<&'a Path>,
-    is_attended: bool,
+    pub is_attended: bool,
     pub search_history: HistorySearch,
     /// Resolved.
     pub workspace: PathBuf,

@@ -139,6 +139,7 @@ fn decide_access<'a>(
     eval::seal(&mut rules)?;
     rules.add_implied(implied);
     needs.agent.grant(&mut rules, extras)?;
+    live::hide_other_runs(&mut rules);
     rules.refuse_sealed_grants()?;
     let reserved = rules.guard_own_files(outputs)?;
     inputs.engine.check_rules(&rules)?;

@@ -88,6 +88,11 @@ impl Caller {
     }
 }
 
+/// Lists this user's runs that leave no state. No sandbox has the host's `/dev/shm`, unless it is granted.
+pub fn passing_runs() -> PathBuf {
+    format!("/dev/shm/sandbox-run-{}", nix::unistd::geteuid()).into()
+}
+
 // `getpwuid` loads NSS modules, which is slow, and crashes a static binary.
 fn passwd_home(uid: u32) -> Option<PathBuf> {
     let passwd = std::fs::read("/etc/passwd").ok()?;

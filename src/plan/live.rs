@@ -15,7 +15,7 @@ pub const SPAWNER_NAME: &CStr = c"(spawner)";
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Live {
-    /// Where the run is listed. Unset if making that directory would put it in the command's reach.
+    /// Where the run is listed. Unset if there is no home, or if it would have to be made in the command's reach.
     #[serde(with = "any_path")]
     pub state_dir: Option<PathBuf>,
     pub state_is_moved: bool,

@@ -8,7 +8,7 @@ use crate::state::logs::{self, EVENTS};
 use crate::state::runs::{Run, Runs};
 use crate::text::{quoted, shown};
 
-/// A run that has no name and is not detached goes on unlisted where the state directory cannot be written.
+/// A run that has no name and is not detached goes on unlisted where nothing can be written.
 pub fn enter(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<()> {
     // A launch that falls back to another engine comes here twice.
     if arguments.unlisted || record.entry.is_some() {
@@ -37,8 +37,8 @@ fn list(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<()> {
         started: report.started.clone(),
         ..Run::default()
     };
-    let entry = Runs::enter(state_dir, run)?;
-    let events = if keeps_events { logs::append(state_dir, &report.id, EVENTS) } else { entry.passing_log() };
+    let entry = Runs::enter(state_dir, run, keeps_events)?;
+    let events = if keeps_events { logs::append(state_dir, &report.id, EVENTS) } else { entry.make_passing_log() };
     record.log.keep_in(events.with_context(|| format!("cannot keep the run's events in {}", shown(state_dir)))?);
     let moved = plan.live.state_is_moved.then(|| format!(" --state-dir {}", quoted(state_dir)));
     record.address = Some(format!("{}{}", arguments.name.as_ref().unwrap_or(&report.id), moved.unwrap_or_default()));

@@ -25,6 +25,8 @@ use crate::policy::{HomeFileSource, Policy};
 use crate::report::{EXIT_REFUSED, Outcome};
 use crate::{sys, walls};
 
+const MOST_LOGGED_LINES: usize = 40;
+
 struct Run<'a> {
     arguments: &'a Arguments,
     began: Instant,
@@ -115,14 +117,16 @@ impl<'a> Run<'a> {
 
     fn finish(mut self, result: Result<()>) -> u8 {
         self.aftermath.detached.iter_mut().for_each(Detached::take_stderr_back);
-        std::mem::take(&mut self.record.summary).lines().for_each(note);
+        let mut summary: Vec<_> = std::mem::take(&mut self.record.summary).lines().inspect(|line| note(line)).collect();
+        summary.truncate(MOST_LOGGED_LINES);
         let learned = self.outputs.write_learned(self.aftermath.learned.as_ref());
         if let Err(error) = result.and(learned) {
             say(&error);
             self.record.emit(Event::Failed { error: error.0 });
         }
         let Record { mut report, mut log, entry, .. } = self.record;
-        let ended = Kind::Ended { outcome: report.outcome, exit_code: report.exit_code, error: report.error.clone() };
+        let ended =
+            Kind::Ended { outcome: report.outcome, exit_code: report.exit_code, error: report.error.clone(), summary };
         log.write(ended.clone());
         let logged = if log.finish() { Ok(()) } else { self.outputs.write_events(&log.line(ended)) };
         report.duration_ms = self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);

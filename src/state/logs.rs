@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
-use super::runs;
 use crate::log::Event;
 use crate::sys::files::Dir;
 
@@ -32,8 +31,13 @@ pub fn append(state_dir: &Path, id: &str, kind: &str) -> io::Result<File> {
 }
 
 pub fn open(state_dir: &Path, id: &str, kind: &str) -> Option<File> {
-    let open = |directory| Dir::open(&state_dir.join(directory))?.file(format!("{id}.{kind}"));
-    open(DIRECTORY).or_else(|_| open(runs::DIRECTORY)).ok().map(|(file, _)| file)
+    Dir::open(&state_dir.join(DIRECTORY)).ok()?.file(format!("{id}.{kind}")).ok().map(|(file, _)| file)
+}
+
+/// Passes over a line that is half written, or that a full disk has cut short.
+pub fn events(state_dir: &Path, id: &str) -> Option<impl Iterator<Item = Event> + use<>> {
+    let lines = BufReader::new(open(state_dir, id, EVENTS)?).split(b'\n').map_while(Result::ok);
+    Some(lines.filter_map(|line| serde_json::from_slice(&line).ok()))
 }
 
 pub fn list(state_dir: &Path) -> Vec<Kept> {

@@ -13,7 +13,7 @@ use nix::poll::PollFlags;
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::SignalFd;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::{Pid, chdir, getppid, isatty, setsid};
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +65,10 @@ fn serve(channel: &SpawnerEnd, variables: &Variables, init: Pid) -> Result<()> {
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         setsid()?;
         sys::descriptors::release_others([channel.as_fd().as_raw_fd()].into_iter())?;
-        std::io::Result::Ok(SignalFd::new(&SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]))?)
+        std::io::Result::Ok(SignalFd::with_flags(
+            &SigSet::from_iter([Signal::SIGCHLD, Signal::SIGTERM]),
+            SfdFlags::SFD_CLOEXEC,
+        )?)
     };
     let signals = detach().context("cannot start the spawner")?;
     let (mut running, mut is_ending) = (HashMap::<Pid, u64>::new(), false);
@@ -115,6 +118,7 @@ fn spawn(attached: Vec<OwnedFd>, variables: &Variables) -> Result<Pid> {
             sys::terminal::make_controlling(STREAMS[0]).context("cannot take the terminal")?;
         }
         cwd.iter().try_for_each(|cwd| chdir(cwd).with_context(|| format!("cannot enter {}", shown(cwd))))?;
+        sys::descriptors::close_others_on_exec(0..3).context(STEP)?;
         // Whoever started the run may have ignored some, as `nohup` does.
         Signal::iterator().for_each(sys::process::restore_default);
         SigSet::empty().thread_set_mask().context(STEP)?;

@@ -21,7 +21,7 @@ mod project_files;
 mod refresh;
 mod roles;
 mod same;
-mod screens;
+pub mod screens;
 mod secrets;
 mod servers;
 mod upkeep;

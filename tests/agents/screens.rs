@@ -6,14 +6,14 @@ use super::mock::{MockModel, host_with_agents};
 use crate::support::{Host, in_private_network};
 
 /// A tmux server of the test's own, with one window.
-pub(super) struct Terminal<'a>(&'a Host);
+pub struct Terminal<'a>(&'a Host);
 
 impl<'a> Terminal<'a> {
     fn run(host: &'a Host, arguments: &str) -> Self {
         Self::start(host, &format!("\"$SR\" {arguments}"))
     }
 
-    pub(super) fn start(host: &'a Host, command: &str) -> Self {
+    pub fn start(host: &'a Host, command: &str) -> Self {
         let terminal = Self(host);
         terminal.tmux(&format!("new-session -d -x 100 -y 40 '{command}; echo \"ended with $?\"; sleep 600'"));
         terminal
@@ -41,20 +41,35 @@ impl<'a> Terminal<'a> {
     }
 
     #[track_caller]
-    pub(super) fn shows_after(&self, keys: &str, text: &str) {
+    pub fn shows_after(&self, keys: &str, text: &str) {
         self.press_until(keys, text, |screen| screen.contains(text));
     }
 
     #[track_caller]
-    pub(super) fn enter(&self, line: &str, answer: &str) {
+    pub fn enter(&self, line: &str, answer: &str) {
+        self.enter_until(line, |screen| screen.contains(answer));
+    }
+
+    #[track_caller]
+    pub fn enter_until(&self, line: &str, is_answered: impl Fn(&str) -> bool) {
         self.tmux(&format!("send-keys -l '{line}'"));
         self.shows_after("", line);
-        self.shows_after("Enter", answer);
+        self.press_until("Enter", &format!("an answer to {line}"), is_answered);
+    }
+
+    /// Runs `command` beside the first pane, and gives its first `question` the `answer`.
+    #[track_caller]
+    pub fn in_a_second_pane(&self, command: &str, question: &str, answer: &str) {
+        self.tmux(&format!("split-window '{command}; echo \"ended with $?\"; sleep 600'"));
+        self.shows_after("", question);
+        self.tmux(&format!("send-keys {answer} Enter"));
+        self.shows_after("n Enter", "ended with 0");
+        self.tmux("kill-pane");
     }
 
     /// By a command, since a Ctrl-C that is pressed again would interrupt an agent that is slow to end.
     #[track_caller]
-    fn leave(&self) {
+    pub fn leave(&self) {
         self.enter("/exit", "ended with 0");
     }
 

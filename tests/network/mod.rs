@@ -24,7 +24,7 @@ const NAMES: &str = "\
 203.0.113.3 a.wild.test deep.a.wild.test wild.test";
 
 /// The two ways out: a program that follows the proxy variables, and one that ignores them.
-const CURLS: [&str; 2] = ["curl -sS", "curl -sS --noproxy '*'"];
+pub const CURLS: [&str; 2] = ["curl -sS", "curl -sS --noproxy '*'"];
 
 /// With the first, TLS passes through. With the second, the runner ends it.
 const GRANTS: [&str; 2] = ["--allow-host api.test --env TOKEN=plain", "--secret TOKEN=api.test"];
@@ -49,7 +49,7 @@ def rest(stream):
 "#;
 
 /// Runs `test` on a host that trusts the authority and has a secret in `TOKEN`.
-fn on_mock_network(test: impl FnOnce(Host, &Authority)) {
+pub fn on_mock_network(test: impl FnOnce(Host, &Authority)) {
     on_mock_network_with(&[], test);
 }
 
@@ -64,7 +64,7 @@ fn on_mock_network_with(addresses: &[&str], test: impl FnOnce(Host, &Authority))
 }
 
 /// Serves HTTPS for `name`, and answers "hello".
-fn https(authority: &Authority, name: &str) -> Server {
+pub fn https(authority: &Authority, name: &str) -> Server {
     Server::saying(&format!("{name}:443"), authority.certify(&[name]), "hello")
 }
 

@@ -42,3 +42,23 @@ fn the_plan_answers_and_a_refusal_is_in_the_report() {
         );
     });
 }
+
+#[test]
+fn a_run_can_be_started_entered_changed_and_followed() {
+    on_a_made_up_host(|| {
+        let run = Sandbox::new().option("--timeout", "10m").start([""; 0]).unwrap();
+        let read = || run.exec("cat").arg("../data/k").output().unwrap().stdout;
+        assert_eq!(read(), b"");
+        run.update(["--allow-read", "../data"]).unwrap();
+        assert_eq!(read(), CANARY.as_bytes());
+        assert!(run.update(["--allow-read", "../missing"]).unwrap_err().to_string().contains("missing"));
+        run.stop().unwrap();
+        let kinds: Vec<_> = run.events().unwrap().into_iter().map(|event| event.kind).collect();
+        use sandbox_run::log::Kind::*;
+        assert!(
+            matches!(kinds[..], [Started { .. }, Exec { .. }, Updated { .. }, Exec { .. }, Ended { .. }]),
+            "{kinds:?}"
+        );
+        assert!(Sandbox::new().start(["no-such-command"]).unwrap_err().to_string().contains("not found"));
+    });
+}

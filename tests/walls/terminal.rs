@@ -261,3 +261,45 @@ fn answers_are_coloured_unless_the_user_objects() {
         }
     }
 }
+
+#[test]
+fn exec_gives_a_terminal_of_the_sandboxs_own_with_our_keys_and_size() {
+    for engine in ["", "--engine landlock"] {
+        let terminal = Terminal::new(Host::new().file("work/counter.py", COUNTER));
+        terminal.host.run(&format!("--detach --timeout 10m {engine}")).succeeds();
+        let modes = terminal.stty(&["-g"]);
+        terminal.press("$SR exec -- python3 counter.py\n").shows("ready").press("\x03").shows("caught");
+        terminal.stty(&["cols", "91"]);
+        terminal.shows("size 91 0").press("a\n").shows("got a").press("end\n").ends_with(1);
+        assert_eq!(terminal.stty(&["-g"]), modes);
+        terminal.press("$SR exec --env PS1='inner> ' -- bash --norc\n").shows("inner> ");
+        terminal.press("sh -c 'echo $((6 * 7)); exec sleep 600'\n").shows("42").press("\x1a").shows("Stopped");
+        terminal.press("exec sh -c 'exit 3'\n").ends_with(3);
+        terminal.host.run("stop").succeeds();
+    }
+}
+
+#[test]
+fn a_process_that_exec_leaves_behind_cannot_read_our_terminal() {
+    let terminal = Terminal::new(Host::new());
+    terminal.host.run("--detach --timeout 10m").succeeds();
+    let linger = "trap \"\" HUP; exec 3<&0; (cat <&3 > stolen; touch over) & sleep 0.2";
+    terminal.press(&format!("$SR exec -- sh -c '{linger}'\n")).ends_with(0);
+    terminal.host.wait_for("work/over");
+    assert_eq!(terminal.host.read("work/stolen"), "");
+    terminal.host.run("stop").succeeds();
+}
+
+#[test]
+fn a_request_rings_the_terminal_with_plain_text() {
+    let terminal = Terminal::new(Host::new());
+    terminal.press(
+        "$SR -q -- sandbox-run ask -q --wait 1 --allow-host a.test --why \"$(printf 'x\\a\\033c')\" 2>/dev/null\n",
+    );
+    crate::support::eventually("the bell", || terminal.screen.lock().unwrap().contains(PROMPT));
+    let screen = terminal.screen.lock().unwrap().clone();
+    assert!(
+        screen.contains("\x1b]9;sandbox-run: the command asks for --allow-host a.test: x\\u{7}\\u{1b}c\x07"),
+        "{screen:?}"
+    );
+}

@@ -38,16 +38,17 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let state_dir = arguments.which.state_dir.resolved()?;
     let runs = Runs::open(&state_dir)?;
-    let id = choose(&state_dir, runs.as_ref(), arguments.which.run.as_deref())?;
+    let id = choose(&state_dir, &runs, arguments.which.run.as_deref())?;
     let missing = || match arguments.output {
         true => Error::new(format!("run {id} has no output of its own")).help("only a detached run's is kept"),
         false => Error::new(format!("run {id} has no events")),
     };
-    let file = logs::open(&state_dir, &id, if arguments.output { OUTPUT } else { EVENTS }).ok_or_else(missing)?;
+    let kept = logs::open(&state_dir, &id, if arguments.output { OUTPUT } else { EVENTS });
+    let file = kept.or_else(|| runs.passing_log(&id).filter(|_| !arguments.output)).ok_or_else(missing)?;
     let (mut reader, mut line, mut has_ended) = (BufReader::new(file), Vec::new(), false);
     loop {
         // Asked first, so that its last words are read.
-        let is_running = runs.as_ref().is_some_and(|runs| runs.read(&id).is_some());
+        let is_running = runs.read(&id).is_some();
         if arguments.output {
             std::io::copy(&mut reader, &mut std::io::stdout().lock())
                 .or_else(ignore_closed_pipe)
@@ -82,8 +83,8 @@ fn ignore_closed_pipe(error: std::io::Error) -> std::io::Result<u64> {
 }
 
 /// Of several with one name or workspace, the newest.
-fn choose(state_dir: &Path, runs: Option<&Runs>, named: Option<&str>) -> Result<String> {
-    let mut all = runs.map(Runs::list).unwrap_or_default();
+fn choose(state_dir: &Path, runs: &Runs, named: Option<&str>) -> Result<String> {
+    let mut all = runs.list();
     for logs::Kept { id, first, .. } in logs::list(state_dir) {
         match first.filter(|_| all.iter().all(|run| run.id != id)) {
             Some(Event { time: started, kind: Kind::Started { name, workspace, .. }, .. }) => {

@@ -6,14 +6,17 @@ pub mod exec;
 pub mod logs;
 pub mod ps;
 
+use std::fs::File;
 use std::path::PathBuf;
 
 use super::output::{note, say};
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
+use crate::log::Kind;
 use crate::policy::Change;
 use crate::report::EXIT_REFUSED;
 use crate::session::control::client::{self, Handle};
+use crate::state::{self, logs::OUTPUT};
 
 #[derive(clap::Args)]
 pub struct StateDir {
@@ -72,9 +75,18 @@ pub fn update(Update { which, change, save }: Update) -> Result<u8> {
 pub fn stop(Stop { runs, state_dir }: Stop) -> Result<u8> {
     let state_dir = state_dir.resolved()?;
     let named = runs.iter().map(|run| Some(run.as_str())).chain(runs.is_empty().then_some(None));
-    let stopping: Vec<_> = named.map(|named| Handle::find(&state_dir, named)?.stop()).collect();
-    let wait =
-        |record: Option<std::fs::File>| record.map_or(Ok(()), |it| it.lock_shared()).context("cannot wait for the run");
+    let stop = |handle: Handle| Ok((handle.stop()?, handle.run.id));
+    let stopping: Vec<_> = named.map(|named| stop(Handle::find(&state_dir, named)?)).collect();
+    let wait = |(record, id): (Option<File>, String)| -> Result<()> {
+        record.map_or(Ok(()), |record| record.lock_shared()).context("cannot wait for the run")?;
+        // A detached run has no terminal of its own for its summary.
+        let last =
+            state::logs::open(&state_dir, &id, OUTPUT).and_then(|_| state::logs::events(&state_dir, &id)?.last());
+        if let Some(Kind::Ended { summary, error, .. }) = last.map(|event| event.kind) {
+            summary.iter().chain(&error).for_each(note);
+        }
+        Ok(())
+    };
     let failed = stopping.into_iter().filter_map(|stopping| stopping.and_then(wait).err()).map(say).count();
     Ok(if failed == 0 { 0 } else { EXIT_REFUSED })
 }

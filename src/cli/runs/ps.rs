@@ -18,7 +18,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let runs = Runs::open(&arguments.state_dir.resolved()?)?.map(|runs| runs.list()).unwrap_or_default();
+    let runs = Runs::open(&arguments.state_dir.resolved()?)?.list();
     if arguments.json {
         print(format!("{:#}\n", serde_json::json!({ "version": VERSION, "runs": runs })))?;
     } else if runs.is_empty() {

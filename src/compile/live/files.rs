@@ -48,7 +48,7 @@ pub fn change(update: &mut Update, before: &Plan, after: Plan, asked: &[(Vec<Pat
     }
     let tops: Vec<_> =
         roots.iter().filter(|it| !matches!(it.what, EntryKind::Link { .. })).map(|it| it.path.clone()).collect();
-    refuse_other_changes(before, &after, &tops)?;
+    refuse_other_changes(before, &after, &tops, &carried)?;
     if !tops.is_empty() {
         let part = trees::plan(&after, &tops, &carried, &update.next);
         let shadows = &part.quarantine.shadows_dir;
@@ -80,7 +80,7 @@ fn roots<'a>(before: &Plan, after: &'a Plan) -> Result<Vec<&'a ViewEntry>> {
 }
 
 /// What lies outside the new trees stays as it is, so it must be right as it is.
-fn refuse_other_changes(before: &Plan, after: &Plan, tops: &[PathBuf]) -> Result<()> {
+fn refuse_other_changes(before: &Plan, after: &Plan, tops: &[PathBuf], carried: &[PathBuf]) -> Result<()> {
     let held = |plan: &Plan| -> HashSet<PathBuf> {
         let is_rule = |entry: &&ViewEntry| {
             matches!(entry.what, EntryKind::Host(_) | EntryKind::Hidden { .. }) && is_in_host_tree(plan, entry)
@@ -88,7 +88,12 @@ fn refuse_other_changes(before: &Plan, after: &Plan, tops: &[PathBuf]) -> Result
         let mounted = plan.view.entries.iter().filter(is_rule).map(|entry| &entry.path);
         let guarded = plan.quarantine.files.iter().map(|file| &file.path);
         let late = plan.late_masks.iter().map(|late| &late.path);
-        mounted.chain(guarded).chain(late).filter(|path| !within(tops, path)).cloned().collect()
+        mounted
+            .chain(guarded)
+            .chain(late)
+            .filter(|path| !within(tops, path) || within(carried, path))
+            .cloned()
+            .collect()
     };
     match held(before).symmetric_difference(&held(after)).min() {
         Some(path) => Err(not_live("grant that", format!("it would change how {} is guarded", shown(path)))),

@@ -11,11 +11,14 @@ use std::path::{Path, PathBuf};
 use super::extras::Extras;
 use super::inputs::Inputs;
 use super::links;
+use super::rules::Rules;
 use super::system::OWN;
 use crate::error::{Error, Result};
+use crate::host::caller::passing_runs;
 use crate::host::paths::FileKind;
+use crate::origin::Origin;
 use crate::plan::Plan;
-use crate::plan::access::{Authority, Right};
+use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::live::{Live, Update};
 use crate::plan::view::{EntryKind, HostTree, LandlockRights, View, ViewEntry, tree_order};
 use crate::policy::{Change, NetworkMode, PathRule, Policy, Surroundings};
@@ -23,6 +26,14 @@ use crate::policy::{Change, NetworkMode, PathRule, Policy, Surroundings};
 const PROGRAM: &str = "sandbox-run";
 /// Each costs every launch a directory and a rule.
 const SPARE_DIRECTORIES: usize = 4;
+
+/// The state directory is a store, so only the list in memory needs this.
+pub(super) fn hide_other_runs(rules: &mut Rules) {
+    let list = rules.inputs.paths.resolve(&passing_runs());
+    if !rules.inputs.routes(&rules.access, &list.path, Right::Read).is_empty() {
+        rules.restrict(Rule::automatic(&list.path, Effect::DenyRead, &Origin::BuiltIn("the list of runs")), &list);
+    }
+}
 
 /// Puts our own program on `PATH`, so that the command can ask for more.
 pub(super) fn offer_program(inputs: &Inputs, extras: &mut Extras) {
@@ -53,9 +64,7 @@ pub(super) fn prepare(inputs: &Inputs, plan: &mut Plan) {
     let is_fit = |directory: &PathBuf| {
         let is_written =
             || links::within(&links::final_write_roots(inputs, &plan.access), directory.parent().unwrap_or(directory));
-        let is_homeless =
-            || inputs.homes.iter().any(|home| directory.starts_with(home) && !inputs.paths.kind(home).exists());
-        inputs.paths.kind(directory).exists() || plan.agent.role.is_some() || !(is_written() || is_homeless())
+        !inputs.is_attended || inputs.paths.kind(directory).exists() || plan.agent.role.is_some() || !is_written()
     };
     let usual = inputs.caller.state_dir(None).map(|usual| inputs.paths.resolve(&usual).path);
     let has_rules = plan.walls.has_mounts() && plan.walls.landlock.is_some();

@@ -15,7 +15,7 @@ use crate::plan::Plan;
 use crate::plan::access::Right;
 use crate::plan::network::Target;
 use crate::policy::Change;
-use crate::session::stderr::note;
+use crate::session::stderr::note_unless_busy;
 use crate::sys::{descriptors, sockets};
 
 const MAX_OPEN: usize = 16;
@@ -105,7 +105,7 @@ impl Asks {
             .as_ref()
             .map(|mut terminal| terminal.write_all(format!("\x1b]9;sandbox-run: {text}\x07\x07").as_bytes()));
         if tcgetattr(std::io::stderr()).ok().is_none_or(|modes| modes.local_flags.contains(LocalFlags::ICANON)) {
-            note(format!("{text}; to answer: {approve_command}"));
+            note_unless_busy(format!("{text}; to answer: {approve_command}"));
         }
     }
 

@@ -65,7 +65,7 @@ pub fn ambiguous(found: &[&Run]) -> Error {
 impl Handle {
     pub fn find(state_dir: &Path, named: Option<&str>) -> Result<Self> {
         let missing = || not_found(named, "running sandbox");
-        let runs = Runs::open(state_dir)?.ok_or_else(missing)?;
+        let runs = Runs::open(state_dir)?;
         // A whole ID needs no look at the others.
         let exact = named.filter(|id| id.bytes().all(|byte| byte.is_ascii_hexdigit())).and_then(|id| runs.read(id));
         let all = exact.map_or_else(|| runs.list(), |run| vec![run]);
@@ -119,7 +119,8 @@ impl Handle {
     fn reach(&self) -> Result<(Connection, nix::unistd::Pid)> {
         let id = self.run.id.clone();
         let unreachable = |why: &str| Error::new(format!("cannot reach run {id}: {why}"));
-        let socket = sockets::connect(&self.runs.socket(&id)).map_err(|errno| unreachable(errno.desc()))?;
+        let path = self.runs.socket(&id).ok_or_else(|| unreachable("it has ended"))?;
+        let socket = sockets::connect(&path).map_err(|errno| unreachable(errno.desc()))?;
         let supervisor = peer::own_process(socket.as_fd()).ok_or_else(|| unreachable("it is another user's"))?;
         Ok((Connection { channel: Channel::over(socket), id }, supervisor))
     }
