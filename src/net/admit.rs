@@ -120,7 +120,7 @@ pub fn refuse(rules: &Network, target: Target, refusal: Refusal) -> Failure {
         target: target.clone(),
         reason: refusal.to_string(),
         is_telemetry,
-        entry: refusal.entry.clone(),
+        entry: refusal.entry.as_deref().cloned(),
     });
     Failure::Refused(target, refusal)
 }
@@ -136,7 +136,7 @@ impl Failure {
         match self {
             Self::Refused(refused, refusal) => {
                 let live = |(fix, update)| {
-                    format!("; now: `{update} {fix}` outside, or `sandbox-run ask {fix} --why TEXT` here")
+                    format!("\nin this run: `{update} {fix}` outside, or `sandbox-run ask {fix} --why TEXT` here")
                 };
                 let live = refusal.fix.as_ref().zip(UPDATE_COMMAND.get()).map(live).unwrap_or_default();
                 format!("refused {refused}: {refusal}{live}")

@@ -281,7 +281,7 @@ fn own_reply(status: StatusCode, why: &str) -> Reply {
     *reply.status_mut() = status;
     reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     // Of a failed CONNECT, most clients show only the status line.
-    if let Ok(phrase) = ReasonPhrase::try_from(text) {
+    if let Ok(phrase) = ReasonPhrase::try_from(text.replace('\n', "; ")) {
         reply.extensions_mut().insert(phrase);
     }
     reply

@@ -161,7 +161,7 @@ impl FromStr for Publish {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (outer, inner) =
-            ports(text).ok_or("expected PORT or OUTER:INNER, each 1 to 65535; OUTER 0 takes a free one")?;
+            ports(text).ok_or("expected PORT or OUTER:INNER, each from 1 to 65535; OUTER 0 takes a free one")?;
         Ok(Self { outer, inner })
     }
 }
@@ -171,7 +171,7 @@ impl FromStr for HostPort {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (outer, inner) =
-            ports(text).filter(|(outer, _)| *outer > 0).ok_or("expected PORT or OUTER:INNER, each 1 to 65535")?;
+            ports(text).filter(|(outer, _)| *outer > 0).ok_or("expected PORT or OUTER:INNER, each from 1 to 65535")?;
         Ok(Self { outer, inner })
     }
 }

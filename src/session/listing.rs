@@ -14,10 +14,8 @@ pub fn enter(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<
     if arguments.unlisted || record.entry.is_some() {
         return Ok(());
     }
-    match list(arguments, plan, record) {
-        Err(error) if !arguments.options.is_attended => Ok(tracing::debug!(%error, "the run is not listed")),
-        listed => listed,
-    }
+    let listed = list(arguments, plan, record).inspect_err(|error| tracing::debug!(%error, "the run is not listed"));
+    if arguments.options.is_attended { listed } else { Ok(()) }
 }
 
 fn list(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<()> {

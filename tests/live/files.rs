@@ -70,6 +70,15 @@ fn a_grant_around_the_workspace_leaves_the_command_and_its_guards_in_place() {
 }
 
 #[test]
+fn a_grant_around_a_copy_does_not_show_the_original() {
+    let host = Host::new().file("src/lib/code", "code").file("src/app/file", "original").cwd("src/app");
+    let live = Live::start(&host, "--workspace-mode copy");
+    live.sh("echo copy > file").succeeds();
+    live.update("--allow-read ..").succeeds();
+    live.sh("cat ../app/file ../lib/code").prints_exactly("copy\ncode");
+}
+
+#[test]
 fn a_tree_outside_the_home_and_tmp_can_be_granted_though_landlock_cannot_be_widened() {
     let host = Host::new()
         .file("mnt/src/app/a", "")

@@ -43,8 +43,9 @@ fn every_namespace_is_fresh() {
     };
     assert_eq!(shared(""), [""; 0]);
     assert_eq!(shared("--network host"), ["net"]);
+    // Init, the command and the spawner.
     host.run("-- sh -c 'tail -n +3 /proc/net/dev | grep -c lo:; set -- /proc/[0-9]*; echo $1 $#'")
-        .prints_exactly("1\n/proc/1 2\n");
+        .prints_exactly("1\n/proc/1 3\n");
 }
 
 #[test]

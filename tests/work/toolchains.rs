@@ -143,7 +143,7 @@ fn conda_environment_is_shown_whole() {
     let host = host.env("CONDA_PREFIX", prefix);
     assert_runs(&host, "train");
     host.run("-- printenv CONDA_PREFIX").prints("envs/ml");
-    assert_hidden(&host, "home/forge/envs/ml/.condarc");
+    host.run("-- cat $CONDA_PREFIX/.condarc").prints("conda.example").never_prints(CANARY);
 }
 
 #[test]

@@ -85,7 +85,8 @@ fn refuse_other_changes(before: &Plan, after: &Plan, tops: &[PathBuf], carried: 
         let is_rule = |entry: &&ViewEntry| {
             matches!(entry.what, EntryKind::Host(_) | EntryKind::Hidden { .. }) && is_in_host_tree(plan, entry)
         };
-        let mounted = plan.view.entries.iter().filter(is_rule).map(|entry| &entry.path);
+        let mounted =
+            plan.view.entries.iter().filter(is_rule).map(|entry| &entry.path).filter(|it| !carried.contains(it));
         let guarded = plan.quarantine.files.iter().map(|file| &file.path);
         let late = plan.late_masks.iter().map(|late| &late.path);
         mounted

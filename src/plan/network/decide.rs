@@ -14,7 +14,7 @@ pub struct Refusal {
     /// The flag that would allow it. Unset if none would.
     pub fix: Option<String>,
     /// What that flag would allow.
-    pub entry: Option<Target>,
+    pub entry: Option<Box<Target>>,
 }
 
 impl Display for Refusal {
@@ -35,7 +35,7 @@ impl Refusal {
             true => format!("--allow-host {}", quoted(target.host.to_string())),
             false => format!("--allow-host {}", quoted(target.to_string())),
         };
-        Self { reason, fix: Some(fix), entry: Some(target.clone()) }
+        Self { reason, fix: Some(fix), entry: Some(target.clone().into()) }
     }
 }
 
