@@ -35,10 +35,11 @@ fn measure() {
     let host = host.env("SSL_CERT_FILE", &trusted).env("TOKEN", "made-up-secret");
 
     let (ours, secret) = ("$SR --allow-host api.test --", "$SR --secret TOKEN=api.test --");
+    let ruled = "$SR --allow-request 'GET api.test/' --";
     let srt = format!("{} --settings srt.json --", tools_dir().join("srt/node_modules/.bin/srt").display());
     let (connect, relay) = ("--proxytunnel", "--noproxy api.test");
     let mut common = vec![("CONNECT", ours, connect), ("relay", ours, relay), ("srt, CONNECT", &srt, connect)];
-    let mut decrypting = vec![("CONNECT, --secret", secret, connect)];
+    let mut decrypting = vec![("CONNECT, --secret", secret, connect), ("CONNECT, a rule", ruled, connect)];
     let earlier = baseline().map(|binary| [ours, secret].map(|line| line.replace("$SR", binary.to_str().unwrap())));
     if let Some([plain, secret]) = &earlier {
         common.push(("baseline, CONNECT", plain, connect));

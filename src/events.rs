@@ -38,6 +38,10 @@ pub enum Event {
     GatewayLost {
         cause: String,
     },
+    /// A secret could not be fetched: at launch if it is optional, or again after its `ttl`.
+    SecretMissing {
+        message: String,
+    },
     Denied {
         denial: Denial,
         reason: String,
@@ -104,6 +108,19 @@ pub enum Traffic {
         #[serde(deserialize_with = "printable")]
         path: String,
         is_allowed: bool,
+    },
+    /// What the rules have against a request. `rule` is the one that would allow it.
+    RequestRefused {
+        #[serde(deserialize_with = "printable")]
+        request: String,
+        #[serde(deserialize_with = "printable")]
+        reason: String,
+        rule: Option<String>,
+    },
+    /// A request asked the model's provider for this, in vain.
+    HostedTool {
+        #[serde(deserialize_with = "printable")]
+        name: String,
     },
     /// A request was refused, since this many have carried a key.
     OverLimit {

@@ -8,8 +8,9 @@ use crate::error::Error;
 use crate::host::git::{config, index::Index, layout};
 use crate::host::mounts;
 use crate::host::second_mounts::SecondMounts;
-use crate::net::socks;
-use crate::plan::network::{Pattern, Target};
+use crate::net::{decode, graphql, hosted, socks};
+use crate::origin::Origin;
+use crate::plan::network::{Pattern, Readings, RequestRule, Target};
 use crate::policy::Place;
 pub use crate::policy::fuzz::{foreign, policy};
 use crate::session::control::messages::{Ask, MAX_ASK_BYTES, Request};
@@ -45,6 +46,32 @@ pub fn socks(input: &[u8]) {
         let target = Target::parse("api.test:443").unwrap();
         let _ = socks::request(&mut peer(input), &target, Some(("user", "password"))).await;
     });
+}
+
+/// `input` is a request rule, and on its second line a path.
+pub fn requests(input: &[u8]) {
+    let Some((rule, path)) = str::from_utf8(input).ok().and_then(|text| text.split_once('\n')) else { return };
+    match RequestRule::parse(rule, &Origin::Flag("--allow-request")) {
+        Ok(rule) => assert!(rule.may_have(&Readings::of(path)) || !rule.surely_has(&Readings::of(path))),
+        Err(error) => assert_printable(&error),
+    }
+}
+
+/// `input` is a request's body.
+pub fn bodies(input: &[u8]) {
+    const LIMIT: usize = 1 << 16;
+    for encoding in ["gzip", "deflate", "zstd"] {
+        assert!(decode::decode(encoding.as_bytes(), input, LIMIT).is_none_or(|plain| plain.len() <= LIMIT));
+    }
+    if let Ok(text) = str::from_utf8(input) {
+        let call = serde_json::json!([{ "query": text }]).to_string();
+        assert_eq!(graphql::in_document(text), graphql::in_json(call.as_bytes()));
+    }
+    let _ = graphql::in_json(input);
+    let shapes = crate::policy::data::load!("hosted-tools.json").unwrap();
+    if let Ok((body, _)) = hosted::strip(&shapes, input) {
+        assert!(hosted::strip(&shapes, &body).is_ok_and(|(_, removed)| removed.is_empty()));
+    }
 }
 
 /// `input` is a pointer file, a config file and an index. A command can write all three.
@@ -138,6 +165,16 @@ mod tests {
     #[test]
     fn socks_messages() {
         holds("socks", socks);
+    }
+
+    #[test]
+    fn request_rules() {
+        holds("requests", requests);
+    }
+
+    #[test]
+    fn request_bodies() {
+        holds("bodies", bodies);
     }
 
     #[test]

@@ -45,6 +45,9 @@ pub struct Report {
     pub usage: Usage,
     /// The hosts that the command asked the proxy for.
     pub network: Vec<HostUse>,
+    /// The tools that requests asked the model's provider for, and did not get.
+    #[serde(default)]
+    pub hosted_tools: Vec<String>,
     /// Denied file accesses, with `--trace` or `--learn`.
     pub denials: Vec<Denial>,
     /// Files that the host would have run later, by their original paths.

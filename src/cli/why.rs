@@ -18,14 +18,17 @@ use crate::text::{quoted, shown};
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The path to ask about
-    #[arg(required_unless_present = "host", conflicts_with = "host")]
+    #[arg(required_unless_present_any = ["host", "request"], conflicts_with_all = ["host", "request"])]
     path: Option<PathBuf>,
     /// Ask about writing, not reading
-    #[arg(long, conflicts_with = "host")]
+    #[arg(long, conflicts_with_all = ["host", "request"])]
     write: bool,
     /// Ask about a host instead
     #[arg(long, value_name = "HOST[:PORT]")]
     host: Option<String>,
+    /// Ask about a request instead
+    #[arg(long, value_name = "'METHOD URL'", conflicts_with = "host")]
+    request: Option<String>,
     /// The command to answer for: it chooses the agent's profile
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -34,14 +37,18 @@ pub struct Arguments {
 }
 
 /// Returns the exit status: 0 for allowed, 1 for denied.
-pub fn run(Arguments { path, write, host, command, options }: &Arguments) -> Result<u8> {
+pub fn run(Arguments { path, write, host, request, command, options }: &Arguments) -> Result<u8> {
     let caller = Caller::current()?;
     let plan = options.plan(&caller, command)?;
-    let (allowed, answer) = match host {
-        Some(host) => {
+    let (allowed, answer) = match (host, request) {
+        (_, Some(request)) => {
+            let (allowed, reason) = plan.network.why_request(request)?;
+            (allowed, format!("{}\n  why: {reason}", shown(request)))
+        }
+        (Some(host), _) => {
             plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?
         }
-        None => {
+        (None, None) => {
             let paths = SecondMounts::paths_of(&caller.cwd.join(path.as_deref().unwrap_or(Path::new(""))))?;
             about_file(&plan, &paths, if *write { Right::Write } else { Right::Read })
         }

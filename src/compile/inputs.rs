@@ -116,6 +116,11 @@ impl<'a> Inputs<'a> {
         self.policy.agent.briefing.as_ref().map_or(self.caller.is_interactive, |briefing| briefing.value)
     }
 
+    /// Whether someone is likely to be there to change its rules.
+    pub fn may_be_updated(&self) -> bool {
+        self.is_attended || self.caller.is_interactive
+    }
+
     /// Our own program, where the command may have a use for `ask`.
     pub fn offered_program(&self) -> Option<&Path> {
         self.own_program

@@ -152,6 +152,7 @@ fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extra
     let agent = agent::fill_home(rules, &needs.network, needs.agent, extras)?;
     let quarantine = git::finish(rules.inputs, &rules.access, git, extras)?;
     system::copy_owner_checked(rules, extras);
+    network::locate_sources(rules, &mut needs.network)?;
     network::add_trust(rules, &mut needs.network, extras)?;
     Ok(Contents { agent, network: needs.network, eval, quarantine })
 }

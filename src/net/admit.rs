@@ -17,14 +17,16 @@ pub static UPDATE_COMMAND: OnceLock<String> = OnceLock::new();
 static KEYS_SENT: AtomicU64 = AtomicU64::new(0);
 
 /// What one connection from the sandbox has been admitted to, so that new rules can judge it again.
-#[derive(Default)]
-pub struct Gate(Mutex<Option<Destination>>);
+#[derive(Clone, Default)]
+pub struct Gate(Arc<Mutex<Option<Destination>>>);
 
 #[derive(Clone)]
 struct Destination {
     target: Target,
     addresses: Vec<(IpAddr, Scope)>,
     claimed: Option<Host>,
+    /// Of the request rules under which it was last admitted.
+    strictness: Option<usize>,
 }
 
 /// What has just become known about a connection.
@@ -60,14 +62,21 @@ impl Gate {
     /// Judges all that is known of the way to `target`. Nothing is resolved, dialled or sent before it has passed.
     pub fn admit_connection(&self, target: &Target, learned: Learned) -> Result<(), Failure> {
         let earlier = self.0.lock().unwrap().clone().filter(|route| route.target == *target);
-        let mut route =
-            earlier.unwrap_or_else(|| Destination { target: target.clone(), addresses: Vec::new(), claimed: None });
+        let mut route = earlier.unwrap_or_else(|| Destination {
+            target: target.clone(),
+            addresses: Vec::new(),
+            claimed: None,
+            strictness: None,
+        });
+        // Another stream of the connection may come here before `until_revoked` has seen new rules.
+        let is_outdated = route.strictness.is_some_and(|earlier| route.strictness_under(&rules()) > earlier);
         match learned {
             Learned::Target => {}
             Learned::Addresses(addresses) => route.addresses = addresses,
             Learned::Claim(host) => route.claimed = Some(host),
         }
         route.judge(&rules())?;
+        route.strictness = Some(if is_outdated { 0 } else { route.strictness_under(&rules()) });
         *self.0.lock().unwrap() = Some(route);
         Ok(())
     }
@@ -81,7 +90,11 @@ impl Gate {
     }
 
     pub async fn until_revoked(&self) {
-        until(|rules| self.0.lock().unwrap().as_ref().is_some_and(|route| route.judge(rules).is_err())).await;
+        let is_revoked = |route: &mut Destination, rules: &Network| {
+            let now = route.strictness_under(rules);
+            route.judge(rules).is_err() || route.strictness.replace(now).is_some_and(|earlier| now > earlier)
+        };
+        until(|rules| self.0.lock().unwrap().as_mut().is_some_and(|route| is_revoked(route, rules))).await;
     }
 }
 
@@ -101,8 +114,13 @@ async fn until(holds: impl Fn(&Network) -> bool) {
 }
 
 impl Destination {
+    fn strictness_under(&self, rules: &Network) -> usize {
+        let claimed = self.claimed.clone().map(|host| Target { host, port: self.target.port });
+        claimed.iter().chain([&self.target]).map(|end| rules.strictness(end)).sum()
+    }
+
     fn judge(&self, rules: &Network) -> Result<(), Failure> {
-        let Self { target, addresses, claimed } = self;
+        let Self { target, addresses, claimed, .. } = self;
         let admit_address = |&(address, scope)| rules.admit_address(target, address, scope);
         let admitted = rules.admit(target).and_then(|_| addresses.iter().try_for_each(admit_address));
         admitted.map_err(|refusal| refuse(rules, target.clone(), refusal))?;
@@ -134,14 +152,16 @@ impl From<io::Error> for Failure {
 impl Failure {
     pub fn about(&self, target: &Target) -> String {
         match self {
-            Self::Refused(refused, refusal) => {
-                let live = |(fix, update)| {
-                    format!("\nin this run: `{update} {fix}` outside, or `sandbox-run ask {fix} --why TEXT` here")
-                };
-                let live = refusal.fix.as_ref().zip(UPDATE_COMMAND.get()).map(live).unwrap_or_default();
-                format!("refused {refused}: {refusal}{live}")
-            }
+            Self::Refused(refused, refusal) => with_hint(refused, refusal),
             Self::Unreachable(error) => format!("could not reach {target}: {error}"),
         }
     }
+}
+
+/// The words of a refusal, for the command.
+pub fn with_hint(refused: impl std::fmt::Display, refusal: &Refusal) -> String {
+    let live =
+        |(fix, update)| format!("\nin this run: `{update} {fix}` outside, or `sandbox-run ask {fix} --why TEXT` here");
+    let live = refusal.fix.as_ref().zip(UPDATE_COMMAND.get()).map(live).unwrap_or_default();
+    format!("refused {refused}: {refusal}{live}")
 }

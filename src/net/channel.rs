@@ -23,6 +23,8 @@ use crate::sys::descriptors;
 pub enum Order {
     /// Replaces the rules, and closes each connection that the new ones do not allow. Until the first, none is allowed.
     Rules(Box<Network>),
+    /// A secret's variable, and its new value.
+    Secret(String, String),
     /// Carries a listener of the host's, which leads to this port inside.
     Publish(u16),
     /// Carries the name server's socket, and then the listeners inside.

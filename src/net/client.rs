@@ -39,13 +39,13 @@ impl Client {
     }
 
     async fn exchange(&self, destination: &Destination, request: Request<Bytes>) -> Result<Response<Bytes>, Failure> {
-        let mut server = Server::open(self.dialer, &Gate::default(), destination, None).await?;
+        let mut server = Server::open(self.dialer, &Gate::default(), destination, None, false).await?;
         if !server.is_private {
             return Err(io::Error::other("a login is not sent over plain HTTP").into());
         }
         let mut request = request.map(Full::new);
         server.address(&mut request)?;
-        let (head, body) = server.sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
+        let (head, body) = server.send(request).await.map_err(io::Error::other)?.into_parts();
         let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(io::Error::other)?;
         Ok(Response::from_parts(head, body.to_bytes()))
     }

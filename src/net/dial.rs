@@ -6,14 +6,14 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::admit::{Failure, Gate, Learned, rules};
+use super::admit::{Failure, Gate, Learned, refuse, rules};
 use super::channel::tell;
 use super::resolve::{connect, resolve, resolve_briefly, scoped};
 use super::stream::{Carrying, Link, Stream, in_time};
 use super::trust::Roots;
 use super::upstream;
 use crate::events::Traffic;
-use crate::plan::network::{Credentials, Target, is_stand_in};
+use crate::plan::network::{Credentials, Host, Hosts, Network, Refusal, Target, is_stand_in};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Dialer {
@@ -45,6 +45,7 @@ impl Dialer {
 
     async fn reach(&self, gate: &Gate, target: &Target, carrying: Carrying) -> Result<Link, Failure> {
         let rules = rules();
+        refuse_address_of_ruled_host(&rules, target).await?;
         let Some(proxy) = upstream::proxy_for(&rules.upstream, target, carrying) else {
             let (usable, refused): (Vec<_>, Vec<_>) = scoped(resolve(&target.host).await?)?
                 .into_iter()
@@ -65,4 +66,21 @@ impl Dialer {
         let link = upstream::reach(proxy, self.credentials.get(&proxy.variable), &self.roots, target, carrying);
         Ok(Box::pin(link).await.map_err(|error| io::Error::other(format!("the upstream proxy: {error}")))?)
     }
+}
+
+/// A server answers at its address too, to a request that names no host of the rules'.
+async fn refuse_address_of_ruled_host(rules: &Network, target: &Target) -> Result<(), Failure> {
+    let (Host::Ip(address), false) = (&target.host, rules.names(target)) else { return Ok(()) };
+    let names = rules.read_hosts().filter_map(|pattern| match &pattern.hosts {
+        Hosts::One(host @ Host::Name(_)) if !host.is_localhost() => Some(host.clone()),
+        _ => None,
+    });
+    for host in names.collect::<std::collections::BTreeSet<_>>() {
+        let named = Target { host, port: target.port };
+        if rules.reads(&named) && resolve_briefly(&named.host).await.contains(address) {
+            let reason = format!("it is an address of {}, whose requests are read: use that name", named.host);
+            return Err(refuse(rules, target.clone(), Refusal::plain(reason)));
+        }
+    }
+    Ok(())
 }

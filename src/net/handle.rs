@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::channel::{Order, send};
+use super::fetch::Renewal;
 use super::process::ARGUMENT;
 use super::setup::Setup;
 use crate::error::{Context, Error, Result};
@@ -31,6 +32,8 @@ pub struct Gateway {
     state: State,
     /// Each with the host's port that it has got.
     published: Vec<(Publish, u16)>,
+    /// Each with whether its last try failed.
+    renewals: Vec<(Renewal, bool)>,
 }
 
 /// The listeners on the host that new rules need, each with what it is for.
@@ -74,8 +77,36 @@ impl Gateway {
         let published: Vec<_> = network.publish.iter().map(publish).collect::<Result<_>>()?;
         let ports = published.iter().map(with_port).collect();
         let (init, inner) = descriptors::packet_pair().context("cannot make the gateway's channel")?;
+        let held = network.secrets.iter().filter(|secret| setup.broker.iter().any(|it| it.holds(&secret.env)));
+        let renewals = held.filter_map(Renewal::of).map(|renewal| (renewal, false)).collect();
         let state = State::Unused(Box::new(Unused { setup, network, init, inside: Vec::new(), published }));
-        Ok((Self { state, published: ports }, inner))
+        Ok((Self { state, published: ports, renewals }, inner))
+    }
+
+    /// The optional secrets that the launch could not get.
+    pub fn missing_secrets(&self) -> impl Iterator<Item = Event> {
+        let broker = if let State::Unused(unused) = &self.state { unused.setup.broker.as_ref() } else { None };
+        broker.into_iter().flat_map(|broker| broker.missing.clone()).map(|message| Event::SecretMissing { message })
+    }
+
+    /// Fetches those whose `ttl` is over, without waiting for any. Returns when to call it again.
+    pub fn renew_secrets(&mut self, sink: &mut dyn Sink) -> Option<Duration> {
+        for (renewal, has_failed) in &mut self.renewals {
+            let Some(value) = renewal.advance() else { continue };
+            let (env, is_news) = (&renewal.secret.env, !std::mem::replace(has_failed, value.is_err()));
+            match (value, &self.state) {
+                (Ok(value), State::Unused(unused)) => unused.setup.broker.iter().for_each(|it| it.renew(env, &value)),
+                (Ok(value), State::Running { orders: Some(orders), .. }) => {
+                    // A gateway that is gone is noticed by its events.
+                    let _ = send(orders.as_fd(), &Order::Secret(env.clone(), value), &[]);
+                }
+                (Err(error), _) if is_news => {
+                    sink.emit(Event::SecretMissing { message: format!("{}; its last value stays", error.message()) })
+                }
+                _ => {}
+            }
+        }
+        self.renewals.iter().map(|(renewal, _)| renewal.wait()).min()
     }
 
     /// The host's port and the sandbox's, for each that is published.

@@ -1,22 +1,24 @@
 //! Reads the sandbox's HTTP requests, checks each one, and passes it on as a stream.
 
 use std::io;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::Incoming;
-use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
 use hyper::server::conn::http1::Builder;
+use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade, Upgraded};
 use hyper::{HeaderMap, Method, Request, Response, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
 use super::admit::{Failure, Gate, Verdict, admit_key, rules};
 use super::channel::tell;
 use super::client::{Client, MAX_BODY_BYTES};
+use super::download::Download;
+use super::inspect::inspect;
+use super::replies::{Reply, denial_reply, failure_reply, own_reply};
 use super::server::{Destination, Server, host_and_port};
 use super::setup::Setup;
 use super::stream::{Io, Link, MAX_HEADERS, STEP_TIME};
@@ -29,13 +31,13 @@ use crate::plan::network::{Host, PLACEHOLDER_SUFFIX, Target};
 
 /// Also the size of each buffer.
 pub const MAX_HEAD_BYTES: usize = 64 << 10;
-
-type Reply = Response<Either<Incoming, Full<Bytes>>>;
+const MAX_STREAMS: u32 = 100;
 
 /// One HTTP connection from the sandbox.
-pub struct Connection<'a> {
+pub struct Connection {
     setup: &'static Setup,
-    gate: &'a Gate,
+    gate: Gate,
+    is_http2: bool,
     /// Unset at the proxy's port, where each request names its own.
     fixed: Option<Destination>,
     unused_link: Mutex<Option<Link>>,
@@ -58,10 +60,30 @@ enum Stop {
     HungUp(hyper::Error),
 }
 
-impl<'a> Connection<'a> {
-    pub fn new(setup: &'static Setup, gate: &'a Gate, fixed: Option<Destination>, link: Option<Link>) -> Self {
+impl Connection {
+    pub fn new(setup: &'static Setup, gate: &Gate, fixed: Option<Destination>, link: Option<Link>) -> Self {
         let (server, upgrade) = Default::default();
-        Self { setup, gate, fixed, unused_link: Mutex::new(link), server, upgrade }
+        Self { setup, gate: gate.clone(), is_http2: false, fixed, unused_link: Mutex::new(link), server, upgrade }
+    }
+
+    /// Offers the server HTTP/2, and says whether it speaks that. A failure shows again at the first request.
+    pub async fn finds_http2(&self) -> bool {
+        let (Some(destination), link) = (&self.fixed, self.unused_link.lock().unwrap().take()) else { return false };
+        let server = Server::open(&self.setup.dialer, &self.gate, destination, link, true).await.ok();
+        let is_http2 = server.as_ref().is_some_and(Server::is_http2);
+        *self.server.lock().unwrap() = server;
+        is_http2
+    }
+
+    pub async fn serve_http2(self, client: impl Io + 'static) -> io::Result<()> {
+        let this = Arc::new(Self { is_http2: true, ..self });
+        let service = service_fn(move |request| {
+            let this = this.clone();
+            Box::pin(async move { this.reply(request).await })
+        });
+        let mut builder = http2::Builder::new(TokioExecutor::new());
+        builder.auto_date_header(false).max_header_list_size(MAX_HEAD_BYTES as u32).max_concurrent_streams(MAX_STREAMS);
+        Box::pin(builder.serve_connection(TokioIo::new(client), service)).await.map_err(io::Error::other)
     }
 
     /// After a `CONNECT`, returns where the tunnel leads and its two ends.
@@ -103,13 +125,13 @@ impl<'a> Connection<'a> {
         let target = host_and_port(request.uri()).and_then(|text| Target::from_authority(text, 443));
         let target = target.filter(|_| self.fixed.is_none()).ok_or(Stop::Malformed("CONNECT takes HOST:PORT, once"))?;
         let target = names::named(target);
-        let link = self.setup.dialer.dial_tunnel(self.gate, &target).await;
+        let link = self.setup.dialer.dial_tunnel(&self.gate, &target).await;
         let link = link.map_err(|failure| Stop::Failed(target.clone(), failure))?;
         *self.upgrade.lock().unwrap() = Some((upgrade::on(request), Upgrade::Tunnel(target, link.map(Box::new))));
         Ok(Response::new(Either::Right(Full::default())))
     }
 
-    async fn forward(&self, mut request: Request<Incoming>) -> Result<Reply, Stop> {
+    async fn forward(&self, request: Request<Incoming>) -> Result<Reply, Stop> {
         let destination = self.fixed.clone().or_else(|| Destination::of(request.uri()));
         let destination = destination.ok_or(Stop::Malformed("a proxy takes an absolute http:// or https:// URL"))?;
         let (target, path) = (&destination.target, request.uri().path());
@@ -117,12 +139,18 @@ impl<'a> Connection<'a> {
         let login_failed = |error| Stop::Login(target.clone(), error);
         // The gate watches one target, so no connection to another may stay open.
         self.server.lock().unwrap().take_if(|server| server.destination != destination);
-        let verdict =
-            self.gate.admit_request(target, &claims(&request).map_err(Stop::Malformed)?, path).map_err(failed)?;
+        let claims = claims(&request).map_err(Stop::Malformed)?;
+        let verdict = self.gate.admit_request(target, &claims, path).map_err(failed)?;
         let (broker, method, told_path) =
             (self.setup.broker.as_ref(), request.method().to_string(), path_for_log(path));
-        let tell_request =
-            |is_allowed| tell(Traffic::Request { target: target.clone(), method, path: told_path, is_allowed });
+        let tell_request = |is_allowed| {
+            tell(Traffic::Request {
+                target: target.clone(),
+                method: method.clone(),
+                path: told_path.clone(),
+                is_allowed,
+            })
+        };
         let claimed = match (verdict, broker.filter(|broker| broker.answers(target, path))) {
             (Verdict::Forward(claimed), None) => claimed,
             (verdict, login) => {
@@ -136,7 +164,15 @@ impl<'a> Connection<'a> {
                 return Ok(reply.map(|body| Either::Right(body.into())));
             }
         };
+        let mut request = Upload::of(request);
         remove_hop_headers(request.headers_mut());
+        let claimed_ends = claims.into_iter().map(|host| Target { host, port: target.port });
+        let mut ends: Vec<_> = [target.clone()].into_iter().chain(claimed_ends).collect();
+        ends.dedup();
+        if let Err(denial) = inspect(&rules(), &ends, &mut request).await {
+            tell_request(false);
+            return Ok(denial_reply(&claimed, &method, &told_path, denial));
+        }
 
         let (mut server, is_reused) = self.server_for(&destination).await.map_err(failed)?;
         // TRACE asks the server to send the request back.
@@ -152,10 +188,9 @@ impl<'a> Connection<'a> {
             return Ok(*reply);
         }
         let swapped = swap_or_tell(swaps, &mut request, &server);
-        let mut request = Upload::of(request);
         server.address(&mut request).map_err(|error| failed(error.into()))?;
         let asks_upgrade = request.headers().contains_key(UPGRADE).then(|| upgrade::on(&mut request));
-        let mut reply = server.sender.send_request(request).await.map_err(|error| match is_reused {
+        let mut reply = server.send(request).await.map_err(|error| match is_reused {
             true => Stop::HungUp(error),
             false => failed(io::Error::other(error).into()),
         })?;
@@ -164,19 +199,22 @@ impl<'a> Connection<'a> {
             Some(client) => *self.upgrade.lock().unwrap() = Some((client, Upgrade::Switched(upgrade::on(&mut reply)))),
             None => *self.server.lock().unwrap() = Some(server),
         }
-        Ok(reply.map(Either::Left))
+        Ok(reply.map(|body| Either::Left(Download { body, swapped })))
     }
 
     /// Also says whether the connection has been used before.
     async fn server_for(&self, destination: &Destination) -> Result<(Server<Upload>, bool), Failure> {
-        let last = self.server.lock().unwrap().take();
+        let shared = self.server.lock().unwrap().as_ref().and_then(Server::share);
+        let last = shared.or_else(|| self.server.lock().unwrap().take());
         if let Some(mut server) = last
-            && server.sender.ready().await.is_ok()
+            && server.is_ready(!self.is_http2).await
         {
             return Ok((server, true));
         }
         let link = self.unused_link.lock().unwrap().take();
-        Ok((Server::open(&self.setup.dialer, self.gate, destination, link).await?, false))
+        let server = Server::open(&self.setup.dialer, &self.gate, destination, link, self.is_http2).await?;
+        *self.server.lock().unwrap() = server.share();
+        Ok((server, false))
     }
 }
 
@@ -210,8 +248,8 @@ fn claims(request: &Request<Incoming>) -> Result<Vec<Host>, &'static str> {
 }
 
 /// Returns what `swap::undo` needs.
-fn swap_or_tell(swaps: Vec<Swap>, request: &mut Request<Incoming>, server: &Server<Upload>) -> Vec<Swap> {
-    let is_in_headers = |request: &Request<Incoming>| swap::mentions(request.headers(), PLACEHOLDER_SUFFIX);
+fn swap_or_tell(swaps: Vec<Swap>, request: &mut Request<Upload>, server: &Server<Upload>) -> Vec<Swap> {
+    let is_in_headers = |request: &Request<Upload>| swap::mentions(request.headers(), PLACEHOLDER_SUFFIX);
     let is_in_url_alone = request.uri().to_string().contains(PLACEHOLDER_SUFFIX) && !is_in_headers(request);
     let (swapped, target) = (swap::apply(swaps, request.headers_mut()), &server.destination.target);
     if rules().has_secret_for(target) && (is_in_url_alone || is_in_headers(request)) {
@@ -268,21 +306,4 @@ pub async fn refuse(client: impl Io + 'static, target: &Target, failure: &Failur
     Box::pin(builder().keep_alive(false).serve_connection(TokioIo::new(client), service))
         .await
         .map_err(io::Error::other)
-}
-
-fn failure_reply(target: &Target, failure: &Failure) -> Reply {
-    let status = if matches!(failure, Failure::Refused(..)) { StatusCode::FORBIDDEN } else { StatusCode::BAD_GATEWAY };
-    own_reply(status, &failure.about(target))
-}
-
-fn own_reply(status: StatusCode, why: &str) -> Reply {
-    let text = format!("sandbox-run: {why}");
-    let mut reply = Response::new(Either::Right(format!("{text}\n").into()));
-    *reply.status_mut() = status;
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
-    // Of a failed CONNECT, most clients show only the status line.
-    if let Ok(phrase) = ReasonPhrase::try_from(text.replace('\n', "; ")) {
-        reply.extensions_mut().insert(phrase);
-    }
-    reply
 }

@@ -72,6 +72,10 @@ async fn serve(setup: &'static Setup, init: OwnedFd, orders: OwnedFd) -> io::Res
                 channel::tell(Traffic::RulesReplaced);
                 continue;
             }
+            Order::Secret(env, value) => {
+                setup.broker.iter().for_each(|broker| broker.renew(&env, &value));
+                continue;
+            }
             Order::Publish(inner_port) => Side::Host { init, inner_port },
             Order::Accept => Side::Sandbox(setup),
             Order::Listen => {

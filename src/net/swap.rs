@@ -35,6 +35,11 @@ impl Secrets {
         Ok(placeholder)
     }
 
+    pub fn renew(&mut self, placeholder: &str, real: &str) {
+        let mut swaps = self.0.iter_mut().map(|(_, swap)| swap);
+        swaps.find(|swap| swap.placeholder == placeholder).into_iter().for_each(|swap| swap.real = real.into());
+    }
+
     pub fn swaps(&self, may_receive: impl Fn(&BTreeSet<Pattern>) -> bool) -> Vec<Swap> {
         self.0.iter().filter(|(hosts, _)| may_receive(hosts)).map(|(_, swap)| swap.clone()).collect()
     }
@@ -71,12 +76,16 @@ pub fn apply(swaps: Vec<Swap>, headers: &mut HeaderMap) -> Vec<Swap> {
 /// Servers repeat some request headers, such as `Origin`, in their replies.
 pub fn undo<Body>(swaps: &[Swap], reply: &mut Response<Body>) {
     if !swaps.is_empty() {
-        // The status keeps its usual words, and no trailer is passed on that this header does not announce.
+        // The status keeps its usual words, and HTTP/1 passes no trailer on that this header does not announce.
         reply.extensions_mut().remove::<ReasonPhrase>();
         reply.headers_mut().remove(TRAILER);
     }
+    undo_in(swaps, reply.headers_mut());
+}
+
+pub fn undo_in(swaps: &[Swap], headers: &mut HeaderMap) {
     for Swap { placeholder, real } in swaps.iter().rev().filter(|swap| swap.real.len() >= MIN_TRACEABLE_BYTES) {
-        for value in reply.headers_mut().values_mut() {
+        for value in headers.values_mut() {
             let (mut hidden, mut rest) = (Vec::new(), value.as_bytes());
             while let Some((before, after)) = split(rest, real) {
                 hidden.extend([before, placeholder.as_bytes()].concat());

@@ -19,6 +19,7 @@ use crate::plan::network::Host;
 use crate::sys::random;
 
 pub const HTTP1: &[u8] = b"http/1.1";
+pub const HTTP2: &[u8] = b"h2";
 
 /// A wildcard lets the command ask for any number of names.
 const MAX_CACHED_SERVERS: usize = 64;
@@ -43,8 +44,12 @@ impl CertificateAuthority {
     }
 
     /// Shakes hands with `client` as `name`.
-    pub async fn accept(&self, name: &Host, client: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
-        Ok(Box::new(Box::pin(TlsAcceptor::from(self.server(name)?).accept(client)).await?))
+    pub async fn accept(&self, name: &Host, client: Box<dyn Io>, http2: bool) -> io::Result<Box<dyn Io>> {
+        let mut config = self.server(name)?;
+        if http2 {
+            Arc::make_mut(&mut config).alpn_protocols = vec![HTTP2.into()];
+        }
+        Ok(Box::new(Box::pin(TlsAcceptor::from(config).accept(client)).await?))
     }
 
     fn server(&self, name: &Host) -> io::Result<Arc<ServerConfig>> {

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio_rustls::TlsConnector;
 
 use super::stream::Io;
-use super::tls::HTTP1;
+use super::tls::{HTTP1, HTTP2};
 use crate::error::{Context, Result};
 use crate::plan::Staged;
 use crate::plan::network::{Host, Trust};
@@ -42,10 +42,19 @@ impl Roots {
 
     /// Shakes hands with `server`, which must prove that it is `name`.
     pub async fn connect(&self, name: &Host, server: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+        Ok(self.negotiate(name, server, false).await?.0)
+    }
+
+    /// The same, with an offer of HTTP/2. Also says whether the server has taken it.
+    pub async fn negotiate(&self, name: &Host, server: Box<dyn Io>, http2: bool) -> io::Result<(Box<dyn Io>, bool)> {
         let name = ServerName::try_from(name.bare()).map_err(io::Error::other)?;
-        let connector =
-            TlsConnector::from(self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?);
-        Ok(Box::new(Box::pin(connector.connect(name, server)).await?))
+        let mut config = self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?;
+        if http2 {
+            Arc::make_mut(&mut config).alpn_protocols.insert(0, HTTP2.into());
+        }
+        let stream = Box::pin(TlsConnector::from(config).connect(name, server)).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+        Ok((Box::new(stream), is_http2))
     }
 
     fn client_config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {

@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::sleep;
 
-use super::admit::{Gate, Learned, rules};
+use super::admit::{Gate, Learned, refuse, rules};
 use super::channel::tell;
 use super::http::{Connection, MAX_HEAD_BYTES};
 use super::pump::{self, Sending};
@@ -17,9 +17,10 @@ use super::setup::Setup;
 use super::stream::{Io, Link, Stream, in_time};
 use super::tls;
 use crate::events::Traffic;
-use crate::plan::network::{Host, Target};
+use crate::plan::network::{Host, Refusal, Target};
 
 const TLS_HANDSHAKE: u8 = 22;
+const HTTP2_START: &[u8] = b"PRI * HTTP/2";
 const TLS_ACCESS_DENIED: [u8; 7] = [21, 3, 3, 0, 2, 2, 49];
 
 /// A request line is short. A longer start with no line end belongs to another protocol.
@@ -45,40 +46,63 @@ enum Protocol {
 struct Hello {
     name: Option<Host>,
     offers_http1: bool,
+    offers_http2: bool,
 }
 
 impl Tunnel<'_> {
     /// `head` has been read from `client` already.
     pub async fn serve(self, mut client: TcpStream, mut head: Vec<u8>, sending: Sending) -> io::Result<()> {
         let Self { setup, gate, target, link } = self;
-        let serve_http = |tls, link, client: Box<dyn Io>| {
-            let destination = Destination { target: target.clone(), tls };
-            async move { Connection::new(setup, gate, Some(destination), link).serve(client).await.map(drop) }
-        };
-        let Some(mut link) = link else { return serve_http(None, None, replaying(head, client)).await };
+        let connection =
+            |tls, link| Connection::new(setup, gate, Some(Destination { target: target.clone(), tls }), link);
+        let Some(mut link) = link else { return connection(None, None).serve(replaying(head, client)).await.map(drop) };
         let protocol = if rules().forwards(&target) {
             Protocol::Other(Vec::new())
         } else {
             recognise(&mut client, &mut head, link.stream.io(), target.is_web()).await?
         };
+        let is_opened = |target: &Target| rules().brokers(target) || rules().reads(target);
         match protocol {
-            Protocol::Http => return serve_http(None, Some(link), replaying(head, client)).await,
+            Protocol::Http | Protocol::Other(_) if head.starts_with(HTTP2_START) && is_opened(&target) => {
+                return connection(None, Some(link)).serve_http2(replaying(head, client)).await;
+            }
+            Protocol::Http => return connection(None, Some(link)).serve(replaying(head, client)).await.map(drop),
             Protocol::Tls => {
-                let hello = in_time(read_hello(&mut client, &mut head)).await?;
-                let name = hello.name.unwrap_or_else(|| target.host.clone());
-                if gate.admit_connection(&target, Learned::Claim(name.clone())).is_err() {
+                let Hello { name, offers_http1, offers_http2 } = in_time(read_hello(&mut client, &mut head)).await?;
+                let claimed = Target { host: name.unwrap_or_else(|| target.host.clone()), port: target.port };
+                if gate.admit_connection(&target, Learned::Claim(claimed.host.clone())).is_err() {
                     return client.write_all(&TLS_ACCESS_DENIED).await;
                 }
-                if let Some(broker) = setup.broker.as_ref().filter(|_| rules().brokers(&target)) {
-                    if hello.offers_http1 {
-                        let client = in_time(broker.authority.accept(&name, replaying(head, client))).await?;
-                        return serve_http(Some(name), Some(link), client).await;
+                let must_read = rules().reads(&target) || rules().reads(&claimed);
+                match setup.broker.as_ref().filter(|_| must_read || is_opened(&target)) {
+                    Some(broker) if offers_http1 || offers_http2 => {
+                        // The client gets the version that the server would have given it.
+                        let connection = connection(Some(claimed.host.clone()), Some(link));
+                        let http2 = offers_http2 && (connection.finds_http2().await || !offers_http1);
+                        let client =
+                            in_time(broker.authority.accept(&claimed.host, replaying(head, client), http2)).await?;
+                        return if http2 {
+                            connection.serve_http2(client).await
+                        } else {
+                            connection.serve(client).await.map(drop)
+                        };
                     }
-                    let reason = "the client does not offer HTTP/1.1".into();
-                    tell(Traffic::Unswapped { target: target.clone(), reason });
+                    _ if must_read => {
+                        refuse_unread(target);
+                        return client.write_all(&TLS_ACCESS_DENIED).await;
+                    }
+                    Some(_) => tell(Traffic::Unswapped { target, reason: "the client does not offer HTTP".into() }),
+                    None => {}
                 }
             }
-            Protocol::Other(greeting) => client.write_all(&greeting).await?,
+            Protocol::Other(mut greeting) => {
+                if rules().reads(&target) && !is_listed_ssh(&target, &head, &mut greeting, link.stream.io()).await? {
+                    // One that has said nothing has only probed the port.
+                    (!head.is_empty() || !greeting.is_empty()).then(|| refuse_unread(target));
+                    return client.set_zero_linger();
+                }
+                client.write_all(&greeting).await?
+            }
         }
         link.stream.io().write_all(&head).await?;
         link.stream.io().flush().await?;
@@ -88,6 +112,26 @@ impl Tunnel<'_> {
             Stream::Layered(server) => pump::streams(client, server, Some(sending)).await,
         }
     }
+}
+
+fn refuse_unread(target: Target) {
+    let reason = "only HTTP may go where requests are read; to spare another port, give the rules one, as in HOST:443";
+    refuse(&rules(), target, Refusal::plain(reason.into()));
+}
+
+/// A server that greets as SSH takes no request, and the user has asked for its port.
+async fn is_listed_ssh(
+    target: &Target,
+    head: &[u8],
+    greeting: &mut Vec<u8>,
+    mut server: &mut dyn Io,
+) -> io::Result<bool> {
+    if target.is_web() || !rules().requests.list_port(target) || rules().requests.limit(target) {
+        return Ok(false);
+    } else if greeting.is_empty() && head.starts_with(b"SSH-") {
+        in_time(AsyncReadExt::read_buf(&mut server, greeting)).await?;
+    }
+    Ok(greeting.starts_with(b"SSH-"))
 }
 
 fn replaying(head: Vec<u8>, client: TcpStream) -> Box<dyn Io> {
@@ -142,7 +186,8 @@ async fn read_hello(client: &mut TcpStream, head: &mut Vec<u8>) -> io::Result<He
             let hello = accepted.client_hello();
             let name = hello.server_name().map(|name| Host::parse(name).ok_or(io::ErrorKind::InvalidData));
             let offers_http1 = hello.alpn().is_none_or(|mut offers| offers.any(|offer| offer == tls::HTTP1));
-            return Ok(Hello { name: name.transpose()?, offers_http1 });
+            let offers_http2 = hello.alpn().is_some_and(|mut offers| offers.any(|offer| offer == tls::HTTP2));
+            return Ok(Hello { name: name.transpose()?, offers_http1, offers_http2 });
         }
     }
 }

@@ -1,29 +1,45 @@
-//! A request's body, which waits for the server's `100 Continue` if the client does.
+//! A request's body, which waits for the server's `100 Continue` if the client does, and which a rule may have to read.
 
+use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use hyper::header::EXPECT;
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, TRAILER, TRANSFER_ENCODING};
 use hyper::{Request, StatusCode};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
+
+use super::decode::decode;
 
 /// Some servers never send it. curl waits as long.
 const CONTINUE_TIME: Duration = Duration::from_secs(1);
 
+/// Of a body that has to be read whole, also once it is unpacked.
+const MAX_READ_BYTES: usize = 64 << 20;
+const READ_TIME: Duration = Duration::from_secs(120);
+const TOO_LARGE: &str = "its body has to be read, and is over 64 MiB, or too many such bodies are under way";
+
+/// The bytes of all such bodies together.
+static ROOM: Semaphore = Semaphore::const_new(4 * MAX_READ_BYTES);
+
 /// hyper tells the client to continue as soon as its body is polled, so that is put off.
 pub struct Upload {
-    body: Incoming,
-    consent: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    body: Either<Incoming, Full<Bytes>>,
+    consent: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
+    /// Once it has been read whole.
+    read: Option<Bytes>,
+    room: Vec<SemaphorePermit<'static>>,
 }
 
 impl Upload {
     pub fn of(request: Request<Incoming>) -> Request<Self> {
-        let mut request = request.map(|body| Self { body, consent: None });
+        let mut request =
+            request.map(|body| Self { body: Either::Left(body), consent: None, read: None, room: Vec::new() });
         if request.headers().get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
             let given = Arc::new(Notify::new());
             let awaited = given.clone();
@@ -37,18 +53,76 @@ impl Upload {
         }
         request
     }
+
+    /// The whole body, unpacked. The server then gets these very bytes, and no trailer.
+    pub async fn read(request: &mut Request<Self>) -> Result<Bytes, &'static str> {
+        match &request.body().read {
+            Some(bytes) => return Ok(bytes.clone()),
+            None if request.body().is_end_stream() => return Ok(Bytes::new()),
+            None => {}
+        }
+        let mut bytes =
+            timeout(READ_TIME, request.body_mut().collect_data()).await.map_err(|_| "its body is late")??;
+        let (headers, unknown) = (request.headers(), "its body has to be read, and cannot be unpacked");
+        let mut encodings = headers.get_all(CONTENT_ENCODING).iter();
+        let is_coded =
+            headers.get_all(TRANSFER_ENCODING).iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"chunked"));
+        match (encodings.next(), encodings.next(), is_coded) {
+            (None, _, false) => {}
+            (Some(encoding), None, false) => {
+                bytes = decode(encoding.as_bytes(), &bytes, MAX_READ_BYTES).ok_or(unknown)?;
+                request.body_mut().room.clear();
+                request.body_mut().take_room(bytes.len())?;
+            }
+            _ => return Err(unknown),
+        }
+        let bytes = Bytes::from(bytes);
+        Self::replace(request, bytes.clone());
+        Ok(bytes)
+    }
+
+    pub fn replace(request: &mut Request<Self>, bytes: Bytes) {
+        for name in [CONTENT_ENCODING, TRANSFER_ENCODING, EXPECT, TRAILER] {
+            request.headers_mut().remove(name);
+        }
+        request.headers_mut().insert(CONTENT_LENGTH, bytes.len().into());
+        let upload = request.body_mut();
+        (upload.body, upload.read, upload.consent) = (Either::Right(bytes.clone().into()), Some(bytes), None);
+    }
+
+    async fn collect_data(&mut self) -> Result<Vec<u8>, &'static str> {
+        let mut bytes = Vec::new();
+        while let Some(frame) = self.body.frame().await {
+            let data = frame.map_err(|_| "its body broke off")?.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > MAX_READ_BYTES {
+                return Err(TOO_LARGE);
+            }
+            self.take_room(data.len())?;
+            bytes.extend_from_slice(&data);
+        }
+        Ok(bytes)
+    }
+
+    fn take_room(&mut self, bytes: usize) -> Result<(), &'static str> {
+        let more = ROOM.try_acquire_many(bytes as u32).map_err(|_| TOO_LARGE)?;
+        match self.room.first_mut() {
+            Some(room) => room.merge(more),
+            None => self.room.push(more),
+        }
+        Ok(())
+    }
 }
 
 impl Body for Upload {
     type Data = Bytes;
-    type Error = hyper::Error;
+    type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         if let Some(consent) = &mut self.consent {
             ready!(consent.as_mut().poll(context));
             self.consent = None;
         }
-        Pin::new(&mut self.body).poll_frame(context)
+        Pin::new(&mut self.body).poll_frame(context).map_err(io::Error::other)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::Plan;
 use super::access::{Authority, Effect, Right, Rule};
+use super::network::Trust;
 use super::view::{Content, EntryKind, ViewEntry};
+use super::{Plan, Variable};
 use crate::error::{Context, Result};
 use crate::sys::sha256::Sha256;
 use crate::text::hexadecimal;
@@ -30,7 +31,9 @@ impl Plan {
         plan["access"] = json!(Vec::from_iter(self.access.rules().filter(|rule| !is_idle(rule))));
         plan["view"]["entries"] = json!(Vec::from_iter(self.view.entries.iter().filter(|entry| is_given(entry))));
         // Whether the caller has `TERM` or a locale says nothing about the rules.
-        plan["env"] = json!(Vec::from_iter(self.env.iter().filter(|it| it.authority != Authority::System)));
+        // Nor does it matter whether the run has an authority to spare.
+        let counts = |it: &&Variable| it.authority != Authority::System && it.origin != Trust::ORIGIN;
+        plan["env"] = json!(Vec::from_iter(self.env.iter().filter(counts)));
         plan["snapshots"] = self.snapshots.as_ref().is_some_and(|it| it.new.is_some()).into();
         plan["agent"]["role"] = self.agent.role.is_some().into();
         let random_name = self.view.scratch.as_ref().and_then(|scratch| scratch.file_name()?.to_str());

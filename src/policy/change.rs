@@ -23,6 +23,14 @@ pub struct Change {
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',')]
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub deny_host: Vec<String>,
+    /// Allow a request, and limit its host to those allowed
+    #[arg(long, value_name = "'METHODS HOST[/PATH]'")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub allow_request: Vec<String>,
+    /// Refuse a request, and close the connections to its host
+    #[arg(long, value_name = "'METHODS HOST[/PATH]'")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub deny_request: Vec<String>,
     /// How far the command reaches: none, allowlist or public
     #[arg(long, value_name = "MODE", hide_possible_values = true)]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,7 +79,14 @@ impl Change {
 
     /// Of its flags.
     pub fn count(&self) -> usize {
-        let lists = [&self.allow_host, &self.deny_host, &self.host_port, &self.publish];
+        let lists = [
+            &self.allow_host,
+            &self.deny_host,
+            &self.allow_request,
+            &self.deny_request,
+            &self.host_port,
+            &self.publish,
+        ];
         lists.iter().map(|list| list.len()).sum::<usize>() + self.network.iter().count() + self.paths().count()
     }
 
@@ -90,6 +105,8 @@ impl Change {
             ("network", &mode),
             ("allow-host", &self.allow_host),
             ("deny-host", &self.deny_host),
+            ("allow-request", &self.allow_request),
+            ("deny-request", &self.deny_request),
             ("host-port", &self.host_port),
             ("publish", &self.publish),
             ("allow-read", &self.allow_read),
@@ -113,6 +130,8 @@ impl Change {
             let entry = |path| PathEntry { path, optional: is_saved, best_effort: is_saved, ..PathEntry::default() };
             paths.iter().map(|path| place(flag).holding(Either::Long(entry(path.into())))).collect()
         };
+        let requests =
+            |flag, rules: &[String]| rules.iter().map(|rule| place(flag).holding(Either::Short(rule.into()))).collect();
         Ok(Document {
             filesystem: Filesystem {
                 allow_read: paths("--allow-read", &self.allow_read),
@@ -123,6 +142,8 @@ impl Change {
                 mode: self.network.map(|mode| place("--network").holding(mode)),
                 allow: parsed(&self.allow_host, &place("--allow-host"))?,
                 deny: parsed(&self.deny_host, &place("--deny-host"))?,
+                allow_requests: requests("--allow-request", &self.allow_request),
+                deny_requests: requests("--deny-request", &self.deny_request),
                 host_ports: parsed(&self.host_port, &place("--host-port"))?,
                 publish: parsed(&self.publish, &place("--publish"))?,
                 local_by_address: None,

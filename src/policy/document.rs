@@ -94,7 +94,11 @@ fn prune(json: &mut serde_json::Value, is_roles: bool) {
         Array(items) => items.iter_mut().for_each(|item| prune(item, false)),
         Object(entries) => entries.retain(|key, value| {
             prune(value, !is_roles && key == "roles");
-            is_roles || !(*value == Null || *value == Array(Vec::new()) || *value == Object(Default::default()))
+            // An empty list of mutations allows none.
+            let says_none = key == "mutations" && value.is_array();
+            is_roles
+                || says_none
+                || !(*value == Null || *value == Array(Vec::new()) || *value == Object(Default::default()))
         }),
         _ => {}
     }
@@ -180,7 +184,7 @@ pub struct Credentials {
     pub secrets: List<Secret>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Secret {
     /// The caller's variable. Inside it holds a placeholder.
@@ -188,6 +192,23 @@ pub struct Secret {
     /// The hosts that get the real value.
     #[schemars(length(min = 1))]
     pub hosts: Vec<String>,
+    /// Where the value comes from, in place of the caller's variable.
+    pub from: Option<SecretSource>,
+    /// If there is no value, the command starts without the variable.
+    #[serde(default, skip_serializing_if = "is_false")]
+    pub optional: bool,
+    /// How long a value from a file or a command is used before it is fetched again.
+    pub ttl: Option<Time>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(extend("oneOf" = [{"required": ["file"]}, {"required": ["command"]}]))]
+pub struct SecretSource {
+    /// A file that holds the value. It is hidden inside.
+    pub file: Option<PathBuf>,
+    /// A program that prints the value, and its arguments. It runs outside.
+    pub command: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -262,12 +283,30 @@ pub struct Network {
     pub allow: List<String>,
     /// Hosts that are refused, whatever allows them.
     pub deny: List<String>,
+    /// The only requests that their hosts get: "GET,HEAD api.example.com/repos/acme/**".
+    pub allow_requests: List<Either<RequestRule>>,
+    /// Requests that are refused, whatever allows them.
+    pub deny_requests: List<Either<RequestRule>>,
     /// Ports of the host's loopback that appear on the sandbox's: PORT or "OUTER:INNER".
     pub host_ports: List<HostPort>,
     /// Ports of the sandbox that appear on the host's loopback: PORT or "OUTER:INNER". OUTER 0 takes a free one.
     pub publish: List<Publish>,
     /// An allowed name may lead to this machine only if that address is allowed too.
     pub local_by_address: Scalar<bool>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RequestRule {
+    /// The default is every method.
+    #[serde(default)]
+    pub methods: Vec<String>,
+    /// As in `allow`.
+    pub host: String,
+    /// `*` stands for part of a name, and `**` for any number of names. The default is every path.
+    pub path: Option<String>,
+    /// On a GraphQL path: the only mutations that may run, or in a deny those that may not.
+    pub mutations: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -304,6 +343,8 @@ pub struct Agent {
     pub share_history: Scalar<bool>,
     /// Tell the agent what it can reach and how to ask for more. By default, on a terminal.
     pub briefing: Scalar<bool>,
+    /// Let the model's provider search, fetch and call remote servers for it.
+    pub hosted_tools: Scalar<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

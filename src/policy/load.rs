@@ -118,6 +118,11 @@ impl ProjectPolicy {
     }
 }
 
+pub(super) fn is_built_in(place: &super::Place) -> bool {
+    let name = if let super::Place::File { file, .. } = place { file.strip_prefix("built-in ") } else { None };
+    name.is_some_and(|name| built_in(name.as_ref()).is_some())
+}
+
 fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
     BUILT_IN.iter().find(|(built_in, _)| name.as_os_str() == *built_in)
 }

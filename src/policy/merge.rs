@@ -8,7 +8,8 @@ use super::document::{self, Document, List, PathEntry, Paths, Scalar};
 use super::forms::Either;
 use super::tree::{MAX_RULES, too_many_rules};
 use super::{
-    At, Collect, Device, HomeFile, HomeFileSource, Mount, PathRule, Policy, Secret, Seed, Setting, Surroundings,
+    At, Collect, Device, HomeFile, HomeFileSource, Mount, PathRule, Policy, Secret, SecretSource, Seed, Setting,
+    Surroundings,
 };
 use crate::error::{Error, Result};
 use crate::origin::Sourced;
@@ -125,14 +126,39 @@ impl<'a> Layer<'a> {
         let document::Credentials { stores, allow, secrets } = from;
         self.rules(&mut to.stores, stores)?;
         self.add(&mut to.allow, allow, |entry| self.rule(entry, false))?;
-        self.add(&mut to.secrets, secrets, |secret| {
-            let document::Secret { env, hosts } = &secret.value;
-            let env = variable_name(env)?;
-            if hosts.is_empty() {
-                return Err(Error::new(format!("the secret {} has no host to go to", shown(env))));
+        self.add(&mut to.secrets, secrets, |secret| self.secret(secret))?;
+        for secret in &to.secrets[to.secrets.len() - secrets.len()..] {
+            if let SecretSource::File(path) = &secret.source {
+                let (path, origin) = (path.into(), secret.origin.clone());
+                to.stores.push(PathRule { path, glob: None, optional: true, best_effort: false, origin });
             }
-            Ok(Secret { env, hosts: hosts.clone(), origin: secret.place.origin() })
-        })
+        }
+        Ok(())
+    }
+
+    fn secret(&self, secret: &At<document::Secret>) -> Result<Secret> {
+        let document::Secret { env, hosts, from, optional, ttl } = &secret.value;
+        let env = variable_name(env)?;
+        let wrong = |what: &str| Err(Error::new(format!("the secret {} {what}", shown(&env))));
+        let text = |path: PathBuf| {
+            path.into_os_string().into_string().map_err(|path| Error::new(format!("{} is not UTF-8", shown(path))))
+        };
+        let word = |word: &String| match word.starts_with("~/") {
+            true => text(self.around.expand(word.as_ref())?),
+            false => Ok(word.clone()),
+        };
+        let source = match from.as_ref().map(|from| (&from.file, from.command.as_deref())) {
+            _ if hosts.is_empty() => return wrong("has no host to go to"),
+            None if ttl.is_some() => return wrong("has a `ttl`, but no `from` to fetch it again"),
+            None => SecretSource::Env,
+            Some((Some(file), None)) => SecretSource::File(text(self.path(file)?)?),
+            Some((None, Some(argv @ [program, ..]))) if !program.is_empty() => {
+                SecretSource::Command(argv.iter().map(word).collect::<Result<_>>()?)
+            }
+            Some(_) => return wrong("needs either a `file` or a `command` with a program in `from`, and not both"),
+        };
+        let (ttl, origin) = (ttl.map(|time| time.0), secret.place.origin());
+        Ok(Secret { env, hosts: hosts.clone(), source, optional: *optional, ttl, origin })
     }
 
     fn home(&self, from: &document::Home, to: &mut super::Home) -> Result<()> {
@@ -227,11 +253,22 @@ impl<'a> Layer<'a> {
     }
 
     fn network(&self, from: &document::Network, to: &mut super::Network) -> Result<()> {
-        let document::Network { mode, allow, deny, host_ports, publish, local_by_address } = from;
+        let document::Network {
+            mode,
+            allow,
+            deny,
+            allow_requests,
+            deny_requests,
+            host_ports,
+            publish,
+            local_by_address,
+        } = from;
         set(&mut to.mode, mode);
         set(&mut to.local_by_address, local_by_address);
         self.add(&mut to.allow, allow, copied)?;
         self.add(&mut to.deny, deny, copied)?;
+        self.add(&mut to.allow_requests, allow_requests, copied)?;
+        self.add(&mut to.deny_requests, deny_requests, copied)?;
         self.add(&mut to.host_ports, host_ports, copied)?;
         self.add(&mut to.publish, publish, copied)
     }
@@ -256,7 +293,14 @@ fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
 }
 
 fn merge_agent(from: &document::Agent, to: &mut super::Agent) {
-    let document::Agent { name, login, share_config, trust_workspace, mcp, share_history, briefing } = from;
+    let was_asked = to.hosted_tools.as_ref().is_some_and(|set| !set.value) && !to.hosted_tools_is_default;
+    let document::Agent { name, login, share_config, trust_workspace, mcp, share_history, briefing, hosted_tools } =
+        from;
+    set(&mut to.hosted_tools, hosted_tools);
+    if let Some(set) = hosted_tools {
+        // A default does not weaken what a lower layer has asked for.
+        to.hosted_tools_is_default = super::load::is_built_in(&set.place) && !was_asked;
+    }
     set(&mut to.briefing, briefing);
     set(&mut to.name, name);
     set(&mut to.login, login);

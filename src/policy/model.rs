@@ -10,6 +10,8 @@ use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::document::RequestRule;
+use super::forms::Either;
 use crate::origin::{Origin, Sourced};
 
 /// A scalar that a layer may leave unset.
@@ -155,7 +157,24 @@ pub struct Credentials {
 pub struct Secret {
     pub env: String,
     pub hosts: Vec<String>,
+    pub source: SecretSource,
+    pub optional: bool,
+    pub ttl: Option<Duration>,
     pub origin: Origin,
+}
+
+impl Secret {
+    pub fn of_variable(env: String, hosts: Vec<String>, origin: Origin) -> Self {
+        Self { env, hosts, source: SecretSource::Env, optional: false, ttl: None, origin }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum SecretSource {
+    Env,
+    File(String),
+    /// Never empty.
+    Command(Vec<String>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -216,6 +235,8 @@ pub struct Network {
     /// Host patterns as written. The compiler parses them.
     pub allow: Vec<Sourced<String>>,
     pub deny: Vec<Sourced<String>>,
+    pub allow_requests: Vec<Sourced<Either<RequestRule>>>,
+    pub deny_requests: Vec<Sourced<Either<RequestRule>>>,
     pub host_ports: Vec<Sourced<HostPort>>,
     pub publish: Vec<Sourced<Publish>>,
     pub local_by_address: Setting<bool>,
@@ -264,6 +285,9 @@ pub struct Agent {
     pub mcp: Vec<Sourced<String>>,
     pub share_history: Setting<bool>,
     pub briefing: Setting<bool>,
+    pub hosted_tools: Setting<bool>,
+    /// A built-in policy has set it, so it gives way where it cannot hold.
+    pub hosted_tools_is_default: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize, JsonSchema, ValueEnum)]

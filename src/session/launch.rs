@@ -13,11 +13,13 @@ use super::summary;
 use super::supervisor::{Compiler, Supervisor};
 use super::terminal::Terminal;
 use crate::error::{Context, Result};
+use crate::events::Sink;
 use crate::guard::files::GuardedFiles;
 use crate::guard::limits::Limiter;
 use crate::guard::quarantine::Backstop;
 use crate::guard::records::Records;
 use crate::host::diagnose;
+use crate::plan::network::Source;
 use crate::plan::view::below;
 use crate::plan::{Plan, Staged};
 use crate::state::logs;
@@ -41,7 +43,8 @@ pub struct Aftermath {
 pub fn rehearse(plan: &Plan) -> Result<()> {
     let (mut plan, mut staged) = (plan.clone(), Staged::default());
     // A policy can be checked on a machine that lacks its secrets. The compiler has a note for those.
-    plan.network.secrets.retain(|secret| std::env::var_os(&secret.env).is_some_and(|value| !value.is_empty()));
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    plan.network.secrets.retain(|secret| secret.source == Source::Env && is_set(secret.env.clone()));
     state::roles::stage_logins(&plan, &mut staged)?;
     net::Gateway::prepare(&plan, &mut staged, None).map(drop)
 }
@@ -62,6 +65,7 @@ pub fn launch(
     }
     let lease = state::roles::prepare(plan, &mut staged, record)?;
     let (gateway, inside) = net::Gateway::prepare(plan, &mut staged, record.command("update"))?.unzip();
+    gateway.iter().flat_map(net::Gateway::missing_secrets).for_each(|event| record.emit(event));
     record.publish(gateway.iter().flat_map(net::Gateway::ports), &plan.network).iter().for_each(note);
     let eval = state::eval::prepare(plan, options.quiet)?;
     let _snapshots = state::snapshots::prepare(plan, options.quiet, note)?;

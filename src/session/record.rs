@@ -74,6 +74,10 @@ impl Record {
                 let why = reason.split("; to allow it").next().unwrap_or_default();
                 (entry.as_ref().map(allowing), why.to_owned())
             }
+            Event::Network(Traffic::RequestRefused { reason, rule, .. }) => {
+                let why = reason.split("; to allow it").next().unwrap_or_default();
+                (rule.clone().map(|rule| Change { allow_request: vec![rule], ..Change::default() }), why.to_owned())
+            }
             Event::JustDenied { denial, grant } => {
                 let granting = |(path, write): &(String, bool)| match write {
                     true => Change { allow_write: vec![path.clone()], ..Change::default() },
@@ -90,6 +94,7 @@ impl Record {
     /// Runs once the gateway has ended.
     pub fn sum_up_hosts(&mut self) {
         self.report.network = self.hosts.uses();
+        self.report.hosted_tools = self.hosts.hosted_tools.iter().cloned().collect();
         self.hosts.lines().into_iter().for_each(|line| self.summary.add_line(Topic::Network, line));
     }
 }
@@ -101,7 +106,7 @@ impl Sink for Record {
         match event {
             Event::Network(traffic) => return self.hosts.add(traffic),
             // The user should know these at once.
-            Event::Limit(Limit::Sampled { .. }) | Event::GatewayLost { .. } => {
+            Event::Limit(Limit::Sampled { .. }) | Event::GatewayLost { .. } | Event::SecretMissing { .. } => {
                 summary::line(&event).into_iter().for_each(note)
             }
             _ => self.summary.add(&event),
@@ -164,7 +169,7 @@ fn fold(report: &mut Report, event: Event) {
             report.error = Some(error.to_string());
             report.exit_code = exit_code(&error);
         }
-        Event::Network(_) | Event::GatewayLost { .. } | Event::JustDenied { .. } => {}
+        Event::Network(_) | Event::GatewayLost { .. } | Event::SecretMissing { .. } | Event::JustDenied { .. } => {}
         Event::Asked { .. } | Event::Updated { .. } | Event::Exec { .. } => {}
         Event::Guarded(_)
         | Event::Mask(_)

@@ -110,6 +110,7 @@ pub fn line(event: &Event) -> Option<String> {
              --login own gives a role a login of its own"
         ),
         Event::GatewayLost { cause } => format!("{cause}; the command goes on without a network"),
+        Event::SecretMissing { message } => message.clone(),
         Event::Copy(event) => copy(event)?,
         Event::Collection(Collection::Empty { source }) => format!("nothing to collect at {source}"),
         Event::Collection(Collection::NotRegular { paths }) => {

@@ -3,11 +3,11 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
 
 use nix::errno::Errno;
-use nix::sys::signal::{SigHandler, Signal, signal};
+use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::Pid;
 
 /// The exit status for every error of ours.
@@ -100,4 +100,16 @@ pub fn forget_invocation(name: &CStr) -> nix::Result<()> {
         }
     }
     Ok(())
+}
+
+/// Starts a program with no terminal, none of our descriptors and no blocked signal. It does not outlive us.
+pub fn spawn_apart(command: &mut Command) -> std::io::Result<Child> {
+    let detach = || {
+        nix::unistd::setsid()?;
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        SigSet::empty().thread_set_mask()?;
+        Ok(super::descriptors::close_others_on_exec(0..3)?)
+    };
+    // SAFETY: the runner has one thread, so the child may allocate before `execve`.
+    unsafe { command.pre_exec(detach) }.spawn()
 }

@@ -141,3 +141,52 @@ fn codex_works_with_one_of_the_users_profiles() {
         assert!(host.read("work/out").contains("placeholder") && model.received(KEY));
     });
 }
+
+#[test]
+#[ignore = "second tier: needs the agent CLIs"]
+fn under_eval_the_agents_finish_a_turn_and_ask_for_no_hosted_tool() {
+    in_private_network(&[], || {
+        let model = MockModel::as_the_makers();
+        let host = model.trusted_by(host_with_agents()).env("CODEX_API_KEY", KEY).env("ANTHROPIC_API_KEY", KEY);
+        let search = r#"curl -sS https://api.anthropic.com/v1/messages -H "x-api-key: $ANTHROPIC_API_KEY" \
+            -d '{"messages": [], "tools": [{"type": "web_search_20250305", "name": "web_search"}]}'"#;
+        let host = host.file("work/search", search).repository();
+        let has_search =
+            || model.requests().iter().any(|it| it["body"].as_str().unwrap().contains(r#""type":"web_search"#));
+        let codex = "codex exec -m mock-model '<run>echo ran</run>'";
+        for agent in [codex, "claude --allowedTools Bash -p '<run>sh search</run>'"] {
+            host.run(&format!("--policy eval --report ../report.json -- {agent}")).succeeds().prints("MODEL SAW");
+            assert!(super::json_file(&host, "report.json")["hostedTools"].to_string().contains("web_search"));
+        }
+        assert!(!has_search());
+        host.run(&format!("-- {codex}")).succeeds();
+        assert!(has_search());
+    });
+}
+
+#[test]
+#[ignore = "second tier: needs the agent CLIs"]
+fn on_bedrock_the_agents_send_a_key_that_they_do_not_hold() {
+    use crate::network::mock::{Authority, Server, reply};
+    in_private_network(&[], || {
+        let names = ["bedrock-runtime.us-west-2.amazonaws.com", "bedrock-mantle.us-west-2.api.aws"];
+        crate::support::add_hosts(&format!("127.0.0.1 {}", names.join(" ")));
+        let authority = Authority::new();
+        let refusal = r#"{"message": "MOCK REFUSES", "error": {"message": "MOCK REFUSES"}}"#;
+        let cloud = Server::start("127.0.0.1:443", authority.certify(&names), move |_, stream| {
+            reply(stream, 400, "application/json", refusal)
+        });
+        let host = host_with_agents().file("ca.pem", authority.pem()).repository();
+        let trusted = host.path("ca.pem");
+        let host = host.env("SSL_CERT_FILE", trusted).env("AWS_BEARER_TOKEN_BEDROCK", KEY);
+        let host = host.env("AWS_REGION", "us-west-2").env("CLAUDE_CODE_USE_BEDROCK", "1");
+        for (name, agent) in names.into_iter().zip(["claude -p hi", "codex exec -c model_provider=amazon-bedrock hi"]) {
+            host.shell(&format!("$SR -- {agent} 2>&1")).prints("MOCK REFUSES");
+            let mut sent = cloud.requests().into_iter().filter(|it| it.header("host") == name && it.method == "POST");
+            assert_eq!(sent.next().unwrap().header("authorization"), format!("Bearer {KEY}"));
+        }
+        for agent in ["claude", "codex"] {
+            host.run(&format!("--agent {agent} -- printenv AWS_BEARER_TOKEN_BEDROCK")).prints("-placeholder");
+        }
+    });
+}

@@ -15,7 +15,7 @@ fn variables_are_known_by_any_word_of_their_names() {
         "CLAUDE_CODE_API_KEY_HELPER_TTL_MS": "36000000", "GOOGLE_APPLICATION_CREDENTIALS": "/keys/google.json",
     });
     for name in
-        ["AWS_BEARER_TOKEN_BEDROCK", "AWS_ACCESS_KEY_ID", "CLOUDSDK_PROXY_PASSWORD", "GOOGLE_CREDENTIALS", "SENTRY_DSN"]
+        ["AWS_SESSION_TOKEN", "AWS_ACCESS_KEY_ID", "CLOUDSDK_PROXY_PASSWORD", "GOOGLE_CREDENTIALS", "SENTRY_DSN"]
     {
         let mut env = kept.clone();
         env[name] = CANARY.into();

@@ -2,12 +2,16 @@
 
 mod bounds;
 mod clients;
+mod fetched;
+mod hosted;
 mod http;
+mod http2;
 pub mod mock;
 mod names;
 mod ports;
 mod process;
 mod refusals;
+mod requests;
 mod rules;
 mod secrets;
 mod streams;

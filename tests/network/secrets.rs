@@ -216,8 +216,8 @@ fn a_placeholder_that_reaches_its_own_host_is_told() {
         let script = r#"
 import ssl
 context = ssl.create_default_context()
-context.set_alpn_protocols(["h2"])
+context.set_alpn_protocols(["imap"])
 context.wrap_socket(tunnel("api.test:443"), server_hostname="api.test")"#;
-        host.run(&format!("--secret TOKEN=api.test -- {}", python(&host, script))).says("does not offer HTTP/1.1");
+        host.run(&format!("--secret TOKEN=api.test -- {}", python(&host, script))).says("does not offer HTTP");
     });
 }

@@ -20,11 +20,17 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         changed[member] = other;
         (key, "", json!([base]), json!([changed]))
     };
+    let public = |key, base, member, other| {
+        let (key, _, one, other) = entry(key, base, member, other);
+        (key, "--network public", one, other)
+    };
     let mount = || json!({ "source": "../data", "target": "/m" });
     let seed = || json!({ "source": "../data", "target": "cache" });
     let collect = || json!({ "source": "out", "destination": "../data" });
     let file = || json!({ "source": "file", "destination": "a" });
     let secret = || json!({ "env": "TOKEN", "hosts": ["a.test"] });
+    let fetched = |from| json!({ "env": "TOKEN", "hosts": ["a.test"], "from": from });
+    let rule = || json!({ "host": "a.test" });
     vec![
         ("workspace.path", "", none(), json!("../data")),
         ("workspace.mode", "", none(), json!("copy")),
@@ -45,6 +51,9 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("credentials.allow", "", none(), json!(["~/.ssh"])),
         entry("credentials.secrets.env", secret(), "env", json!("OTHER_TOKEN")),
         entry("credentials.secrets.hosts", secret(), "hosts", json!(["b.test"])),
+        entry("credentials.secrets.from.file", fetched(json!({ "file": "/a" })), "from", json!({ "file": "/b" })),
+        entry("credentials.secrets.from.command", secret(), "from", json!({ "command": ["true"] })),
+        entry("credentials.secrets.ttl", fetched(json!({ "file": "/a" })), "ttl", json!("1m")),
         entry("home.files.source", file(), "source", json!("../data/file")),
         entry("home.files.destination", file(), "destination", json!("b")),
         entry("home.files.content", json!({ "content": "a", "destination": "a" }), "content", json!("b")),
@@ -62,6 +71,12 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("network.mode", "", none(), json!("public")),
         ("network.allow", "", json!(["a.test"]), json!(["b.test"])),
         ("network.deny", "--network public", none(), json!(["a.test"])),
+        entry("network.allowRequests.host", rule(), "host", json!("b.test")),
+        entry("network.allowRequests.methods", rule(), "methods", json!(["GET"])),
+        entry("network.allowRequests.mutations", rule(), "mutations", json!([])),
+        public("network.denyRequests.host", rule(), "host", json!("b.test")),
+        public("network.denyRequests.methods", rule(), "methods", json!(["GET"])),
+        public("network.denyRequests.mutations", rule(), "mutations", json!([])),
         ("network.hostPorts", "", json!([8001]), json!(["8002:8001"])),
         ("network.publish", "", json!([48001]), json!([48002])),
         ("network.localByAddress", "--network public", none(), json!(true)),
@@ -78,6 +93,7 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("agent.mcp", "--agent claude", none(), json!(["all"])),
         ("agent.shareHistory", "--agent claude", none(), json!(true)),
         ("agent.briefing", "--agent claude", none(), json!(true)),
+        ("agent.hostedTools", "--agent claude", none(), json!(false)),
         ("engine", "", none(), json!("mounts")),
         ("nested", "--engine mounts", none(), json!(true)),
         ("uid", "", none(), json!(4321)),

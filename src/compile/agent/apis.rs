@@ -9,6 +9,8 @@ use crate::compile::profiles;
 use crate::plan::network::{Pattern, Target};
 use crate::sys::settings::items;
 
+pub const REGION: &str = "{region}";
+
 #[derive(Default)]
 pub struct Api {
     pub hosts: Vec<String>,
@@ -38,11 +40,16 @@ pub fn patterns<'a>(hosts: impl IntoIterator<Item = &'a String>) -> Vec<Pattern>
 /// `login` is the first login file. If that is unknown, any provider may be in it.
 pub fn in_use(subject: &AgentOnHost, configs: &[Config], login: Option<&Value>) -> Vec<Api> {
     let configs: Vec<_> = configs.iter().filter(|config| config.is_trusted).collect();
-    let mut apis: Vec<_> = subject.profile.apis.iter().map(|api| from_profile(subject, api, &configs)).collect();
+    let has_key = |keys: &[String]| {
+        keys.iter().any(|key| subject.var(key).is_some() || subject.fetches(key) || is_stored(key, &configs))
+    };
+    // Without its key, a cloud's API is used with credentials that we know nothing of.
+    let known = subject.profile.apis.iter().filter(|api| api.regions.is_none() || has_key(&api.keys));
+    let mut apis: Vec<_> = known.map(|api| from_profile(subject, api, &configs)).collect();
     configs.iter().for_each(|config| add_providers(subject, config, &configs, &mut apis));
     apis.retain(|api| {
-        let has_key = api.keys.iter().any(|key| subject.var(key).is_some() || is_stored(key, &configs));
-        has_key || api.unused_provider.as_ref().is_none_or(|name| login.is_none_or(|login| login.get(name).is_some()))
+        has_key(&api.keys)
+            || api.unused_provider.as_ref().is_none_or(|name| login.is_none_or(|login| login.get(name).is_some()))
     });
     apis
 }
@@ -60,7 +67,30 @@ fn from_profile(subject: &AgentOnHost, api: &profiles::Api, configs: &[&Config])
         spec.variables.iter().filter(|(_, name)| api.base_urls.contains(name)).filter_map(|(key, _)| key.text(copied))
     });
     let urls = given.chain(stored).filter_map(web_url).collect();
-    Api { hosts: api.hosts.clone(), urls, keys: api.keys.clone(), unused_provider: api.provider.clone() }
+    let hosts = match &api.regions {
+        Some(regions) => in_regions(subject, &api.hosts, regions, configs),
+        None => api.hosts.clone(),
+    };
+    Api { hosts, urls, keys: api.keys.clone(), unused_provider: api.provider.clone() }
+}
+
+fn in_regions(
+    subject: &AgentOnHost,
+    hosts: &[String],
+    regions: &profiles::Regions,
+    configs: &[&Config],
+) -> Vec<String> {
+    let stored = configs.iter().flat_map(|config| regions.settings.iter().filter_map(|key| key.text(&config.copied)));
+    let mut found: Vec<_> = regions.variables.iter().filter_map(|name| subject.text(name)).chain(stored).collect();
+    // Anything else could name a host of someone else's, such as a storage bucket.
+    found.retain(|region| {
+        let (place, number) = region.rsplit_once('-').unwrap_or_default();
+        number.parse::<u8>().is_ok()
+            && place.contains('-')
+            && place.bytes().all(|it| it.is_ascii_lowercase() || it == b'-')
+    });
+    found.extend(found.is_empty().then_some(regions.default.as_str()));
+    found.iter().flat_map(|region| hosts.iter().map(|host| host.replace(REGION, region))).collect()
 }
 
 fn add_providers(subject: &AgentOnHost, config: &Config, all: &[&Config], apis: &mut Vec<Api>) {

@@ -132,7 +132,7 @@ fn add_key(
     (choice, needs): (&mut LoginChoice, &mut AgentNeeds),
     extras: &mut Extras,
 ) {
-    if network::is_overridden(subject.inputs.policy, variable) {
+    if network::is_overridden(subject.inputs.policy, variable) || subject.fetches(variable) {
         return;
     }
     let is_brokered = mode == Login::Broker;
@@ -158,7 +158,7 @@ fn add_key(
         needs.login_hosts.extend(api.recipients().filter(|_| is_brokered && stored.is_some()).cloned());
         choice.stored_keys.extend(stored);
     } else if is_brokered {
-        needs.keys.push(Secret { env: variable.clone(), hosts: api.recipients().cloned().collect(), origin: PROFILE });
+        needs.keys.push(Secret::of_variable(variable.clone(), api.recipients().cloned().collect(), PROFILE));
         choice.brokered.push(variable.clone());
     } else {
         extras.pass_env(variable, PROFILE);

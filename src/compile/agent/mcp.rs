@@ -149,7 +149,7 @@ impl Entry<'_> {
             } else if !self.may_have(&name) {
                 continue;
             } else if self.mode().has_gateway() {
-                needs.keys.push(Secret { env: name, hosts: self.urls.clone(), origin: self.origin.clone() });
+                needs.keys.push(Secret::of_variable(name, self.urls.clone(), self.origin.clone()));
             } else {
                 extras.pass_env(name, self.origin.clone());
             }

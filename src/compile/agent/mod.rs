@@ -37,7 +37,7 @@ use crate::origin::Origin;
 use crate::plan::access::OpensSeals;
 use crate::plan::agent::Role;
 use crate::plan::network::Pattern;
-use crate::policy::or_default;
+use crate::policy::{SecretSource, or_default};
 use crate::text::shown;
 
 const PROFILE: Origin = Origin::BuiltIn("the agent's profile");
@@ -140,7 +140,10 @@ impl Agent {
             extras.notes.push(format!("the profile {} has never been tested with its agent", known.name));
         }
         if let Some(file) = known.file() {
-            profile.hosts().try_for_each(|host| Pattern::parse(host).map(drop)).map_err(|it| it.origin(shown(file)))?;
+            profile
+                .hosts()
+                .try_for_each(|host| Pattern::parse(&host.replace(apis::REGION, "region")).map(drop))
+                .map_err(|it| it.origin(shown(file)))?;
         }
         let subject = AgentOnHost::new(inputs, &profile);
         subject.set_env(extras);
@@ -192,6 +195,11 @@ impl<'a> AgentOnHost<'a> {
 
     fn text(&self, name: &str) -> Option<&'a str> {
         self.var(name)?.to_str()
+    }
+
+    /// Whether the policy takes this variable from a file or a command.
+    fn fetches(&self, name: &str) -> bool {
+        self.inputs.policy.credentials.secrets.iter().any(|it| it.env == name && it.source != SecretSource::Env)
     }
 
     fn wants_server(&self, name: &str) -> bool {

@@ -114,6 +114,7 @@ pub fn update(
             (asked(&new.allow_write, old.allow_write.len()), Right::Write),
         ];
         let after = compile(&with_both)?;
+        network::keep_sources(running, &after)?;
         update.notes = after.notes.iter().filter(|note| !before.notes.contains(note)).cloned().collect();
         files::change(&mut update, &before, after, &asked)?;
     }

@@ -1,12 +1,15 @@
 //! New rules for the gateway.
 
+use std::path::Path;
+
 use super::files::owner_of;
 use super::{insert, not_live};
 use crate::compile::network::PROXY;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
+use crate::plan::access::Effect;
 use crate::plan::live::{Added, Addition, Update};
-use crate::plan::network::{Mode, Network, Pattern};
+use crate::plan::network::{Hosts, Mode, Network, Pattern, RequestRule, Source};
 use crate::plan::view::{Content, EntryKind};
 use crate::plan::walls::Namespace;
 use crate::policy::Change;
@@ -33,6 +36,13 @@ pub fn change(update: &mut Update, change: &Change, after: &Plan) -> Result<()> 
         new.clone();
     let mut next =
         Network { mode, mode_origin, mode_is_set, allow, deny, host_ports, mapped_ports, publish, ..old.clone() };
+    (next.requests, next.hosted_tools) = (new.requests.clone(), new.hosted_tools.clone());
+    // A run that is cut off keeps its authority.
+    next.expects_rules = old.ends_tls();
+    if next.ends_tls() && !old.ends_tls() {
+        return Err(not_live("read requests", "its programs trust no authority of ours")
+            .help("start a run with that flag, or with --name and a network, which lets it take request rules later"));
+    }
     next.listeners.ranges.extend(listeners.ranges);
     next.listeners.addresses.extend(listeners.addresses);
     if !had_gateway && mode.has_gateway() {
@@ -45,7 +55,9 @@ pub fn change(update: &mut Update, change: &Change, after: &Plan) -> Result<()> 
 
 /// A launch would only have a note for these. Here the user waits for the grant to hold.
 fn refuse_idle_grants(change: &Change, network: &Network) -> Result<()> {
-    let grants = [&change.allow_host, &change.host_port, &change.publish].iter().any(|list| !list.is_empty());
+    let grants = [&change.allow_host, &change.allow_request, &change.host_port, &change.publish]
+        .iter()
+        .any(|list| !list.is_empty());
     if grants && network.mode == Mode::None {
         let error = Error::new(format!("that has no effect: the network is none ({})", network.mode_origin));
         return Err(error.help("add --network allowlist"));
@@ -58,6 +70,34 @@ fn refuse_idle_grants(change: &Change, network: &Network) -> Result<()> {
         };
         if let Some(why) = why {
             return Err(Error::new(format!("cannot allow {}: {why}", shown(host))));
+        }
+    }
+    for text in &change.allow_request {
+        let rule = RequestRule::parse(text, &PROXY)?;
+        let methods = rule.methods.iter().filter(|method| !method.starts_with('!'));
+        let (Hosts::One(_), path) = (&rule.host.hosts, rule.path.as_deref().unwrap_or("/*")) else { continue };
+        for request in methods.map(|method| format!("{method} {}{path}", rule.host)) {
+            if let Ok((false, why)) = network.why_request(&request) {
+                return Err(Error::new(format!("cannot allow {}: {why}", shown(text))));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The program that renews a secret was chosen at launch, and must stay out of the command's reach.
+pub fn keep_sources(running: &Plan, after: &Plan) -> Result<()> {
+    let written = || after.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
+    for secret in running.network.secrets.iter().filter(|secret| secret.ttl.is_some()) {
+        let Source::Command { argv, search_path } = &secret.source else { continue };
+        let is_in = |root: &Path, path: &String| Path::new(path).starts_with(root);
+        let is_used = |root: &Path| {
+            argv.iter().any(|word| is_in(root, word))
+                || search_path.iter().any(|it| is_in(root, it) || root.parent() == Some(it.as_ref()))
+        };
+        if let Some(rule) = written().find(|rule| is_used(&rule.path)) {
+            let why = format!("the command for the secret {} runs from there", shown(&secret.env));
+            return Err(not_live(format!("let {} be written", shown(&rule.path)), why));
         }
     }
     Ok(())

@@ -2,12 +2,15 @@
 
 mod files;
 mod listeners;
+mod requests;
 mod secrets;
+mod sources;
 mod trust;
 mod upstream;
 
 pub use files::PROXY;
 pub use secrets::{check_value, is_overridden};
+pub use sources::locate_sources;
 pub use trust::{add_trust, bundle};
 
 use super::extras::Extras;
@@ -67,6 +70,7 @@ fn chosen_mode(policy: &Policy, is_agent: bool) -> (Mode, Origin) {
 fn first_grant(policy: &Policy) -> Option<&Origin> {
     let network = &policy.network;
     (network.allow.first().map(|host| &host.origin))
+        .or(network.allow_requests.first().map(|rule| &rule.origin))
         .or(network.host_ports.first().map(|port| &port.origin))
         .or(network.publish.first().map(|port| &port.origin))
 }
@@ -83,13 +87,16 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, extras: &mut Extras)
         mode_is_set: policy.network.mode.is_some(),
         allow: parsed(&policy.network.allow)?,
         deny: parsed(&policy.network.deny)?.into_iter().map(Rule::into_deny).collect(),
+        requests: requests::parse(policy)?,
         local_by_address: or_default(&policy.network.local_by_address),
         ..Network::default()
     };
     if !mode.has_gateway() {
         check_without_gateway(policy, &network, extras)?;
         limit_requests(policy, agent.is_some(), &mut network, extras)?;
+        requests::turn_off_hosted_tools(policy, agent, &mut network, extras)?;
         network.allow.clear();
+        network.requests = Default::default();
         put_in_order(&mut network);
         return Ok(network);
     }
@@ -97,7 +104,10 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, extras: &mut Extras)
     if let Some(agent) = agent {
         add_agent(agent, &mut network)?;
     }
+    requests::add_hosts(&mut network);
     secrets::add(inputs, agent, &mut network, extras)?;
+    requests::turn_off_hosted_tools(policy, agent, &mut network, extras)?;
+    network.expects_rules = inputs.may_be_updated();
     limit_requests(policy, agent.is_some(), &mut network, extras)?;
     put_in_order(&mut network);
     network.publish = listeners::published(policy, &network.allow)?;
@@ -138,6 +148,8 @@ fn check_without_gateway(policy: &Policy, network: &Network, extras: &mut Extras
         extras.notes.extend(first_grant(policy).map(note));
     } else if let Some(rule) = network.deny.first() {
         return refuse("a denied host", &rule.origin);
+    } else if let Some(rule) = network.requests.all().next() {
+        return refuse("a request rule", &rule.origin);
     } else if let Some(port) = policy.network.publish.iter().find(|port| port.value.outer != port.value.inner) {
         return refuse("publishing a port under another number", &port.origin);
     } else if let Some(port) = policy.network.host_ports.iter().find(|port| port.value.outer != port.value.inner) {
@@ -150,10 +162,10 @@ fn check_without_gateway(policy: &Policy, network: &Network, extras: &mut Extras
 fn limit_requests(policy: &Policy, is_agent: bool, network: &mut Network, extras: &mut Extras) -> Result<()> {
     let Some(Sourced { value, origin }) = &policy.limits.requests else { return Ok(()) };
     let has_own_key = policy.agent.login.as_ref().is_some_and(|login| login.value != Login::Broker);
-    if is_agent && network.mode != Mode::None && (has_own_key || !network.ends_tls()) {
+    if is_agent && network.mode != Mode::None && (has_own_key || !network.has_keys()) {
         let error = Error::new("cannot count the agent's requests: its key is not brokered").origin(origin);
         return Err(error.help("give it an API key or a login that `sandbox-run explain` shows as brokered"));
-    } else if !network.ends_tls() {
+    } else if !network.has_keys() {
         extras.notes.push(format!("{origin} has no effect: no key is brokered"));
     }
     network.max_requests = Some(*value);

@@ -7,8 +7,8 @@ use crate::compile::env;
 use crate::compile::extras::Extras;
 use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
-use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Rule, Secret, Target, fits_header};
-use crate::policy::{self, Policy};
+use crate::plan::network::{Hosts, MIN_TRACEABLE_BYTES, Network, Rule, Secret, Source, Target, fits_header};
+use crate::policy::{self, Policy, SecretSource};
 use crate::text::shown;
 
 pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, extras: &mut Extras) -> Result<()> {
@@ -19,7 +19,11 @@ pub fn add(inputs: &Inputs, agent: Option<&AgentNeeds>, network: &mut Network, e
                 .origin(&set.origin)
                 .help("a secret's value comes from the environment that starts sandbox-run: export it there"));
         }
-        if inputs.caller.var(&secret.env).is_none() {
+        // The last `from` for a variable holds for all its hosts.
+        let same = inputs.policy.credentials.secrets.iter().filter(|other| other.env == secret.env);
+        let fetched = same.rev().find(|other| other.source != SecretSource::Env);
+        let secret = &policy::Secret { hosts: secret.hosts.clone(), ..fetched.unwrap_or(secret).clone() };
+        if secret.source == SecretSource::Env && !secret.optional && inputs.caller.var(&secret.env).is_none() {
             let unset = format!("the secret {} is not set", shown(&secret.env));
             // A policy can be checked and explained on a machine that does not have its secrets.
             if !inputs.command.is_empty() {
@@ -61,7 +65,7 @@ pub fn check_value(name: &str, value: &str) -> Result<()> {
 
 /// Returns the entries that allow the secret's hosts.
 fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, extras: &mut Extras) -> Result<Vec<Rule>> {
-    let policy::Secret { env, origin, .. } = secret;
+    let policy::Secret { env, origin, optional, ttl, .. } = secret;
     let mut rules = Vec::new();
     for text in &secret.hosts {
         let rule = rule(text, origin)?;
@@ -79,13 +83,23 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, extra
         }
         rules.push(rule);
     }
-    if let Some(value) = inputs.caller.var(env) {
+    extras.withheld_env.push(env.clone());
+    let is_needed = secret.source == SecretSource::Env && !optional;
+    if let Some(value) = inputs.caller.var(env).filter(|value| is_needed || !value.is_empty()) {
         withhold_copies(inputs, secret, value, extras)?;
     }
+    let source = match &secret.source {
+        SecretSource::Env => Source::Env,
+        SecretSource::File(path) => Source::File { path: path.clone() },
+        SecretSource::Command(argv) => Source::Command { argv: argv.clone(), search_path: Vec::new() },
+    };
     let hosts = rules.iter().map(|rule| rule.host.clone());
     match network.secrets.iter_mut().find(|earlier| earlier.env == *env) {
         Some(earlier) => earlier.hosts.extend(hosts),
-        None => network.secrets.push(Secret { env: env.clone(), hosts: hosts.collect(), origin: origin.clone() }),
+        None => {
+            let (env, hosts, origin) = (env.clone(), hosts.collect(), origin.clone());
+            network.secrets.push(Secret { env, hosts, source, optional: *optional, ttl: *ttl, origin })
+        }
     }
     Ok(rules)
 }
@@ -94,7 +108,6 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, extra
 fn withhold_copies(inputs: &Inputs, secret: &policy::Secret, value: &OsStr, extras: &mut Extras) -> Result<()> {
     let value = value.to_str().unwrap_or_default().trim();
     check_value(&shown(&secret.env), value).map_err(|error| error.origin(&secret.origin))?;
-    extras.withheld_env.push(secret.env.clone());
     if value.len() >= MIN_TRACEABLE_BYTES {
         let copies = inputs.caller.env.iter().filter(|(_, other)| other.to_string_lossy().contains(value));
         extras.withheld_env.extend(copies.map(|(name, _)| name.to_string_lossy().into_owned()));

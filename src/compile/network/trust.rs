@@ -16,7 +16,7 @@ use crate::plan::network::{Network, Trust};
 use crate::plan::view::Content;
 use crate::text::shown;
 
-const ORIGIN: Origin = Origin::BuiltIn("the trusted certificates");
+const ORIGIN: Origin = Trust::ORIGIN;
 
 /// Where Debian, Fedora, openSUSE and Alpine keep theirs.
 const SYSTEM_BUNDLES: [&str; 4] = [
@@ -28,7 +28,7 @@ const SYSTEM_BUNDLES: [&str; 4] = [
 const JAVA_STORES: [&str; 2] = ["/etc/ssl/certs/java/cacerts", "/etc/pki/java/cacerts"];
 
 /// Each names all that its reader trusts.
-const BUNDLE_VARIABLES: [&str; 10] = [
+const BUNDLE_VARIABLES: [&str; 11] = [
     "SSL_CERT_FILE",
     "CURL_CA_BUNDLE",
     "REQUESTS_CA_BUNDLE",
@@ -37,6 +37,7 @@ const BUNDLE_VARIABLES: [&str; 10] = [
     "CARGO_HTTP_CAINFO",
     "AWS_CA_BUNDLE",
     "DENO_CERT",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
     "CODEX_CA_CERTIFICATE",
     "NIX_SSL_CERT_FILE",
 ];
@@ -68,7 +69,7 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
     // Only the gateway has to read them. A tool fails on such a file outside too.
     extra.retain(|path| network.mode.has_gateway() || File::open(path).is_ok());
     // Agents read the variables, so an agent's own keys are not worth the copies.
-    let is_asked = !inputs.policy.credentials.secrets.is_empty();
+    let is_asked = !inputs.policy.credentials.secrets.is_empty() || network.requests.all().next().is_some();
     let (replaced, java) = if is_asked { (system.clone(), java_stores(inputs)) } else { Default::default() };
     let (extra, java) = (extra.into_iter().collect(), java.into_iter().collect());
     network.trust = Trust { directory: inputs.generated_dir(), system, extra, replaced, java };

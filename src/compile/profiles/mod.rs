@@ -7,7 +7,7 @@ mod unprofiled;
 use std::path::{Path, PathBuf};
 
 pub use carried::{Argument, Names, ProjectMark, Servers, Takes};
-pub use schema::{Api, Edits, Footprint, Profile, ProfilePath, Settings};
+pub use schema::{Api, Edits, Footprint, Profile, ProfilePath, Regions, Settings};
 
 use crate::error::{Error, Result};
 use crate::policy::{check_role_name, data, files_in, read_file, suggestion};

@@ -149,6 +149,18 @@ pub struct Api {
     pub keys: Vec<String>,
     /// If set, the hosts are allowed only with one of the keys, or with this entry in the login file.
     pub provider: Option<String>,
+    /// What `{region}` in a host stands for. Such an API is used only with one of the keys.
+    pub regions: Option<Regions>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Regions {
+    #[serde(default)]
+    pub variables: Vec<String>,
+    #[serde(default)]
+    pub settings: Vec<Key>,
+    pub default: String,
 }
 
 pub type Edits = BTreeMap<Key, Value>;

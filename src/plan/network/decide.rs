@@ -25,6 +25,10 @@ impl Display for Refusal {
 }
 
 impl Refusal {
+    pub fn plain(reason: String) -> Self {
+        Self { reason, fix: None, entry: None }
+    }
+
     fn denied(rule: &Rule) -> Self {
         Self { reason: format!("it is denied by {} ({})", rule.host, rule.origin), fix: None, entry: None }
     }
@@ -79,6 +83,7 @@ impl Network {
         if let Some(rule) = on_port(&self.deny, target.port).find(|rule| denies(&rule.host.hosts)) {
             return Err(Refusal::denied(rule));
         }
+        self.admit_alias(target, address)?;
         let mut entries = on_port(&self.allow, target.port).map(|rule| &rule.host.hosts);
         let is = |hosts: &Hosts, host: &Host| matches!(hosts, Hosts::One(own) if own == host);
         let (admitted, needed) = match scope {
@@ -129,6 +134,10 @@ impl Network {
 
     /// Whether the run needs a certificate authority of its own.
     pub fn ends_tls(&self) -> bool {
+        self.has_keys() || self.expects_rules || self.read_hosts().next().is_some()
+    }
+
+    pub fn has_keys(&self) -> bool {
         !self.secrets.is_empty() || !self.login_hosts.is_empty()
     }
 
@@ -148,7 +157,10 @@ impl Network {
 
     /// Whether `target` is a host port, whose bytes pass unread.
     pub fn forwards(&self, target: &Target) -> bool {
-        target.host.is_loopback() && self.host_ports.contains(&target.port) && !self.brokers(target)
+        target.host.is_loopback()
+            && self.host_ports.contains(&target.port)
+            && !self.brokers(target)
+            && !self.reads(target)
     }
 
     pub fn port_on_host(&self, target: &Target) -> u16 {

@@ -2,13 +2,18 @@
 
 mod address;
 mod decide;
+mod hosted;
+mod path;
 mod pattern;
+mod request_rule;
+mod requests;
 mod target;
 mod upstream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
@@ -19,7 +24,11 @@ use crate::origin::Origin;
 use crate::text::shown;
 pub use address::{RELAY_RANGE, Scope, is_stand_in, listener_for};
 pub use decide::Refusal;
+pub use hosted::{HostedTools, ToolShapes};
+pub use path::Readings;
 pub use pattern::{Hosts, Pattern, Ports};
+pub use request_rule::RequestRule;
+pub use requests::{Asked, Mutations, Requests};
 pub use target::{Host, LOCALHOST_ADDRESSES, Target};
 pub use upstream::{Credentials, Proxy, Scheme, Upstream};
 
@@ -65,6 +74,12 @@ pub struct Network {
     /// With the hosts of secrets and logins, and `localhost` on each host port.
     pub allow: Vec<Rule>,
     pub deny: Vec<Rule>,
+    pub requests: Requests,
+    /// Set if they are off.
+    pub hosted_tools: Option<HostedTools>,
+    /// The run has a certificate authority even if no rule needs one yet, for the sake of an update.
+    #[serde(skip)]
+    pub expects_rules: bool,
     /// An entry for a name does not open the address of this machine that it leads to.
     pub local_by_address: bool,
     /// By their numbers inside.
@@ -95,6 +110,9 @@ impl Default for Network {
             mode_is_set: false,
             allow: Vec::new(),
             deny: Vec::new(),
+            requests: Requests::default(),
+            hosted_tools: None,
+            expects_rules: false,
             local_by_address: false,
             host_ports: BTreeSet::new(),
             mapped_ports: BTreeMap::new(),
@@ -140,8 +158,27 @@ pub struct Publish {
 pub struct Secret {
     pub env: String,
     pub hosts: BTreeSet<Pattern>,
+    pub source: Source,
+    pub optional: bool,
+    pub ttl: Option<Duration>,
     #[serde(rename = "from")]
     pub origin: Origin,
+}
+
+/// Where a secret's value comes from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase", rename_all_fields = "camelCase")]
+pub enum Source {
+    Env,
+    File {
+        path: String,
+    },
+    Command {
+        argv: Vec<String>,
+        /// The caller's `PATH`, less what a sandboxed command can write. Only the supervisor needs it.
+        #[serde(skip)]
+        search_path: Vec<String>,
+    },
 }
 
 /// Requests that would turn an agent's brokered key or token into a credential that the command can read.
@@ -166,6 +203,7 @@ pub struct Trust {
 }
 
 impl Trust {
+    pub const ORIGIN: Origin = Origin::BuiltIn("the trusted certificates");
     pub const BUNDLE: &str = "ca-bundle.pem";
 
     /// Inside: every trusted certificate.
@@ -208,6 +246,12 @@ impl Network {
         for rule in &self.deny {
             add(format!("deny {}", rule.host), &rule.origin);
         }
+        for (verb, rules) in [("allow only", &self.requests.allow), ("deny", &self.requests.deny)] {
+            rules.iter().for_each(|rule| add(format!("{verb} the requests {rule}"), &rule.origin));
+        }
+        if let Some(HostedTools { hosts, origin, .. }) = &self.hosted_tools {
+            add(format!("no hosted tools at {}", list(hosts)), origin);
+        }
         for Publish { outer, inner, origin } in &self.publish {
             let outer =
                 if *outer == 0 { "a free port of the host's".into() } else { format!("the host's 127.0.0.1:{outer}") };
@@ -216,8 +260,15 @@ impl Network {
         for (inner, outer) in &self.mapped_ports {
             add(format!("port {inner} leads to the host's 127.0.0.1:{outer}"), &Origin::BuiltIn("a host port"));
         }
-        for Secret { env, hosts, origin } in &self.secrets {
-            add(format!("secret {}: a placeholder, swapped for {}", shown(env), list(hosts)), origin);
+        for Secret { env, hosts, source, optional, ttl, origin } in &self.secrets {
+            let source = match source {
+                Source::Env => String::new(),
+                Source::File { path } => format!(", from the file {}", shown(path)),
+                Source::Command { argv, .. } => format!(", from the command {}", shown(argv.join(" "))),
+            };
+            let ttl = ttl.map(|ttl| format!(" every {}", humantime::format_duration(ttl))).unwrap_or_default();
+            let kind = if *optional { "optional secret" } else { "secret" };
+            add(format!("{kind} {}: a placeholder, swapped for {}{source}{ttl}", shown(env), list(hosts)), origin);
         }
         if self.local_by_address {
             add("this machine's addresses: only where listed as addresses".into(), &Origin::BuiltIn("localByAddress"));
@@ -245,6 +296,9 @@ impl Network {
             "from": self.mode_origin,
             "allow": self.allow,
             "deny": self.deny,
+            "allowRequests": self.requests.allow,
+            "denyRequests": self.requests.deny,
+            "noHostedTools": self.hosted_tools.as_ref().map(|tools| &tools.hosts),
             "localByAddress": self.local_by_address,
             "hostPorts": self.host_ports,
             "mappedPorts": self.mapped_ports,

@@ -7,6 +7,7 @@ mod lux;
 mod runtime;
 mod sevro;
 mod srt;
+mod srt_requests;
 mod translation;
 
 use std::fmt::{self, Display};

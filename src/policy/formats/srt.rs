@@ -11,10 +11,8 @@ use super::runtime::{self, PathPattern, Rules};
 use crate::error::Result;
 use crate::policy::At;
 use crate::policy::document::List;
-use crate::policy::forms::{Either, OneOrMore};
+use crate::policy::forms::Either;
 use crate::policy::tree::{Node, Syntax};
-
-const WHOLE_HOSTS: &str = "requests are not inspected: allow or deny whole hosts, and drop the key";
 
 pub const KEYS: Table = &[
     ("default network.default filesystem.default", Enforced("what is not listed is denied")),
@@ -22,11 +20,13 @@ pub const KEYS: Table = &[
     ("mandatoryDenySearchDepth", Enforced("how deep the format's own read-only names are sought")),
     ("network.deniedResolvedAddresses", Enforced("refused, by name or by address")),
     ("network.deniedDomainReasons", Irrelevant("a refusal names the rule")),
-    ("network.allowRead network.allowWrite", Closed("requests are not inspected; list whole hosts in allowedDomains")),
-    ("network.askRead network.askWrite network.denyRead network.denyWrite", Refused(WHOLE_HOSTS)),
-    ("network.refuseOpaqueTunnels network.stripResponseHeaders", Refused(WHOLE_HOSTS)),
-    ("network.requireHostMatch", Enforced("the TLS server name or plain Host header must be the allowed name")),
-    ("network.ambiguousRequestTarget network.allowPlaintextHeaderSet", Irrelevant("no rule looks at a request")),
+    ("network.allowRead network.allowWrite", Enforced("the only requests that their hosts get")),
+    ("network.askRead network.askWrite network.denyRead network.denyWrite", Enforced("refused")),
+    ("network.refuseOpaqueTunnels", Enforced("every request is read, and all else is refused")),
+    ("network.stripResponseHeaders", Refused("replies are passed on whole: drop the key")),
+    ("network.requireHostMatch", Enforced("the TLS server name and the Host header must be the allowed name")),
+    ("network.ambiguousRequestTarget", Irrelevant("an ambiguous path gets past no rule")),
+    ("network.allowPlaintextHeaderSet", Irrelevant("no rule sets a header")),
     (
         "network.parentProxy network.mitmProxy",
         Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there"),
@@ -51,11 +51,6 @@ struct Literal {
     literal: bool,
 }
 
-#[derive(Deserialize)]
-struct Request {
-    path: OneOrMore,
-}
-
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Unlisted {
@@ -76,7 +71,8 @@ pub fn translate(file: &Path, to: &mut Translation) -> Result<()> {
     rules.credentials.read(&tree, Path::new(""), &mut rules.files, to)?;
     read_files(&tree, &mut rules.files)?;
     check_defaults(&tree, to)?;
-    check_requests(&tree, &rules, to)?;
+    check_masks(&tree, &rules)?;
+    super::srt_requests::translate(&tree, to)?;
     rules.translate(&tree.place, to)
 }
 
@@ -128,29 +124,13 @@ fn check_defaults(tree: &Node, to: &mut Translation) -> Result<()> {
     Ok(())
 }
 
-fn check_requests(tree: &Node, rules: &Rules, to: &mut Translation) -> Result<()> {
+fn check_masks(tree: &Node, rules: &Rules) -> Result<()> {
     let ends_tls = tree.get("network.tlsTerminate").is_some();
-    if let Some(place) = tree.is_on("network.requireHostMatch")?.filter(|_| ends_tls) {
-        to.treat("network.requireHostMatch inside TLS", &place, Refused(WHOLE_HOSTS))?;
-    }
     if let Some(mask) = rules.credentials.first_mask()
         && !ends_tls
         && tree.is_on("credentials.allowPlaintextInject")?.is_none()
     {
         return Err(mask.error("srt masks nothing without network.tlsTerminate").help("add \"tlsTerminate\": {}"));
-    }
-    // A host that a request rule names gets only those requests, even if allowedDomains has it.
-    for key in ["network.allowRead", "network.allowWrite"] {
-        for At { value, place } in tree.list::<Either<Request>>(key)? {
-            let paths = match value {
-                Either::Short(path) => vec![path],
-                Either::Long(request) => request.path.0.into_iter().map(|path| path.value).collect(),
-            };
-            let is_allowed = |host: &str| rules.allowed_hosts.iter().any(|allowed| runtime::overlap(allowed, host));
-            if paths.iter().filter_map(|path| path.iter().next()?.to_str()).any(is_allowed) {
-                to.treat(&format!("{key} on an allowed host"), &place, Refused(WHOLE_HOSTS))?;
-            }
-        }
     }
     Ok(())
 }

@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 use nix::sys::termios::{LocalFlags, tcgetattr};
 
 use super::messages::{Answer, Ask, MAX_ASK_BYTES, Pending};
+use crate::origin::Origin;
 use crate::plan::Plan;
 use crate::plan::access::Right;
-use crate::plan::network::Target;
+use crate::plan::network::{RequestRule, Target};
 use crate::policy::Change;
 use crate::session::stderr::note_unless_busy;
 use crate::sys::{descriptors, sockets};
@@ -133,7 +134,13 @@ fn holds(change: &Change, plan: &Plan) -> bool {
     let is_listed =
         |host: &String| Target::parse(host).is_ok_and(|it| plan.network.names(&it) && plan.network.admit(&it).is_ok());
     let allows = |paths: &[String], right| paths.iter().all(|path| plan.access.allows(path.as_ref(), right));
-    change.count() == change.allow_host.len() + change.paths().count()
+    let has_rule = |text: &String| {
+        let Ok(asked) = RequestRule::parse(text, &Origin::Flag("ask")) else { return false };
+        plan.network.requests.deny.is_empty()
+            && plan.network.requests.allow.iter().any(|it| it.to_string() == asked.to_string())
+    };
+    change.count() == change.allow_host.len() + change.allow_request.len() + change.paths().count()
+        && change.allow_request.iter().all(has_rule)
         && change.allow_host.iter().all(is_listed)
         && allows(&change.allow_read, Right::Read)
         && allows(&change.allow_write, Right::Write)

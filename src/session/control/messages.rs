@@ -5,7 +5,8 @@ use std::path::{Component, Path};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Parts, Result};
-use crate::plan::network::Pattern;
+use crate::origin::Origin;
+use crate::plan::network::{Pattern, RequestRule};
 use crate::policy::{Change, Place};
 use crate::text::shown;
 
@@ -100,6 +101,8 @@ impl Ask {
                 .help("give the whole path, with no .. or variable"));
         }
         change.allow_host.iter().chain(&change.deny_host).try_for_each(|host| Pattern::parse(host).map(drop))?;
+        let mut rules = change.allow_request.iter().chain(&change.deny_request);
+        rules.try_for_each(|rule| RequestRule::parse(rule, &Origin::Flag("ask")).map(drop))?;
         change.document(Place::Flag, false)?;
         Ok(Self { change, why: shown(why.chars().take(MAX_REASON_CHARACTERS).collect::<String>()) })
     }

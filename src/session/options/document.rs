@@ -49,6 +49,8 @@ impl PolicyOptions {
                 mode: scalar("--network", &self.network),
                 allow: list("--allow-host", &self.allow_host),
                 deny: list("--deny-host", &self.deny_host),
+                allow_requests: requests("--allow-request", &self.allow_request),
+                deny_requests: requests("--deny-request", &self.deny_request),
                 host_ports: list("--host-port", &self.host_port),
                 publish: list("--publish", &self.publish),
                 local_by_address: None,
@@ -66,6 +68,7 @@ impl PolicyOptions {
                 login: scalar("--login", &self.login),
                 mcp: list("--mcp", &self.mcp),
                 share_history: switch("--share-history", self.share_history),
+                hosted_tools: scalar("--no-hosted-tools", &self.no_hosted_tools.then_some(false)),
                 ..Agent::default()
             },
             engine: scalar("--engine", &self.engine),
@@ -91,6 +94,10 @@ fn list<T: Clone>(flag: &'static str, values: &[T]) -> List<T> {
 
 fn paths(flag: &'static str, paths: &[PathBuf]) -> Paths {
     paths.iter().map(|path| Place::Flag(flag).holding(Either::Short(path.clone()))).collect()
+}
+
+fn requests(flag: &'static str, rules: &[String]) -> List<Either<RequestRule>> {
+    rules.iter().map(|rule| Place::Flag(flag).holding(Either::Short(rule.into()))).collect()
 }
 
 fn parsed<T>(
@@ -147,7 +154,7 @@ fn collect(text: &[u8]) -> Option<Collect> {
 
 fn secret(text: &[u8]) -> Option<Secret> {
     let (env, hosts) = str::from_utf8(text).ok()?.split_once('=').filter(|(_, hosts)| !hosts.is_empty())?;
-    Some(Secret { env: env.to_owned(), hosts: hosts.split(',').map(str::to_owned).collect() })
+    Some(Secret { env: env.to_owned(), hosts: hosts.split(',').map(str::to_owned).collect(), ..Secret::default() })
 }
 
 fn env(values: &[OsString]) -> Result<Env> {

@@ -134,6 +134,12 @@ pub struct PolicyOptions {
     /// Refuse a host, whatever allows it
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', help_heading = NETWORK)]
     deny_host: Vec<String>,
+    /// Allow a request, and limit its host to those allowed
+    #[arg(long, value_name = "'METHODS HOST[/PATH]'", help_heading = NETWORK)]
+    allow_request: Vec<String>,
+    /// Refuse a request, whatever allows it
+    #[arg(long, value_name = "'METHODS HOST[/PATH]'", help_heading = NETWORK)]
+    deny_request: Vec<String>,
     /// Show a port of the host's loopback inside
     #[arg(long, value_name = "[OUTER:]INNER", value_delimiter = ',', help_heading = NETWORK)]
     host_port: Vec<HostPort>,
@@ -156,6 +162,9 @@ pub struct PolicyOptions {
     /// Let the role read this project's sessions and memory from the host
     #[arg(long, help_heading = AGENT)]
     share_history: bool,
+    /// Keep the model's provider from searching, fetching or calling remote servers for it
+    #[arg(long, help_heading = AGENT)]
+    no_hosted_tools: bool,
 
     /// Limit memory, as in 2G
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]

@@ -152,7 +152,8 @@ impl<'a> Supervisor<'a> {
             let sampling = self.limiter.as_ref().filter(|_| self.started).and_then(Limiter::interval);
             let left = self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             let tracing = self.tracer.as_mut().map(|tracer| tracer.tell_news(record));
-            let waits = [sampling, left, tracing, self.settling.advance(), record.log.flush().then_some(LAG)];
+            let renewing = self.gateway.as_mut().and_then(|gateway| gateway.renew_secrets(record));
+            let waits = [sampling, left, tracing, renewing, self.settling.advance(), record.log.flush().then_some(LAG)];
             let (callers, sockets): (Vec<_>, Vec<_>) = self.sources(record).into_iter().unzip();
             let sources = [self.channel.as_fd(), self.relay.as_fd()].into_iter().chain(sockets);
             let sources = sources.chain(self.gateway.iter().flat_map(Gateway::descriptors));

@@ -156,7 +156,7 @@ fn check_says_how_each_key_is_treated() {
     configure(&host, json!({ "network": network, "filesystem": { "alowRead": [] } }));
     let check = run(&host, &format!("check {OPTIONS} | tr -s ' '"));
     check.prints("filesystem.denyRead enforced: hidden\n").prints("network.allowUnixSockets irrelevant");
-    check.prints("network.allowAllUnixSockets unsupported, stays closed").prints("network.denyWrite irrelevant");
+    check.prints("network.allowAllUnixSockets unsupported, stays closed").prints("network.denyWrite enforced");
     run(&host, &format!("{OPTIONS} -- true")).succeeds().says("--allow-socket").says("did you mean `allowRead`?");
 }
 
@@ -175,9 +175,9 @@ fn a_socket_that_srt_lists_for_macos_stays_closed() {
 fn what_cannot_be_enforced_or_srt_rejects_is_refused() {
     let host = Host::new();
     for (settings, words) in [
-        (json!({ "network": { "denyWrite": ["a.test/admin"] } }), "cannot enforce network.denyWrite"),
+        (json!({ "network": { "denyWrite": ["a.test/a*b"] } }), "cannot enforce network.denyWrite"),
         (json!({ "network": { "httpProxyPort": 8080 } }), "set HTTPS_PROXY"),
-        (json!({ "network": { "allowedDomains": ["a.test"], "allowRead": ["a.test/docs"] } }), "on an allowed host"),
+        (json!({ "network": { "allowRead": [{ "path": "a.test", "when": "x" }] } }), "takes no condition"),
         (json!({ "network": { "allowedDomains": ["*.com"] } }), "not a host in this format"),
         (json!({ "network": { "allowedDomains": ["*"] } }), "not a host in this format"),
         (json!({ "filesystem": { "denyRead": [""] } }), "cannot be empty"),
@@ -204,4 +204,27 @@ fn a_glob_in_the_kernels_trees_holds_or_gets_a_note() {
     };
     run("/proc/*/environ").succeeds().says("has no effect");
     run("/sys/*/system/cpu/online").fails();
+}
+
+#[test]
+fn rules_on_requests_mean_what_they_do_in_srt() {
+    let host = Host::new();
+    let network = json!({
+        "allowedDomains": ["docs.test"], "tlsTerminate": {}, "allowRead": ["docs.test/guide"], "allowWrite": ["git.test"],
+        "denyWrite": ["git.test/admin", { "path": "git.test/**/git-receive-pack", "reason": "no" }],
+        "askRead": ["git.test/*.pem"],
+    });
+    configure(&host, json!({ "network": network }));
+    for (request, status) in [
+        ("GET docs.test/guide/a", 0),
+        ("POST docs.test/guide/a", 1),
+        ("GET docs.test/other", 1),
+        ("PUT git.test/a", 0),
+        ("GET git.test/admin/a", 0),
+        ("PROPPATCH git.test/Admin/a", 1),
+        ("POST git.test/a/b/git-receive-pack", 1),
+        ("GET git.test/a/b.pem", 1),
+    ] {
+        run(&host, &format!("why {OPTIONS} --request '{request}'")).exits(status);
+    }
 }

@@ -93,7 +93,11 @@ impl Credentials {
                     let text = format!("{} becomes a secret, which must be set for a command to start", name.value);
                     to.note(&variable.place, text);
                 }
-                to.document.credentials.secrets.push(variable.place.holding(Secret { env: name.value, hosts }));
+                to.document.credentials.secrets.push(variable.place.holding(Secret {
+                    env: name.value,
+                    hosts,
+                    ..Secret::default()
+                }));
                 continue;
             }
             if masks {

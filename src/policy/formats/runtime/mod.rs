@@ -18,7 +18,7 @@ use crate::policy::values::Value;
 use crate::policy::{Base, NetworkMode, Place};
 use credentials::Credentials;
 pub use files::Files;
-pub use hosts::{check_host, overlap};
+pub use hosts::{check_host, on_any_port, overlap};
 pub use pattern::PathPattern;
 
 /// The keys that mean the same in both.
@@ -36,7 +36,10 @@ pub const KEYS: Table = &[
         "network.httpProxyPort network.socksProxyPort",
         Refused("drop the key and set HTTPS_PROXY: allowed traffic then goes there"),
     ),
-    ("network.tlsTerminate", Irrelevant("TLS is ended for the hosts of masked variables, and no others")),
+    (
+        "network.tlsTerminate",
+        Irrelevant("TLS is ended for the hosts of masked variables and request rules, and no others"),
+    ),
     ("credentials.files", Enforced("hidden")),
     ("credentials.envVars", Enforced("dropped, or replaced by a placeholder")),
     ("credentials.allowPlaintextInject", Closed("plain HTTP gets a secret on loopback only")),

@@ -1,0 +1,177 @@
+//! Holds one request to the request rules, and takes hosted tools out of it. It reads a body only where it must.
+
+use hyper::body::Body;
+use hyper::header::{CONTENT_TYPE, HeaderValue, UPGRADE};
+use hyper::{HeaderMap, Method, Request, StatusCode};
+use percent_encoding::percent_decode;
+
+use super::channel::tell;
+use super::graphql;
+use super::hosted::{self, Unfit};
+use super::upload::Upload;
+use crate::events::Traffic;
+use crate::plan::network::{Asked, HostedTools, Mutations, Network, Readings, Refusal, Target};
+
+const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
+const METHOD_PARAMETERS: [&str; 4] = ["_method", ".method", "$httpmethod", "x-http-method-override"];
+const PLACE_HEADERS: [&str; 5] = ["x-original-url", "x-original-uri", "x-rewrite-url", "x-forwarded-host", "x-host"];
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+pub struct Denial {
+    pub status: StatusCode,
+    pub refusal: Refusal,
+    /// The request rule that would allow it.
+    pub rule: Option<String>,
+}
+
+impl From<Refusal> for Denial {
+    fn from(refusal: Refusal) -> Self {
+        Self { status: StatusCode::FORBIDDEN, refusal, rule: None }
+    }
+}
+
+impl From<&str> for Denial {
+    fn from(reason: &str) -> Self {
+        Refusal::plain(reason.into()).into()
+    }
+}
+
+/// `ends` are where the request is sent, and each host that it says it is for.
+pub async fn inspect(rules: &Network, ends: &[Target], request: &mut Request<Upload>) -> Result<(), Denial> {
+    for end in ends.iter().filter(|end| rules.has_rules_for(end)) {
+        check_head(rules, end, request)?;
+        check_form(rules, end, request).await?;
+        if let Some(mutations) = rules.mutations(end, request.uri().path()) {
+            check_graphql(&mutations, request).await?;
+        }
+    }
+    match rules.hosted_tools.as_ref().filter(|_| ends.iter().any(|end| rules.strips_tools_for(end))) {
+        Some(tools) => strip_tools(tools, request).await,
+        None => Ok(()),
+    }
+}
+
+fn admit(rules: &Network, end: &Target, method: &str, request: &Request<Upload>) -> Result<(), Denial> {
+    let asked = Asked { method, path: request.uri().path(), is_upgrade: request.headers().contains_key(UPGRADE) };
+    let deny = |refusal: Refusal| Denial { rule: refusal.fix.as_ref().and_then(|_| asked.rule(end)), ..refusal.into() };
+    rules.admit_request(end, &asked).map(drop).map_err(deny)
+}
+
+/// The request must pass as each method that a server could take it for.
+fn check_head(rules: &Network, end: &Target, request: &Request<Upload>) -> Result<(), Denial> {
+    let headers = request.headers();
+    admit(rules, end, request.method().as_str(), request)?;
+    if named(headers, &PLACE_HEADERS).next().is_some() {
+        return Err("one of its headers names another URL or host".into());
+    } else if headers.get_all(UPGRADE).iter().any(|offer| !offer.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+        return Err("it asks for a protocol that cannot be read".into());
+    }
+    let in_headers =
+        named(headers, &METHOD_HEADERS).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let carries_data = [Method::GET, Method::HEAD].contains(request.method()) && has_body(request);
+    let others = in_headers.chain(overrides(request.uri().query().unwrap_or_default().as_bytes()));
+    others.chain(carries_data.then(|| "POST".into())).try_for_each(|it| admit_override(rules, end, &it, request))
+}
+
+fn admit_override(rules: &Network, end: &Target, method: &str, request: &Request<Upload>) -> Result<(), Denial> {
+    if method.is_empty() || !method.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+        return Err("it overrides its method with something that cannot be read".into());
+    }
+    admit(rules, end, method, request)
+}
+
+/// Web frameworks take a POST's method from a field of its form.
+async fn check_form(rules: &Network, end: &Target, request: &mut Request<Upload>) -> Result<(), Denial> {
+    let kinds = request.headers().get_all(CONTENT_TYPE).iter().map(|it| it.as_bytes().to_ascii_lowercase());
+    let kinds = kinds.collect::<Vec<_>>().concat();
+    let is = |kind: &str| memchr::memmem::find(&kinds, kind.as_bytes()).is_some();
+    let is_form = request.method() == Method::POST && (kinds.is_empty() || is("form-urlencoded") || is("multipart/"));
+    if !is_form || ["PUT", "PATCH", "DELETE"].iter().all(|method| admit(rules, end, method, request).is_ok()) {
+        return Ok(());
+    }
+    let body = Upload::read(request).await?;
+    let has_field = |name: &[u8]| memchr::memmem::find(&body, name).is_some();
+    if is("multipart/") && [&b"=\"_method\""[..], b"=_method", b"='_method'"].into_iter().any(has_field) {
+        return Err("its form overrides its method".into());
+    }
+    overrides(&body).try_for_each(|method| admit_override(rules, end, &method, request))
+}
+
+async fn check_graphql(mutations: &Mutations<'_>, request: &mut Request<Upload>) -> Result<(), Denial> {
+    if request.headers().contains_key(UPGRADE) {
+        return Err("the GraphQL in a WebSocket cannot be read".into());
+    }
+    let query = request.uri().query().unwrap_or_default();
+    if query.contains(';') {
+        return Err("servers differ in how they read a ; in its query".into());
+    }
+    let mut found = graphql::in_url(parameters(query.as_bytes()))?;
+    let body = Upload::read(request).await?;
+    let bare = HeaderValue::from_static("application/graphql");
+    let is_bare = |kind: &HeaderValue| kind.as_bytes().split(|&byte| byte == b';').next() == Some(bare.as_bytes());
+    if !body.is_empty() {
+        // The server must not read it as anything else.
+        let (names, kind) = match request.headers().get(CONTENT_TYPE).is_some_and(is_bare) {
+            true => (graphql::in_document(str::from_utf8(&body).map_err(|_| "its body is not UTF-8")?)?, bare),
+            false => (graphql::in_json(&body)?, JSON),
+        };
+        found.extend(names);
+        request.headers_mut().insert(CONTENT_TYPE, kind);
+    }
+    Ok(found.iter().try_for_each(|name| mutations.admit(name))?)
+}
+
+async fn strip_tools(tools: &HostedTools, request: &mut Request<Upload>) -> Result<(), Denial> {
+    let refuse = |why: &str| Denial::from(&*format!("{why}, and hosted tools are off ({})", tools.origin));
+    let needs = |name: String| {
+        let denial = refuse(&format!("it needs the provider's {name}"));
+        tell(Traffic::HostedTool { name });
+        denial
+    };
+    let path = Readings::of(request.uri().path());
+    if path.is_unclear() {
+        return Err(refuse("servers differ in how they read its path"));
+    } else if let Some(own) = tools.shapes.paths.iter().find(|own| path.may_match(&Readings::of(own))) {
+        return Err(needs(own.replace("/**", "")));
+    } else if request.headers().contains_key(UPGRADE) {
+        // On this status a client falls back to plain requests.
+        return Err(Denial { status: StatusCode::UPGRADE_REQUIRED, ..refuse("a WebSocket cannot be read") });
+    }
+    let body = Upload::read(request).await.map_err(refuse)?;
+    if body.is_empty() {
+        return Ok(());
+    }
+    let (body, removed) = hosted::strip(&tools.shapes, &body).map_err(|unfit| match unfit {
+        Unfit::Unreadable => refuse("its body is not JSON that can be read"),
+        Unfit::Needs(name) => needs(name),
+    })?;
+    removed.into_iter().for_each(|name| tell(Traffic::HostedTool { name: name.chars().take(100).collect() }));
+    request.headers_mut().insert(CONTENT_TYPE, JSON);
+    Upload::replace(request, body.into());
+    Ok(())
+}
+
+fn has_body(request: &Request<Upload>) -> bool {
+    !request.body().is_end_stream()
+}
+
+/// Some servers take `_` in a header's name for `-`.
+fn named<'a>(headers: &'a HeaderMap, names: &'a [&str]) -> impl Iterator<Item = &'a HeaderValue> {
+    headers.iter().filter(|(name, _)| names.contains(&&*name.as_str().replace(['_', '.'], "-"))).map(|(_, value)| value)
+}
+
+fn overrides(form: &[u8]) -> impl Iterator<Item = String> {
+    let is_override = |name: &str| METHOD_PARAMETERS.iter().any(|known| name.trim().eq_ignore_ascii_case(known));
+    parameters(form).filter(move |(name, _)| is_override(name)).map(|(_, method)| method)
+}
+
+fn parameters(form: &[u8]) -> impl Iterator<Item = (String, String)> {
+    let decoded = |text: &[u8]| {
+        let spaced: Vec<_> = text.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }).collect();
+        percent_decode(&spaced).decode_utf8_lossy().into_owned()
+    };
+    form.split(|byte| b"&;".contains(byte)).filter(|pair| !pair.is_empty()).map(move |pair| {
+        let mut sides = pair.splitn(2, |&byte| byte == b'=').map(decoded);
+        (sides.next().unwrap_or_default(), sides.next().unwrap_or_default())
+    })
+}

@@ -1,0 +1,62 @@
+//! HTTP/2 and gRPC, with rules and secrets.
+
+use super::{https, on_mock_network};
+use crate::support::{CANARY, tools_dir};
+
+const SERVER: &str = r#"
+import concurrent.futures, grpc
+def say(requests, context):
+    key = dict(context.invocation_metadata())["key"]
+    print(key, file=open("../keys", "a"), flush=True)
+    context.set_trailing_metadata([("echo", key)])
+    yield from requests
+server = grpc.server(concurrent.futures.ThreadPoolExecutor(4))
+methods = {name: grpc.stream_stream_rpc_method_handler(say) for name in ["Say", "Drop"]}
+server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Mock", methods)])
+pem = open("../server.pem", "rb").read()
+server.add_secure_port("203.0.113.1:443", grpc.ssl_server_credentials([(pem, pem)]))
+server.add_insecure_port("127.0.0.1:5005")
+server.start()
+open("ready", "w")
+server.wait_for_termination()
+"#;
+
+const CLIENT: &str = r#"
+import grpc, os, sys
+place = sys.argv[1]
+channel = grpc.secure_channel(place, grpc.ssl_channel_credentials()) if "api" in place else grpc.insecure_channel(place)
+for method in ["Say", "Drop", "Say", "Say"]:
+    call = channel.stream_stream("/Mock/" + method)(iter([b"a", b"b" * 3000000]), metadata=[("key", os.environ["TOKEN"])])
+    try:
+        print(sum(map(len, call)), dict(call.trailing_metadata())["echo"] == os.environ["TOKEN"])
+    except grpc.RpcError as error:
+        print(error.code().name)
+"#;
+
+#[test]
+#[ignore = "second tier: needs gRPC"]
+fn a_grpc_client_gets_its_secret_and_its_trailers_under_rules_and_a_limit() {
+    on_mock_network(|host, authority| {
+        let library = tools_dir().join("net/python");
+        let host = host.file("server.pem", authority.server_pem(&["api.test"])).env("PYTHONPATH", &library);
+        let host = host.file("work/server.py", SERVER).file("work/client.py", CLIENT);
+        let _server = host.spawn_shell("exec /usr/bin/python3 server.py");
+        host.wait_for("work/ready");
+        for place in ["api.test:443", "127.0.0.1:5005"] {
+            let flags = format!("--secret TOKEN={place} --allow-request 'POST {place}/Mock/Say' --max-requests 2");
+            let client = format!("--env PYTHONPATH --allow-read {} -- /usr/bin/python3 client.py", library.display());
+            let run = host.run(&format!("{flags} {client} {place}"));
+            run.prints_exactly("3000001 True\nPERMISSION_DENIED\n3000001 True\nPERMISSION_DENIED\n");
+        }
+        assert_eq!(host.read("keys"), format!("{CANARY}\n").repeat(4));
+    });
+}
+
+#[test]
+fn a_client_that_offers_both_versions_gets_the_servers() {
+    on_mock_network(|host, authority| {
+        https(authority, "api.test");
+        host.run("--allow-request 'GET api.test' -- curl -sS --http2 -w %{http_version} https://api.test/")
+            .prints_exactly("hello1.1");
+    });
+}
