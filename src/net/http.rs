@@ -10,7 +10,7 @@ use hyper::server::conn::http1::Builder;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade, Upgraded};
-use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode, Version};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 
 use super::admit::{Failure, Gate, Verdict, admit_key, rules};
@@ -166,7 +166,7 @@ impl Connection {
         };
         let mut request = Upload::of(request);
         remove_hop_headers(request.headers_mut());
-        let claimed_ends = claims.into_iter().map(|host| Target { host, port: target.port });
+        let claimed_ends = destination.tls.iter().cloned().chain(claims).map(|host| Target { host, port: target.port });
         let mut ends: Vec<_> = [target.clone()].into_iter().chain(claimed_ends).collect();
         ends.dedup();
         if let Err(denial) = inspect(&rules(), &ends, &mut request).await {
@@ -243,8 +243,15 @@ fn claims(request: &Request<Incoming>) -> Result<Vec<Host>, &'static str> {
         return Err("the request has two Host headers");
     };
     let host = |text| Some(Target::from_authority(text, 0)?.host);
-    let hosts: Option<_> = host_and_port(request.uri()).into_iter().chain(header).map(host).collect();
-    hosts.ok_or("the Host is not a host")
+    let hosts: Option<Vec<_>> = host_and_port(request.uri()).into_iter().chain(header).map(host).collect();
+    let hosts = hosts.ok_or("the Host is not a host")?;
+    // HTTP/2 sends the two apart, and the server gets them joined.
+    let is_odd = hosts.first() != hosts.last() || !request.uri().path().starts_with('/');
+    if request.version() == Version::HTTP_2 && is_odd {
+        Err("the request names two hosts, or no path")
+    } else {
+        Ok(hosts)
+    }
 }
 
 /// Returns what `swap::undo` needs.

@@ -1,8 +1,9 @@
 //! Holds one request to the request rules, and takes hosted tools out of it. It reads a body only where it must.
 
 use hyper::body::Body;
-use hyper::header::{CONTENT_TYPE, HeaderValue, UPGRADE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, UPGRADE};
 use hyper::{HeaderMap, Method, Request, StatusCode};
+use memchr::memmem;
 use percent_encoding::percent_decode;
 
 use super::channel::tell;
@@ -15,6 +16,8 @@ use crate::plan::network::{Asked, HostedTools, Mutations, Network, Readings, Ref
 const METHOD_HEADERS: [&str; 3] = ["x-http-method-override", "x-http-method", "x-method-override"];
 const METHOD_PARAMETERS: [&str; 4] = ["_method", ".method", "$httpmethod", "x-http-method-override"];
 const PLACE_HEADERS: [&str; 5] = ["x-original-url", "x-original-uri", "x-rewrite-url", "x-forwarded-host", "x-host"];
+/// A larger one is an upload, and is watched as it passes.
+const MAX_FORM_BYTES: u64 = 1 << 20;
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
 pub struct Denial {
@@ -68,7 +71,7 @@ fn check_head(rules: &Network, end: &Target, request: &Request<Upload>) -> Resul
     }
     let in_headers =
         named(headers, &METHOD_HEADERS).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    let carries_data = [Method::GET, Method::HEAD].contains(request.method()) && has_body(request);
+    let carries_data = [Method::GET, Method::HEAD].contains(request.method()) && !request.body().is_end_stream();
     let others = in_headers.chain(overrides(request.uri().query().unwrap_or_default().as_bytes()));
     others.chain(carries_data.then(|| "POST".into())).try_for_each(|it| admit_override(rules, end, &it, request))
 }
@@ -84,24 +87,37 @@ fn admit_override(rules: &Network, end: &Target, method: &str, request: &Request
 async fn check_form(rules: &Network, end: &Target, request: &mut Request<Upload>) -> Result<(), Denial> {
     let kinds = request.headers().get_all(CONTENT_TYPE).iter().map(|it| it.as_bytes().to_ascii_lowercase());
     let kinds = kinds.collect::<Vec<_>>().concat();
-    let is = |kind: &str| memchr::memmem::find(&kinds, kind.as_bytes()).is_some();
+    let is = |kind: &str| memmem::find(&kinds, kind.as_bytes()).is_some();
     let is_form = request.method() == Method::POST && (kinds.is_empty() || is("form-urlencoded") || is("multipart/"));
     if !is_form || ["PUT", "PATCH", "DELETE"].iter().all(|method| admit(rules, end, method, request).is_ok()) {
         return Ok(());
     }
+    let is_multipart = is("multipart/");
+    if request.body().size_hint().lower() > MAX_FORM_BYTES && !request.headers().contains_key(CONTENT_ENCODING) {
+        request.body_mut().cut_off_at(if is_multipart { has_method_part } else { has_method_field });
+        return Ok(());
+    }
     let body = Upload::read(request).await?;
-    let has_field = |name: &[u8]| memchr::memmem::find(&body, name).is_some();
-    if is("multipart/") && [&b"=\"_method\""[..], b"=_method", b"='_method'"].into_iter().any(has_field) {
+    if is_multipart && has_method_part(&body) {
         return Err("its form overrides its method".into());
     }
     overrides(&body).try_for_each(|method| admit_override(rules, end, &method, request))
+}
+
+fn has_method_part(bytes: &[u8]) -> bool {
+    ["=\"_method\"", "name=_method", "='_method'"].iter().any(|text| memmem::find(bytes, text.as_bytes()).is_some())
+}
+
+fn has_method_field(bytes: &[u8]) -> bool {
+    let decoded = std::borrow::Cow::from(percent_decode(bytes));
+    METHOD_PARAMETERS.iter().any(|name| memmem::find(&decoded, format!("{name}=").as_bytes()).is_some())
 }
 
 async fn check_graphql(mutations: &Mutations<'_>, request: &mut Request<Upload>) -> Result<(), Denial> {
     if request.headers().contains_key(UPGRADE) {
         return Err("the GraphQL in a WebSocket cannot be read".into());
     }
-    let query = request.uri().query().unwrap_or_default();
+    let query = request.uri().query().unwrap_or_default().to_owned();
     if query.contains(';') {
         return Err("servers differ in how they read a ; in its query".into());
     }
@@ -109,7 +125,9 @@ async fn check_graphql(mutations: &Mutations<'_>, request: &mut Request<Upload>)
     let body = Upload::read(request).await?;
     let bare = HeaderValue::from_static("application/graphql");
     let is_bare = |kind: &HeaderValue| kind.as_bytes().split(|&byte| byte == b';').next() == Some(bare.as_bytes());
-    if !body.is_empty() {
+    if body.is_empty() && parameters(query.as_bytes()).all(|(name, _)| name != "query") {
+        return Err("it holds no GraphQL query, so it may name a stored one".into());
+    } else if !body.is_empty() {
         // The server must not read it as anything else.
         let (names, kind) = match request.headers().get(CONTENT_TYPE).is_some_and(is_bare) {
             true => (graphql::in_document(str::from_utf8(&body).map_err(|_| "its body is not UTF-8")?)?, bare),
@@ -129,8 +147,9 @@ async fn strip_tools(tools: &HostedTools, request: &mut Request<Upload>) -> Resu
         denial
     };
     let path = Readings::of(request.uri().path());
-    if path.is_unclear() {
-        return Err(refuse("servers differ in how they read its path"));
+    let is_field = |name: &str| tools.shapes.parameters.iter().any(|part| name.to_ascii_lowercase().contains(part));
+    if path.is_unclear() || parameters(request.uri().query().unwrap_or_default().as_bytes()).any(|it| is_field(&it.0)) {
+        return Err(refuse("servers differ in how they read its URL"));
     } else if let Some(own) = tools.shapes.paths.iter().find(|own| path.may_match(&Readings::of(own))) {
         return Err(needs(own.replace("/**", "")));
     } else if request.headers().contains_key(UPGRADE) {
@@ -149,10 +168,6 @@ async fn strip_tools(tools: &HostedTools, request: &mut Request<Upload>) -> Resu
     request.headers_mut().insert(CONTENT_TYPE, JSON);
     Upload::replace(request, body.into());
     Ok(())
-}
-
-fn has_body(request: &Request<Upload>) -> bool {
-    !request.body().is_end_stream()
 }
 
 /// Some servers take `_` in a header's name for `-`.

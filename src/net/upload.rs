@@ -14,13 +14,17 @@ use hyper::{Request, StatusCode};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
+use super::channel::tell;
 use super::decode::decode;
+use crate::events::Traffic;
 
 /// Some servers never send it. curl waits as long.
 const CONTINUE_TIME: Duration = Duration::from_secs(1);
 
 /// Of a body that has to be read whole, also once it is unpacked.
 const MAX_READ_BYTES: usize = 64 << 20;
+/// Longer than anything that a body is watched for.
+const WATCHED_BYTES: usize = 128;
 const READ_TIME: Duration = Duration::from_secs(120);
 const TOO_LARGE: &str = "its body has to be read, and is over 64 MiB, or too many such bodies are under way";
 
@@ -34,12 +38,21 @@ pub struct Upload {
     /// Once it has been read whole.
     read: Option<Bytes>,
     room: Vec<SemaphorePermit<'static>>,
+    /// With the last bytes that have passed.
+    watch: Option<(IsForbidden, Vec<u8>)>,
 }
+
+type IsForbidden = fn(&[u8]) -> bool;
 
 impl Upload {
     pub fn of(request: Request<Incoming>) -> Request<Self> {
-        let mut request =
-            request.map(|body| Self { body: Either::Left(body), consent: None, read: None, room: Vec::new() });
+        let mut request = request.map(|body| Self {
+            body: Either::Left(body),
+            consent: None,
+            read: None,
+            room: Vec::new(),
+            watch: None,
+        });
         if request.headers().get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
             let given = Arc::new(Notify::new());
             let awaited = given.clone();
@@ -90,6 +103,11 @@ impl Upload {
         (upload.body, upload.read, upload.consent) = (Either::Right(bytes.clone().into()), Some(bytes), None);
     }
 
+    /// The server then gets a body that breaks off before the bytes that are forbidden.
+    pub fn cut_off_at(&mut self, is_forbidden: IsForbidden) {
+        self.watch = Some((is_forbidden, Vec::new()));
+    }
+
     async fn collect_data(&mut self) -> Result<Vec<u8>, &'static str> {
         let mut bytes = Vec::new();
         while let Some(frame) = self.body.frame().await {
@@ -122,7 +140,18 @@ impl Body for Upload {
             ready!(consent.as_mut().poll(context));
             self.consent = None;
         }
-        Pin::new(&mut self.body).poll_frame(context).map_err(io::Error::other)
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(context)).map(|it| it.map_err(io::Error::other));
+        let data = frame.iter().flatten().find_map(Frame::data_ref);
+        if let Some(((is_forbidden, seen), data)) = self.watch.as_mut().zip(data) {
+            seen.extend_from_slice(data);
+            if is_forbidden(seen) {
+                let reason = "its form may override its method";
+                tell(Traffic::Unreadable { reason: reason.into() });
+                return Poll::Ready(Some(Err(io::Error::other(reason))));
+            }
+            seen.drain(..seen.len().saturating_sub(WATCHED_BYTES));
+        }
+        Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {

@@ -60,3 +60,23 @@ fn a_client_that_offers_both_versions_gets_the_servers() {
             .prints_exactly("hello1.1");
     });
 }
+
+#[test]
+#[ignore = "second tier: needs node"]
+fn a_client_that_knows_only_http2_reaches_a_server_that_does_not() {
+    on_mock_network(|host, authority| {
+        let api = https(authority, "api.test");
+        let script = r#"
+const session = require("http2").connect("https://api.test");
+const status = headers => new Promise(done => session.request({ key: process.env.TOKEN, ...headers })
+    .on("response", reply => done(reply[":status"])).resume().end());
+const requests = [{ ":path": "/a" }, { ":path": "/a" }, { ":path": "/b" }, { ":path": "/a/../b" },
+    { ":path": "/a", ":authority": "other.test" }, { ":path": "/a", ":method": "DELETE" }];
+Promise.all(requests.map(status)).then(all => { console.log(all.join(" ")); session.close() });"#;
+        host.write("work/client.js", script);
+        host.run("--secret TOKEN=api.test --allow-request 'GET api.test/a/**' -- node client.js")
+            .prints_exactly("200 200 403 403 403 403\n");
+        let sent: Vec<_> = api.requests().iter().map(|it| [it.header("host"), it.header("key")].join(" ")).collect();
+        assert_eq!(sent, vec![format!("api.test:443 {CANARY}"); 2]);
+    });
+}

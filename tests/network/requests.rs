@@ -65,6 +65,12 @@ fn nothing_that_changes_the_method_or_the_protocol_gets_past_a_rule() {
         }
         assert_eq!(api.requests().len(), 11);
         assert_eq!(api.requests()[10].body, b"a=1");
+        host.write("work/large", "a".repeat(2 << 20));
+        host.write("work/tricky", "a".repeat(2 << 20) + "&_method=DELETE");
+        let uploads = ["-d @large https://api.test/a", "-F a=@large https://api.test/a"];
+        assert_eq!(statuses(&host, "--allow-request 'POST api.test/a'", &uploads), "200 200");
+        assert_ne!(statuses(&host, "--allow-request 'POST api.test/a'", &["-d @tricky https://api.test/a"]), "200");
+        assert!(api.requests()[11..].iter().all(|request| !request.body.ends_with(b"DELETE")));
         let upgrade = ["-H 'Connection: upgrade' -H 'Upgrade: websocket' https://api.test/a"];
         assert_eq!(statuses(&host, "--allow-request 'GET api.test/a'", &upgrade), "403");
         assert_eq!(statuses(&host, "--allow-request '* api.test/a'", &upgrade), "200");
@@ -180,10 +186,11 @@ fn only_the_listed_mutations_run() {
             "-G --data-urlencode 'query=mutation { merge }' https://api.test/graphql".into(),
             "-d 'query=mutation{merge}' https://api.test/graphql".into(),
             query("mutation { merge }").replace("/graphql", "//GraphQL/"),
+            query("mutation { merge }").replace("/graphql", "/graphql/a"),
         ];
-        assert_eq!(statuses(&host, "--policy ../p.json", &refused), ["403"; 11].join(" "));
+        assert_eq!(statuses(&host, "--policy ../p.json", &refused), ["403"; 12].join(" "));
         assert_eq!(api.requests().len(), allowed.len());
-        assert_eq!(statuses(&host, "--allow-host api.test", &refused), ["200"; 11].join(" "));
+        assert_eq!(statuses(&host, "--allow-host api.test", &refused), ["200"; 12].join(" "));
     });
 }
 
@@ -200,7 +207,8 @@ fn a_running_sandbox_takes_new_rules_and_closes_what_they_cover() {
                       touch refused; until test -e go; do sleep 0.05; done; curl -s https://api.test/b";
         let running = host.spawn(&format!("--name one --allow-host api.test -- sh -c '{script}'"));
         host.wait_for("work/begun");
-        host.run("update one --allow-request 'GET api.test/a'").succeeds();
+        host.run("update one --allow-request 'GET api.test/a'").succeeds().says("now gets only");
+        host.run("update one --allow-host api.test").refuses("request rules limit it");
         host.wait_for("work/refused");
         host.shell("echo once | $SR approve one").succeeds().prints("--allow-request 'GET api.test/b'");
         host.write("work/go", "");

@@ -115,7 +115,7 @@ pub fn update(
         ];
         let after = compile(&with_both)?;
         network::keep_sources(running, &after)?;
-        update.notes = after.notes.iter().filter(|note| !before.notes.contains(note)).cloned().collect();
+        update.notes.extend(after.notes.iter().filter(|note| !before.notes.contains(note)).cloned());
         files::change(&mut update, &before, after, &asked)?;
     }
     super::view::link_parents(&mut update.next.view.entries);

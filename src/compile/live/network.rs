@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 use crate::plan::Plan;
 use crate::plan::access::Effect;
 use crate::plan::live::{Added, Addition, Update};
-use crate::plan::network::{Hosts, Mode, Network, Pattern, RequestRule, Source};
+use crate::plan::network::{Hosts, Mode, Network, Pattern, RequestRule, Source, Target};
 use crate::plan::view::{Content, EntryKind};
 use crate::plan::walls::Namespace;
 use crate::policy::Change;
@@ -37,6 +37,14 @@ pub fn change(update: &mut Update, change: &Change, after: &Plan) -> Result<()> 
     let mut next =
         Network { mode, mode_origin, mode_is_set, allow, deny, host_ports, mapped_ports, publish, ..old.clone() };
     (next.requests, next.hosted_tools) = (new.requests.clone(), new.hosted_tools.clone());
+    for rule in &next.requests.allow {
+        let Hosts::One(host) = &rule.host.hosts else { continue };
+        let target = Target { host: host.clone(), port: *rule.host.ports.listed().last().unwrap_or(&443) };
+        let note = format!("{host} now gets only the requests that a rule allows");
+        if old.admit(&target).is_ok() && !old.requests.limit(&target) && !update.notes.contains(&note) {
+            update.notes.push(note);
+        }
+    }
     // A run that is cut off keeps its authority.
     next.expects_rules = old.ends_tls();
     if next.ends_tls() && !old.ends_tls() {
@@ -68,7 +76,8 @@ fn refuse_idle_grants(change: &Change, network: &Network) -> Result<()> {
             Some(rule) => Some(format!("it is denied by {} ({})", rule.host, rule.origin)),
             None => network.why(host).ok().and_then(|(is_allowed, why)| (!is_allowed).then_some(why)),
         };
-        if let Some(why) = why {
+        let is_limited = Target::parse(host).is_ok_and(|target| network.requests.limit(&target));
+        if let Some(why) = why.or(is_limited.then(|| "request rules limit it; use --allow-request".into())) {
             return Err(Error::new(format!("cannot allow {}: {why}", shown(host))));
         }
     }

@@ -36,10 +36,12 @@ fn locate(inputs: &Inputs, roots: &[PathBuf], secret: &Secret) -> Result<Source>
         Source::Command { argv, .. } => argv,
         Source::Env => return Ok(Source::Env),
         Source::File { path } => {
-            let resolved = inputs.resolve(path.as_ref());
-            return match links::planted(roots, &resolved) {
+            // By its name, since a link may come to lead to a newer file.
+            let path = inputs.workspace.join(path);
+            return match links::planted(roots, &inputs.resolve(&path)) {
                 Some(link) => Err(refuse(&link.path)),
-                None => Ok(Source::File { path: text(&resolved.path)? }),
+                None if secret.ttl.is_some() && is_exposed(&path) => Err(refuse(&path)),
+                None => Ok(Source::File { path: text(&path)? }),
             };
         }
     };

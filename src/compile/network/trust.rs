@@ -63,6 +63,8 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
         return Ok(());
     }
     let system = SYSTEM_BUNDLES.iter().find_map(|path| existing(inputs, path));
+    // A bundle with our authority alone would take away what programs trust by themselves.
+    network.expects_rules &= system.is_some();
     let (of_system, own): (Vec<_>, Vec<_>) = named.into_iter().partition(|(_, path)| Some(path) == system.as_ref());
     let in_settings = in_settings.iter().filter_map(|path| existing(inputs, path));
     let mut extra: BTreeSet<_> = own.into_iter().map(|(_, path)| path).chain(in_settings).collect();

@@ -32,5 +32,6 @@ pub struct ToolShapes {
     pub local_urls: Vec<String>,
     pub stored: Vec<String>,
     pub models: Vec<String>,
+    pub parameters: Vec<String>,
     pub paths: Vec<String>,
 }

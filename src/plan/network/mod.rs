@@ -220,6 +220,14 @@ impl Trust {
 impl Network {
     /// Answers `why --host HOST[:PORT]` and `expect.hosts`: whether it is allowed, and the reason in words.
     pub fn why(&self, host: &str) -> Result<(bool, String)> {
+        let (is_allowed, mut reason) = self.why_connection(host)?;
+        if is_allowed && self.has_rules_for(&Target::parse(host)?) {
+            reason.push_str("; its requests are judged by rules, which `why --request` asks");
+        }
+        Ok((is_allowed, reason))
+    }
+
+    fn why_connection(&self, host: &str) -> Result<(bool, String)> {
         let target = Target::parse(host)?;
         let rule = match self.admit(&target) {
             Ok(rule) => rule,

@@ -138,7 +138,12 @@ impl Network {
     /// Unset unless `path` may be a GraphQL path.
     pub fn mutations(&self, target: &Target, path: &str) -> Option<Mutations<'_>> {
         let path = Readings::of(path);
-        let applies = |rule: &&RequestRule| rule.mutations.is_some() && rule.may_have(&path);
+        let applies = |rule: &&RequestRule| {
+            // Routers pass on what lies below their path, or adds a format to it.
+            let is_near =
+                |own: &String| ["/**", ".*"].iter().any(|end| path.may_match(&Readings::of(&format!("{own}{end}"))));
+            rule.mutations.is_some() && rule.path.as_ref().is_none_or(is_near)
+        };
         let allow = self.requests.allow.iter().filter(|rule| rule.host.covers(target)).filter(applies).collect();
         let found = Mutations { allow, deny: self.denies_for(target).filter(applies).collect() };
         (!found.allow.is_empty() || !found.deny.is_empty()).then_some(found)
@@ -152,7 +157,7 @@ impl Network {
         let url = url.trim().split(['?', '#']).next().unwrap_or_default();
         let after_scheme = url.find("://").map_or(0, |at| at + 3);
         let (host, path) = url[after_scheme..].find('/').map_or((url, "/"), |at| url.split_at(after_scheme + at));
-        let (target, (is_allowed, of_host)) = (Target::parse(host)?, self.why(host)?);
+        let (target, (is_allowed, of_host)) = (Target::parse(host)?, self.why_connection(host)?);
         let mut reason = match self.admit_request(&target, &Asked { method, path, is_upgrade: false }) {
             _ if !is_allowed => return Ok((false, of_host)),
             Err(refusal) => return Ok((false, refusal.to_string())),

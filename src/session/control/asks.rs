@@ -131,8 +131,11 @@ impl Asks {
 
 /// By the rules alone, so the answer tells nothing of the host's files.
 fn holds(change: &Change, plan: &Plan) -> bool {
-    let is_listed =
-        |host: &String| Target::parse(host).is_ok_and(|it| plan.network.names(&it) && plan.network.admit(&it).is_ok());
+    let is_listed = |host: &String| {
+        Target::parse(host).is_ok_and(|it| {
+            plan.network.names(&it) && !plan.network.requests.limit(&it) && plan.network.admit(&it).is_ok()
+        })
+    };
     let allows = |paths: &[String], right| paths.iter().all(|path| plan.access.allows(path.as_ref(), right));
     let has_rule = |text: &String| {
         let Ok(asked) = RequestRule::parse(text, &Origin::Flag("ask")) else { return false };
