@@ -34,6 +34,7 @@ pub enum Event {
     Guarded(Guarded),
     Mask(Mask),
     Network(Traffic),
+    Git(GitUse),
     /// The gateway ended before the run did, or could not start.
     GatewayLost {
         cause: String,
@@ -156,6 +157,15 @@ impl Traffic {
 fn printable<'de, D: Deserializer<'de>>(text: D) -> Result<String, D::Error> {
     const MOST_CHARACTERS: usize = 1000;
     Ok(crate::text::shown(String::deserialize(text)?.chars().take(MOST_CHARACTERS).collect::<String>()))
+}
+
+/// What git inside asked to have done outside.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GitUse {
+    pub action: String,
+    pub remote: Option<String>,
+    pub refs: Vec<String>,
+    pub refusal: Option<String>,
 }
 
 /// What became of a file that the host would run later.

@@ -4,12 +4,15 @@
 use std::io::Cursor;
 use std::path::Path;
 
+use crate::bridge::update::Update;
+use crate::bridge::{packets, sign};
 use crate::error::Error;
 use crate::host::git::{config, index::Index, layout};
 use crate::host::mounts;
 use crate::host::second_mounts::SecondMounts;
 use crate::net::{decode, graphql, hosted, socks};
 use crate::origin::Origin;
+use crate::plan::bridge::Pushable;
 use crate::plan::network::{Pattern, Readings, RequestRule, Target};
 use crate::policy::Place;
 pub use crate::policy::fuzz::{foreign, policy};
@@ -109,6 +112,25 @@ pub fn control(input: &[u8]) {
     }
 }
 
+/// `input` is what a command sends as a push, and what it asks to have signed.
+pub fn push(input: &[u8]) {
+    assert!(sign::kind(input).is_none() || input.starts_with(b"tree ") || input.starts_with(b"object "));
+    let mut rest = input;
+    let Ok(update) = Update::read(&mut rest) else { return };
+    assert!(std::io::copy(&mut update.pack(&mut rest), &mut std::io::sink()).is_ok());
+    let (written, pushable) = (update.written(), Pushable { all_but_default: true, globs: Vec::new() });
+    assert_eq!(Update::read(&mut &written[..]).unwrap(), update);
+    let refusals = pushable.judge(&update.changes(), || Ok::<_, ()>(vec!["refs/heads/main".into()])).unwrap();
+    // What the server would get is read again, as loosely as any server might.
+    let mut sent = &written[..];
+    let lines = std::iter::from_fn(|| packets::line(&mut sent).unwrap()).filter(|line| !line.starts_with("shallow "));
+    for (line, _) in lines.zip(refusals).filter(|(_, refusal)| refusal.is_none()) {
+        let words: Vec<_> = line.split(|c: char| c == '\0' || c.is_ascii_whitespace()).collect();
+        assert!(words[1].contains(|digit| digit != '0') && !words.contains(&"push-options"));
+        assert!(words[2].starts_with("refs/heads/") && words[2] != "refs/heads/main" && !words[2].contains(".."));
+    }
+}
+
 pub fn mountinfo(input: &[u8]) {
     let table = mounts::parse(input);
     let second = SecondMounts::of(&table, |layer| Some(layer.into()));
@@ -185,6 +207,11 @@ mod tests {
     #[test]
     fn control_messages() {
         holds("control", control);
+    }
+
+    #[test]
+    fn pushes() {
+        holds("push", push);
     }
 
     #[test]

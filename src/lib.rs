@@ -17,6 +17,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod bridge;
 mod cli;
 mod compile;
 mod error;

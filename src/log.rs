@@ -38,6 +38,9 @@ pub enum Kind {
     /// An HTTP request that the gateway read: a plain one, or one to a host that gets a secret.
     #[non_exhaustive]
     Request { host: String, port: u16, allowed: bool, method: String, path: String },
+    /// Git asked for a `fetch`, `push`, `lfs-download`, `lfs-upload` or `sign`. `refs` has the first 20 of a push.
+    #[non_exhaustive]
+    Git { action: String, remote: Option<String>, refs: Vec<String>, allowed: bool, reason: Option<String> },
     /// A file access was denied, under `--trace`. `access` is `read` or `write`.
     #[non_exhaustive]
     Denied { path: String, access: String, rule: String, fix: Option<String> },

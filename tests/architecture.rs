@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 /// Every module may use these, as far as that makes no cycle.
 const SHARED: [&str; 7] = ["sys", "error", "origin", "text", "events", "report", "log"];
-const BELOW_THE_FRONTS: &str = "policy host compile plan walls net guard state session";
+const BELOW_THE_FRONTS: &str = "policy host compile plan walls net guard state bridge session";
 
 /// Each module, and what it may use besides the shared ones.
-const TABLE: [(&str, &str); 18] = [
+const TABLE: [(&str, &str); 19] = [
     ("sys", ""),
     ("error", ""),
     ("origin", ""),
@@ -24,6 +24,7 @@ const TABLE: [(&str, &str); 18] = [
     ("net", "plan"),
     ("guard", "plan host"),
     ("state", "plan host"),
+    ("bridge", "plan host"),
     ("session", BELOW_THE_FRONTS),
     ("cli", BELOW_THE_FRONTS),
     ("library", BELOW_THE_FRONTS),

@@ -9,6 +9,7 @@ mod live;
 mod manual;
 mod network;
 mod policy;
+mod push;
 mod support;
 mod undo;
 mod walls;

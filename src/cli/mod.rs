@@ -116,6 +116,9 @@ enum Subcommand {
 
 /// Runs a command line, and gives its exit status. The process must have one thread.
 pub fn main(words: Vec<OsString>) -> u8 {
+    if words.get(1).is_some_and(|first| first == crate::plan::bridge::HELPER) {
+        return crate::bridge::inside::main(&words[2..]);
+    }
     let status = match parse(&words) {
         Ok(line) => dispatch(line, &words),
         Err(asked) if !asked.use_stderr() => output::print(asked.render().to_string()).map(|()| 0),

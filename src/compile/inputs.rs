@@ -121,10 +121,10 @@ impl<'a> Inputs<'a> {
         self.is_attended || self.caller.is_interactive
     }
 
-    /// Our own program, where the command may have a use for `ask`.
+    /// Our own program, where the command may have a use for `ask`, or git for its helpers.
     pub fn offered_program(&self) -> Option<&Path> {
-        self.own_program
-            .filter(|_| self.engine.capabilities.has_mounts() && (self.is_attended || self.wants_briefing()))
+        let is_wanted = self.is_attended || self.wants_briefing() || self.policy.git.first_grant().is_some();
+        self.own_program.filter(|_| self.engine.capabilities.has_mounts() && is_wanted)
     }
 
     /// The open routes to the host's file at the resolved `path`, by any of its paths.

@@ -44,6 +44,7 @@ use crate::host::paths::Resolver;
 use crate::origin::Sourced;
 use crate::plan::access::Right;
 use crate::plan::agent::AgentPlan;
+use crate::plan::bridge::Bridge;
 use crate::plan::eval::Eval;
 use crate::plan::limits::Limits;
 use crate::plan::network::Network;
@@ -109,6 +110,7 @@ struct Contents {
     network: Network,
     eval: Eval,
     quarantine: Quarantine,
+    bridge: Option<Bridge>,
 }
 
 fn find_needs(inputs: &Inputs, extras: &mut Extras) -> Result<(Needs, Implied)> {
@@ -150,11 +152,11 @@ fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extra
     let eval = eval::finish(rules.inputs, &rules.access, extras)?;
     toolchains::finish(rules, &needs.network, needs.tools, extras)?;
     let agent = agent::fill_home(rules, &needs.network, needs.agent, extras)?;
-    let quarantine = git::finish(rules.inputs, &rules.access, git, extras)?;
+    let (quarantine, bridge) = git::finish(rules.inputs, &rules.access, git, extras)?;
     system::copy_owner_checked(rules, extras);
     network::locate_sources(rules, &mut needs.network)?;
     network::add_trust(rules, &mut needs.network, extras)?;
-    Ok(Contents { agent, network: needs.network, eval, quarantine })
+    Ok(Contents { agent, network: needs.network, eval, quarantine, bridge })
 }
 
 fn lay_out(
@@ -163,7 +165,8 @@ fn lay_out(
     mut extras: Extras,
     role_state: Option<PathBuf>,
 ) -> Result<Plan> {
-    let (DecidedAccess { mut rules, reserved }, Contents { agent, network, eval, quarantine }) = (decided, contents);
+    let (DecidedAccess { mut rules, reserved }, Contents { agent, network, eval, quarantine, bridge }) =
+        (decided, contents);
     let inputs @ Inputs { policy, caller, engine, .. } = rules.inputs;
     let placed = placements::resolve(&rules, &mut extras)?;
     if engine.masks_sockets() {
@@ -195,6 +198,7 @@ fn lay_out(
         view,
         live: Default::default(),
         network,
+        bridge,
         agent,
         quarantine,
         eval,

@@ -13,7 +13,7 @@ use crate::text::hexadecimal;
 /// What differs between two runs under the same rules: the run's own, and what follows from the rules and the state
 /// of the host's files and kernel. All else counts, so a new field counts until it is listed here.
 const INCIDENTAL: &str = "/command /cwd /live /notes /probes /late_masks /reserved /quarantine /walls/landlock \
-    /agent/missing /agent/borrowed /agent/settings /eval/copy/id /eval/copy/is_kept \
+    /bridge/outside /agent/missing /agent/borrowed /agent/settings /eval/copy/id /eval/copy/is_kept \
     /eval/copy/tree /eval/copy/state_is_moved /eval/copy/repositories";
 
 impl Plan {

@@ -5,6 +5,7 @@
 pub mod access;
 pub mod agent;
 pub mod any_path;
+pub mod bridge;
 mod digest;
 pub mod eval;
 pub mod late;
@@ -47,6 +48,8 @@ pub struct Plan {
     #[serde(with = "any_path")]
     pub dropped_env: Vec<OsString>,
     pub network: network::Network,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bridge: Option<bridge::Bridge>,
     pub agent: agent::AgentPlan,
     pub quarantine: quarantine::Quarantine,
     pub eval: eval::Eval,

@@ -11,7 +11,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 
-use super::forms::{Either, Named, OneOrMore};
+use super::forms::{Either, Named, OneOrMore, Pushes};
 use super::values::{Cpus, Size, Time, Value};
 use super::{At, Base, Engine, History, HostPort, Login, NetworkMode, Publish, WorkspaceMode};
 use crate::error::{Context, Result};
@@ -44,6 +44,8 @@ pub struct Document {
     pub env: Env,
     /// What it may reach over the network.
     pub network: Network,
+    /// What git may have done outside, with your own credentials.
+    pub git: Git,
     /// Limits on the whole process tree.
     pub limits: Limits,
     /// The agent's profile and login.
@@ -307,6 +309,17 @@ pub struct RequestRule {
     pub path: Option<String>,
     /// On a GraphQL path: the only mutations that may run, or in a deny those that may not.
     pub mutations: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Git {
+    /// Fetch from this repository's remotes.
+    pub fetch: Scalar<bool>,
+    /// Fetch, and push: true for every branch but the default, or globs of branches. It replaces a lower layer's.
+    pub push: Pushes,
+    /// Sign commits and tags with your key.
+    pub sign: Scalar<bool>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -12,6 +12,7 @@ use serde::de::{self, Deserialize, Deserializer};
 use serde::{Serialize, Serializer};
 
 use super::At;
+use super::values::Push;
 
 /// The names by which these shapes make themselves known to the deserializer.
 pub(super) const STRING_OR_MAPPING: &str = "$Either";
@@ -62,6 +63,21 @@ impl JsonSchema for OneOrMore {
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": ["string", "array", "null"], "items": {"type": "string"}})
+    }
+}
+
+/// The same for `git.push`, where a boolean may stand alone too.
+#[derive(Clone, Debug, Default, serde::Deserialize, Serialize)]
+#[serde(rename = "$OneOrMore")]
+pub struct Pushes(pub Vec<At<Push>>);
+
+impl JsonSchema for Pushes {
+    fn schema_name() -> Cow<'static, str> {
+        "Pushes".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["boolean", "string", "array", "null"], "items": generator.subschema_for::<Push>()})
     }
 }
 

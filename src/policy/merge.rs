@@ -43,6 +43,7 @@ impl<'a> Layer<'a> {
             home,
             env,
             network,
+            git,
             limits,
             agent,
             expect,
@@ -63,6 +64,7 @@ impl<'a> Layer<'a> {
         self.expect(expect, &mut policy.expect)?;
         self.env(env, &mut policy.env)?;
         self.network(network, &mut policy.network)?;
+        merge_git(git, &mut policy.git);
         merge_limits(limits, &mut policy.limits);
         merge_agent(agent, &mut policy.agent);
         if let Some(uid) = uid.as_ref().filter(|uid| uid.value == u32::MAX) {
@@ -279,6 +281,16 @@ impl<'a> Layer<'a> {
             to.push(convert(entry).map_err(|error| error.origin(&entry.place))?);
         }
         Ok(())
+    }
+}
+
+fn merge_git(from: &document::Git, to: &mut super::Git) {
+    let document::Git { fetch, push, sign } = from;
+    set(&mut to.fetch, fetch);
+    set(&mut to.sign, sign);
+    // So that a glob narrows the `github` policy.
+    if !push.0.is_empty() {
+        to.push = push.0.iter().map(|entry| entry.sourced(entry.value.clone())).collect();
     }
 }
 

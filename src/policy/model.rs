@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::document::RequestRule;
 use super::forms::Either;
+use super::values::Push;
 use crate::origin::{Origin, Sourced};
 
 /// A scalar that a layer may leave unset.
@@ -25,6 +26,7 @@ pub struct Policy {
     pub home: Home,
     pub env: Env,
     pub network: Network,
+    pub git: Git,
     pub limits: Limits,
     pub agent: Agent,
     pub expect: Expect,
@@ -262,6 +264,29 @@ pub struct Publish {
 pub struct HostPort {
     pub outer: u16,
     pub inner: u16,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Git {
+    pub fetch: Setting<bool>,
+    /// Of the last layer that has any.
+    pub push: Vec<Sourced<Push>>,
+    pub sign: Setting<bool>,
+}
+
+/// Each gives the rule that asks for it.
+impl Git {
+    pub fn pushes(&self) -> Option<&Origin> {
+        self.push.iter().find(|push| push.value != Push::Nothing).map(|push| &push.origin)
+    }
+
+    pub fn fetches(&self) -> Option<&Origin> {
+        self.pushes().or(self.fetch.as_ref().filter(|fetch| fetch.value).map(|fetch| &fetch.origin))
+    }
+
+    pub fn first_grant(&self) -> Option<&Origin> {
+        self.fetches().or(self.sign.as_ref().filter(|sign| sign.value).map(|sign| &sign.origin))
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -197,6 +197,41 @@ impl Display for Publish {
 
 spelled!(Publish, "PORT or OUTER:INNER", {"type": ["integer", "string"], "minimum": 1, "maximum": 65535});
 
+/// One entry of `git.push`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Push {
+    Nothing,
+    AllButDefault,
+    Matching(String),
+}
+
+impl FromStr for Push {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim().to_ascii_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(Self::AllButDefault),
+            "false" | "no" | "off" => Ok(Self::Nothing),
+            word if word.is_empty() || word.contains(char::is_whitespace) => {
+                Err("expected one branch or glob, such as agent/*")
+            }
+            _ => Ok(Self::Matching(text.trim().into())),
+        }
+    }
+}
+
+impl Display for Push {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Nothing => "false",
+            Self::AllButDefault => "true",
+            Self::Matching(glob) => glob,
+        })
+    }
+}
+
+spelled!(Push, "true, false or a glob of branches", {"type": ["boolean", "string"], "examples": ["agent/*"]});
+
 /// A variable's value. In a file it may be a number or a boolean; from a flag it need not be UTF-8.
 #[derive(Clone, Debug)]
 pub struct Value(pub OsString);

@@ -12,6 +12,7 @@ use super::stderr::note;
 use super::summary;
 use super::supervisor::{Compiler, Supervisor};
 use super::terminal::Terminal;
+use crate::bridge::Workers;
 use crate::error::{Context, Result};
 use crate::events::Sink;
 use crate::guard::files::GuardedFiles;
@@ -76,6 +77,8 @@ pub fn launch(
 
     let asks = plan.walls.has_mounts().then(sys::sockets::unbound).transpose().context("cannot make a socket")?;
     record.asks.listener = asks.as_ref().and_then(|socket| socket.try_clone().ok()).map(Into::into);
+    let bridge = plan.bridge.as_ref().map(|bridge| Workers::prepare(bridge, compiler.caller));
+    let (workers, bridge) = bridge.transpose()?.unzip();
     let (tasks, spawner) = channel::pair()?;
     if let Some((detached, state_dir)) = aftermath.detached.as_mut().zip(plan.live.state_dir.as_ref()) {
         detached.take_stderr_back();
@@ -97,6 +100,7 @@ pub fn launch(
         pauses,
         spawner: Some(spawner).into(),
         asks,
+        bridge,
         describe: summary::line,
     };
     let (outer, inner) = channel::pair()?;
@@ -110,6 +114,7 @@ pub fn launch(
 
     let mut supervisor =
         Supervisor::new(plan, options.kept, compiler, (init, outer, tasks), terminal, limiter, gateway)?;
+    supervisor.workers = workers;
     let ran = supervisor.run(record, aftermath, &mut backstop);
     if !supervisor.has_started() {
         drop(supervisor);

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::{hosts, summary};
-use crate::events::{Ending, Event, Limit, Traffic};
+use crate::events::{Ending, Event, GitUse, Limit, Traffic};
 use crate::log::{self, Kind};
 use crate::report::Denial;
 
@@ -20,6 +20,7 @@ const ROOM_BYTES: usize = 2 << 20;
 enum Sort {
     Allowed,
     Refused,
+    Git,
     Asked,
     Denied,
     Guarded,
@@ -31,7 +32,7 @@ pub struct Log {
     pub run: String,
     /// In the state directory, and the one of `--events`.
     streams: [Option<Stream>; 2],
-    spent: [usize; 6],
+    spent: [usize; 7],
     /// Hashes of the events in the second halves.
     seen: (RandomState, HashSet<u64>),
     is_over_requests: bool,
@@ -120,6 +121,7 @@ fn sort(kind: &Kind) -> Option<Sort> {
         Kind::Connection { allowed, .. } | Kind::Request { allowed, .. } => {
             Some(if *allowed { Sort::Allowed } else { Sort::Refused })
         }
+        Kind::Git { allowed, .. } => Some(if *allowed { Sort::Git } else { Sort::Refused }),
         Kind::Asked { .. } => Some(Sort::Asked),
         Kind::Denied { .. } => Some(Sort::Denied),
         Kind::Guarded { .. } => Some(Sort::Guarded),
@@ -134,6 +136,9 @@ fn kind(event: &Event) -> Option<Kind> {
         Event::Network(traffic) => of_traffic(traffic),
         Event::JustDenied { denial: Denial { path, access, rule, fix }, .. } => {
             Some(Kind::Denied { path, access, rule, fix })
+        }
+        Event::Git(GitUse { action, remote, refs, refusal }) => {
+            Some(Kind::Git { action, remote, refs, allowed: refusal.is_none(), reason: refusal })
         }
         Event::Asked { flags, why } => Some(Kind::Asked { flags, why }),
         Event::Updated { flags } => Some(Kind::Updated { flags }),

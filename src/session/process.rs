@@ -10,9 +10,9 @@ use super::control::client::Handle;
 use super::options::PolicyOptions;
 use super::{exec, run, stderr};
 use crate::error::{Context, Result};
-use crate::net;
 use crate::state::git;
 use crate::walls::spawner::Exec;
+use crate::{bridge, net};
 
 /// With a state directory, an ID and a command, it makes our own program the library's `exec`.
 pub const EXEC_ARGUMENT: &str = "(exec)";
@@ -21,6 +21,7 @@ pub const EXEC_ARGUMENT: &str = "(exec)";
 pub fn main(words: Vec<OsString>) -> u8 {
     let arguments = match &words[..] {
         [_, job] if job == net::ARGUMENT => return net::main(),
+        [_, job] if job == bridge::worker::ARGUMENT => return bridge::worker::main(),
         [_, job, confinement, command @ ..] if job == git::ARGUMENT => confined_git(confinement, command),
         [_, job, state_dir, id, command @ ..] if job == EXEC_ARGUMENT => {
             let exec = Exec { command: command.into(), cwd: None, env: Vec::new() };

@@ -170,7 +170,7 @@ fn fold(report: &mut Report, event: Event) {
             report.exit_code = exit_code(&error);
         }
         Event::Network(_) | Event::GatewayLost { .. } | Event::SecretMissing { .. } | Event::JustDenied { .. } => {}
-        Event::Asked { .. } | Event::Updated { .. } | Event::Exec { .. } => {}
+        Event::Git(_) | Event::Asked { .. } | Event::Updated { .. } | Event::Exec { .. } => {}
         Event::Guarded(_)
         | Event::Mask(_)
         | Event::Untraced(_)

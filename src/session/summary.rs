@@ -5,7 +5,9 @@ use std::ffi::OsStr;
 
 use bytesize::ByteSize;
 
-use crate::events::{Collection, Ending, Event, Guarded, Limit, Mask, Replacement, Role, Untraced, WorkspaceCopy};
+use crate::events::{
+    Collection, Ending, Event, GitUse, Guarded, Limit, Mask, Replacement, Role, Untraced, WorkspaceCopy,
+};
 use crate::report::Denial;
 use crate::text::{counted, listed};
 
@@ -15,6 +17,7 @@ pub enum Topic {
     Guarded,
     Timeout,
     Network,
+    Git,
     Denials,
     Results,
 }
@@ -24,13 +27,14 @@ impl Topic {
         match event {
             Event::Guarded(_) | Event::Mask(_) => Self::Guarded,
             Event::Ended { .. } => Self::Timeout,
+            Event::Git(_) => Self::Git,
             Event::Denied { .. } => Self::Denials,
             _ => Self::Results,
         }
     }
 
     fn most_lines(self) -> usize {
-        if self == Self::Denials { 8 } else { super::record::MOST_LISTED }
+        if matches!(self, Self::Denials | Self::Git) { 8 } else { super::record::MOST_LISTED }
     }
 
     fn more(self, count: usize) -> String {
@@ -78,6 +82,7 @@ impl Summary {
 pub fn line(event: &Event) -> Option<String> {
     Some(match event {
         Event::Guarded(file) => guarded(file),
+        Event::Git(GitUse { action, refusal, .. }) => format!("refused git's {action}: {}", refusal.as_ref()?),
         Event::Mask(Mask::Appeared { path }) => {
             format!("hid {path}, which appeared during the run: a rule denies reading it")
         }

@@ -25,8 +25,9 @@ use super::tree::{self, ProcessTree};
 use super::{Inspector, LaunchContext, listeners, mounts, network, wait_for};
 use crate::error::{Context, Error, Result};
 use crate::events::Event;
-use crate::plan::Plan;
+use crate::plan::live::ASK_SOCKET;
 use crate::plan::walls::{IdMap, Namespace, Walls};
+use crate::plan::{Plan, bridge};
 use crate::sys;
 use crate::walls::masks::Masks;
 
@@ -127,11 +128,12 @@ impl Init<'_> {
         // A signal for the caller's whole group must not end the process that cleans up.
         setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
         let spawner = self.context.spawner.borrow();
-        let sockets = [&self.gateway, &self.context.asks].map(|socket| socket.as_ref().map(AsFd::as_fd));
-        let own = [Some(self.channel.as_fd()), spawner.as_ref().map(AsFd::as_fd), sockets[0], sockets[1]];
+        let sockets =
+            [&self.gateway, &self.context.asks, &self.context.bridge].map(|socket| socket.as_ref().map(AsFd::as_fd));
+        let own = [Some(self.channel.as_fd()), spawner.as_ref().map(AsFd::as_fd)];
         let trees = foreign_trees.iter().map(|(_, tree)| tree.as_fd());
         let kept = descriptors::all(self.context.options.kept).map(|passed| passed.as_raw_fd());
-        let kept = kept.chain(own.into_iter().flatten().chain(trees).map(|own| own.as_raw_fd()));
+        let kept = kept.chain(own.into_iter().chain(sockets).flatten().chain(trees).map(|own| own.as_raw_fd()));
         sys::descriptors::release_others(kept.chain(inspector.descriptors())).context("cannot close descriptors")
     }
 
@@ -263,8 +265,9 @@ fn enter_view<'a>(
     take_up_ids(context.plan, channel)?;
     mounts::leave_host(foreign_trees)?;
     let passed = PassedDescriptors::reopen(context)?;
-    let masks =
-        mounts::build(context.plan, &context.staged.take(), passed.terminal(), context.asks.as_ref().map(AsFd::as_fd))?;
+    let sockets = [(&context.asks, ASK_SOCKET), (&context.bridge, bridge::SOCKET)];
+    let sockets = Vec::from_iter(sockets.iter().filter_map(|(socket, path)| Some((socket.as_ref()?.as_fd(), *path))));
+    let masks = mounts::build(context.plan, &context.staged.take(), passed.terminal(), &sockets)?;
     Ok((passed, masks))
 }
 

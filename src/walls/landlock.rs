@@ -52,7 +52,8 @@ impl PathRules {
             }
         }
         let asks = plan.walls.has_mounts().then_some(Path::new(ASK_SOCKET));
-        for socket in plan.view.sockets.iter().map(PathBuf::as_path).chain(asks) {
+        let bridge = plan.bridge.as_ref().map(|_| Path::new(crate::plan::bridge::SOCKET));
+        for socket in plan.view.sockets.iter().map(PathBuf::as_path).chain(asks).chain(bridge) {
             rules.allow_path(socket, AccessFs::ResolveUnix.into(), false)?;
         }
         for (directory, reach) in &plan.live.open_directories {

@@ -61,6 +61,8 @@ pub struct LaunchContext<'a> {
     pub spawner: RefCell<Option<spawner::SpawnerEnd>>,
     /// The socket that `ask` connects to, for init to give a name inside.
     pub asks: Option<OwnedFd>,
+    /// The same for the socket that git's helpers connect to.
+    pub bridge: Option<OwnedFd>,
     /// The words for an event, for when no supervisor is left to tell of it.
     pub describe: fn(&Event) -> Option<String>,
 }

@@ -62,7 +62,7 @@ impl TreeInit<'_> {
         sys::descriptors::release_others(kept).context("cannot close descriptors")?;
         take_up_ids(self.plan, &self.channel)?;
         mounts::leave_host(foreign_trees)?;
-        let mut masks = mounts::build(self.plan, &Staged::default(), None, None)?;
+        let mut masks = mounts::build(self.plan, &Staged::default(), None, &[])?;
         if let Some(index) = probes::first_exposed(self.plan) {
             return Err(Failure::Exposed(index));
         }

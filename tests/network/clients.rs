@@ -125,7 +125,7 @@ fn git_clone_over_https() {
 }
 
 /// Both ends of SSH insist on a passwd entry, which the unprivileged test user lacks.
-const AS_KNOWN_USER: &str = r#"#!/bin/sh
+pub const AS_KNOWN_USER: &str = r#"#!/bin/sh
 exec unshare --mount --map-user 1000 --map-group 1000 --keep-caps sh -c \
     'mount --bind "${0%/*}/passwd" /etc/passwd && exec setpriv --ambient-caps -all --inh-caps -all "$@"' "$0" "$@""#;
 

@@ -1,7 +1,7 @@
 //! The proxy, the relay and secrets.
 
 mod bounds;
-mod clients;
+pub mod clients;
 mod fetched;
 mod hosted;
 mod http;

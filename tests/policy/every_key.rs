@@ -80,6 +80,9 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("network.hostPorts", "", json!([8001]), json!(["8002:8001"])),
         ("network.publish", "", json!([48001]), json!([48002])),
         ("network.localByAddress", "--network public", none(), json!(true)),
+        ("git.fetch", "", none(), json!(true)),
+        ("git.push", "", json!(true), json!(["agent/*"])),
+        ("git.sign", "", none(), json!(true)),
         ("limits.memory", "", none(), json!("1G")),
         ("limits.cpus", "", none(), json!(1.5)),
         ("limits.pids", "", none(), json!(99)),
@@ -119,6 +122,7 @@ fn keys(root: &Value, schema: &Value, key: &str, found: &mut BTreeSet<String>) {
 fn host() -> Host {
     let host = Host::new().file("work/file", "").file("data/file", "").dir("other").dir("home/.ssh");
     let host = host.file("home/.claude/CLAUDE.md", "").file("home/.claude/.credentials.json", "{}");
+    let host = host.file("home/.gitconfig", "[user]\nsigningKey = ABCD\n");
     host.env("TOKEN", CANARY).env("OTHER_TOKEN", CANARY)
 }
 

@@ -64,7 +64,7 @@ fn every_key_has_a_description_and_is_in_the_manual() {
 fn every_policy_flag_is_in_the_manual() {
     let (manual, help) = (include_str!("../../docs/policy.md"), Host::new().run("check --help"));
     let flags: Vec<_> =
-        help.stdout.lines().filter_map(|line| line.strip_prefix("      --")?.split(' ').next()).collect();
+        help.stdout.lines().filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next()).collect();
     assert!(flags.len() > 30);
     flags.iter().for_each(|flag| assert!(manual.contains(&format!("`--{flag}")), "--{flag} is not in docs/policy.md"));
 }

@@ -47,6 +47,7 @@ fn as_json(plan: &Plan) -> Result<Value> {
         env,
         dropped_env,
         network,
+        bridge,
         agent,
         quarantine,
         eval,
@@ -96,6 +97,14 @@ fn as_json(plan: &Plan) -> Result<Value> {
         "env": env.iter().map(variable).collect::<Vec<_>>(),
         "droppedEnv": all_shown(dropped_env),
         "network": network.as_json(),
+        "git": bridge.as_ref().map(|it| json!({
+            "fetch": it.fetch,
+            "push": it.push.as_ref().map(|push| json!({ "allButDefault": push.all_but_default, "globs": push.globs })),
+            "remotes": Vec::from_iter(it.remotes.iter().map(|remote| {
+                json!({ "name": shown(&remote.name), "url": shown(&remote.url), "push": remote.is_for_push })
+            })),
+            "sign": it.sign,
+        })),
         "limits": {
             "memoryBytes": limits.memory,
             "cpus": limits.cpus,

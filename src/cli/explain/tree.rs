@@ -29,6 +29,7 @@ pub fn render(plan: &Plan) -> String {
         ("Out of view", table(out_of_view)),
         ("Environment", columns(environment(plan))),
         ("Network", columns(plan.network.describe())),
+        ("Git", columns(plan.bridge.iter().flat_map(|bridge| bridge.describe()).collect())),
         ("Notes", notes),
     ];
     let section = |(title, body): (&str, String)| {

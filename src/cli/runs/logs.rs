@@ -118,6 +118,10 @@ fn describe(Event { time, kind, .. }: &Event) -> String {
         Kind::Started { workspace, program, .. } => {
             (("started", Colour::Bold), format!("{} in {workspace}", program.as_deref().unwrap_or("with no command")))
         }
+        Kind::Git { action, remote, refs, allowed, reason } => {
+            let words: Vec<_> = [action].into_iter().chain(remote).chain(refs).map(String::as_str).collect();
+            (verdict(allowed), format!("git {}{}", words.join(" "), after(": ", reason)))
+        }
         Kind::Connection { host, port, allowed, reason } => {
             (verdict(allowed), place(host, port) + &after(": ", reason))
         }

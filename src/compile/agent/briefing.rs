@@ -59,10 +59,17 @@ fn words(rules: &Rules, network: &Network) -> String {
         }
         false => "If the task needs more, do not work around the sandbox: tell the user what is missing.",
     };
+    let git = match &rules.inputs.policy.git {
+        git if git.pushes().is_some() => {
+            " Plain `git fetch` and `git push` of a branch work with this repository's remotes."
+        }
+        git if git.fetches().is_some() => " Plain `git fetch` works with this repository's remotes.",
+        _ => "",
+    };
     format!(
         "\n\n# Sandbox\n\nYou run in a sandbox made by sandbox-run.\n\n\
          - The user's files that you can write: {}. Those that you can only read: {}, and the system's.\n\
-         - Hosts that you can reach: {hosts}.\n\
+         - Hosts that you can reach: {hosts}.{git}\n\
          - Any other file looks missing, or gives \"Permission denied\" or \"Read-only file system\". Any other host does not \
          resolve, or gives a 403 from sandbox-run. What you write in your home and in /tmp does not reach the user.\n\
          - {asking}\n",

@@ -1,5 +1,6 @@
 //! Git inside the sandbox, and the files that the host runs later.
 
+mod bridge;
 mod excludes;
 mod guards;
 mod hooks;
@@ -23,6 +24,7 @@ use crate::host::git::{Repository, layout};
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
 use crate::plan::access::{Access, OpensSeals, Right};
+use crate::plan::bridge::Bridge;
 use crate::plan::quarantine::{DotEnv, Quarantine, SHADOWS};
 use crate::plan::view::GENERATED_DIR;
 use crate::policy;
@@ -90,16 +92,21 @@ impl GitFindings {
     }
 }
 
-/// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
-pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mut Vec<String>) -> Result<GitFindings> {
-    let data: Data = policy::data::load!("guarded.json")?;
+pub(super) fn loader<'a>(inputs: &'a Inputs) -> Loader<'a> {
     let repository = inputs.repository.as_ref();
-    let loader = Loader {
+    Loader {
         caller: inputs.caller,
         paths: inputs.paths,
         git_dir: repository.and_then(|repository| repository.git_dir.as_deref()),
         common_dir: repository.and_then(|repository| repository.common_dir.as_deref()),
-    };
+    }
+}
+
+/// Grants the git directories and guards what exists. `access` holds the workspace and the policy's own rules.
+pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mut Vec<String>) -> Result<GitFindings> {
+    let data: Data = policy::data::load!("guarded.json")?;
+    let repository = inputs.repository.as_ref();
+    let loader = loader(inputs);
     let configs = Configs { user: loader.load_shared(), own: loader.load_own() };
     let mut writable = WritablePaths::new(inputs, access);
     if let Some(repository) = repository.filter(|repository| !writable.is_copied(&repository.worktree)) {
@@ -117,14 +124,20 @@ pub fn grant(inputs: &Inputs, access: &Access, implied: &mut Implied, notes: &mu
 }
 
 /// Generates the git config and plans the quarantine, once `access` is final. It adds no rule.
-pub fn finish(inputs: &Inputs, access: &Access, findings: GitFindings, extras: &mut Extras) -> Result<Quarantine> {
+pub fn finish(
+    inputs: &Inputs,
+    access: &Access,
+    findings: GitFindings,
+    extras: &mut Extras,
+) -> Result<(Quarantine, Option<Bridge>)> {
     let GitFindings { data, configs, quarantine } = findings;
     let ignored = excludes::generate(inputs, access, &mut extras.notes);
     extras.notes.extend(borrowed_objects(inputs, access));
-    Settings { inputs, access, configs: &configs }.place(&data, ignored, extras)?;
+    let (bridge, to_bridge) = bridge::compile(inputs, access, &configs, extras)?;
+    Settings { inputs, access, configs: &configs }.place(&data, ignored, to_bridge, extras)?;
     let mut harmless_settings = data.harmless;
     harmless_settings.extend(data.carried);
-    Ok(Quarantine { harmless_settings, ..quarantine })
+    Ok((Quarantine { harmless_settings, ..quarantine }, bridge))
 }
 
 /// The git directories get the rights that the worktree has. A part of a worktree gets none, since they hold the rest.

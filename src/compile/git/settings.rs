@@ -38,12 +38,19 @@ pub struct Settings<'a> {
 
 impl Settings<'_> {
     /// `ignored` holds the patterns that follow the user's own.
-    pub fn place(&self, data: &GitData, ignored: Vec<u8>, extras: &mut Extras) -> Result<()> {
+    pub fn place(
+        &self,
+        data: &GitData,
+        ignored: Vec<u8>,
+        to_bridge: Vec<ConfigEntry>,
+        extras: &mut Extras,
+    ) -> Result<()> {
         let inputs = self.inputs;
         data.variables.iter().for_each(|name| extras.pass_env(name, ORIGIN));
         let mut entries = self.entries(data);
         entries.extend(self.habits(data, &mut extras.notes)?);
         entries.extend(hooks::entry(inputs, self.access, self.configs)?);
+        entries.extend(to_bridge);
         extras.certificates.extend(self.certificates());
 
         let usual = inputs.home.join(".config/git");

@@ -115,6 +115,9 @@ pub fn update(
         ];
         let after = compile(&with_both)?;
         network::keep_sources(running, &after)?;
+        if after.bridge.as_ref().map(|it| &it.outside) != before.bridge.as_ref().map(|it| &it.outside) {
+            return Err(not_live("grant that", "the programs that fetch, push or sign outside may use it"));
+        }
         update.notes.extend(after.notes.iter().filter(|note| !before.notes.contains(note)).cloned());
         files::change(&mut update, &before, after, &asked)?;
     }

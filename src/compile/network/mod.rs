@@ -11,7 +11,7 @@ mod upstream;
 pub use files::PROXY;
 pub use secrets::{check_value, is_overridden};
 pub use sources::locate_sources;
-pub use trust::{add_trust, bundle};
+pub use trust::{SYSTEM_BUNDLES, add_trust, bundle};
 
 use super::extras::Extras;
 use super::inputs::Inputs;

@@ -19,7 +19,7 @@ use crate::text::shown;
 const ORIGIN: Origin = Trust::ORIGIN;
 
 /// Where Debian, Fedora, openSUSE and Alpine keep theirs.
-const SYSTEM_BUNDLES: [&str; 4] = [
+pub const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",

@@ -9,6 +9,7 @@ pub mod layout;
 pub mod objects;
 pub mod packs;
 pub mod refs;
+pub mod remotes;
 pub mod shell;
 mod wildcard;
 

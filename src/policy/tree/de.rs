@@ -221,7 +221,7 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
                 let text = self.text(&visitor as &dyn Expected)?;
                 visitor.visit_str(text)
             }
-            (ONE_OR_MORE, Content::Text(_) | Content::Plain(_)) if !self.node.is_null() => {
+            (ONE_OR_MORE, Content::Text(_) | Content::Plain(_) | Content::Bool(_)) if !self.node.is_null() => {
                 visitor.visit_newtype_struct(SeqDeserializer::new([self].into_iter()))
             }
             _ => visitor.visit_newtype_struct(self),

@@ -8,7 +8,7 @@ use super::PolicyOptions;
 use crate::error::{Error, Result};
 use crate::policy::Place;
 use crate::policy::document::*;
-use crate::policy::forms::Either;
+use crate::policy::forms::{Either, Pushes};
 use crate::policy::values::Value;
 use crate::text::shown;
 
@@ -54,6 +54,11 @@ impl PolicyOptions {
                 host_ports: list("--host-port", &self.host_port),
                 publish: list("--publish", &self.publish),
                 local_by_address: None,
+            },
+            git: Git {
+                fetch: switch("--allow-fetch", self.allow_fetch),
+                push: Pushes(list("--allow-push", &self.allow_push)),
+                sign: switch("--sign", self.sign),
             },
             limits: Limits {
                 memory: scalar("--memory", &self.memory),

@@ -19,7 +19,7 @@ use crate::host::caller::Caller;
 use crate::origin::Sourced;
 use crate::plan::Plan;
 use crate::policy::document::Document;
-use crate::policy::values::{Cpus, Size, Time};
+use crate::policy::values::{Cpus, Push, Size, Time};
 use crate::policy::{
     Base, Engine, Format, History, HostPort, Login, NetworkMode, Policy, PolicyReader, ProjectPolicy, Publish, Request,
     Surroundings, WorkspaceMode,
@@ -31,6 +31,7 @@ const POLICY: &str = "Policy";
 const FILES: &str = "Files";
 pub(super) const HOME: &str = "Home and environment";
 const NETWORK: &str = "Network";
+const GIT: &str = "Git";
 const AGENT: &str = "Agent";
 const LIMITS: &str = "Limits";
 const HOST: &str = "Engine";
@@ -150,6 +151,17 @@ pub struct PolicyOptions {
     #[arg(long, value_name = "NAME=HOST", help_heading = NETWORK)]
     secret: Vec<String>,
 
+    /// Let git fetch from this repository's remotes, with your credentials, which stay outside
+    #[arg(long, help_heading = GIT)]
+    allow_fetch: bool,
+    /// Also let it push the branches that match [default: all but the remote's default branch]
+    #[arg(long, value_name = "GLOB", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(help_heading = GIT)]
+    allow_push: Vec<Push>,
+    /// Sign commits and tags with your SSH or GPG key, which stays outside
+    #[arg(long, help_heading = GIT)]
+    sign: bool,
+
     /// Use this agent's profile [default: by the command's name]
     #[arg(long, value_name = "NAME|none", help_heading = AGENT)]
     agent: Option<String>,
@@ -242,8 +254,8 @@ impl PolicyOptions {
         let search_accounts = super::accounts::search;
         // A program that only links the library has no `ask`.
         let is_ours = !sys::entry::is_own_command(&Vec::from_iter(std::env::args_os().take(1)));
-        let own_program = (is_ours && (self.is_attended || caller.is_interactive || policy.agent.briefing.is_some()))
-            .then(std::env::current_exe);
+        let may_ask = self.is_attended || caller.is_interactive || policy.agent.briefing.is_some();
+        let own_program = (is_ours && (may_ask || policy.git.first_grant().is_some())).then(std::env::current_exe);
         let (own_program, is_attended) = (own_program.and_then(Result::ok), self.is_attended);
         let own_program = own_program.as_deref();
         compile::compile(

@@ -22,6 +22,7 @@ use super::launch::Aftermath;
 use super::record::Record;
 use super::relay::Relay;
 use super::terminal::Terminal;
+use crate::bridge::Workers;
 use crate::error::{Error, Result};
 use crate::events::{Ending, Event, Sink};
 use crate::guard::limits::{Limiter, SamplerInputs};
@@ -65,6 +66,7 @@ pub struct Supervisor<'a> {
     relay: Relay,
     limiter: Option<Limiter>,
     gateway: Option<Gateway>,
+    pub workers: Option<Workers>,
     tracer: Option<Tracer>,
     root: Option<OwnedFd>,
     started: bool,
@@ -99,6 +101,7 @@ impl<'a> Supervisor<'a> {
             relay: Relay::new(terminal, &plan.limits)?,
             limiter,
             gateway,
+            workers: None,
             tracer: None,
             root: None,
             started: false,
@@ -133,6 +136,7 @@ impl<'a> Supervisor<'a> {
             self.end_init();
         }
         self.server.finish();
+        self.workers.take().into_iter().for_each(|workers| workers.finish(record));
         self.trees.drain(..).for_each(|trees| trees.finish(record));
         self.relay.release_terminal();
         aftermath.interrupted = self.relay.interrupted;

@@ -15,6 +15,7 @@ use crate::walls::channel::{Audience, Opening, Order};
 pub enum Source {
     Control(server::Source),
     Ask(Option<u64>),
+    Bridge(Option<u32>),
     Trees(usize),
 }
 
@@ -22,8 +23,9 @@ impl Supervisor<'_> {
     pub(super) fn sources<'s>(&'s self, record: &'s Record) -> Vec<(Source, BorrowedFd<'s>)> {
         let control = record.entry.iter().flat_map(|entry| self.server.sources(&entry.control));
         let asks = record.asks.sources().map(|(asker, socket)| (Source::Ask(asker), socket));
+        let workers = self.workers.iter().flat_map(|it| it.sources()).map(|(id, socket)| (Source::Bridge(id), socket));
         let trees = self.trees.iter().enumerate().map(|(index, trees)| (Source::Trees(index), trees.channel.as_fd()));
-        let all = control.map(|(source, socket)| (Source::Control(source), socket)).chain(asks);
+        let all = control.map(|(source, socket)| (Source::Control(source), socket)).chain(asks).chain(workers);
         all.filter(|_| self.started).chain(trees.filter(|_| self.failure.is_none())).collect()
     }
 
@@ -46,6 +48,7 @@ impl Supervisor<'_> {
                 }
                 record.emit(Event::Asked { flags: request.change.flags(), why: request.why });
             }
+            Source::Bridge(worker) => self.workers.iter_mut().for_each(|workers| workers.serve(worker, record)),
             Source::Trees(index) => {
                 if let Err(error) = self.trees[index].hear(record) {
                     self.channel.send(&Order::Signal(libc::SIGKILL, Audience::Everyone));

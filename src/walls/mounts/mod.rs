@@ -16,7 +16,7 @@ use nix::sys::stat::{Mode, umask};
 use super::channel::Failure;
 use super::ids::ForeignTree;
 use crate::error::{Context, Error, Result};
-use crate::plan::live::{ASK_SOCKET, spare_name};
+use crate::plan::live::spare_name;
 use crate::plan::view::{Content, EntryKind, GENERATED_DIR, HostTree, ViewEntry, below};
 use crate::plan::{Plan, Staged};
 use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
@@ -42,7 +42,7 @@ pub fn build<'a>(
     plan: &'a Plan,
     staged: &Staged,
     terminal: Option<BorrowedFd>,
-    asks: Option<BorrowedFd>,
+    listeners: &[(BorrowedFd, &str)],
 ) -> Result<Masks<'a>, Failure> {
     let callers_mask = umask(Mode::empty());
     let mut builder = Builder { plan, staged, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
@@ -54,8 +54,8 @@ pub fn build<'a>(
             // `ttyname` finds it here, since the sandbox's /dev/pts is its own.
             builder.parent().mount(terminal, Path::new("/dev/console"), false).context("cannot show the terminal")?;
         }
-        if let Some(socket) = asks.filter(|_| entry.path.as_os_str() == GENERATED_DIR) {
-            sockets::listen(socket, &Staging::path_of(ASK_SOCKET)).context("cannot listen for requests")?;
+        for &(socket, path) in listeners.iter().filter(|_| entry.path.as_os_str() == GENERATED_DIR) {
+            sockets::listen(socket, &Staging::path_of(path)).context("cannot listen for requests")?;
         }
     }
     for number in 0..plan.live.spare_directories {

@@ -34,6 +34,10 @@ pub fn last<'a>(entries: &'a [ConfigEntry], key: &str) -> Option<&'a OsStr> {
     Some(OsStr::from_bytes(&entry.value))
 }
 
+pub fn is_true(value: &OsStr) -> bool {
+    !["false", "no", "off", "0", ""].iter().any(|no| value.eq_ignore_ascii_case(no))
+}
+
 /// A value that is a path, with `~` and the caller's own `~name` expanded. A relative one starts at `base`.
 pub fn path(value: &OsStr, base: &Path, caller: &Caller) -> Option<PathBuf> {
     let value = value.as_bytes();

@@ -46,7 +46,7 @@ impl Loader<'_> {
     }
 
     /// `GIT_CONFIG_KEY_n` with its value, and what `git -c` hands to its children.
-    fn in_environment(&self) -> Vec<ConfigEntry> {
+    pub fn in_environment(&self) -> Vec<ConfigEntry> {
         let numbered = (0..).map_while(|number| {
             let key = self.caller.var(&format!("GIT_CONFIG_KEY_{number}"))?;
             let value = self.caller.var(&format!("GIT_CONFIG_VALUE_{number}")).unwrap_or_default();
