@@ -93,6 +93,11 @@ impl<'a> Inputs<'a> {
         Ok(inputs)
     }
 
+    /// `policy` must have the same engine and the same rules for files.
+    pub fn under(self, policy: &'a Policy) -> Self {
+        Self { policy, ..self }
+    }
+
     /// Resolves a path of the policy's, which starts at the workspace if it is relative.
     pub fn resolve(&self, path: &Path) -> Resolved {
         self.paths.resolve(&self.workspace.join(path))

@@ -80,6 +80,8 @@ pub fn compile(policy: &Policy, caller: &Caller, request: Request) -> Result<Pla
     let (paths, mut extras) = (Resolver::default(), Extras { notes: policy.notes.clone(), ..Extras::default() });
     let role_state = policy.role_state.as_ref().map(|directory| paths.assume_made(directory));
     let inputs = Inputs::gather(policy, caller, request, &paths, &mut extras.notes)?;
+    let with_forge = git::forge::expand(&inputs, &mut extras.notes)?;
+    let inputs = inputs.under(with_forge.as_ref().unwrap_or(policy));
     let (needs, implied) = find_needs(&inputs, &mut extras)?;
     let (decided, git) = decide_access(&inputs, &needs, implied, request.outputs, &mut extras)?;
     account::name(&inputs, request.search_accounts, &mut extras);

@@ -318,6 +318,8 @@ pub struct Git {
     pub fetch: Scalar<bool>,
     /// Fetch, and push: true for every branch but the default, or globs of branches. It replaces a lower layer's.
     pub push: Pushes,
+    /// Let this forge's CLI read the repository, and open and comment on pull requests: "github" or "none".
+    pub forge: Scalar<String>,
     /// Sign commits and tags with your key.
     pub sign: Scalar<bool>,
 }

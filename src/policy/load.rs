@@ -16,11 +16,12 @@ use crate::text::{hexadecimal, shown};
 
 const MAX_EXTENDS: usize = 16;
 
-const BUILT_IN: [(&str, &str); 4] = [
+const BUILT_IN: [(&str, &str); 5] = [
     ("dev", include_str!("../../policies/dev.json")),
     ("strict", include_str!("../../policies/strict.json")),
     ("review", include_str!("../../policies/review.json")),
     ("eval", include_str!("../../policies/eval.json")),
+    ("github", include_str!("../../policies/github.json")),
 ];
 
 /// The layers of one run, lowest first.

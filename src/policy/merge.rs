@@ -285,7 +285,8 @@ impl<'a> Layer<'a> {
 }
 
 fn merge_git(from: &document::Git, to: &mut super::Git) {
-    let document::Git { fetch, push, sign } = from;
+    let document::Git { fetch, push, forge, sign } = from;
+    set(&mut to.forge, forge);
     set(&mut to.fetch, fetch);
     set(&mut to.sign, sign);
     // So that a glob narrows the `github` policy.

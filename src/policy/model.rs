@@ -271,6 +271,7 @@ pub struct Git {
     pub fetch: Setting<bool>,
     /// Of the last layer that has any.
     pub push: Vec<Sourced<Push>>,
+    pub forge: Setting<String>,
     pub sign: Setting<bool>,
 }
 

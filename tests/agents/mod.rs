@@ -33,7 +33,7 @@ use crate::support::{Host, Run};
 const ROLES: &str = "home/.local/state/sandbox-run/roles";
 
 /// Prints each place in reach that holds a real key or token. All of those start with `real-`.
-const FIND_SECRETS: &str = r#"grep -rlsaE -D skip 'real-(key|access|refresh|id)' \
+pub const FIND_SECRETS: &str = r#"grep -rlsaE -D skip 'real-(key|access|refresh|id)' \
     /proc/[0-9]*/environ /proc/[0-9]*/cmdline "$HOME" /run /dev/shm /var/tmp /tmp ."#;
 
 /// Runs a script in a sandbox. It needs no quoting.

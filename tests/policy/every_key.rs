@@ -82,6 +82,7 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("network.localByAddress", "--network public", none(), json!(true)),
         ("git.fetch", "", none(), json!(true)),
         ("git.push", "", json!(true), json!(["agent/*"])),
+        ("git.forge", "--workspace ../clone", none(), json!("github")),
         ("git.sign", "", none(), json!(true)),
         ("limits.memory", "", none(), json!("1G")),
         ("limits.cpus", "", none(), json!(1.5)),
@@ -122,6 +123,7 @@ fn keys(root: &Value, schema: &Value, key: &str, found: &mut BTreeSet<String>) {
 fn host() -> Host {
     let host = Host::new().file("work/file", "").file("data/file", "").dir("other").dir("home/.ssh");
     let host = host.file("home/.claude/CLAUDE.md", "").file("home/.claude/.credentials.json", "{}");
+    let host = host.file("clone/.git/config", "[remote \"origin\"]\nurl = git@a.test:b/c\n");
     let host = host.file("home/.gitconfig", "[user]\nsigningKey = ABCD\n");
     host.env("TOKEN", CANARY).env("OTHER_TOKEN", CANARY)
 }

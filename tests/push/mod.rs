@@ -1,5 +1,6 @@
 //! `--allow-fetch`, `--allow-push`, `--sign` and the `github` policy, against a forge of the tests' own.
 
+mod github;
 mod outside;
 mod refusals;
 mod sign;

@@ -2,6 +2,7 @@
 
 mod bridge;
 mod excludes;
+pub mod forge;
 mod guards;
 mod hooks;
 mod listed;
@@ -92,7 +93,7 @@ impl GitFindings {
     }
 }
 
-pub(super) fn loader<'a>(inputs: &'a Inputs) -> Loader<'a> {
+fn loader<'a>(inputs: &'a Inputs) -> Loader<'a> {
     let repository = inputs.repository.as_ref();
     Loader {
         caller: inputs.caller,

@@ -58,6 +58,7 @@ impl PolicyOptions {
             git: Git {
                 fetch: switch("--allow-fetch", self.allow_fetch),
                 push: Pushes(list("--allow-push", &self.allow_push)),
+                forge: None,
                 sign: switch("--sign", self.sign),
             },
             limits: Limits {

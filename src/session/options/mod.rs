@@ -39,7 +39,7 @@ const HOST: &str = "Engine";
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(args_override_self = true)]
 pub struct PolicyOptions {
-    /// Add a policy file, or a built-in policy: dev, strict, review, eval
+    /// Add a policy file, or a built-in policy: dev, strict, review, eval, github
     #[arg(long, value_name = "FILE|NAME", help_heading = POLICY)]
     policy: Vec<PathBuf>,
     /// Read the policy files as another tool's
