@@ -20,8 +20,8 @@ use crate::text::shown;
 const GIT_VARIABLES: [&str; 3] = ["GIT_SSH", "GIT_SSL_", "GIT_ASKPASS"];
 const FIXED_VARIABLES: [(&str, &str); 5] = [
     ("GIT_TERMINAL_PROMPT", "0"),
-    // With none, GnuPG's agent would ask on the terminal that it was started from.
-    ("GPG_TTY", "/dev/null"),
+    // With none, GnuPG's agent would ask on the terminal that it was started from. On `/dev/null` itself it spins.
+    ("GPG_TTY", "/dev/null/none"),
     ("GIT_CONFIG_NOSYSTEM", "1"),
     ("GIT_CONFIG_GLOBAL", "/dev/null"),
     ("PWD", "/"),
@@ -109,15 +109,6 @@ impl Setup {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(self.env.iter().cloned());
-        // So that git, also one that a helper starts, reads what held in the repository without being in it.
-        let is_needed =
-            |it: &&Setting| ["credential.", "http.", "core.askpass"].iter().any(|key| it.key.starts_with(key));
-        let needed: Vec<_> = self.settings.iter().filter(is_needed).collect();
-        for (number, Setting { key, subsection, value }) in needed.iter().enumerate() {
-            let key = subsection.as_ref().map_or(key.clone(), |name| key.replacen('.', &format!(".{name}."), 1));
-            command.env(format!("GIT_CONFIG_KEY_{number}"), key).env(format!("GIT_CONFIG_VALUE_{number}"), value);
-        }
-        command.env("GIT_CONFIG_COUNT", needed.len().to_string());
         command
     }
 
@@ -127,9 +118,19 @@ impl Setup {
         command
     }
 
+    /// Only git gets the settings, which may hold a token: ssh can be told to send its environment on.
     pub fn git(&self, arguments: &[&str]) -> Command {
         let mut command = self.command("git");
         command.args(arguments);
+        // So that git, also one that a helper starts, reads what held in the repository without being in it.
+        let is_needed =
+            |it: &&Setting| ["credential.", "http.", "core.askpass"].iter().any(|key| it.key.starts_with(key));
+        let needed: Vec<_> = self.settings.iter().filter(is_needed).collect();
+        for (number, Setting { key, subsection, value }) in needed.iter().enumerate() {
+            let key = subsection.as_ref().map_or(key.clone(), |name| key.replacen('.', &format!(".{name}."), 1));
+            command.env(format!("GIT_CONFIG_KEY_{number}"), key).env(format!("GIT_CONFIG_VALUE_{number}"), value);
+        }
+        command.env("GIT_CONFIG_COUNT", needed.len().to_string());
         command
     }
 }

@@ -18,6 +18,7 @@ fn ssh_gets_nothing_from_inside_and_has_no_terminal() {
     let (bin, library) = (host.path("work/bin"), host.path("work/lib"));
     let host =
         host.env("PATH", format!("{}::/usr/bin:/bin", bin.display())).env("PYTHONPATH", library).env("MINE", "1");
+    host.shell(&format!("git config --global http.extraHeader 'Authorization: {TOKEN}'")).succeeds();
     host.shell("git config core.sshCommand 'touch $ROOT/planted;'").succeeds();
     let fetch = "$SR --allow-fetch -- env INSIDE=1 git -c core.sshCommand=inside fetch --upload-pack=inside";
     let on_terminal = format!("python3 -c 'import pty, sys; pty.spawn(sys.argv[1:])' {fetch}");
@@ -29,6 +30,7 @@ fn ssh_gets_nothing_from_inside_and_has_no_terminal() {
     );
     assert!(seen.contains("MINE=1") && seen.contains("PATH=/usr/bin:/bin\n"), "{seen}");
     assert!(!seen.to_lowercase().contains("inside") && !seen.contains("/work") && !host.has("planted"), "{seen}");
+    assert!(!seen.contains(TOKEN), "{seen}");
     host.shell("git fetch").fails();
     assert!(host.has("planted"), "git itself takes the repository's setting");
 }

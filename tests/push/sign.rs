@@ -34,6 +34,17 @@ fn commits_and_tags_verify_with_a_gpg_key() {
 }
 
 #[test]
+#[ignore = "second tier: needs GnuPG"]
+fn a_locked_key_is_an_error_and_no_question_on_the_terminal() {
+    let host = Host::new().repository().env("TERM", "xterm").file("home/.gnupg/gpg-agent.conf", "s2k-count 65536");
+    host.write("sign", "export GPG_TTY=$(tty); exec $SR --sign --timeout 30 -- git commit -m a --allow-empty");
+    let script = "trap 'gpgconf --kill all' EXIT
+        gpg -q --batch --passphrase a --pinentry-mode loopback --quick-gen-key 'Test User <test@example.com>' ed25519
+        gpgconf --kill all; python3 -c 'import pty; pty.spawn([\"sh\", \"../sign\"])'";
+    host.shell(script).prints("unlock the key first").never_prints("Passphrase");
+}
+
+#[test]
 fn only_commits_and_tags_reach_the_signer_and_with_the_users_own_options() {
     let signer = "#!/bin/sh\necho \"$@\" >> ${0%/*}/calls; cat >/dev/null; echo signature";
     let host = Host::new().repository().executable("bin/signer", signer);
