@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{HTTPS, SSH, TOKEN, assert_pushed, over_ssh, sh, with_forge};
-use crate::support::{Host, binary, tools_dir};
+use crate::support::{Host, tools_dir};
 
 const NEWS: &str = "cd ../forge/acme/app.git && git update-ref HEAD $(git commit-tree -p HEAD -m news HEAD^{tree})";
 
@@ -123,11 +123,9 @@ fn moves_large_files_over_ssh() {
 
 /// The hook runs on the server once the whole pack has passed, while the worker still waits.
 #[test]
-#[ignore = "second tier: needs time"]
 fn a_large_push_streams_in_bounded_memory() {
     with_forge(|host| {
-        // A debug build hashes too slowly for the whole size.
-        let megabytes = if binary().iter().any(|name| name == "debug") { 16 } else { 500 };
+        let megabytes = option_env!("PUSH_MEGABYTES").map_or(16, |size| size.parse().unwrap());
         let hook = "#!/bin/sh\ncd ../../..; for task in $(grep -lx bridge /proc/[0-9]*/comm); do
             grep -qx \"PPid:.$(cat runner)\" ${task%comm}status && grep VmHWM ${task%comm}status; done > peak; true";
         let host = host.executable("forge/acme/app.git/hooks/pre-receive", hook);
