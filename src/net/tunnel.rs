@@ -39,7 +39,8 @@ pub struct Tunnel<'a> {
 enum Protocol {
     Tls,
     Http,
-    /// With what the server has said already.
+    /// Without TLS. This and the next have what the server has said already.
+    Http2(Vec<u8>),
     Other(Vec<u8>),
 }
 
@@ -62,9 +63,16 @@ impl Tunnel<'_> {
             recognise(&mut client, &mut head, link.stream.io(), target.is_web()).await?
         };
         let is_opened = |target: &Target| rules().brokers(target) || rules().reads(target);
+        let protocol = match protocol {
+            Protocol::Http if head.starts_with(HTTP2_START) && is_opened(&target) => Protocol::Http2(Vec::new()),
+            Protocol::Other(greeting) if is_http2(&head, &greeting) && is_opened(&target) => Protocol::Http2(greeting),
+            protocol => protocol,
+        };
         match protocol {
-            Protocol::Http | Protocol::Other(_) if head.starts_with(HTTP2_START) && is_opened(&target) => {
-                return connection(None, Some(link)).serve_http2(replaying(head, client)).await;
+            Protocol::Http2(greeting) => {
+                let (reader, writer) = tokio::io::split(link.stream.boxed());
+                let stream = Stream::Layered(Box::new(tokio::io::join(Cursor::new(greeting).chain(reader), writer)));
+                return connection(None, Some(Link { stream, ..link })).serve_http2(replaying(head, client)).await;
             }
             Protocol::Http => return connection(None, Some(link)).serve(replaying(head, client)).await.map(drop),
             Protocol::Tls => {
@@ -112,6 +120,11 @@ impl Tunnel<'_> {
             Stream::Layered(server) => pump::streams(client, server, Some(sending)).await,
         }
     }
+}
+
+/// Either side may speak first: the client with its preface, or the server with a frame of settings.
+fn is_http2(head: &[u8], greeting: &[u8]) -> bool {
+    head.starts_with(HTTP2_START) || matches!(greeting, [0, _, _, 4, 0, 0, 0, 0, 0, ..])
 }
 
 fn refuse_unread(target: Target) {

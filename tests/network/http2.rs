@@ -1,5 +1,7 @@
 //! HTTP/2 and gRPC, with rules and secrets.
 
+use std::io::{BufReader, Read, Write};
+
 use super::{https, on_mock_network};
 use crate::support::{CANARY, tools_dir};
 
@@ -49,6 +51,34 @@ fn a_grpc_client_gets_its_secret_and_its_trailers_under_rules_and_a_limit() {
             run.prints_exactly("3000001 True\nPERMISSION_DENIED\n3000001 True\nPERMISSION_DENIED\n");
         }
         assert_eq!(host.read("keys"), format!("{CANARY}\n").repeat(4));
+    });
+}
+
+#[test]
+fn a_plain_http2_server_that_speaks_first_is_reached_under_a_rule() {
+    on_mock_network(|host, _| {
+        super::mock::listen("api.test:5005", |mut socket| {
+            // Its settings, and then status 200 on stream 1.
+            let _ = socket.write_all(b"\0\0\0\x04\0\0\0\0\0");
+            let mut seen = Vec::new();
+            let mut bytes = BufReader::new(socket.try_clone().unwrap()).bytes().map_while(Result::ok);
+            while !seen.ends_with(b"\x01\x05\0\0\0\x01") {
+                let Some(byte) = bytes.next() else { return };
+                seen.push(byte);
+            }
+            let _ = socket.write_all(b"\0\0\x01\x01\x05\0\0\0\x01\x88");
+            bytes.for_each(drop);
+        });
+        let script = r#"
+import time
+stream = tunnel("api.test:5005")
+time.sleep(0.2)
+stream.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0\0\0\3\1\5\0\0\0\1\x82\x86\x84")
+frames = stream.makefile("rb")
+while (start := frames.read(9))[3] != 1:
+    frames.read(start[2])
+print(frames.read(1).hex())"#;
+        host.run(&format!("--allow-request 'GET api.test:5005/' -- {}", super::python(&host, script))).prints("88");
     });
 }
 
