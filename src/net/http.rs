@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_LENGTH, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
 use hyper::server::conn::http1::Builder;
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
@@ -18,7 +18,7 @@ use super::channel::tell;
 use super::client::{Client, MAX_BODY_BYTES};
 use super::download::Download;
 use super::inspect::inspect;
-use super::replies::{Reply, denial_reply, failure_reply, own_reply};
+use super::replies::{GRPC, Reply, denial_reply, failure_reply, for_grpc, own_reply};
 use super::server::{Destination, Server, host_and_port};
 use super::setup::Setup;
 use super::stream::{Io, Link, MAX_HEADERS, STEP_TIME};
@@ -77,9 +77,13 @@ impl Connection {
 
     pub async fn serve_http2(self, client: impl Io + 'static) -> io::Result<()> {
         let this = Arc::new(Self { is_http2: true, ..self });
-        let service = service_fn(move |request| {
+        let service = service_fn(move |request: Request<Incoming>| {
             let this = this.clone();
-            Box::pin(async move { this.reply(request).await })
+            let is_grpc =
+                request.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(GRPC.as_bytes()));
+            Box::pin(
+                async move { this.reply(request).await.map(|reply| if is_grpc { for_grpc(reply) } else { reply }) },
+            )
         });
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder.auto_date_header(false).max_header_list_size(MAX_HEAD_BYTES as u32).max_concurrent_streams(MAX_STREAMS);

@@ -3,8 +3,9 @@
 use bytes::Bytes;
 use http_body_util::{Either, Full};
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::admit::{Failure, with_hint};
 use super::channel::tell;
@@ -12,6 +13,8 @@ use super::download::Download;
 use super::inspect::Denial;
 use crate::events::Traffic;
 use crate::plan::network::Target;
+
+pub const GRPC: &str = "application/grpc";
 
 pub type Reply = Response<Either<Download, Full<Bytes>>>;
 
@@ -41,4 +44,19 @@ pub fn own_reply(status: StatusCode, why: &str) -> Reply {
         reply.extensions_mut().insert(phrase);
     }
     reply
+}
+
+/// A gRPC client would read our text as a damaged message. It shows what these headers say.
+pub fn for_grpc(mut reply: Reply) -> Reply {
+    const PERMISSION_DENIED: u16 = 7;
+    const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+    const UNAVAILABLE: u16 = 14;
+    let Either::Right(_) = reply.body() else { return reply };
+    let phrase = reply.extensions().get::<ReasonPhrase>().map_or(&[][..], ReasonPhrase::as_bytes);
+    let message = HeaderValue::try_from(percent_encode(phrase, ESCAPED).to_string());
+    let code = if reply.status() == StatusCode::FORBIDDEN { PERMISSION_DENIED } else { UNAVAILABLE };
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(GRPC));
+    reply.headers_mut().insert("grpc-status", code.into());
+    reply.headers_mut().extend(message.map(|message| (HeaderName::from_static("grpc-message"), message)));
+    reply.map(|_| Either::Right(Full::default()))
 }

@@ -32,6 +32,7 @@ for method in ["Say", "Drop", "Say", "Say"]:
     try:
         print(sum(map(len, call)), dict(call.trailing_metadata())["echo"] == os.environ["TOKEN"])
     except grpc.RpcError as error:
+        assert error.details().startswith("sandbox-run: "), error.details()
         print(error.code().name)
 "#;
 
