@@ -1,5 +1,7 @@
 //! Keeps a link that one run planted from widening the next.
 
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::inputs::Inputs;
@@ -26,6 +28,18 @@ pub fn final_write_roots(inputs: &Inputs, access: &Access) -> Vec<PathBuf> {
 
 pub fn within(roots: &[PathBuf], path: &Path) -> bool {
     roots.iter().any(|root| below(path, root).is_some())
+}
+
+/// The caller's variables that a program outside must not get, since they name a place for which `is_written` holds.
+pub fn variables_naming(inputs: &Inputs, is_written: impl Fn(&Path) -> bool) -> Vec<OsString> {
+    let names_written = |value: &OsStr| {
+        let parts = value.as_bytes().split(|byte| b":= \"'".contains(byte)).map(OsStr::from_bytes).chain([value]);
+        parts.map(Path::new).any(|path| path.is_absolute() && is_written(path))
+    };
+    // Always, so that where the user's shell has been does not stand in the way of an update.
+    let is_directory = |name: &OsStr| name == "PWD" || name == "OLDPWD";
+    let found = inputs.caller.env.iter().filter(|(name, value)| is_directory(name) || names_written(value));
+    found.map(|(name, _)| name.clone()).collect()
 }
 
 /// The first link on the way that a sandboxed command could have made.

@@ -88,9 +88,10 @@ impl Fetch {
                 let read = file.and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut fetch.bytes));
                 read.map(drop).with_context(|| format!("cannot read {path}"))
             }
-            Source::Command { argv, search_path } => {
+            Source::Command { argv, search_path, withheld } => {
                 let mut command = Command::new(&argv[0]);
-                command.args(&argv[1..]).current_dir("/").env("PATH", search_path.join(":")).env_remove("PWD");
+                withheld.iter().for_each(|name| _ = command.env_remove(name));
+                command.args(&argv[1..]).current_dir("/").env("PATH", search_path.join(":"));
                 // What it says of a failure may quote a secret.
                 command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
                 sys::process::restore_default(Signal::SIGCHLD);

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use apollo_parser::Parser;
-use apollo_parser::cst::{Definition, Selection, SelectionSet};
+use apollo_parser::cst::{Definition, Field, Selection, SelectionSet};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 const MAX_DEPTH: usize = 100;
 const MAX_TOKENS: usize = 200_000;
+const MAX_NAME_BYTES: usize = 200;
 const STORED: &str = "it may name a stored GraphQL query, which cannot be read";
 
 type Found = Result<BTreeSet<String>, &'static str>;
@@ -53,8 +54,12 @@ pub fn in_url(parameters: impl Iterator<Item = (String, String)>) -> Found {
     Ok(found)
 }
 
-/// Every operation counts, whichever the request selects, and so does a field that a directive would skip.
 pub fn in_document(text: &str) -> Found {
+    Ok(mutations(text)?.into_iter().map(|(name, _)| name).collect())
+}
+
+/// Every operation counts, whichever the request selects, and so does a field that a directive would skip.
+pub(super) fn mutations(text: &str) -> Result<Vec<(String, Field)>, &'static str> {
     const INVALID: &str = "its GraphQL query cannot be read";
     // Parsers differ in which of these end a comment or a string.
     let is_odd = |it: char| it.is_control() && !"\t\n\r".contains(it) || ['\u{2028}', '\u{2029}'].contains(&it);
@@ -79,11 +84,15 @@ pub fn in_document(text: &str) -> Found {
             _ => return Err(INVALID),
         }
     }
-    let mut found = BTreeSet::new();
+    let mut found = Vec::new();
     while let Some(set) = pending.pop() {
         for selection in set.selections() {
             match selection {
-                Selection::Field(field) => _ = found.insert(field.name().ok_or(INVALID)?.text().to_string()),
+                Selection::Field(field) => {
+                    // A refusal repeats it.
+                    let name = field.name().filter(|name| name.text().len() <= MAX_NAME_BYTES).ok_or(INVALID)?;
+                    found.push((name.text().to_string(), field));
+                }
                 Selection::InlineFragment(inline) => pending.extend(inline.selection_set()),
                 Selection::FragmentSpread(spread) => {
                     let name = spread.fragment_name().and_then(|it| it.name()).ok_or(INVALID)?;
@@ -92,6 +101,6 @@ pub fn in_document(text: &str) -> Found {
             }
         }
     }
-    found.remove("__typename");
+    found.retain(|(name, _)| name != "__typename");
     Ok(found)
 }

@@ -69,7 +69,7 @@ impl Walk<'_> {
             match value.as_str() {
                 Some(url) if is_in(&shapes.urls) && is_remote(url) => return Err(Unfit::Needs("url".into())),
                 Some(_) if is_in(&shapes.stored) => return Err(Unfit::Needs(format!("stored {key}"))),
-                Some(name) if is_in(&["model".into(), "agent".into()]) && searches(name) => {
+                Some(name) if is_in(&["model".into()]) && searches(name) => {
                     return Err(Unfit::Needs(name.into()));
                 }
                 _ if value.is_object() && is_in(&shapes.data) => {}
@@ -91,8 +91,12 @@ fn keep_local(shapes: &ToolShapes, tools: &mut Value, taken: &mut Vec<String>) -
         _ => return true,
     };
     let is_local = |key: &String| is_among(&shapes.local_keys, "", key);
+    // The same type may run here or there.
+    let place = fields.get("environment").and_then(|it| it["type"].as_str()).unwrap_or_default();
     match fields.get("type").filter(|kind| !kind.is_null()).map(|kind| kind.as_str().unwrap_or("unknown")) {
-        Some(kind) if shapes.local_types.iter().any(|start| kind.starts_with(start)) => true,
+        Some(kind) if shapes.local_types.iter().any(|start| format!("{kind:.100}@{place:.100}").starts_with(start)) => {
+            true
+        }
         Some(kind) => {
             taken.push(kind.into());
             false

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING, UPGRADE};
@@ -17,11 +18,12 @@ use super::admit::{Failure, Gate, Verdict, admit_key, rules};
 use super::channel::tell;
 use super::client::{Client, MAX_BODY_BYTES};
 use super::download::Download;
-use super::inspect::inspect;
+use super::inspect::{Denial, inspect};
 use super::replies::{GRPC, Reply, denial_reply, failure_reply, for_grpc, own_reply};
 use super::server::{Destination, Server, host_and_port};
 use super::setup::Setup;
 use super::stream::{Io, Link, MAX_HEADERS, STEP_TIME};
+use super::subjects::Doubt;
 use super::swap::Swap;
 use super::upload::Upload;
 use super::{login, names, pump, swap};
@@ -173,7 +175,12 @@ impl Connection {
         let claimed_ends = destination.tls.iter().cloned().chain(claims).map(|host| Target { host, port: target.port });
         let mut ends: Vec<_> = [target.clone()].into_iter().chain(claimed_ends).collect();
         ends.dedup();
-        if let Err(denial) = inspect(&rules(), &ends, &mut request).await {
+        let inspected = inspect(&rules(), &ends, &mut request).await;
+        let denial = match inspected {
+            Ok(doubts) => self.settle(&doubts, &destination, &claimed, &request).await.map_err(failed)?,
+            Err(denial) => Some(denial),
+        };
+        if let Some(denial) = denial {
             tell_request(false);
             return Ok(denial_reply(&claimed, &method, &told_path, denial));
         }
@@ -204,6 +211,48 @@ impl Connection {
             None => *self.server.lock().unwrap() = Some(server),
         }
         Ok(reply.map(|body| Either::Left(Download { body, swapped })))
+    }
+
+    /// Unset if the server confirms each.
+    async fn settle(
+        &self,
+        doubts: &[Doubt],
+        destination: &Destination,
+        claimed: &Target,
+        request: &Request<Upload>,
+    ) -> Result<Option<Denial>, Failure> {
+        for doubt in doubts {
+            'ids: for questions in doubt.questions() {
+                for question in questions {
+                    let answer = Box::pin(self.ask(destination, claimed, Upload::beside(request, question))).await?;
+                    if doubt.is_confirmed_by(&answer) {
+                        continue 'ids;
+                    }
+                }
+                return Ok(Some(doubt.refusal().as_str().into()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The reply is for us alone.
+    async fn ask(
+        &self,
+        destination: &Destination,
+        claimed: &Target,
+        mut request: Request<Upload>,
+    ) -> Result<Bytes, Failure> {
+        let (mut server, _) = self.server_for(destination).await?;
+        if let Some(broker) = self.setup.broker.as_ref().filter(|_| server.is_private) {
+            let swaps = broker.swaps(Client::new(&self.setup.dialer), &destination.target, claimed, request.headers());
+            let swaps = swaps.await.map_err(|error| io::Error::other(error.to_string()))?;
+            swap::apply(swaps, request.headers_mut());
+        }
+        server.address(&mut request)?;
+        let reply = server.send(request).await.map_err(io::Error::other)?;
+        let body = Limited::new(reply.into_body(), MAX_BODY_BYTES).collect().await.map_err(io::Error::other)?;
+        *self.server.lock().unwrap() = Some(server);
+        Ok(body.to_bytes())
     }
 
     /// Also says whether the connection has been used before.

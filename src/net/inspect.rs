@@ -9,6 +9,7 @@ use percent_encoding::percent_decode;
 use super::channel::tell;
 use super::graphql;
 use super::hosted::{self, Unfit};
+use super::subjects::{Doubt, UNCLEAR};
 use super::upload::Upload;
 use crate::events::Traffic;
 use crate::plan::network::{Asked, HostedTools, Mutations, Network, Readings, Refusal, Target};
@@ -39,19 +40,20 @@ impl From<&str> for Denial {
     }
 }
 
-/// `ends` are where the request is sent, and each host that it says it is for.
-pub async fn inspect(rules: &Network, ends: &[Target], request: &mut Request<Upload>) -> Result<(), Denial> {
+/// `ends` are where the request is sent, and each host that it says it is for. Returns what only the server can settle.
+pub async fn inspect(rules: &Network, ends: &[Target], request: &mut Request<Upload>) -> Result<Vec<Doubt>, Denial> {
+    let mut doubts = Vec::new();
     for end in ends.iter().filter(|end| rules.has_rules_for(end)) {
         check_head(rules, end, request)?;
         check_form(rules, end, request).await?;
         if let Some(mutations) = rules.mutations(end, request.uri().path()) {
-            check_graphql(&mutations, request).await?;
+            doubts.extend(check_graphql(&mutations, request).await?);
         }
     }
-    match rules.hosted_tools.as_ref().filter(|_| ends.iter().any(|end| rules.strips_tools_for(end))) {
-        Some(tools) => strip_tools(tools, request).await,
-        None => Ok(()),
+    if let Some(tools) = rules.hosted_tools.as_ref().filter(|_| ends.iter().any(|end| rules.strips_tools_for(end))) {
+        strip_tools(tools, request).await?;
     }
+    Ok(doubts)
 }
 
 fn admit(rules: &Network, end: &Target, method: &str, request: &Request<Upload>) -> Result<(), Denial> {
@@ -113,7 +115,7 @@ fn has_method_field(bytes: &[u8]) -> bool {
     METHOD_PARAMETERS.iter().any(|name| memmem::find(&decoded, format!("{name}=").as_bytes()).is_some())
 }
 
-async fn check_graphql(mutations: &Mutations<'_>, request: &mut Request<Upload>) -> Result<(), Denial> {
+async fn check_graphql(mutations: &Mutations<'_>, request: &mut Request<Upload>) -> Result<Option<Doubt>, Denial> {
     if request.headers().contains_key(UPGRADE) {
         return Err("the GraphQL in a WebSocket cannot be read".into());
     }
@@ -136,12 +138,22 @@ async fn check_graphql(mutations: &Mutations<'_>, request: &mut Request<Upload>)
         found.extend(names);
         request.headers_mut().insert(CONTENT_TYPE, kind);
     }
-    Ok(found.iter().try_for_each(|name| mutations.admit(name))?)
+    found.iter().try_for_each(|name| mutations.admit(name))?;
+    let held = Vec::from_iter(found.iter().filter(|name| mutations.subjects(name).is_some()));
+    let Some(subjects) = held.first().and_then(|name| mutations.subjects(name)) else { return Ok(None) };
+    // A URL can hold variables too.
+    let (doubt, body) = Doubt::of(subjects, &held, &body).filter(|_| query.is_empty()).ok_or(UNCLEAR)?;
+    request.headers_mut().insert(CONTENT_TYPE, JSON);
+    Upload::replace(request, body);
+    Ok(Some(doubt))
 }
 
 async fn strip_tools(tools: &HostedTools, request: &mut Request<Upload>) -> Result<(), Denial> {
     let refuse = |why: &str| Denial::from(&*format!("{why}, and hosted tools are off ({})", tools.origin));
+    // A longer one would not fit in an event.
+    let short = |name: String| String::from_iter(name.chars().take(100));
     let needs = |name: String| {
+        let name = short(name);
         let denial = refuse(&format!("it needs the provider's {name}"));
         tell(Traffic::HostedTool { name });
         denial
@@ -164,7 +176,7 @@ async fn strip_tools(tools: &HostedTools, request: &mut Request<Upload>) -> Resu
         Unfit::Unreadable => refuse("its body is not JSON that can be read"),
         Unfit::Needs(name) => needs(name),
     })?;
-    removed.into_iter().for_each(|name| tell(Traffic::HostedTool { name: name.chars().take(100).collect() }));
+    removed.into_iter().for_each(|name| tell(Traffic::HostedTool { name: short(name) }));
     request.headers_mut().insert(CONTENT_TYPE, JSON);
     Upload::replace(request, body.into());
     Ok(())

@@ -34,6 +34,7 @@ mod server;
 mod setup;
 pub mod socks;
 mod stream;
+mod subjects;
 mod swap;
 mod tls;
 mod trust;

@@ -9,8 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body_util::{BodyExt, Either, Full};
 use hyper::body::{Body, Frame, Incoming, SizeHint};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, EXPECT, TRAILER, TRANSFER_ENCODING};
-use hyper::{Request, StatusCode};
+use hyper::header::{
+    AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, TRAILER, TRANSFER_ENCODING, USER_AGENT,
+};
+use hyper::{Method, Request, StatusCode};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
@@ -64,6 +66,18 @@ impl Upload {
             request.body_mut().consent =
                 Some(Box::pin(async move { drop(timeout(CONTINUE_TIME, awaited.notified()).await) }));
         }
+        request
+    }
+
+    /// A request of our own to the same URL, with the same login.
+    pub fn beside(other: &Request<Self>, bytes: Bytes) -> Request<Self> {
+        let body = Either::Right(Full::default());
+        let mut request = Request::new(Self { body, consent: None, read: None, room: Vec::new(), watch: None });
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, other.uri().clone());
+        for name in [AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT] {
+            request.headers_mut().extend(other.headers().get(&name).map(|value| (name, value.clone())));
+        }
+        Self::replace(&mut request, bytes);
         request
     }
 

@@ -116,7 +116,12 @@ impl Pushable {
             None if !change.name.starts_with(TAGS) => return Some("--allow-push is for branches and tags".into()),
             None if !change.is_new => return Some("--allow-push moves no tag".into()),
             _ if is_listed => return None,
-            None => "it is a tag",
+            // The flag with a glob alone would take the branches away.
+            None => {
+                let kept = if self.all_but_default { "--allow-push " } else { "" };
+                let flags = format!("{kept}--allow-push={}", quoted(change.name));
+                return Some(format!("a tag may start a release; push without it, or use {flags}"));
+            }
             Some(_) if !self.all_but_default => "it is not among the allowed branches",
             Some(_) if defaults.is_empty() => "the remote does not say which branch is its default",
             // A server's file system may ignore case.

@@ -309,6 +309,9 @@ pub struct RequestRule {
     pub path: Option<String>,
     /// On a GraphQL path: the only mutations that may run, or in a deny those that may not.
     pub mutations: Option<Vec<String>>,
+    /// What they may act on. Only `git.forge` sets it.
+    #[serde(skip)]
+    pub subjects: Option<serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

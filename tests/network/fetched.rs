@@ -81,6 +81,18 @@ fn no_command_runs_from_a_write_root() {
 }
 
 #[test]
+fn no_variable_leads_the_command_into_a_write_root() {
+    let host = Host::new().file("work/planted", "touch ~/ran");
+    let planted = host.path("work/planted");
+    let host = host.env("BASH_ENV", planted).env("KEPT", "value");
+    let flag = policy(&host, json!({ "from": { "command": ["bash", "-uc", "echo $KEPT"] } }));
+    host.run(&format!("{flag} -- true")).succeeds();
+    assert!(!host.has("home/ran"));
+    host.shell("bash -c :").succeeds();
+    assert!(host.has("home/ran"));
+}
+
+#[test]
 fn a_secret_that_cannot_be_had_stops_the_launch_unless_it_is_optional() {
     let host = Host::new();
     for (from, words) in [

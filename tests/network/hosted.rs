@@ -18,10 +18,11 @@ fn hosted_tools_are_taken_out_and_the_clients_own_stay() {
         let (api, host) = (https(authority, "api.test"), host.env("ANTHROPIC_BASE_URL", "https://api.test"));
         let own = json!({ "name": "a", "input_schema": { "tools": [{ "type": "object" }] } });
         let used = json!([{ "type": "tool_use", "input": { "image_url": "https://a.test", "plugins": [1] } }]);
+        let shell = |place: &str| json!({ "type": "shell", "environment": { "type": place } });
         let (sent, arriving): (Vec<_>, Vec<_>) = [
             (
-                json!({ "tools": [own, { "type": "web_fetch_2099" }], "mcp_servers": [{}], "content": used }),
-                json!({ "tools": [own], "content": used }),
+                json!({ "tools": [own, { "type": "web_fetch_2099" }, shell("local"), shell("container_auto")], "mcp_servers": [{}], "content": used }),
+                json!({ "tools": [own, shell("local")], "content": used }),
             ),
             (json!({ "tools": [{ "type": "web_search" }], "tool_choice": "required" }), json!({})),
             (
@@ -44,7 +45,10 @@ fn hosted_tools_are_taken_out_and_the_clients_own_stay() {
         statuses(&host, &format!("{AGENT} --no-hosted-tools --report ../report"), &lines);
         assert_eq!(bodies(), [&arriving[..], &[json!({})]].concat());
         let report: Value = serde_json::from_str(&host.read("report")).unwrap();
-        assert_eq!(report["hostedTools"], json!(["google_search", "mcp_servers", "web_fetch_2099", "web_search"]));
+        assert_eq!(
+            report["hostedTools"],
+            json!(["google_search", "mcp_servers", "shell", "web_fetch_2099", "web_search"])
+        );
         statuses(&host, AGENT, &lines);
         assert_eq!(bodies()[4..], sent);
     });
@@ -57,13 +61,15 @@ fn what_cannot_be_read_or_taken_out_is_refused() {
         let lines = [
             post(&json!({ "content": [{ "type": "image", "source": { "type": "url", "url": "https://a.test" } }] })),
             post(&json!({ "model": "gpt-4o-search-preview" })),
+            post(&json!({ "agent": "antigravity-preview" })),
+            post(&json!({})).replace("messages", "deployments"),
             post(&json!({})) + " -H 'Content-Encoding: br'",
             "-F a=b https://api.test/v1/files".into(),
             "-H 'Connection: upgrade' -H 'Upgrade: websocket' https://api.test/v1/responses".into(),
         ];
-        assert_eq!(statuses(&host, &format!("{AGENT} --no-hosted-tools"), &lines), "403 403 403 403 426");
+        assert_eq!(statuses(&host, &format!("{AGENT} --no-hosted-tools"), &lines), "403 403 403 403 403 403 426");
         assert!(api.requests().is_empty());
-        assert_eq!(statuses(&host, AGENT, &lines), ["200"; 5].join(" "));
+        assert_eq!(statuses(&host, AGENT, &lines), ["200"; 7].join(" "));
     });
 }
 

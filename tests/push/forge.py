@@ -60,7 +60,7 @@ class Forge(BaseHTTPRequestHandler):
         elif path.endswith("/info/lfs/objects/batch"):
             self.batch(json.loads(body))
         elif path.endswith("/graphql"):
-            self.reply(200, {"data": graphql(json.loads(body)["query"])})
+            self.reply(200, {"data": graphql(json.loads(body))})
         else:
             self.reply(200, {"installed_version": "3.20.0"})
 
@@ -103,7 +103,12 @@ class Forge(BaseHTTPRequestHandler):
         pass
 
 
-def graphql(query: str) -> dict[str, Any]:
+def graphql(call: dict[str, Any]) -> dict[str, Any]:
+    query = call["query"]
+    if "subject: node" in query:
+        nodes = {"R_1": {"id": "R_1"}, "R_2": {"id": "R_2"}, "PR_1": {"repository": {"id": "R_1"}}}
+        own = {"app": "R_1", "other": "R_2"}[call["variables"]["name"]]
+        return {"own": {"id": own}, "subject": nodes.get(call["variables"]["id"], {"repository": {"id": "R_2"}})}
     if "createPullRequest" in query:
         return {"createPullRequest": {"pullRequest": {"id": PULL["id"], "url": PULL["url"]}}}
     if "addComment" in query:

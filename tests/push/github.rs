@@ -71,6 +71,29 @@ fn gh_reads_and_comments_and_changes_nothing_else() {
 }
 
 #[test]
+#[ignore = "second tier: needs gh"]
+fn a_mutation_acts_only_on_the_remotes_repositories() {
+    const CALLS: &str = r#"call() { curl -so /dev/null -w '%{http_code} ' --json "$1" "https://forge.test/api/graphql$2" \
+            -H "Authorization: token $GH_ENTERPRISE_TOKEN"; }
+        call '{"query": "mutation { addComment(input: {subjectId: \"PR_1\"}) { a } }"}'
+        call '{"query": "mutation { addComment(input: {subjectId: $a}) { a } }", "variables": {"a": "PR_1"}}'
+        call '{"query": "mutation { addComment(input: {subjectId: \"PR_2\"}) { a } }"}'
+        call '{"query": "mutation { createPullRequest(input: $a) { a } }", "variables": {"a": {"repositoryId": "R_2"}}}'
+        call '{"query": "mutation { a: addComment(input: {subjectId: \"PR_1\"}) ... { addComment(input: {subjectId: \"PR_2\"}) } }"}'
+        call '{"query": "mutation($a: ID = \"PR_2\") { addComment(input: {subjectId: $a}) { a } }"}'
+        call '{"query": "mutation { addComment(input: {subjectId: \"PR_1\"}) { a } }"}' '?variables=1'"#;
+    with_forge(|host| {
+        let rule = "{host: forge.test, path: /api/graphql, mutations: [addComment, createPullRequest]}";
+        let host = with_gh(host).file("p.yaml", format!("extends: github\nnetwork: {{allowRequests: [{rule}]}}"));
+        sh(&host, "--policy github", CALLS).prints_exactly("200 200 403 403 403 403 403 ").says("acts on acme/app");
+        assert_eq!(host.read("forge/log").matches("mutation").count(), 2);
+        sh(&host, "--policy ../p.yaml", CALLS).prints_exactly(&"200 ".repeat(7));
+        host.shell("git remote add upstream https://forge.test/acme/other.git").succeeds();
+        sh(&host, "--policy github", CALLS).prints_exactly("200 200 200 200 200 403 403 ");
+    });
+}
+
+#[test]
 fn the_rules_follow_the_remotes() {
     let host = Host::new().repository().file("p.yaml", "git: {forge: githib}");
     host.run("--policy github -- true").succeeds().says("no remote is a repository on a forge");

@@ -11,7 +11,7 @@ const REFUSED: [(&str, &str); 8] = [
     ),
     ("origin :old", "--allow-push deletes nothing"),
     ("-f origin HEAD:refs/tags/v1", "--allow-push moves no tag"),
-    ("origin HEAD:refs/tags/v2", "use --allow-push=refs/tags/v2"),
+    ("origin HEAD:refs/tags/v2", "use --allow-push --allow-push=refs/tags/v2"),
     ("origin HEAD:good HEAD:refs/notes/a", "HEAD -> good (sandbox-run: another ref of this push is refused)"),
     ("origin HEAD:refs/heads/alias", "it is the default branch"),
     ("origin HEAD:refs/heads/refs/heads/main", "the name of another ref"),

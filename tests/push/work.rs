@@ -84,6 +84,15 @@ fn a_linked_worktree_a_copy_and_a_submodule_work() {
 }
 
 #[test]
+fn a_removed_remote_says_how_to_fetch_the_others() {
+    with_forge(|host| {
+        host.shell("git remote add two https://forge.test/acme/other.git").succeeds();
+        let script = "git remote remove two; git fetch --all || git -c remote.two.skipFetchAll fetch --all";
+        sh(&host, "--allow-fetch", script).succeeds().says("use `git -c remote.two.skipFetchAll fetch --all`");
+    });
+}
+
+#[test]
 fn a_hooks_daemon_does_not_hold_a_push_up() {
     with_forge(|host| {
         let host = host.executable("work/.git/hooks/pre-push", "#!/bin/sh\nsleep 500 >/dev/null 2>&1 &");

@@ -17,8 +17,12 @@ use crate::sys::descriptors::STREAMS;
 /// Returns the exit status.
 pub fn main(words: &[OsString]) -> u8 {
     let done = match words {
-        [job, _name, url] if job == "remote" => remote(&url.to_string_lossy()),
-        [job, ..] if job == "remote" => fail("this remote has no URL"),
+        [job, name, url] if job == "remote" && url != name => remote(&url.to_string_lossy()),
+        [job, name, ..] if job == "remote" => fail(format!(
+            "{0} was removed or renamed, and stays listed until this run ends; to pass over it, \
+             use `git -c remote.{0}.skipFetchAll fetch --all`",
+            name.display()
+        )),
         [job] if job == "lfs" => lfs::serve(),
         [job, program, arguments @ ..] if job == "sign" => signer(program, arguments),
         _ => fail("only git inside a sandbox runs this"),

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use crate::compile::inputs::Inputs;
 use crate::compile::network;
@@ -24,6 +25,7 @@ struct Forge {
     env: BTreeMap<String, String>,
     requests: Vec<String>,
     mutations: Vec<String>,
+    subjects: Map<String, Value>,
 }
 
 #[derive(Deserialize)]
@@ -60,14 +62,18 @@ pub fn expand(inputs: &Inputs, notes: &mut Vec<String>) -> Result<Option<Policy>
     let mut policy = inputs.policy.clone();
     let mut allow = |value| policy.network.allow_requests.push(Sourced { value, origin: origin.clone() });
     // Such as a fork and its upstream. One token goes to one host.
-    for (.., repository) in places.iter().filter(|(_, own, _)| own == host) {
+    let repositories = Vec::from_iter(places.iter().filter(|(_, own, _)| own == host).map(|it| it.2.as_str()));
+    for repository in &repositories {
         let rules = forge.requests.iter().map(|rule| fill(rule).replace("{repository}", repository));
         rules.for_each(|rule| allow(Either::Short(rule.into())));
     }
     let graphql = fill(&site.graphql);
     let (api, path) = graphql.split_at(graphql.find('/').unwrap_or_default());
     let (methods, mutations) = (vec!["POST".into()], Some(forge.mutations.clone()));
-    allow(Either::Long(RequestRule { methods, host: api.into(), path: Some(path.into()), mutations }));
+    let subjects = Some(Value::from_iter(
+        forge.subjects.clone().into_iter().chain([("repositories".into(), repositories.into())]),
+    ));
+    allow(Either::Long(RequestRule { methods, host: api.into(), path: Some(path.into()), mutations, subjects }));
     // In front, so that the user's own source for the token, and own values, win.
     let source = SecretSource::Command(forge.token.iter().map(|word| fill(word)).collect());
     let token = Secret { source, ..Secret::of_variable(site.variable.clone(), vec![api.into()], origin.clone()) };

@@ -98,12 +98,19 @@ fn refuse_idle_grants(change: &Change, network: &Network) -> Result<()> {
 pub fn keep_sources(running: &Plan, after: &Plan) -> Result<()> {
     let written = || after.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
     for secret in running.network.secrets.iter().filter(|secret| secret.ttl.is_some()) {
-        let Source::Command { argv, search_path } = &secret.source else { continue };
+        let Source::Command { argv, search_path, withheld } = &secret.source else { continue };
         let is_in = |root: &Path, path: &String| Path::new(path).starts_with(root);
         let is_used = |root: &Path| {
             argv.iter().any(|word| is_in(root, word))
                 || search_path.iter().any(|it| is_in(root, it) || root.parent() == Some(it.as_ref()))
         };
+        let later = after.network.secrets.iter().find(|it| it.env == secret.env).map(|it| &it.source);
+        if let Some(Source::Command { withheld: now, .. }) = later
+            && let Some(name) = now.iter().find(|name| *name != "PATH" && !withheld.contains(name))
+        {
+            let why = format!("the command for the secret {} gets {}, which names it", shown(&secret.env), shown(name));
+            return Err(not_live("grant that", why));
+        }
         if let Some(rule) = written().find(|rule| is_used(&rule.path)) {
             let why = format!("the command for the secret {} runs from there", shown(&secret.env));
             return Err(not_live(format!("let {} be written", shown(&rule.path)), why));

@@ -2,7 +2,7 @@
 
 use super::{AgentNeeds, imply, rule};
 use crate::compile::extras::Extras;
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::origin::Sourced;
 use crate::plan::network::{
     Host, HostedTools, Hosts, Mode, Network, Pattern, RequestRule, Requests, Rule, Target, ToolShapes,
@@ -13,8 +13,13 @@ use crate::policy::{self, Policy, document};
 pub fn parse(policy: &Policy) -> Result<Requests> {
     let one = |Sourced { value, origin }: &Sourced<Either<document::RequestRule>>| match value {
         Either::Short(text) => RequestRule::parse(&text.to_string_lossy(), origin),
-        Either::Long(document::RequestRule { methods, host, path, mutations }) => {
-            RequestRule::new(methods, host, path.as_deref(), mutations.as_deref(), origin)
+        Either::Long(document::RequestRule { methods, host, path, mutations, subjects }) => {
+            let subjects =
+                subjects.clone().map(serde_json::from_value).transpose().context("cannot read forges.json")?;
+            Ok(RequestRule {
+                subjects,
+                ..RequestRule::new(methods, host, path.as_deref(), mutations.as_deref(), origin)?
+            })
         }
     };
     let sorted = |rules: &[_]| {

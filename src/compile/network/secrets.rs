@@ -91,7 +91,9 @@ fn broker(inputs: &Inputs, secret: &policy::Secret, network: &mut Network, extra
     let source = match &secret.source {
         SecretSource::Env => Source::Env,
         SecretSource::File(path) => Source::File { path: path.clone() },
-        SecretSource::Command(argv) => Source::Command { argv: argv.clone(), search_path: Vec::new() },
+        SecretSource::Command(argv) => {
+            Source::Command { argv: argv.clone(), search_path: Vec::new(), withheld: Vec::new() }
+        }
     };
     let hosts = rules.iter().map(|rule| rule.host.clone());
     match network.secrets.iter_mut().find(|earlier| earlier.env == *env) {

@@ -63,7 +63,14 @@ fn locate(inputs: &Inputs, roots: &[PathBuf], secret: &Secret) -> Result<Source>
     let search_path = directories.iter().filter_map(|it| text(&inputs.resolve(it).path).ok());
     let search_path: Vec<_> = search_path.filter(|directory| !directory.contains(':')).collect();
     let program = program.as_deref().map_or(Ok(argv[0].clone()), text)?;
-    Ok(Source::Command { argv: [program].into_iter().chain(argv[1..].iter().cloned()).collect(), search_path })
+    // Such as `PYTHONPATH`. Without `HOME`, a program would look in the same place or fail.
+    let mut withheld = links::variables_naming(inputs, is_exposed);
+    withheld.retain(|name| name != "HOME");
+    Ok(Source::Command {
+        argv: [program].into_iter().chain(argv[1..].iter().cloned()).collect(),
+        search_path,
+        withheld,
+    })
 }
 
 fn interpreter(program: &Path) -> Option<PathBuf> {

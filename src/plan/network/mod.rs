@@ -7,6 +7,7 @@ mod path;
 mod pattern;
 mod request_rule;
 mod requests;
+mod subjects;
 mod target;
 mod upstream;
 
@@ -29,6 +30,7 @@ pub use path::Readings;
 pub use pattern::{Hosts, Pattern, Ports};
 pub use request_rule::RequestRule;
 pub use requests::{Asked, Mutations, Requests};
+pub use subjects::Subjects;
 pub use target::{Host, LOCALHOST_ADDRESSES, Target};
 pub use upstream::{Credentials, Proxy, Scheme, Upstream};
 
@@ -178,6 +180,9 @@ pub enum Source {
         /// The caller's `PATH`, less what a sandboxed command can write. Only the supervisor needs it.
         #[serde(skip)]
         search_path: Vec<String>,
+        /// The caller's variables that name such a place.
+        #[serde(skip)]
+        withheld: Vec<std::ffi::OsString>,
     },
 }
 

@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pattern, Readings};
+use super::{Pattern, Readings, Subjects};
 use crate::error::{Error, Result};
 use crate::origin::Origin;
 use crate::text::shown;
@@ -18,6 +18,8 @@ pub struct RequestRule {
     /// In upper case. `!GET` leaves one out, and an empty list has them all.
     pub methods: BTreeSet<String>,
     pub mutations: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subjects: Option<Subjects>,
     #[serde(rename = "from")]
     pub origin: Origin,
 }
@@ -79,6 +81,7 @@ impl RequestRule {
             path: path.filter(|path| *path != "/**").map(String::from),
             methods: methods.map(|method| method.to_ascii_uppercase()).collect(),
             mutations: mutations.map(|names| names.iter().cloned().collect()),
+            subjects: None,
             origin: origin.clone(),
         })
     }
@@ -111,6 +114,7 @@ impl Display for RequestRule {
         let list = |words: &BTreeSet<String>| Vec::from_iter(words.iter().map(String::as_str)).join(",");
         let methods = if self.methods.is_empty() { "*".into() } else { list(&self.methods) };
         write!(f, "{methods} {}{}", self.host, shown(self.path.as_deref().unwrap_or_default()))?;
-        self.mutations.iter().try_for_each(|names| write!(f, " with the mutations [{}]", list(names)))
+        self.mutations.iter().try_for_each(|names| write!(f, " with the mutations [{}]", list(names)))?;
+        self.subjects.iter().try_for_each(|subjects| write!(f, " on {}", subjects.listed()))
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Hosts, Network, Pattern, Ports, Readings, Refusal, RequestRule, Target};
+use super::{Host, Hosts, Network, Pattern, Ports, Readings, Refusal, RequestRule, Subjects, Target};
 use crate::error::{Error, Result};
 use crate::text::{quoted, shown};
 
@@ -185,6 +185,12 @@ impl Asked<'_> {
 }
 
 impl Mutations<'_> {
+    /// Unset if some rule allows the mutation on anything.
+    pub fn subjects(&self, name: &str) -> Option<&Subjects> {
+        let listing = self.allow.iter().filter(|rule| rule.mutations.iter().any(|names| names.contains(name)));
+        listing.map(|rule| rule.subjects.as_ref()).min()?
+    }
+
     pub fn admit(&self, name: &str) -> Result<(), Refusal> {
         let lists = |rule: &&&RequestRule| rule.mutations.iter().any(|names| names.contains(name));
         let reason = match (self.deny.iter().find(lists), self.allow.first()) {

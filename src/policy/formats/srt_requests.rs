@@ -60,8 +60,13 @@ pub fn translate(tree: &Node, to: &mut Translation) -> Result<()> {
                     return to.treat(key, &place, Refused("use only * and **, and * only at an end of a name"));
                 };
                 let methods = methods.iter().map(|method| method.to_string()).collect();
-                let rule =
-                    place.holding(Either::Long(RequestRule { methods, host, path: Some(path), mutations: None }));
+                let rule = place.holding(Either::Long(RequestRule {
+                    methods,
+                    host,
+                    path: Some(path),
+                    mutations: None,
+                    subjects: None,
+                }));
                 let network = &mut to.document.network;
                 if allows { network.allow_requests.push(rule) } else { network.deny_requests.push(rule) }
             }

@@ -73,10 +73,6 @@ pub fn choose(
     check.git_settings(bridge, files, user)?;
     check.other_settings(bridge)?;
 
-    let names_written = |value: &OsStr| {
-        let parts = value.as_bytes().split(|byte| b":= \"'".contains(byte)).map(OsStr::from_bytes).chain([value]);
-        parts.map(Path::new).any(|path| path.is_absolute() && check.is_written(path))
-    };
     let places = ["XDG_RUNTIME_DIR", "TMPDIR"].into_iter().filter_map(|name| caller.var(name)).map(Path::new);
     let is_fit = |it: &&Path| it.is_absolute() && inputs.paths.kind(it) == FileKind::Directory && !check.is_written(it);
     let scratch = places.chain(["/tmp", "/var/tmp", "/dev/shm"].map(Path::new)).find(is_fit);
@@ -86,7 +82,7 @@ pub fn choose(
     let repository = inputs.repository.as_ref();
     Ok(Outside {
         search_path: std::env::join_paths(&check.search_path).unwrap_or_default(),
-        withheld: caller.env.iter().filter(|(_, value)| names_written(value)).map(|(name, _)| name.clone()).collect(),
+        withheld: links::variables_naming(inputs, |path| check.is_written(path)),
         scratch: scratch.into(),
         certificates: SYSTEM_BUNDLES.iter().find(|it| inputs.paths.kind(it.as_ref()).exists()).map(OsString::from),
         git_dir: repository.and_then(|it| it.git_dir.clone()).map(Into::into),
