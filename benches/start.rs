@@ -17,7 +17,8 @@ use support::{Host, baseline, binary, is_root, median, tools_dir};
 
 const CASES: [(&str, fn()); 6] =
     [("plain", plain), ("exec", exec), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
-const UNPRIVILEGED: u32 = 65533;
+/// It has a line in `/etc/passwd`, as most users do.
+const UNPRIVILEGED: u32 = 65534;
 
 fn main() {
     let asked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -8,38 +8,48 @@ use crate::state::logs::{self, EVENTS};
 use crate::state::runs::{Run, Runs};
 use crate::text::{quoted, shown};
 
-/// A run that has no name and is not detached goes on unlisted where nothing can be written.
-pub fn enter(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<()> {
+/// A run that has a name or is detached is listed now, or does not start.
+pub fn prepare(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<()> {
+    let (name, state_dir) = (&arguments.name, plan.live.state_dir.as_ref().filter(|_| !arguments.unlisted));
+    record.address = state_dir.map(|state_dir| {
+        let moved = plan.live.state_is_moved.then(|| format!(" --state-dir {}", quoted(state_dir)));
+        format!("{}{}", name.as_ref().unwrap_or(&record.report.id), moved.unwrap_or_default())
+    });
     // A launch that falls back to another engine comes here twice.
-    if arguments.unlisted || record.entry.is_some() {
-        return Ok(());
-    }
-    let listed = list(arguments, plan, record).inspect_err(|error| tracing::debug!(%error, "the run is not listed"));
-    if arguments.options.is_attended { listed } else { Ok(()) }
+    if arguments.options.is_attended && record.entry.is_none() { enter(name, true, plan, record) } else { Ok(()) }
 }
 
-fn list(arguments: &Arguments, plan: &Plan, record: &mut Record) -> Result<()> {
+/// Any other is listed while init builds the view, and goes on unlisted where nothing can be written.
+pub fn enter_quietly(plan: &Plan, record: &mut Record) {
+    if record.address.is_some()
+        && record.entry.is_none()
+        && let Err(error) = enter(&None, plan.agent.role.is_some(), plan, record)
+    {
+        tracing::debug!(%error, "the run is not listed");
+        record.address = None;
+    }
+}
+
+fn enter(name: &Option<String>, keeps_events: bool, plan: &Plan, record: &mut Record) -> Result<()> {
     let state_dir = plan.live.state_dir.as_ref().ok_or_else(|| {
         let error = Error::new("cannot list the run: it has no state directory outside its write roots");
         error.help("name one with --state-dir DIR")
     })?;
-    let (report, role) = (&record.report, plan.agent.role.as_ref().map(|role| role.name.clone()));
-    let keeps_events = arguments.options.is_attended || role.is_some();
+    let report = &record.report;
     let run = Run {
         id: report.id.clone(),
-        name: arguments.name.clone(),
+        name: name.clone(),
         pid: std::process::id(),
-        role,
+        role: report.role.clone(),
         workspace: shown(&plan.workspace),
         command: report.command.clone(),
         started: report.started.clone(),
-        ..Run::default()
+        ports: record.ports.clone(),
+        refused: 0,
     };
     let entry = Runs::enter(state_dir, run, keeps_events)?;
     let events = if keeps_events { logs::append(state_dir, &report.id, EVENTS) } else { entry.make_passing_log() };
     record.log.keep_in(events.with_context(|| format!("cannot keep the run's events in {}", shown(state_dir)))?);
-    let moved = plan.live.state_is_moved.then(|| format!(" --state-dir {}", quoted(state_dir)));
-    record.address = Some(format!("{}{}", arguments.name.as_ref().unwrap_or(&report.id), moved.unwrap_or_default()));
     record.entry = Some(entry);
     Ok(())
 }

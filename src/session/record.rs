@@ -32,6 +32,7 @@ pub struct Record {
     /// What follows a subcommand to name this run.
     pub address: Option<String>,
     pub asks: Asks,
+    pub ports: Vec<Port>,
     hosts: Hosts,
 }
 
@@ -40,11 +41,11 @@ impl Record {
         // It only has to differ from the user's other runs.
         let number = random::number().unwrap_or_else(|_| std::process::id().into());
         let (id, command) = (format!("{:012x}", number & 0xffff_ffff_ffff), command.iter().map(shown).collect());
-        let (summary, mut log, entry, address, asks, hosts): (_, Log, _, _, _, _) = Default::default();
+        let (summary, mut log, entry, address, asks, ports, hosts): (_, Log, _, _, _, _, _) = Default::default();
         log.run.clone_from(&id);
         let report =
             Report { version: 1, id, started: log::now(), command, exit_code: EXIT_REFUSED, ..Report::default() };
-        Self { report, summary, log, entry, address, asks, hosts }
+        Self { report, summary, log, entry, address, asks, ports, hosts }
     }
 
     /// For a hint: how the user gives this run a subcommand.
@@ -55,15 +56,16 @@ impl Record {
     /// Lists the published ports. Gives a line for each new one that the kernel has chosen.
     pub fn publish(&mut self, ports: impl Iterator<Item = (u16, u16)>, network: &Network) -> Vec<String> {
         let ports: Vec<_> = ports.map(|(outer, inner)| Port { outer, inner }).collect();
-        let earlier = self.entry.as_ref().map_or(&[][..], |entry| &entry.run.ports);
-        let is_news = |port: &&Port| !earlier.contains(port) && network.publish.iter().all(|it| it.outer != port.outer);
+        let is_news =
+            |port: &&Port| !self.ports.contains(port) && network.publish.iter().all(|it| it.outer != port.outer);
         let line = |Port { outer, inner }: &Port| format!("port {inner} is published at 127.0.0.1:{outer}");
         let lines = ports.iter().filter(is_news).map(line).collect();
         if let Some(entry) = self.entry.as_mut().filter(|entry| entry.run.ports != ports) {
-            entry.run.ports = ports;
+            entry.run.ports.clone_from(&ports);
             // Without room on the disk, `ps` shows the old ones.
             let _ = entry.write();
         }
+        self.ports = ports;
         lines
     }
 

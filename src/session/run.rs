@@ -104,7 +104,7 @@ impl<'a> Run<'a> {
             role: plan.agent.role.as_ref().map(|role| role.name.clone()),
             digest: self.arguments.report.is_some().then(|| plan.digest()).transpose()?,
         });
-        listing::enter(self.arguments, &plan, &mut self.record)?;
+        listing::prepare(self.arguments, &plan, &mut self.record)?;
         self.outputs.open_events()?.into_iter().for_each(|file| self.record.log.also_in(file));
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;

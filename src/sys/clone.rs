@@ -61,19 +61,38 @@ pub fn vfork<T: serde::Serialize>(child: impl Fn() -> T) -> nix::Result<(Pid, Op
     ensure_one_thread()?;
     let mut returned = None;
     let mut body: &mut dyn FnMut() = &mut || returned = Some(child());
-    let (size, private) = (GUARD_BYTES + STACK_BYTES, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK);
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-    // SAFETY: we are suspended until the child has called `execve` or ended, so our memory has one user at a time. Its
-    // stack is a new mapping, above a guard that ends it at an overflow, and is unmapped only after that.
-    let pid = unsafe {
-        let base = Errno::result(libc::mmap(std::ptr::null_mut(), size, libc::PROT_NONE, private, -1, 0))?;
-        let stack = libc::mprotect(base.byte_add(GUARD_BYTES), STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE);
-        let clone = |_| Errno::result(libc::clone(start, base.byte_add(size), flags, (&raw mut body).cast()));
-        let pid = Errno::result(stack).and_then(clone);
-        libc::munmap(base, size);
-        pid?
-    };
+    let (stack, flags) = (Stack::new()?, libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD);
+    // SAFETY: we are suspended until the child has called `execve` or ended, so our memory has one user at a time, and
+    // its stack is unmapped only after that.
+    let pid = Errno::result(unsafe { libc::clone(start, stack.top(), flags, (&raw mut body).cast()) })?;
     Ok((Pid::from_raw(pid), returned))
+}
+
+/// A new mapping, above a guard that ends its user at an overflow.
+pub(super) struct Stack(*mut c_void);
+
+impl Stack {
+    pub fn new() -> nix::Result<Self> {
+        let private = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK;
+        // SAFETY: the first call makes a new mapping, and the second changes only a part of that.
+        unsafe {
+            let base = libc::mmap(std::ptr::null_mut(), GUARD_BYTES + STACK_BYTES, libc::PROT_NONE, private, -1, 0);
+            let stack = Self(Errno::result(base)?);
+            Errno::result(libc::mprotect(base.byte_add(GUARD_BYTES), STACK_BYTES, libc::PROT_READ | libc::PROT_WRITE))?;
+            Ok(stack)
+        }
+    }
+
+    pub fn top(&self) -> *mut c_void {
+        self.0.wrapping_byte_add(GUARD_BYTES + STACK_BYTES)
+    }
+}
+
+impl Drop for Stack {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and whoever runs on it keeps it from being dropped.
+        unsafe { libc::munmap(self.0, GUARD_BYTES + STACK_BYTES) };
+    }
 }
 
 #[cfg(test)]

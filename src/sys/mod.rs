@@ -14,6 +14,7 @@ pub mod processes;
 pub mod random;
 pub mod settings;
 pub mod sha256;
+pub mod sleeper;
 pub mod sockets;
 pub mod terminal;
 

@@ -33,6 +33,7 @@ pub enum Opening {
     Listeners(Listeners),
     /// It carries the trees.
     Mounts(Vec<Addition>),
+    Spawner,
     /// The answer carries its master and its slave.
     Terminal,
 }
@@ -111,6 +112,10 @@ pub fn pair<Outer, Inner>() -> Result<(Channel<Outer, Inner>, Channel<Inner, Out
 impl<Sent: Serialize, Heard: DeserializeOwned> Channel<Sent, Heard> {
     pub fn over(socket: OwnedFd) -> Self {
         Self(socket, PhantomData)
+    }
+
+    pub fn into_socket(self) -> OwnedFd {
+        self.0
     }
 
     /// Makes `send` fail where it would wait.

@@ -5,7 +5,6 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use caps::CapSet;
-use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, FcntlArg, FdFlag, fcntl};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
@@ -17,16 +16,17 @@ use super::channel::{Failure, InnerEnd, Notice};
 use super::descriptors::{self, PassedDescriptors};
 use super::program::{Program, Variables};
 use super::tree::ProcessTree;
-use super::{LaunchContext, key_listener, landlock, probes, seccomp, spawner};
+use super::{LaunchContext, key_listener, landlock, probes, seccomp};
 use crate::error::{Context, Result};
 use crate::plan::walls::{Namespace, Walls};
 use crate::sys;
+use crate::sys::sleeper::Sleeper;
 use crate::text::shown;
 
 pub struct Command<'a> {
     context: &'a LaunchContext<'a>,
     program: Program,
-    variables: Variables,
+    pub variables: Variables,
 }
 
 impl<'a> Command<'a> {
@@ -50,6 +50,7 @@ impl<'a> Command<'a> {
         passed: &PassedDescriptors,
         memory: Option<BorrowedFd>,
         calls: &[libc::c_long],
+        spawner: Option<&Sleeper>,
     ) -> Result<(ProcessTree, Option<OwnedFd>), Failure> {
         let is_wanted = !calls.is_empty() && self.context.options.trace.is_none();
         let pair = is_wanted.then(sys::descriptors::packet_pair).transpose().context("cannot make a socket pair")?;
@@ -58,18 +59,17 @@ impl<'a> Command<'a> {
             Some((sender, listener)) => sys::descriptors::send(sender.as_fd(), b"1", &[listener.as_fd()]),
             None => Ok(()),
         };
-        let spawner_end = self.context.spawner.borrow();
-        let (listener, spawner) = (Cell::new(None), Cell::new(None));
+        let listener = Cell::new(None);
         let started = sys::clone::vfork(|| {
             setpgid(Pid::from_raw(0), Pid::from_raw(0)).context("cannot make a process group")?;
             if self.context.has_terminal {
                 listener.set(Some(key_listener::start(channel).context("cannot start a process")?));
             }
             self.enter_walls(channel, passed, memory, listen)?;
-            let started = spawner_end.as_ref().map_or(Err(Errno::EBADF), |end| spawner::start(end, &self.variables));
-            spawner.set(started.ok());
+            // A tight limit on processes may leave no room for it, and then `exec` says so.
+            let _ = spawner.map(Sleeper::start);
             if self.context.plan.command.is_empty() {
-                return Ok(started.map(drop).context("cannot start a process")?);
+                return Ok(());
             }
             sys::process::restore_default(Signal::SIGPIPE);
             self.context.signal_mask.thread_set_mask().context("cannot unblock signals")?;
@@ -82,8 +82,6 @@ impl<'a> Command<'a> {
                 sender.iter().for_each(|sender| _ = shutdown(sender.as_raw_fd(), Shutdown::Write));
                 let packet = receiver.map(|it| sys::descriptors::receive(it.as_fd())).transpose();
                 let calls = packet.context("cannot listen to the command")?.and_then(|mut it| it.descriptors.pop());
-                // With no command, the run lasts as long as the spawner.
-                let command = spawner.get().filter(|_| self.context.plan.command.is_empty()).unwrap_or(command);
                 Ok((ProcessTree { command, listener: listener.get() }, calls))
             }
         }

@@ -9,6 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use nix::poll::PollFlags;
 use nix::sched::CloneFlags;
 use nix::sys::prctl;
@@ -20,15 +21,18 @@ use super::channel::{Audience, Failure, InnerEnd, Notice, Opening, Order};
 use super::command::Command;
 use super::descriptors::{self, PassedDescriptors};
 use super::ids::{self, ForeignTree};
+use super::program::Variables;
 use super::scratch::Scratch;
 use super::tree::{self, ProcessTree};
-use super::{Inspector, LaunchContext, listeners, mounts, network, wait_for};
+use super::{Inspector, LaunchContext, listeners, mounts, network, spawner, wait_for};
 use crate::error::{Context, Error, Result};
 use crate::events::Event;
 use crate::plan::live::ASK_SOCKET;
+use crate::plan::live::SPAWNER_NAME;
 use crate::plan::walls::{IdMap, Namespace, Walls};
 use crate::plan::{Plan, bridge};
 use crate::sys;
+use crate::sys::sleeper::Sleeper;
 use crate::walls::masks::Masks;
 
 /// How often the inspector looks at the disk, unless looking takes long.
@@ -43,6 +47,8 @@ struct Init<'a> {
     gateway: Option<OwnedFd>,
     masks: Option<Masks<'a>>,
     scratch: Option<Scratch<'a>>,
+    /// The spawner until the first `exec`, and the command's variables for it.
+    sleeper: Option<(Sleeper, Variables)>,
 }
 
 /// Those that init is cloned into. It makes the network's itself, and the command's process makes the cgroup's once it
@@ -59,7 +65,7 @@ pub fn run(
     foreign_trees: Vec<ForeignTree>,
     inspector: &mut dyn Inspector,
 ) -> u8 {
-    let mut init = Init { context, channel: &channel, gateway, masks: None, scratch: None };
+    let mut init = Init { context, channel: &channel, gateway, masks: None, scratch: None, sleeper: None };
     if let Err(failure) = init.run_command(foreign_trees, inspector) {
         tree::end_all();
         channel.send(&Notice::Failed(failure));
@@ -103,13 +109,20 @@ impl Init<'_> {
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
         let exits = exits.context("cannot listen for signals")?;
         let memory = self.masks.as_ref().map(Masks::staging);
-        let (mut tree, listener) = command.start(self.channel, &passed, memory, calls)?;
-        // The supervisor then learns of it if the spawner ends.
-        drop(context.spawner.take());
+        let mut sleeper =
+            context.spawner.take().and_then(|channel| Sleeper::new(SPAWNER_NAME, channel.into_socket()).ok());
+        let (mut tree, listener) = command.start(self.channel, &passed, memory, calls, sleeper.as_ref())?;
+        sleeper.iter_mut().for_each(Sleeper::let_go);
+        self.sleeper = sleeper.map(|sleeper| (sleeper, command.variables));
+        if plan.command.is_empty() {
+            // The run then lasts as long as the spawner.
+            tree.command = self.wake_spawner()?;
+        }
         inspector.listen(listener);
         self.channel.send(&Notice::Started);
 
         let watched = self.watch(&mut tree, &exits, inspector);
+        self.sleeper = None;
         tree.dismiss_listener();
         let usage = tree::end_all();
         passed.hand_back_offsets();
@@ -187,7 +200,7 @@ impl Init<'_> {
                     Some(Order::Signal(_, Audience::Command | Audience::Job)) if ended.is_some() => {}
                     Some(Order::Signal(signal, audience)) => {
                         if let (libc::SIGTERM | libc::SIGKILL, Audience::Everyone) = (signal, audience) {
-                            is_in_grace = signal == libc::SIGTERM;
+                            (is_in_grace, self.sleeper) = (signal == libc::SIGTERM, None);
                         }
                         tree.signal(signal, audience);
                     }
@@ -204,7 +217,11 @@ impl Init<'_> {
 
     /// An error means that the run has to end.
     fn open(&mut self, opening: Opening, mut attached: Vec<OwnedFd>) -> Result<()> {
+        if let (Opening::Spawner, Some(masks)) = (&opening, &mut self.masks) {
+            masks.pause()?;
+        }
         let opened = match (opening, &mut self.masks) {
+            (Opening::Spawner, _) => self.wake_spawner().map(|_| Vec::new()),
             (Opening::Terminal, _) => sys::terminal::open_pair().map(Vec::from).context("cannot make a terminal"),
             (Opening::Listeners(planned), _) => match attached.pop() {
                 Some(gateway) => listeners::open(&planned, self.gateway.insert(gateway).as_fd()).map(|()| Vec::new()),
@@ -218,6 +235,15 @@ impl Init<'_> {
         let carried: Vec<_> = opened.iter().flatten().map(AsFd::as_fd).collect();
         self.channel.send_with(&Notice::Done(opened.as_ref().map(drop).map_err(|error| error.0.clone())), &carried);
         Ok(())
+    }
+
+    fn wake_spawner(&mut self) -> Result<Pid> {
+        let woken =
+            self.sleeper.as_mut().map_or(Err(Errno::ESRCH), |(it, variables)| it.wake(spawner::main, variables));
+        woken.map_err(|errno| match errno {
+            Errno::ESRCH => Error::new(spawner::GONE),
+            errno => Error::new(format!("cannot start a process: {}", errno.desc())),
+        })
     }
 
     /// Records the command's end in `ended`, and tells whether any child is left.

@@ -57,7 +57,7 @@ pub struct LaunchContext<'a> {
     pub has_terminal: bool,
     /// Whether the supervisor has work to do just before the command starts, and just after it ends.
     pub pauses: bool,
-    /// Init lets go of it once the spawner has it.
+    /// Init hands it on.
     pub spawner: RefCell<Option<spawner::SpawnerEnd>>,
     /// The socket that `ask` connects to, for init to give a name inside.
     pub asks: Option<OwnedFd>,

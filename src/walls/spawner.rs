@@ -1,5 +1,5 @@
-//! Starts the commands of `exec`. It is forked from the command's process once every wall is up, so they share its
-//! Landlock domain, its filter and its cgroup, and can signal and debug each other.
+//! Starts the commands of `exec`. It comes from the command's process once every wall is up, so they share its Landlock
+//! domain, its filter and its cgroup, and can signal and debug each other. It sleeps until the first of them.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -10,7 +10,6 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 
 use nix::poll::PollFlags;
-use nix::sched::CloneFlags;
 use nix::sys::prctl;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -21,10 +20,11 @@ use super::channel::Channel;
 use super::program::{Program, Variables};
 use super::wait_for;
 use crate::error::{Context, Error, Parts, Result};
-use crate::plan::live::SPAWNER_NAME;
 use crate::sys;
 use crate::sys::descriptors::STREAMS;
 use crate::text::shown;
+
+pub const GONE: &str = "the sandbox can start no more commands: its process (spawner) was killed, or the run is ending";
 
 /// It travels in a memory file, since a command line can outgrow a packet.
 #[derive(Serialize, Deserialize)]
@@ -50,18 +50,14 @@ pub struct Finished(pub u64, pub Result<i32, Parts>);
 
 pub type SpawnerEnd = Channel<Finished, Task>;
 
-/// Runs in the command's process, with every signal blocked. The spawner is init's child.
-pub fn start(channel: &SpawnerEnd, variables: &Variables) -> nix::Result<Pid> {
-    let init = getppid();
-    sys::clone::fork(CloneFlags::CLONE_PARENT, || serve(channel, variables, init).map_or(1, |()| 0))
+/// For `Sleeper::wake`. Every signal is blocked, and init is the parent.
+pub fn main(channel: OwnedFd, variables: &Variables) -> u8 {
+    serve(&Channel::over(channel), variables, getppid()).map_or(1, |()| 0)
 }
 
 /// Returns when init has sent TERM and its own commands have ended.
 fn serve(channel: &SpawnerEnd, variables: &Variables, init: Pid) -> Result<()> {
     let detach = || {
-        // It has a copy of init's memory, and the command's own rights.
-        prctl::set_dumpable(false)?;
-        prctl::set_name(SPAWNER_NAME)?;
         prctl::set_pdeathsig(Signal::SIGKILL)?;
         setsid()?;
         sys::descriptors::release_others([channel.as_fd().as_raw_fd()].into_iter())?;

@@ -23,7 +23,9 @@ fn a_command_is_behind_the_same_walls_as_the_first() {
 fn commands_can_signal_and_inspect_each_other_but_not_the_spawner() {
     let host = Host::new().env("TOKEN", CANARY);
     for engine in ENGINES {
-        let live = Live::start(&host, engine);
+        let live = Live::with(&host, engine, "sh -c 'echo $$ > first; exec sleep 600'");
+        live.sh(&format!("{}; kill -0 $(cat first); readlink /proc/$(cat first)/cwd; rm first", until("[ -s first ]")))
+            .succeeds();
         let pid = live.sh("sleep 600 >/dev/null 2>&1 & echo $!").succeeds().stdout.trim().to_owned();
         live.sh(&format!("grep -qa HOME= /proc/{pid}/environ; readlink /proc/{pid}/cwd; kill {pid}")).succeeds();
         live.sh("cat /proc/$PPID/comm; cat /proc/$PPID/environ || ls /proc/$PPID/fd/3/")
@@ -120,6 +122,18 @@ fn its_changes_to_guarded_files_are_held() {
     live.sh("git remote add new /x; git remote; echo theirs > .envrc").prints_exactly("new\n");
     live.run("stop", "").says("held the changes");
     host.outside("git remote; cat .envrc").prints_exactly("mine");
+}
+
+#[test]
+fn the_command_can_neither_read_the_sleeping_spawner_nor_hold_it_back() {
+    let host = Host::new();
+    let find = "spawner=$(grep -l spawner /proc/[0-9]*/comm | cut -d / -f 3)";
+    let probe = |pid| format!("head -c 1 /proc/{pid}/maps || readlink /proc/{pid}/fd/0 || (: > /proc/{pid}/mem)");
+    host.inside("", &probe("$$")).succeeds();
+    host.inside("", &format!("{find}; echo $spawner; {}", probe("$spawner"))).fails().prints("\n").says("denied");
+    let live = Live::with(&host, "", &format!("sh -c '{find}; kill -STOP $spawner; touch up; exec sleep 600'"));
+    host.wait_for("work/up");
+    live.sh("true").succeeds();
 }
 
 #[test]

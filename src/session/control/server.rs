@@ -9,7 +9,7 @@ use super::peer;
 use crate::error::{Error, Result};
 use crate::sys::{descriptors, sockets};
 use crate::walls::channel::Channel;
-use crate::walls::spawner::{Finished, Task};
+use crate::walls::spawner::{Finished, GONE, Task};
 
 /// Further ones wait in the kernel's queue.
 const MAX_CLIENTS: usize = 384;
@@ -79,7 +79,7 @@ impl Server {
                 Error::new(format!("{MAX_COMMANDS} commands are running there already")).help("wait for one to end")
             );
         }
-        let spawner = self.spawner.as_ref().ok_or_else(spawner_is_gone)?;
+        let spawner = self.spawner.as_ref().ok_or_else(|| Error::new(GONE))?;
         if !spawner.send_with(&Task::Start(client), &Vec::from_iter(attached.iter().map(AsFd::as_fd))) {
             return Err(
                 Error::new("the sandbox starts no command now").help("a process inside may have stopped (spawner)")
@@ -146,8 +146,4 @@ impl Server {
     fn signal(&self, client: u64, signal: i32) {
         self.spawner.iter().for_each(|spawner| _ = spawner.send(&Task::Signal(client, signal)));
     }
-}
-
-fn spawner_is_gone() -> Error {
-    Error::new("the sandbox can start no more commands: its process (spawner) was killed, or the run is ending")
 }

@@ -19,6 +19,7 @@ use nix::unistd::Pid;
 use super::control::server::Server;
 use super::detach::Detached;
 use super::launch::Aftermath;
+use super::listing;
 use super::record::Record;
 use super::relay::Relay;
 use super::terminal::Terminal;
@@ -60,6 +61,8 @@ pub struct Supervisor<'a> {
     /// What init said while we waited for something else.
     put_off: VecDeque<Received<Notice>>,
     server: Server,
+    /// It has been woken.
+    has_spawner: bool,
     trees: Vec<Trees>,
     /// Why we have ended the run ourselves.
     failure: Option<Error>,
@@ -96,6 +99,7 @@ impl<'a> Supervisor<'a> {
             channel,
             put_off: VecDeque::new(),
             server: Server::new(spawner)?,
+            has_spawner: plan.command.is_empty(),
             trees: Vec::new(),
             failure: None,
             relay: Relay::new(terminal, &plan.limits)?,
@@ -131,6 +135,7 @@ impl<'a> Supervisor<'a> {
             ids::map_all(self.plan, self.init).map_err(|errno| explain(Failure::namespaces(errno), self.plan))?;
             self.channel.send(&Order::Go);
         }
+        listing::enter_quietly(self.plan, record);
         let ran = self.follow(record, &mut aftermath.detached, backstop);
         if ran.is_err() && !self.trees.is_empty() {
             self.end_init();
