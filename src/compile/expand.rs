@@ -162,9 +162,8 @@ impl NamedPaths {
             false
         });
         for (index, search) in searches.iter().enumerate().filter(|(_, search)| !search.except.is_empty()) {
-            if let (asked, rule) = rules[owners[index].0]
-                && asked.grants()
-            {
+            let (asked, rule) = rules[owners[index].0];
+            if asked.grants() {
                 let granted = matches.iter().filter(|found| found.search == index);
                 unheld::refuse_granted_exception(inputs, search, granted, &rule.origin)?;
             }

@@ -74,7 +74,8 @@ impl BusyWorktree {
         let Ok(path) = change.path.strip_prefix(&self.common_dir) else { return false };
         let is_own = match self.git_dir == self.common_dir {
             true => {
-                path == "logs/HEAD" || !path.as_os_str().is_empty() && !SHARED.split(' ').any(|it| path.starts_with(it))
+                path == Path::new("logs/HEAD")
+                    || !path.as_os_str().is_empty() && !SHARED.split(' ').any(|it| path.starts_with(it))
             }
             false => change.path.starts_with(&self.git_dir),
         };
