@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 use std::sync::{Mutex, PoisonError};
 
-use serde::de::value::{SeqDeserializer, StrDeserializer};
+use serde::de::value::{MapAccessDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Expected, IntoDeserializer, Unexpected, Visitor};
 
 use super::{Content, Node, suggestion};
@@ -256,6 +256,14 @@ impl<'de> de::Deserializer<'de> for Reader<'_> {
         variants: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, ReadError> {
+        if let Content::Map(rest) = &self.node.content
+            && let [(name, value)] = &rest[..]
+            && name.as_str().is_some_and(|name| variants.contains(&name))
+            && !value.is_null()
+        {
+            let variant = MapAccessDeserializer::new(MapReader { owner: self, fields: &[], rest });
+            return self.placed(visitor.visit_enum(variant));
+        }
         let text = self.text(format!("one of {}", variants.join(", ")))?;
         self.placed(visitor.visit_enum(StrDeserializer::new(text)))
     }
