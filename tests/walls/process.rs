@@ -236,5 +236,8 @@ fn a_run_starts_no_helper_and_walks_the_workspace_only_for_a_glob() {
     assert!(calls("--deny-read '**/.env'").contains("top/deep>"));
     let plain = calls("--deny-read top/deep/file");
     assert!(!plain.contains("top/deep>"), "{plain}");
-    assert_eq!(plain.matches("execve(").count(), 2, "{plain}");
+    // The name services are asked about a user whom /etc/passwd lacks.
+    let is_listed = host.shell("cut -d: -f3 /etc/passwd | grep -cx $(id -u)").stdout.trim() != "0";
+    let started = plain.lines().filter(|call| call.contains("execve(") && (is_listed || !call.contains("/getent")));
+    assert_eq!(started.count(), 2, "{plain}");
 }
