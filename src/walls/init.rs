@@ -49,6 +49,7 @@ struct Init<'a> {
     scratch: Option<Scratch<'a>>,
     /// The spawner until the first `exec`, and the command's variables for it.
     sleeper: Option<(Sleeper, Variables)>,
+    spawner: Option<Pid>,
 }
 
 /// Those that init is cloned into. It makes the network's itself, and the command's process makes the cgroup's once it
@@ -65,7 +66,8 @@ pub fn run(
     foreign_trees: Vec<ForeignTree>,
     inspector: &mut dyn Inspector,
 ) -> u8 {
-    let mut init = Init { context, channel: &channel, gateway, masks: None, scratch: None, sleeper: None };
+    let mut init =
+        Init { context, channel: &channel, gateway, masks: None, scratch: None, sleeper: None, spawner: None };
     if let Err(failure) = init.run_command(foreign_trees, inspector) {
         tree::end_all();
         channel.send(&Notice::Failed(failure));
@@ -117,6 +119,9 @@ impl Init<'_> {
         if plan.command.is_empty() {
             // The run then lasts as long as the spawner.
             tree.command = self.wake_spawner()?;
+        } else if plan.limits.memory.is_some() && self.wake_spawner().is_err() {
+            // When the kernel kills a process for memory, all that share its memory die too. So none may share ours.
+            self.sleeper = None;
         }
         inspector.listen(listener);
         self.channel.send(&Notice::Started);
@@ -238,8 +243,12 @@ impl Init<'_> {
     }
 
     fn wake_spawner(&mut self) -> Result<Pid> {
-        let woken =
-            self.sleeper.as_mut().map_or(Err(Errno::ESRCH), |(it, variables)| it.wake(spawner::main, variables));
+        let woken = match (self.spawner, &mut self.sleeper) {
+            (Some(awake), _) => Ok(awake),
+            (None, Some((sleeper, variables))) => sleeper.wake(spawner::main, variables),
+            (None, None) => Err(Errno::ESRCH),
+        };
+        self.spawner = woken.ok();
         woken.map_err(|errno| match errno {
             Errno::ESRCH => Error::new(spawner::GONE),
             errno => Error::new(format!("cannot start a process: {}", errno.desc())),

@@ -109,7 +109,8 @@ fn a_store_that_is_missing_from_a_seed_stays_missing() {
 fn a_run_cannot_plant_the_users_policy() {
     let host = Host::new().file("home/.ssh/id", CANARY).dir("home/.config");
     let plant = r#"sh -c 'mkdir ~/.config/sandbox-run; echo "credentials: {allow: [~/.ssh]}" > ~/.config/sandbox-run/policy.yaml'"#;
-    host.run(&format!("--allow-write ~/.config -- {plant}")).succeeds().says("quarantined");
+    // On a slow machine the directory is quarantined before the file is written, and the write fails.
+    host.run(&format!("--allow-write ~/.config -- {plant}")).says("quarantined");
     host.run("-- cat ~/.ssh/id").fails();
     host.shell(plant).succeeds();
     host.run("-- cat ~/.ssh/id").prints(CANARY);

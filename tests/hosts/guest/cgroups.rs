@@ -29,6 +29,16 @@ fn memory_is_limited() {
 
 #[test]
 #[ignore = "second tier: needs a guest"]
+fn a_command_from_exec_is_under_the_memory_limit() {
+    let host = guest();
+    let script = "$SR --name limited --memory 40M -- sh -c 'touch up; sleep 100' &
+        until [ -e up ]; do sleep 0.1; done
+        $SR exec limited -- echo inside; $SR exec limited -- ./hog true; wait $!";
+    host.shell(script).exits(137).prints("inside").never_prints("held").says("over the memory limit");
+}
+
+#[test]
+#[ignore = "second tier: needs a guest"]
 fn a_fork_over_the_limit_fails() {
     let host = guest();
     host.run("--pids 100 -- ./fork-loop true").succeeds().prints("held");
