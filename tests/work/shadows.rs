@@ -170,18 +170,16 @@ fn a_shadow_that_comes_late_hides_none_of_the_commands_files_from_the_quarantine
     let host = project();
     let script = format!(
         "mkdir new; echo 1 | tee new/settings.json >new/tasks.json; cd new; mv ../new ../.zed; {}; {}
-        tasks=$(cat $OLDPWD/.zed/tasks.json); echo 2 >settings.json; cd ..; touch up; {}
-        cat .zed/settings.json; [ -z \"$tasks\" ] || grep -qx 1 .zed/tasks.json",
-        until("[ -e tasks.json.quarantined -a -e settings.json.quarantined ]"),
-        // A look that the rename cuts in two sets one file aside before there is a shadow to show it.
-        until("[ -e $OLDPWD/.zed/tasks.json -o -e $OLDPWD/.zed/settings.json ]"),
+        echo 2 >settings.json; cd $OLDPWD; touch up; {}; cat .zed/*.json",
+        until("[ -e tasks.json.quarantined ]"),
+        until("[ -e $OLDPWD/.zed/tasks.json ]"),
         until("[ -e go ]")
     );
     let running = host.start_inside("", &script);
     host.wait_for("work/up");
     eventually("both are gone", || !host.has("work/.zed/settings.json") && !host.has("work/.zed/tasks.json"));
     host.outside("sleep 0.1; touch go");
-    running.wait().succeeds().prints_exactly("2\n");
+    running.wait().succeeds().prints_exactly("2\n1\n");
 }
 
 #[test]
