@@ -89,8 +89,12 @@ const COUNTER: &str = "import os, signal, sys
 seen = []
 signal.signal(signal.SIGINT, lambda *_: (seen.append(1), os.write(1, b'caught\\n')))
 signal.signal(signal.SIGWINCH, lambda *_: os.write(1, b'size %d %d\\n' % tuple(os.get_terminal_size(0))))
+# Python puts off the handler of a signal that comes just before a read until that read is interrupted.
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.setitimer(signal.ITIMER_REAL, 0.5, 0.5)
 print('ready', flush=True)
 for line in iter(sys.stdin.readline, 'end\\n'): print('got', line.strip(), flush=True)
+signal.setitimer(signal.ITIMER_REAL, 0)
 sys.exit(len(seen))";
 
 fn each_engine(test: impl Fn(&Terminal, &str)) {
