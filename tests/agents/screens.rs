@@ -90,23 +90,30 @@ impl Drop for Terminal<'_> {
     }
 }
 
+const APPROVED_KEY: &str = "real-key-01234567890123456789";
+
+/// The user has approved the key and trusted the project.
+fn host_where_claude_is_answered(model: &MockModel) -> Host {
+    let host = model.trusted_by(host_with_agents()).env("ANTHROPIC_API_KEY", APPROVED_KEY).repository();
+    let answers = serde_json::json!({
+        "customApiKeyResponses": {"approved": [&APPROVED_KEY[APPROVED_KEY.len() - 20..]]},
+        "projects": {host.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+    });
+    host.write("home/.claude.json", answers.to_string());
+    host
+}
+
 #[test]
 #[ignore = "second tier: needs the agent CLIs and tmux"]
 fn claudes_screen_works_with_what_the_user_answered_on_the_host() {
     in_private_network(&[], || {
         let model = MockModel::as_the_makers();
-        let key = "real-key-01234567890123456789";
-        let host = model.trusted_by(host_with_agents()).env("ANTHROPIC_API_KEY", key).repository();
-        let answers = serde_json::json!({
-            "customApiKeyResponses": {"approved": [&key[key.len() - 20..]]},
-            "projects": {host.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}},
-        });
-        host.write("home/.claude.json", answers.to_string());
+        let host = host_where_claude_is_answered(&model);
 
         let terminal = Terminal::run(&host, "-- claude --permission-mode dontAsk --allowedTools Bash");
         terminal.shows_after("", "shift+tab");
         terminal.enter("<run>touch made</run>", "MODEL SAW");
-        assert!(host.has("work/made") && model.received(key));
+        assert!(host.has("work/made") && model.received(APPROVED_KEY));
         terminal.follows_a_resize();
         terminal.leave();
     });
@@ -138,13 +145,7 @@ fn codexs_screen_works_and_asks_for_trust_once() {
 fn claude_keeps_a_do_not_ask_again_from_run_to_run() {
     in_private_network(&[], || {
         let model = MockModel::as_the_makers();
-        let key = "real-key-01234567890123456789";
-        let host = model.trusted_by(host_with_agents()).env("ANTHROPIC_API_KEY", key).repository();
-        let answers = serde_json::json!({
-            "customApiKeyResponses": {"approved": [&key[key.len() - 20..]]},
-            "projects": {host.path("work").to_str().unwrap(): {"hasTrustDialogAccepted": true}},
-        });
-        host.write("home/.claude.json", answers.to_string());
+        let host = host_where_claude_is_answered(&model);
         let tags = "-- claude --permission-mode default -p '<run>git tag one</run>'; git tag";
         host.shell(&format!("$SR {tags} -l | wc -l")).prints("\n0\n");
 
