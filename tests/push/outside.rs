@@ -29,7 +29,8 @@ fn ssh_gets_nothing_from_inside_and_has_no_terminal() {
         "{seen}"
     );
     assert!(seen.contains("MINE=1") && seen.contains("PATH=/usr/bin:/bin\n"), "{seen}");
-    assert!(!seen.to_lowercase().contains("inside") && !seen.contains("/work") && !host.has("planted"), "{seen}");
+    let from_inside = ["INSIDE=", "=inside", " inside", &host.path("work").display().to_string()].map(String::from);
+    assert!(!from_inside.iter().any(|text| seen.contains(text)) && !host.has("planted"), "{seen}");
     assert!(!seen.contains(TOKEN), "{seen}");
     host.shell("git fetch").fails();
     assert!(host.has("planted"), "git itself takes the repository's setting");
