@@ -24,7 +24,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
         [_, job] if job == bridge::worker::ARGUMENT => return bridge::worker::main(),
         [_, job, confinement, command @ ..] if job == git::ARGUMENT => confined_git(confinement, command),
         [_, job, state_dir, id, command @ ..] if job == EXEC_ARGUMENT => {
-            let exec = Exec { command: command.into(), cwd: None, env: Vec::new() };
+            let exec = Exec { command: command.into(), cwd: None, env: Vec::new(), user: None };
             return exec::run(Handle::find(state_dir.as_ref(), id.to_str()), exec);
         }
         _ => flags(&words),

@@ -18,6 +18,7 @@ mod seccomp;
 pub mod spawner;
 mod tree;
 pub mod tree_init;
+mod user;
 
 use std::cell::RefCell;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};

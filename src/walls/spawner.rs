@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::channel::Channel;
 use super::program::{Program, Variables};
+use super::user::User;
 use super::wait_for;
 use crate::error::{Context, Error, Parts, Result};
 use crate::sys;
@@ -33,6 +34,7 @@ pub struct Exec {
     /// A relative one starts at the run's own.
     pub cwd: Option<OsString>,
     pub env: Vec<(OsString, OsString)>,
+    pub user: Option<String>,
 }
 
 /// Each has the number that the supervisor gave the command.
@@ -99,11 +101,15 @@ fn spawn(attached: Vec<OwnedFd>, variables: &Variables) -> Result<Pid> {
     const STEP: &str = "cannot start a process";
     let [text, streams @ ..] =
         <[OwnedFd; 4]>::try_from(attached).map_err(|_| Error::new(format!("{STEP}: its streams are missing")))?;
-    let Exec { command, cwd, env } = serde_json::from_reader(BufReader::new(File::from(text))).context(STEP)?;
-    let program = Program::new(&command, &variables.clone().into_iter().chain(env).collect())?;
+    let Exec { command, cwd, env, user } = serde_json::from_reader(BufReader::new(File::from(text))).context(STEP)?;
+    let user = user.as_deref().map(User::find).transpose()?.flatten();
+    let own = user.iter().flat_map(User::variables);
+    let program = Program::new(&command, &variables.clone().into_iter().chain(own).chain(env).collect())?;
     let cwd = cwd.map(PathBuf::from);
     let become_command = || -> Result<()> {
         setsid().context(STEP)?;
+        // Comes first, since it clears the signal below.
+        user.iter().try_for_each(User::switch)?;
         prctl::set_pdeathsig(Signal::SIGKILL).context(STEP)?;
         STREAMS
             .into_iter()

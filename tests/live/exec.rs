@@ -52,6 +52,19 @@ fn it_takes_a_directory_and_variables_and_gives_the_commands_status() {
 }
 
 #[test]
+fn it_takes_the_runs_own_user_and_refuses_one_that_it_cannot_become() {
+    let host = Host::new();
+    for engine in ENGINES {
+        let live = Live::start(&host, engine);
+        live.run("exec", "--user $(id -u) -- sh -c 'id; echo $HOME'").prints_exactly(&live.sh("id; echo $HOME").stdout);
+        live.run("exec", "--user daemon -- true").refuses("cannot run as daemon: this sandbox cannot change");
+        live.run("exec", "--user no-such-user -- true").refuses("has no such user");
+    }
+    let live = Live::start(&host, "--uid 1");
+    live.run("exec", "--user daemon -- id -u").prints_exactly("1\n");
+}
+
+#[test]
 fn files_as_streams_act_as_they_do_outside_and_lead_nowhere() {
     let host = Host::new().file("input", "one\ntwo\n");
     let live = Live::start(&host, "");

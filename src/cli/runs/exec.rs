@@ -19,14 +19,17 @@ pub struct Arguments {
     /// Set a variable, or pass yours
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
+    /// Run as this user of the sandbox
+    #[arg(long, value_name = "NAME|UID")]
+    user: Option<String>,
     /// The command and its arguments. No shell reads them
     #[arg(last = true, required = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
-pub fn run(Arguments { which, cwd, env, command }: Arguments) -> Result<u8> {
+pub fn run(Arguments { which, cwd, env, user, command }: Arguments) -> Result<u8> {
     let env = env.iter().filter_map(|text| variable(text).transpose()).collect::<Result<_>>()?;
-    Ok(exec::run(which.find(), Exec { command, cwd, env }))
+    Ok(exec::run(which.find(), Exec { command, cwd, env, user }))
 }
 
 /// Unset for a name that we do not have either.
