@@ -12,5 +12,6 @@ mod policy;
 mod push;
 mod support;
 mod undo;
+mod upgrade;
 mod walls;
 mod work;
