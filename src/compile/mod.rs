@@ -49,6 +49,7 @@ use crate::plan::eval::Eval;
 use crate::plan::limits::Limits;
 use crate::plan::network::Network;
 use crate::plan::quarantine::Quarantine;
+use crate::plan::routes::Routes;
 use crate::plan::{Ids, Plan};
 use crate::policy::{Policy, Setting, or_default};
 use automatic::Implied;
@@ -178,6 +179,8 @@ fn lay_out(
     let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
     let view = view::build(&rules, placed, &eval, &agent, &cwd)?;
     let ((env, dropped_env), limits) = (env::compile(inputs, &extras)?, limits(&policy.limits));
+    let copied = eval.copy.as_ref().map(|_| inputs.workspace.as_path());
+    let routes = Routes { access: &rules.access, aliases: &view.aliases, copied };
     let mut plan = Plan {
         command: extras.command.unwrap_or_else(|| inputs.command.to_vec()),
         workspace: inputs.workspace.clone(),
@@ -189,7 +192,7 @@ fn lay_out(
         uid: engine.uid,
         probes: stores::probes(&rules.access, &view, inputs.paths),
         late_masks: late::masks(&rules.access, &view, inputs.paths, engine, &mut extras.notes),
-        snapshots: snapshots::plan(inputs, &rules.access, &agent)?,
+        snapshots: snapshots::plan(inputs, routes, &agent)?,
         access: rules.access,
         notes: extras.notes,
         cwd,

@@ -6,16 +6,21 @@ use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::access::{Access, Authority, Effect, Right};
 use crate::plan::agent::AgentPlan;
+use crate::plan::routes::Routes;
 use crate::plan::snapshots::{NewSnapshot, Snapshots};
 use crate::policy::{WorkspaceMode, or_default};
 
-/// A workspace that is read-only, or a copy, stays as it is, so it gets none whatever the policy says.
-pub fn plan(inputs: &Inputs, access: &Access, agent: &AgentPlan) -> Result<Option<Snapshots>> {
-    let workspace = &inputs.policy.workspace;
-    if or_default(&workspace.mode) != WorkspaceMode::Write {
+/// A run that cannot change the workspace gets none. A read-only one does if asked, since `update` can let it write.
+pub fn plan(inputs: &Inputs, routes: Routes, agent: &AgentPlan) -> Result<Option<Snapshots>> {
+    let (workspace, access) = (&inputs.policy.workspace, routes.access);
+    let asked = workspace.snapshot.as_ref().filter(|setting| setting.value);
+    let is_needed = match routes.copied {
+        None if asked.is_some() || or_default(&workspace.mode) == WorkspaceMode::Write => true,
+        _ => can_change(&inputs.workspace, routes),
+    };
+    if !is_needed {
         return Ok(None);
     }
-    let asked = workspace.snapshot.as_ref().filter(|setting| setting.value);
     let Some(state_dir) = inputs.state_dir.clone() else {
         let error = Error::new("a snapshot needs a state directory, and there is no home");
         return asked.map_or(Ok(None), |it| Err(error.origin(&it.origin).help("name one with --state-dir DIR")));
@@ -29,6 +34,14 @@ pub fn plan(inputs: &Inputs, access: &Access, agent: &AgentPlan) -> Result<Optio
         NewSnapshot { authority, hidden: hidden(access, &roots, &state_dir), git_dir }
     });
     Ok(Some(Snapshots { state_dir, new }))
+}
+
+/// A grant or a mount can open a part of a workspace that is read-only or copied.
+fn can_change(workspace: &Path, routes: Routes) -> bool {
+    let rules = routes.access.rules().chain(routes.aliases.iter().map(|alias| &alias.grant));
+    let granted = rules.filter(|rule| rule.effect == Effect::AllowWrite).map(|rule| &*rule.path);
+    let mut places = granted.filter(|path| path.starts_with(workspace)).chain([workspace]);
+    places.any(|path| routes.to(path, Right::Write).any(|route| route.reaches_host()))
 }
 
 /// A hidden directory with something writable in it is recorded after all. Our own state never is.

@@ -12,6 +12,11 @@ fn an_agent_with_a_role_that_works_in_place_gets_a_snapshot() {
         ("--agent claude --role builder", true),
         ("--agent claude --ephemeral", false),
         ("--agent claude --workspace-mode copy", false),
+        ("--agent claude --workspace-mode copy --allow-write .", false),
+        ("--agent claude --policy review", false),
+        ("--agent claude --policy review --allow-write ../off.json", false),
+        ("--snapshot --policy eval", false),
+        ("--snapshot --policy review", true),
         ("--agent claude --no-snapshot", false),
         ("--agent claude --policy ../off.json", false),
         ("--snapshot --policy ../off.json", true),
@@ -32,6 +37,21 @@ fn unpushed_commits_outlast_an_agent_that_removes_everything() {
         host.shell("git log").fails();
         host.run("undo").succeeds();
         assert_same(&files(&host, "."), &before, engine);
+    }
+}
+
+#[test]
+fn a_writable_part_of_a_read_only_or_copied_workspace_can_be_put_back() {
+    for (flags, path) in [
+        ("--policy review --allow-write docs", "docs/plan"),
+        ("--policy review --mount docs:/docs:rw", "/docs/plan"),
+        ("--workspace-mode copy --mount docs:/docs:rw", "/docs/plan"),
+    ] {
+        let host = Host::new().file("work/docs/plan", "mine");
+        host.run(&format!("--agent claude {flags} -- rm {path}")).succeeds();
+        assert!(!host.has("work/docs/plan"), "{flags}");
+        host.run("undo").succeeds();
+        assert_eq!(host.read("work/docs/plan"), "mine", "{flags}");
     }
 }
 
