@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use super::output::{Colour, print};
-use crate::error::{Error, Result};
+use super::output::{Colour, note, print};
+use crate::error::{Context, Error, Result};
+use crate::guard::records::held;
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::state::roles::{self, Listed};
-use crate::text::shown;
+use crate::text::{counted, shown};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -43,7 +44,8 @@ pub fn run(arguments: Arguments) -> Result<u8> {
     let state_dir = Caller::current()?.state_dir(arguments.state_dir.as_deref());
     let state_dir =
         state_dir.ok_or_else(|| Error::new("cannot find the roles").help("set HOME, or add --state-dir DIR"))?;
-    let directory = Resolver::default().resolve(&state_dir).path.join("roles");
+    let state_dir = Resolver::default().resolve(&state_dir).path;
+    let directory = state_dir.join("roles");
     let listed = roles::list(&directory)?;
     match arguments.action.unwrap_or(Action::List { json: false }) {
         Action::List { json: false } => print(table(&listed))?,
@@ -56,11 +58,25 @@ pub fn run(arguments: Arguments) -> Result<u8> {
         Action::Remove { mut names } => {
             names.sort();
             names.dedup();
-            names.iter().try_for_each(|name| find(&listed, name, &directory).map(drop))?;
-            names.iter().try_for_each(|name| roles::remove(&directory, name))?;
+            for role in names.iter().map(|name| find(&listed, name, &directory)).collect::<Result<Vec<_>>>()? {
+                if !role.is_in_use {
+                    keep_held_changes(role, &state_dir)?;
+                }
+                roles::remove(&directory, &role.name)?;
+            }
         }
     }
     Ok(0)
+}
+
+/// They are work on the user's files, which the user has not yet seen.
+fn keep_held_changes(role: &Listed, state_dir: &Path) -> Result<()> {
+    let Listed { name, directory, .. } = role;
+    let count = held::move_all(directory, state_dir).with_context(|| format!("cannot keep what {name} has held"))?;
+    if count > 0 {
+        note(format!("kept {} of the role {name}; see `sandbox-run guarded list`", counted(count, "held change")));
+    }
+    Ok(())
 }
 
 fn find<'a>(listed: &'a [Listed], name: &str, directory: &Path) -> Result<&'a Listed> {

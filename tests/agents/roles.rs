@@ -163,3 +163,12 @@ fn an_agent_gets_no_role_that_would_lie_in_the_workspace() {
         .says("will not be kept");
     host.shell("ls -A").prints_exactly("");
 }
+
+#[test]
+fn held_changes_outlast_their_role() {
+    let host = Host::new().file("work/.envrc", "mine\n");
+    host.run("--role r -- sh -c 'echo new > .envrc'").succeeds().says("held");
+    host.run("roles remove r").succeeds().says("kept 1 held change of the role r");
+    host.run("guarded accept").succeeds();
+    assert_eq!(host.read("work/.envrc"), "new\n");
+}

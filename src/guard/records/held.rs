@@ -65,3 +65,13 @@ pub fn names(directory: &Dir) -> io::Result<Vec<OsString>> {
     names.sort_by_cached_key(|name| directory.stat(name).ok().map(|stat| stat.modified));
     Ok(names)
 }
+
+/// Moves the changes of a role to the state directory's own, and counts them.
+pub fn move_all(role: &Path, state_dir: &Path) -> io::Result<usize> {
+    let from = match Dir::open(&role.join(DIRECTORY)) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(0),
+        opened => opened?,
+    };
+    let (names, to) = (names(&from)?, Dir::open_or_make(&state_dir.join(DIRECTORY), 0o700)?);
+    names.iter().try_for_each(|name| from.rename(name, &to, name)).map(|()| names.len())
+}
