@@ -156,6 +156,7 @@ fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extra
     toolchains::finish(rules, &needs.network, needs.tools, extras)?;
     let agent = agent::fill_home(rules, &needs.network, needs.agent, extras)?;
     let (quarantine, bridge) = git::finish(rules.inputs, &rules.access, git, extras)?;
+    extras.notes.extend(bridge.as_ref().and_then(|bridge| git::denied_remote(bridge, &needs.network)));
     system::copy_owner_checked(rules, extras);
     network::locate_sources(rules, &mut needs.network)?;
     network::add_trust(rules, &mut needs.network, extras)?;

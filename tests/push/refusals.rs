@@ -1,6 +1,6 @@
 //! What a push may not do. The remote stays as it was.
 
-use super::{HTTPS, assert_pushed, over_ssh, refs, sh, with_forge};
+use super::{HTTPS, SSH, assert_pushed, over_ssh, refs, sh, with_forge};
 use crate::support::Host;
 
 /// Each with a part of git's message.
@@ -100,4 +100,14 @@ fn bad_grants_are_refused_with_the_reason() {
     let library = sandbox_run::Sandbox::new().flag("--no-user-policy").workspace(host.path("work"));
     let refusal = library.flag("--allow-fetch").run(["true"]).map_or_else(|it| it.to_string(), |it| format!("{it:?}"));
     assert!(refusal.contains("the library has no program"), "{refusal}");
+}
+
+#[test]
+fn a_deny_of_the_remotes_host_is_said_not_to_hold_git() {
+    let host = Host::new().repository();
+    for url in [HTTPS, SSH] {
+        host.shell(&format!("git config remote.origin.url {url}")).succeeds();
+        host.run("--allow-push --deny-host forge.test -- true").succeeds().says("does not keep git from the remote");
+        host.run("--allow-push --network public --deny-host store.test -- true").succeeds().says_nothing();
+    }
 }

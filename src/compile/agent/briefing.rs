@@ -64,6 +64,9 @@ fn words(rules: &Rules, network: &Network) -> String {
             " Plain `git fetch` and `git push` of a branch work with this repository's remotes."
         }
         git if git.fetches().is_some() => " Plain `git fetch` works with this repository's remotes.",
+        _ if rules.inputs.repository.is_some() => {
+            " Git has none of the user's credentials: to push, the user starts the run with `--allow-push`."
+        }
         _ => "",
     };
     format!(

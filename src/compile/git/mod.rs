@@ -30,6 +30,7 @@ use crate::plan::quarantine::{DotEnv, Quarantine, SHADOWS};
 use crate::plan::view::GENERATED_DIR;
 use crate::policy;
 use crate::text::{quoted, shown};
+pub(super) use bridge::denied_remote;
 use guards::Guards;
 use settings::Settings;
 use writable::WritablePaths;

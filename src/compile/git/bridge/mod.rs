@@ -8,10 +8,11 @@ use crate::compile::extras::Extras;
 use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::host::git::config::{self, ConfigEntry};
-use crate::host::git::remotes::{self, Purpose};
+use crate::host::git::remotes::{self, Address, Purpose};
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Access, Right};
 use crate::plan::bridge::{Bridge, Pushable, Remote};
+use crate::plan::network::{Network, Target};
 use crate::policy::values::Push;
 use crate::policy::{Git, History, or_default};
 use crate::text::{listed, shown};
@@ -59,6 +60,21 @@ pub(super) fn compile(
     bridge.outside = outside::choose(inputs, access, &bridge, &configs.user, &user).map_err(|it| it.origin(origin))?;
     let settings = inside::place(inputs, &bridge, &remotes, &user, extras);
     Ok((Some(bridge), settings))
+}
+
+/// Git's requests do not pass the gateway, so a deny of their host does not stop them.
+pub fn denied_remote(bridge: &Bridge, network: &Network) -> Option<String> {
+    bridge.remotes.iter().find_map(|remote| {
+        let target = match Address::parse(&remote.url)? {
+            Address::Http(web) => Target::from_authority(web.host, if web.scheme == "http" { 80 } else { 443 }),
+            Address::Ssh { destination, port, .. } => {
+                Target::from_authority(destination.rsplit('@').next()?, port.unwrap_or(22))
+            }
+        }?;
+        let deny = &network.deny.iter().find(|rule| rule.host.covers(&target))?.origin;
+        let name = shown(&remote.name);
+        Some(format!("{deny} does not keep git from the remote {name}; for that, drop --allow-fetch and --allow-push"))
+    })
 }
 
 /// Git's helpers inside are our own program.
