@@ -33,8 +33,10 @@ Examples:
   sandbox-run -- claude                              this repository, and Claude's own API
   sandbox-run --policy dev -- npm test               also the public network and warm caches
   sandbox-run --allow-read ~/data -- python3 fit.py  one more directory, read-only
-  sandbox-run --policy eval --protect ../answers --report run.json -- codex exec 'fix it'
-  sandbox-run why ~/.ssh                             the rule that decides a path";
+  sandbox-run --allow-push -- codex                  also push, to any branch but the default
+  sandbox-run --trace -- make                        name the files that were denied
+  sandbox-run approve                                grant a running sandbox what it was refused
+  sandbox-run undo --dry-run                         what taking the last agent's run back would do";
 
 const STATUSES: &str = "\
 Exit status: the command's own; 128+N if signal N ended it; 124 timeout;
@@ -64,9 +66,9 @@ struct ExecLine {
 
 #[derive(clap::Subcommand)]
 enum Subcommand {
-    /// Show the compiled plan, each line with the rule behind it
+    /// Show all that a run may do, each line with the rule behind it
     Explain(explain::Arguments),
-    /// Tell whether a path or a host is allowed (exit 0) or denied (exit 1), and by which rule
+    /// Name the rule that allows (exit 0) or denies (exit 1) a path or a host
     Why(why::Arguments),
     /// Validate the policy and every role in it
     Check(options::PolicyOptions),

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// Give the run a name for ps, logs, update, exec and stop
     #[arg(long, value_name = "NAME", value_parser = run_name, help_heading = RUN)]
     pub name: Option<String>,
-    /// Print the run's ID once it is ready, and leave it running; with no command it waits for exec
+    /// Print the run's ID once it is ready, and leave it running for exec and stop
     #[arg(long, help_heading = RUN)]
     pub detach: bool,
     /// Leave no trace in the state directory, as our own trials and helpers do

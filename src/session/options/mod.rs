@@ -39,13 +39,13 @@ const HOST: &str = "Engine";
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(args_override_self = true)]
 pub struct PolicyOptions {
-    /// Add a policy file, or a built-in policy: dev, strict, review, eval, github
+    /// Add a policy file, or one of dev, strict, review, eval, github
     #[arg(long, value_name = "FILE|NAME", help_heading = POLICY)]
     policy: Vec<PathBuf>,
-    /// Read the policy files as another tool's
-    #[arg(long, value_name = "NAME", help_heading = POLICY)]
+    /// Read the files as those of srt, claude, fleet, lux or sevro
+    #[arg(long, value_name = "NAME", hide_possible_values = true, help_heading = POLICY)]
     format: Option<Format>,
-    /// Skip the policy in $XDG_CONFIG_HOME/sandbox-run, the project's, and saved changes
+    /// Skip your own policy, the project's, and saved grants
     #[arg(long, help_heading = POLICY)]
     no_user_policy: bool,
     /// Use this role's home and policy
@@ -58,8 +58,8 @@ pub struct PolicyOptions {
     /// Work here [default: the git worktree, else the current directory]
     #[arg(long, value_name = "DIR", help_heading = FILES)]
     pub workspace: Option<PathBuf>,
-    /// Work in place, read only, or work on a private copy
-    #[arg(long, value_name = "MODE", help_heading = FILES)]
+    /// write (in place), read, or copy (a private one)
+    #[arg(long, value_name = "MODE", hide_possible_values = true, help_heading = FILES)]
     workspace_mode: Option<WorkspaceMode>,
     /// Work on a kept copy again, or on this workspace's newest
     #[arg(long, value_name = "ID|last", help_heading = FILES)]
@@ -67,14 +67,14 @@ pub struct PolicyOptions {
     /// How much git history a copy has
     #[arg(long, value_name = "WHICH", help_heading = FILES)]
     git_history: Option<History>,
-    /// Record the workspace first, for `sandbox-run undo` [default: for an agent that has a role]
+    /// Record the workspace for undo [default: for an agent with a role]
     #[arg(long, overrides_with = "no_snapshot", help_heading = FILES)]
     snapshot: bool,
     /// Take no snapshot
     #[arg(long, help_heading = FILES)]
     no_snapshot: bool,
-    /// Start from the system's directories, or from the whole host, read-only
-    #[arg(long, value_name = "VIEW", help_heading = FILES)]
+    /// Show the system's directories, or the whole host, read-only
+    #[arg(long, value_name = "system|host", hide_possible_values = true, help_heading = FILES)]
     base: Option<Base>,
     /// Let a path or glob be read
     #[arg(long, value_name = "PATH", help_heading = FILES)]
@@ -88,10 +88,10 @@ pub struct PolicyOptions {
     /// Make a path or glob read-only
     #[arg(long, value_name = "PATH", help_heading = FILES)]
     deny_write: Vec<PathBuf>,
-    /// Hide a root that no grant can open: answers, graders, other runs
+    /// Hide a path from every grant: answers, graders, other runs
     #[arg(long, value_name = "PATH", help_heading = FILES)]
     protect: Vec<PathBuf>,
-    /// Also refuse hard links to protected files, and protected paths in git history
+    /// Refuse if a hard link or git's history reveals a protected path
     #[arg(long, help_heading = FILES)]
     audit: bool,
     /// Show a path at another place, read-only without :rw
@@ -126,8 +126,8 @@ pub struct PolicyOptions {
     #[arg(long, help_heading = HOME)]
     inherit_env: bool,
 
-    /// How far the command reaches [default: none, or an agent's own API]
-    #[arg(long, value_name = "MODE", help_heading = NETWORK)]
+    /// none (the default), allowlist (an agent's), public or host
+    #[arg(long, value_name = "MODE", hide_possible_values = true, help_heading = NETWORK)]
     network: Option<NetworkMode>,
     /// Allow a name, *.name, IP or CIDR
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', help_heading = NETWORK)]
@@ -135,26 +135,26 @@ pub struct PolicyOptions {
     /// Refuse a host, whatever allows it
     #[arg(long, value_name = "HOST[:PORT]", value_delimiter = ',', help_heading = NETWORK)]
     deny_host: Vec<String>,
-    /// Allow a request, and limit its host to those allowed
-    #[arg(long, value_name = "'METHODS HOST[/PATH]'", help_heading = NETWORK)]
+    /// Limit a host to such requests, as in 'GET,HEAD HOST/PATH/**'
+    #[arg(long, value_name = "RULE", help_heading = NETWORK)]
     allow_request: Vec<String>,
     /// Refuse a request, whatever allows it
-    #[arg(long, value_name = "'METHODS HOST[/PATH]'", help_heading = NETWORK)]
+    #[arg(long, value_name = "RULE", help_heading = NETWORK)]
     deny_request: Vec<String>,
     /// Show a port of the host's loopback inside
     #[arg(long, value_name = "[OUTER:]INNER", value_delimiter = ',', help_heading = NETWORK)]
     host_port: Vec<HostPort>,
-    /// Show a port of the sandbox on the host's loopback; OUTER 0 takes a free one
+    /// Show a port of the sandbox outside; OUTER 0 takes a free one
     #[arg(long, value_name = "[OUTER:]INNER", value_delimiter = ',', help_heading = NETWORK)]
     publish: Vec<Publish>,
     /// Let the variable NAME be used with HOST, and never seen
     #[arg(long, value_name = "NAME=HOST", help_heading = NETWORK)]
     secret: Vec<String>,
 
-    /// Let git fetch from this repository's remotes, with your credentials, which stay outside
+    /// Let git fetch from the remotes; your credentials stay outside
     #[arg(long, help_heading = GIT)]
     allow_fetch: bool,
-    /// Also let it push the branches that match [default: all but the remote's default branch]
+    /// Also let it push these branches [default: all but the default one]
     #[arg(long, value_name = "GLOB", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     #[arg(help_heading = GIT)]
     allow_push: Vec<Push>,
@@ -165,8 +165,8 @@ pub struct PolicyOptions {
     /// Use this agent's profile [default: by the command's name]
     #[arg(long, value_name = "NAME|none", help_heading = AGENT)]
     agent: Option<String>,
-    /// Give the agent placeholders, a copy of your login, or the role's own
-    #[arg(long, value_name = "HOW", help_heading = AGENT)]
+    /// broker (your login stays outside), copy, or own (log in inside)
+    #[arg(long, value_name = "HOW", hide_possible_values = true, help_heading = AGENT)]
     login: Option<Login>,
     /// Give one of your MCP servers its host, its token and its package cache
     #[arg(long, value_name = "NAME|all", value_delimiter = ',', help_heading = AGENT)]
@@ -174,7 +174,7 @@ pub struct PolicyOptions {
     /// Let the role read this project's sessions and memory from the host
     #[arg(long, help_heading = AGENT)]
     share_history: bool,
-    /// Keep the model's provider from searching, fetching or calling remote servers for it
+    /// Keep the model's provider from searching or fetching for it
     #[arg(long, help_heading = AGENT)]
     no_hosted_tools: bool,
 
@@ -190,7 +190,7 @@ pub struct PolicyOptions {
     /// End the run after this long, as in 30m
     #[arg(long, value_name = "TIME", help_heading = LIMITS)]
     timeout: Option<Time>,
-    /// Limit the requests that carry a brokered key
+    /// Limit the requests that carry an API key or a secret
     #[arg(long, value_name = "COUNT", help_heading = LIMITS)]
     max_requests: Option<NonZeroU64>,
 
