@@ -8,7 +8,7 @@ const PROFILES: &str = "home/.config/sandbox-run/agents";
 
 /// The example in the manual.
 fn example() -> &'static str {
-    let manual = include_str!("../../docs/agents.md");
+    let manual = include_str!("../../docs/profiles.md");
     manual.split("```yaml\n").find(|block| block.contains("footprint:")).unwrap().split("```").next().unwrap()
 }
 

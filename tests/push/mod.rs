@@ -29,7 +29,7 @@ git remote add origin ../forge/acme/app.git && git fetch -q && git branch -qu or
 git remote set-url origin https://forge.test/acme/app.git"#;
 
 /// Runs `test` on a host whose workspace is a clone of `acme/app`, and whose credential helper has the forge's token.
-fn with_forge(test: impl FnOnce(Host)) {
+pub fn with_forge(test: impl FnOnce(Host)) {
     in_private_network(&[], || {
         add_hosts(&format!("203.0.113.7 {}", NAMES.join(" ")));
         let authority = Authority::new();

@@ -1,4 +1,4 @@
-//! The schema of a profile. `docs/agents.md` describes every key.
+//! The schema of a profile. `docs/profiles.md` describes every key.
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
