@@ -94,7 +94,7 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
     for (paths, words) in [
         (lost, "gone, and not in the snapshot, which leaves out large ignored files and ignored directories"),
         (unread, "cannot be read, and so not compared"),
-        (spared, "left alone, with its branch, since it has been worked in: the worktree at"),
+        (spared, "left alone, with its branch and any new branch or stash, since it has been worked in"),
         (&exceptions.set_aside, "in the way and in no snapshot, so renamed to"),
     ] {
         named(paths).into_iter().for_each(|paths| say(format!("{words}: {paths}")));

@@ -135,6 +135,23 @@ fn work_in_another_worktree_is_left_alone() {
 }
 
 #[test]
+fn a_stash_and_a_branch_from_another_worktree_are_left_alone() {
+    for earlier in ["", "echo old >a; git stash -q"] {
+        let host = Host::new().file("work/a", "a").repository();
+        host.outside(&format!("git worktree add -q ../linked; {earlier}"));
+        let host = host.cwd("linked");
+        host.inside("--snapshot", "echo b >a; git commit -qam bad").succeeds();
+        host.outside("cd ../work; git switch -qc side/one; git commit -q --allow-empty -m good; git switch -q main");
+        host.outside("cd ../work; echo c >a; git stash -q");
+        let theirs = "git log side/one; git stash list -p; git fsck --no-dangling";
+        let expected = host.outside(theirs).stdout.clone();
+        host.run("undo").succeeds();
+        host.outside(theirs).prints_exactly(&expected).prints("good").prints("+c");
+        host.outside("git log").never_prints("bad");
+    }
+}
+
+#[test]
 fn a_new_directory_stays_for_what_is_ignored_in_it() {
     let host = Host::new().file("work/.gitignore", "cache/\n").repository();
     host.inside("--snapshot", "mkdir -p new/cache; touch new/a new/cache/b").succeeds();

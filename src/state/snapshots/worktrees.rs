@@ -1,5 +1,6 @@
 //! A repository's other worktrees share its git directory. Work that was done in them since a snapshot is not the
-//! command's, so an undo leaves their state, their branches and the new objects alone.
+//! command's, so an undo leaves their state and their branches alone. So it does new objects, branches, tags and
+//! stashes, which may be theirs.
 
 use std::ffi::OsStr;
 use std::io::{self, Write};
@@ -16,6 +17,9 @@ use crate::sys::files::Dir;
 const SHARED: &str = "objects refs logs packed-refs reftable config hooks info worktrees shallow lfs rr-cache \
     branches remotes description";
 
+const STASH: &str = "refs/stash";
+const STASH_LOG: &str = "logs/refs/stash";
+
 const LARGEST_PACKED_REFS: u64 = 1 << 30;
 
 /// A worktree that the snapshot does not hold, in which someone has worked.
@@ -27,6 +31,7 @@ pub struct BusyWorktree {
     branch: Option<PathBuf>,
     /// Its commit, if only `packed-refs` has it.
     packed: Option<Vec<u8>>,
+    has_stash_grown: bool,
 }
 
 pub fn busy(workspace: &Path, present: &Listing, target: &Listing) -> Vec<BusyWorktree> {
@@ -42,7 +47,7 @@ pub fn busy(workspace: &Path, present: &Listing, target: &Listing) -> Vec<BusyWo
     });
     let others = main.into_iter().chain(linked).map(|(worktree, git_dir)| (paths.resolve(&worktree).path, git_dir));
     let others = others.filter(|(worktree, dir)| !is_dir(present.get(worktree)) && has_moved(dir, present, target));
-    others.map(|(worktree, git_dir)| BusyWorktree::new(worktree, git_dir, &common_dir, present)).collect()
+    others.map(|(worktree, git_dir)| BusyWorktree::new(worktree, git_dir, &common_dir, present, target)).collect()
 }
 
 fn has_moved(git_dir: &Path, present: &Listing, target: &Listing) -> bool {
@@ -59,7 +64,7 @@ fn has_moved(git_dir: &Path, present: &Listing, target: &Listing) -> bool {
 }
 
 impl BusyWorktree {
-    fn new(worktree: PathBuf, git_dir: PathBuf, common_dir: &Path, present: &Listing) -> Self {
+    fn new(worktree: PathBuf, git_dir: PathBuf, common_dir: &Path, present: &Listing, target: &Listing) -> Self {
         let head = layout::read_pointer(&git_dir.join("HEAD")).unwrap_or_default();
         let is_plain = |name: &&Path| name.components().all(|part| matches!(part, Component::Normal(_)));
         let named =
@@ -67,7 +72,12 @@ impl BusyWorktree {
         let is_loose = named.is_some_and(|name| matches!(present.get(&common_dir.join(name)), Some(Node::File(_))));
         let packed = named.filter(|_| !is_loose).and_then(|name| packed_commit(common_dir, name.as_os_str()));
         let branch = named.filter(|_| is_loose || packed.is_some()).map(PathBuf::from);
-        Self { worktree, common_dir: common_dir.into(), git_dir, branch, packed }
+        let size = |listing: &Listing, name| match listing.get(&common_dir.join(name)) {
+            Some(Node::File(file)) => file.stamp.size,
+            _ => 0,
+        };
+        let has_stash_grown = size(present, STASH) > 0 && size(present, STASH_LOG) > size(target, STASH_LOG);
+        Self { worktree, common_dir: common_dir.into(), git_dir, branch, packed, has_stash_grown }
     }
 
     pub fn spares(&self, change: &Difference) -> bool {
@@ -79,10 +89,13 @@ impl BusyWorktree {
             }
             false => change.path.starts_with(&self.git_dir),
         };
-        let is_branch = self.branch.as_deref() == Some(path.strip_prefix("logs").unwrap_or(path));
+        let name = path.strip_prefix("logs").unwrap_or(path);
+        let is_branch = self.branch.as_deref() == Some(name);
+        let is_named = name.starts_with("refs/heads") || name.starts_with("refs/tags");
+        let is_stash = self.has_stash_grown && name == Path::new(STASH);
         let holds_objects =
             change.is_object_file() || path.iter().any(|name| name == "objects") && is_dir(change.present);
-        is_own || is_branch || change.target.is_none() && holds_objects
+        is_own || is_branch || is_stash || change.target.is_none() && (holds_objects || is_named)
     }
 
     /// Gives a packed branch a file of its own, which outlasts the return of the old `packed-refs`.
