@@ -78,3 +78,11 @@ fn a_user_who_signs_is_told_of_the_flag() {
     host.run("--policy ../p.yaml -- true").says_nothing();
     host.run("--sign -- true").refuses("names no key");
 }
+
+#[test]
+fn a_repository_that_turns_signing_off_gets_a_note() {
+    let host = Host::new().repository();
+    host.run("--sign -- true").succeeds().says_nothing();
+    host.shell("git config commit.gpgSign false").succeeds();
+    host.run("--sign -- true").succeeds().says("only `git commit -S` signs");
+}

@@ -85,6 +85,7 @@ fn take(plan: &Plan, new: &NewSnapshot, store: &Store, quiet: bool, note: fn(Str
         note(format!("the snapshot lacks what cannot be read: {}", listed(&present.lacking)));
     }
     catalog.unfinished = None;
-    store.add(&mut catalog, &present.listing, Vec::from_iter(plan.command.iter().map(quoted)).join(" "))?;
+    let command = Vec::from_iter(plan.command.iter().map(quoted)).join(" ");
+    store.add(&mut catalog, &present.listing, if command.is_empty() { "--detach".into() } else { command })?;
     store.save(&mut catalog)
 }

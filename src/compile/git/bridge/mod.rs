@@ -55,6 +55,9 @@ pub(super) fn compile(
     }
     if let Some(sign) = asked.sign.as_ref().filter(|sign| sign.value) {
         bridge.sign = Some(signature_format(&user).map_err(|error| error.origin(&sign.origin))?);
+        if config::last(&configs.own.entries, "commit.gpgsign").is_some_and(|value| !config::is_true(value)) {
+            extras.notes.push("this repository turns commit.gpgSign off, so only `git commit -S` signs".into());
+        }
     }
     extras.notes.extend(passed_over(&bridge, &user, &configs.own.entries));
     bridge.outside = outside::choose(inputs, access, &bridge, &configs.user, &user).map_err(|it| it.origin(origin))?;
