@@ -11,6 +11,7 @@ use super::runs::StateDir;
 use crate::error::{Context, Result};
 use crate::policy::values::time_or_zero;
 use crate::report::EXIT_REFUSED;
+use crate::state::layers::Layer;
 use crate::state::runs::Runs;
 use crate::state::snapshots::prune::{Pruned, prune};
 use crate::state::{logs, roles};
@@ -48,6 +49,10 @@ pub fn run(Arguments { older_than, dry_run, state_dir }: Arguments) -> Result<u8
     });
     let logs = old_logs(&state_dir, SystemTime::UNIX_EPOCH + since_epoch, dry_run)?;
     let all = logs.into_iter().chain(snapshots).chain(orphaned_roles(&state_dir.join("roles"), dry_run)?);
+    let all = all.chain(Layer::abandoned(&state_dir).into_iter().map(|layer| {
+        let removed = Removed { kind: "layer", what: "of a killed run".into(), bytes: Some(layer.disk_usage()) };
+        if dry_run { Ok(removed) } else { layer.remove().map(|()| removed) }
+    }));
     let (mut table, mut total, mut count, mut status) = (Table::new(["KIND", "SIZE", "WHAT"]), 0, 0, 0);
     for removed in all {
         match removed {

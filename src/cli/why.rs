@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::options::PolicyOptions;
 use super::output::{Colour, print};
+use crate::compile::image::questions;
 use crate::error::Result;
 use crate::host::caller::Caller;
 use crate::host::second_mounts::SecondMounts;
@@ -49,8 +50,12 @@ pub fn run(Arguments { path, write, host, request, command, options }: &Argument
             plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?
         }
         (None, None) => {
-            let paths = SecondMounts::paths_of(&caller.cwd.join(path.as_deref().unwrap_or(Path::new(""))))?;
-            about_file(&plan, &paths, if *write { Right::Write } else { Right::Read })
+            let named = caller.cwd.join(path.as_deref().unwrap_or(Path::new("")));
+            let (right, verb) = if *write { (Right::Write, "write") } else { (Right::Read, "read") };
+            match questions::about(&plan, &named, right) {
+                Some(answer) => (answer.allowed, format!("{verb} {}\n  why: {}", shown(&named), answer.reason)),
+                None => about_file(&plan, &SecondMounts::paths_of(&named)?, right),
+            }
         }
     };
     let verdict = if allowed { Colour::Green.paint("allowed") } else { Colour::Red.paint("denied") };

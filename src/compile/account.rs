@@ -10,7 +10,7 @@ pub type AccountSearch = fn(&str, u32) -> Option<String>;
 
 pub fn name(inputs: &Inputs, search: AccountSearch, extras: &mut Extras) {
     let Inputs { caller, engine, .. } = inputs;
-    if caller.has_passwd_line || !engine.capabilities.has_mounts() {
+    if caller.has_passwd_line || !engine.capabilities.has_mounts() || inputs.image.is_some() {
         return;
     }
     for (database, id, id_inside) in [("passwd", caller.uid, engine.uid), ("group", caller.gid, caller.gid)] {

@@ -202,6 +202,7 @@ impl EngineChoice {
         let needs_mounts = [
             policy.nested.as_ref().filter(|it| it.value).map(|nested| ("start inner sandboxes", &nested.origin)),
             policy.uid.as_ref().map(|uid| ("show another uid", &uid.origin)),
+            policy.filesystem.rootfs.as_ref().map(|rootfs| ("run on an image", &rootfs.origin)),
             copy.map(|mode| ("show a workspace copy", &mode.origin)),
             policy.filesystem.mounts.first().map(|mount| ("show a path at another place", &mount.origin)),
             policy.home.seed.iter().find(|seed| !seed.optional).map(|seed| ("seed a directory", &seed.origin)),

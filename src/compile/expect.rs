@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use super::image::questions;
 use super::inputs::Inputs;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -17,6 +18,11 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
             let unmet = |why: String| {
                 Error::new(format!("expected to {verb} {}, but {why}", shown(&resolved.path))).origin(&expected.origin)
             };
+            match questions::about(plan, &inputs.workspace.join(&expected.value), right) {
+                Some(answer) if answer.allowed => continue,
+                Some(answer) => return Err(unmet(answer.reason)),
+                None => {}
+            }
             if !decision.allowed {
                 let help = decision
                     .fix(&resolved.path, right)
@@ -38,8 +44,11 @@ pub fn check(inputs: &Inputs, plan: &Plan) -> Result<()> {
         }
         // A path that the host lacks can only mean what is shown there.
         let means_view = !is_on_host || path.starts_with("/proc");
-        if let Some(decision) = way_in(inputs, plan, &path).or_else(|| shown_at(plan, &path).filter(|_| means_view)) {
-            let error = Error::new(format!("expected {} to be denied, but {}", shown(&path), decision.reason()));
+        let way = way_in(inputs, plan, &path).or_else(|| shown_at(plan, &path).filter(|_| means_view));
+        let in_image =
+            questions::about(plan, &inputs.workspace.join(&expected.value), Right::Read).filter(|it| it.allowed);
+        if let Some(reason) = way.map(|decision| decision.reason()).or(in_image.map(|answer| answer.reason)) {
+            let error = Error::new(format!("expected {} to be denied, but {reason}", shown(&path)));
             return Err(error.origin(&expected.origin).help("deny it with --deny-read, or narrow that grant"));
         }
     }

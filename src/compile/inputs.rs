@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::engine::EngineChoice;
+use super::image::Image;
 use super::system::Defaults;
 use super::{Request, links, placements, workspace};
 use crate::error::Result;
@@ -28,6 +29,7 @@ pub struct Inputs<'a> {
     pub mounts: SecondMounts,
     pub engine: EngineChoice,
     pub defaults: Defaults,
+    pub image: Option<Image>,
     /// The policy's mounts and seeds, before any is checked.
     pub aliases: Vec<Alias>,
     /// Empty when a policy is only being asked about.
@@ -77,6 +79,7 @@ impl<'a> Inputs<'a> {
             homes: caller.homes().flat_map(|home| mounts.all_paths(&paths.resolve(home).path)).collect(),
             home: scratch_home.unwrap_or_else(|| workspace::home(caller, paths, &workspace)),
             state_dir: caller.state_dir(request.state_dir).map(|dir| paths.resolve(&dir).path),
+            image: None,
             aliases: Vec::new(),
             write_roots: Vec::new(),
             policy,
@@ -87,6 +90,11 @@ impl<'a> Inputs<'a> {
             workspace,
             named_workspace,
         };
+        inputs.image = Image::choose(&inputs)?;
+        // An image keeps toolchains in `/root`, which the private home must not cover.
+        if inputs.image.as_ref().is_some_and(|image| image.has_files_in(&inputs.home)) {
+            inputs.home = paths.resolve(workspace::SPARE_HOME.as_ref()).path;
+        }
         inputs.aliases = placements::asked_aliases(&inputs);
         let written = policy.filesystem.allow_write.iter().map(|rule| inputs.resolve(&rule.path).path);
         inputs.write_roots = links::write_roots(&inputs, written);

@@ -12,6 +12,7 @@ mod extras;
 mod git;
 mod git_files;
 mod grants;
+pub mod image;
 mod inputs;
 mod late;
 mod links;
@@ -121,7 +122,7 @@ fn find_needs(inputs: &Inputs, extras: &mut Extras) -> Result<(Needs, Implied)> 
     let agent = agent::select(inputs, &mut implied, extras)?;
     let network = network::compile(inputs, agent.needs(), extras)?;
     inputs.engine.check_network(inputs.policy, &network, agent.needs().is_some(), &mut extras.notes)?;
-    let tools = toolchains::compile(inputs, &mut implied, extras)?;
+    let tools = toolchains::compile(inputs, agent.needs().is_some(), &mut implied, extras)?;
     Ok((Needs { agent, network, tools }, implied))
 }
 
@@ -136,6 +137,7 @@ fn decide_access<'a>(
     let named = expand::NamedPaths::expand(inputs, &mut extras.notes)?;
     let mut rules = Rules::new(inputs, &named);
     system::grant(&mut rules)?;
+    inputs.image.iter().for_each(|it| image::rules::grant_system(it, &mut rules, needs.agent.needs().is_some()));
     stores::hide(&mut rules, &implied, &mut extras.notes)?;
     rules.add_named(&named, &mut extras.notes)?;
     rules.guard_user_config();
@@ -146,6 +148,7 @@ fn decide_access<'a>(
     needs.agent.grant(&mut rules, extras)?;
     live::hide_other_runs(&mut rules);
     rules.refuse_sealed_grants()?;
+    inputs.image.iter().try_for_each(|it| image::rules::guard(it, &mut rules))?;
     let reserved = rules.guard_own_files(outputs)?;
     inputs.engine.check_rules(&rules)?;
     Ok((DecidedAccess { rules, reserved }, git))
@@ -158,6 +161,7 @@ fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extra
     let (quarantine, bridge) = git::finish(rules.inputs, &rules.access, git, extras)?;
     extras.notes.extend(bridge.as_ref().and_then(|bridge| git::denied_remote(bridge, &needs.network)));
     system::copy_owner_checked(rules, extras);
+    rules.inputs.image.iter().for_each(|it| image::contents::add(it, rules, &needs.network, extras));
     network::locate_sources(rules, &mut needs.network)?;
     network::add_trust(rules, &mut needs.network, extras)?;
     Ok(Contents { agent, network: needs.network, eval, quarantine, bridge })
@@ -202,6 +206,7 @@ fn lay_out(
         limits,
         role_state,
         view,
+        image: None,
         live: Default::default(),
         network,
         bridge,
@@ -213,6 +218,7 @@ fn lay_out(
     git::shadows::place(inputs, &mut plan);
     live::prepare(inputs, &mut plan);
     view::link_parents(&mut plan.view.entries);
+    inputs.image.iter().for_each(|image| image.enter(inputs, &mut plan));
     Ok(plan)
 }
 

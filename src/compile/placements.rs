@@ -212,6 +212,8 @@ pub fn place(rules: &Rules, target: &Path, directory: bool) -> PathBuf {
         };
         if follows && is_shown() {
             place = rules.inputs.paths.resolve(&place).path;
+        } else if let Some(image) = rules.inputs.image.as_ref().filter(|_| follows) {
+            place = super::image::rules::follow(image, rules, place);
         }
     }
     place

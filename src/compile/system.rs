@@ -55,7 +55,7 @@ pub fn grant(rules: &mut Rules) -> Result<()> {
         }
         rules.access.add(Rule::user("/", Effect::AllowRead, &base.origin));
     }
-    for named in &defaults.system {
+    for named in defaults.system.iter().filter(|_| rules.inputs.image.is_none()) {
         let resolved = paths.resolve(named);
         if resolved.kind.exists() {
             // Left to the rule above where there is one, so that a deny between the two holds.
@@ -108,7 +108,7 @@ fn grant_device(rules: &mut Rules, defaults: &Defaults, Sourced { value, origin 
 
 pub fn copy_owner_checked(rules: &Rules, extras: &mut Extras) {
     let Inputs { paths, defaults, engine, .. } = rules.inputs;
-    if !engine.capabilities.has_mounts() || rules.inputs.caller.uid == 0 {
+    if !engine.capabilities.has_mounts() || rules.inputs.caller.uid == 0 || rules.inputs.image.is_some() {
         return;
     }
     for listed in &defaults.owner_checked {

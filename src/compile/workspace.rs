@@ -11,7 +11,7 @@ use crate::origin::{Origin, Sourced};
 use crate::policy::Policy;
 use crate::text::shown;
 
-const SPARE_HOME: &str = "/home/sandbox";
+pub(super) const SPARE_HOME: &str = "/home/sandbox";
 
 /// The root of the enclosing git worktree, unless that is or holds a home. Else the current directory.
 pub fn default_for(caller: &Caller, paths: &Resolver, mounts: &SecondMounts) -> PathBuf {

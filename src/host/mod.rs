@@ -2,6 +2,7 @@
 
 pub mod caller;
 pub mod diagnose;
+pub mod elf;
 pub mod git;
 pub mod globs;
 pub mod mounts;

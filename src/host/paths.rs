@@ -71,9 +71,16 @@ pub struct Resolver {
     seen: RefCell<HashMap<OsString, Lstat>>,
     /// The directories that a resolution has gone through, so they are free of links.
     walked: RefCell<HashSet<OsString>>,
+    /// The directory that stands for `/`, if that is not the host's own.
+    root: Option<PathBuf>,
 }
 
 impl Resolver {
+    /// One for which the resolved `root` is `/`, so that no link leads out of it.
+    pub fn within(root: &Path) -> Self {
+        Self { root: Some(root.into()), ..Self::default() }
+    }
+
     /// Resolves an absolute path.
     pub fn resolve(&self, path: &Path) -> Resolved {
         let known = splits(path).find(|(above, _)| self.walked.borrow().contains(*above));
@@ -171,8 +178,10 @@ impl Resolver {
             return Lstat::Plain(FileKind::Missing);
         }
         drop(seen);
-        let entry = match path.symlink_metadata() {
-            Ok(meta) if meta.is_symlink() => path.read_link().map_or(Lstat::Plain(FileKind::Unreachable), Lstat::Link),
+        let rooted = self.root.as_ref().map(|root| root.join(path.strip_prefix("/").unwrap_or(path)));
+        let real = rooted.as_deref().unwrap_or(path);
+        let entry = match real.symlink_metadata() {
+            Ok(meta) if meta.is_symlink() => real.read_link().map_or(Lstat::Plain(FileKind::Unreachable), Lstat::Link),
             Ok(meta) => Lstat::Plain(FileKind::of(meta.file_type())),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
                 Lstat::Plain(FileKind::Missing)

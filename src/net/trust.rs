@@ -18,6 +18,7 @@ use super::tls::{HTTP1, HTTP2};
 use crate::error::{Context, Result};
 use crate::plan::Staged;
 use crate::plan::network::{Host, Trust};
+use crate::plan::view::moved;
 use crate::text::shown;
 
 const JAVA_STORE_START: [u8; 8] = [0xfe, 0xed, 0xfe, 0xed, 0, 0, 0, 2];
@@ -75,8 +76,13 @@ impl Roots {
         let additions: Vec<_> = authority.into_iter().chain(&self.extra).cloned().collect();
         let added: String = additions.iter().map(|certificate| pem(certificate)).collect();
         let mut bundle = self.system.as_deref().map(read).transpose()?.unwrap_or_default();
+        let original = |path: &Path| read(&moved(path, Path::new("/"), trust.image.as_deref().unwrap_or("/".as_ref())));
+        // An image may trust authorities of its own.
+        if let Some(own) = trust.replaced.as_ref().filter(|_| trust.image.is_some()) {
+            bundle.extend(certificates(&original(own)?).flat_map(|it| format!("\n{}", pem(&it)).into_bytes()));
+        }
         for path in &trust.java {
-            let store = read(path)?;
+            let store = original(path)?;
             let store = java_store(&store, &additions).or_else(|| {
                 let all: Vec<_> = certificates(&bundle).chain(additions.iter().cloned()).collect();
                 java_store(&[&JAVA_STORE_START[..], &[0; 4 + SHA1_OUTPUT_LEN]].concat(), &all)

@@ -14,7 +14,7 @@ use crate::text::hexadecimal;
 /// of the host's files and kernel. All else counts, so a new field counts until it is listed here.
 const INCIDENTAL: &str = "/command /cwd /live /notes /probes /late_masks /reserved /quarantine /walls/landlock \
     /bridge/outside /agent/missing /agent/borrowed /agent/settings /eval/copy/id /eval/copy/is_kept \
-    /eval/copy/tree /eval/copy/state_is_moved /eval/copy/repositories";
+    /eval/copy/tree /eval/copy/state_is_moved /eval/copy/repositories /image/state_dir";
 
 impl Plan {
     /// Where the rules were written, and in what order, is no part of it.

@@ -8,6 +8,7 @@ pub mod any_path;
 pub mod bridge;
 mod digest;
 pub mod eval;
+pub mod image;
 pub mod late;
 pub mod limits;
 pub mod live;
@@ -56,6 +57,8 @@ pub struct Plan {
     pub snapshots: Option<snapshots::Snapshots>,
     pub limits: limits::Limits,
     pub view: view::View,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<image::Image>,
     pub live: live::Live,
     pub caller: Ids,
     /// The uid that the command sees.
@@ -90,6 +93,16 @@ pub struct Probe {
 }
 
 impl Plan {
+    /// The gid that the command sees.
+    pub fn gid(&self) -> u32 {
+        if self.uid == 0 { 0 } else { self.caller.gid }
+    }
+
+    /// Set if the command is root of an image.
+    pub fn root(&self) -> Option<&image::Root> {
+        self.image.as_ref()?.root.as_ref()
+    }
+
     /// Whether `path` lies in a writable tree of the host's, and no rule but a guard narrows it or anything in it.
     pub fn is_unrestricted(&self, path: &Path) -> bool {
         let (holder, on_host) = (path.parent().and_then(|parent| self.view.holder(parent)), self.host_path(path));
@@ -130,4 +143,6 @@ pub struct Staged {
     pub files: Vec<(PathBuf, Vec<u8>)>,
     /// Set on top of the plan's variables.
     pub env: Vec<(OsString, OsString)>,
+    /// The empty directory that takes the writes to the image. Resolved.
+    pub layer: Option<PathBuf>,
 }

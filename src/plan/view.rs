@@ -64,6 +64,11 @@ pub enum EntryKind {
         #[serde(with = "any_path")]
         absent: Vec<PathBuf>,
     },
+    /// The image under its layer: all of it at `/`, and elsewhere a part that is kept in place, or read-only.
+    Image {
+        directory: bool,
+        write: bool,
+    },
     /// A writable directory in memory.
     Private {
         mode: u32,
@@ -124,6 +129,11 @@ impl Content {
     pub fn mode(&self) -> u32 {
         if matches!(self, Self::Script(_)) { 0o700 } else { 0o600 }
     }
+
+    /// On an image, which may have other users.
+    pub fn public_mode(&self) -> u32 {
+        if matches!(self, Self::Script(_)) { 0o755 } else { 0o644 }
+    }
 }
 
 /// What Landlock allows on an entry and on everything below it.
@@ -143,7 +153,9 @@ impl ViewEntry {
 impl EntryKind {
     pub fn is_directory(&self) -> bool {
         match self {
-            Self::Host(HostTree { directory, .. }) | Self::Hidden { directory, .. } => *directory,
+            Self::Host(HostTree { directory, .. }) | Self::Hidden { directory, .. } | Self::Image { directory, .. } => {
+                *directory
+            }
             Self::File { .. } | Self::Link { .. } => false,
             _ => true,
         }
@@ -158,7 +170,9 @@ impl EntryKind {
     pub fn landlock_rights(&self) -> LandlockRights {
         match self {
             Self::Frame | Self::Fixed | Self::Hidden { .. } | Self::Link { .. } => LandlockRights::Nothing,
-            Self::Host(HostTree { write: false, .. }) | Self::File { write: false, .. } => LandlockRights::Read,
+            Self::Host(HostTree { write: false, .. })
+            | Self::File { write: false, .. }
+            | Self::Image { write: false, .. } => LandlockRights::Read,
             _ => LandlockRights::Write,
         }
     }
@@ -176,6 +190,11 @@ impl View {
     pub fn alias_at(&self, path: &Path) -> Option<&Alias> {
         let holding = self.aliases.iter().filter(|alias| path.starts_with(&alias.target));
         holding.max_by_key(|alias| alias.target.as_os_str().len())
+    }
+
+    /// Whether the image is what holds `entry`.
+    pub fn is_in_image(&self, entry: &ViewEntry) -> bool {
+        matches!(self.entries[entry.parent].what, EntryKind::Image { .. })
     }
 
     /// The entries above the one at `index`, nearest first.

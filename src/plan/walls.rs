@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use crate::sys::subordinate::Subordinate;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Walls {
     /// The fresh ones.
@@ -22,6 +24,10 @@ impl Walls {
     /// Whether the view is made of mounts. If not, the command sees every name on the host.
     pub fn has_mounts(&self) -> bool {
         self.has(Namespace::Mount)
+    }
+
+    pub fn maps_ids_from_outside(&self) -> bool {
+        self.id_map.is_some_and(|map| map != IdMap::Caller)
     }
 
     pub fn namespace_names(&self) -> Vec<&'static str> {
@@ -72,6 +78,8 @@ pub enum IdMap {
     Caller,
     /// For root, so that files keep their owners. Only a process outside the namespace can write such a map.
     All,
+    /// The caller as root, and the ids that the caller has been lent. It too is written from outside.
+    Subordinate(Subordinate),
 }
 
 #[derive(Clone, Debug, Serialize)]

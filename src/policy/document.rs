@@ -124,6 +124,8 @@ pub struct Workspace {
 pub struct Filesystem {
     /// Start from the system's directories, or from the whole host, read-only.
     pub base: Scalar<Base>,
+    /// An unpacked image that stands in for the system, under a private layer that takes the writes.
+    pub rootfs: Scalar<PathBuf>,
     /// Paths or globs that can be read.
     pub allow_read: Paths,
     /// Paths or globs that can be read and written.

@@ -93,6 +93,7 @@ impl<'a> Layer<'a> {
     fn filesystem(&self, from: &document::Filesystem, to: &mut super::Filesystem) -> Result<()> {
         let document::Filesystem {
             base,
+            rootfs,
             allow_read,
             allow_write,
             deny_read,
@@ -103,6 +104,9 @@ impl<'a> Layer<'a> {
             devices,
         } = from;
         set(&mut to.base, base);
+        if let Some(rootfs) = rootfs {
+            to.rootfs = Some(rootfs.sourced(self.path(rootfs).map_err(|error| error.origin(&rootfs.place))?));
+        }
         self.rules(&mut to.allow_read, allow_read)?;
         self.rules(&mut to.allow_write, allow_write)?;
         self.rules(&mut to.deny_read, deny_read)?;

@@ -116,6 +116,7 @@ pub enum History {
 #[derive(Clone, Debug, Default)]
 pub struct Filesystem {
     pub base: Setting<Base>,
+    pub rootfs: Setting<PathBuf>,
     pub allow_read: Vec<PathRule>,
     pub allow_write: Vec<PathRule>,
     pub deny_read: Vec<PathRule>,

@@ -23,6 +23,7 @@ use crate::host::diagnose;
 use crate::plan::network::Source;
 use crate::plan::view::below;
 use crate::plan::{Plan, Staged};
+use crate::state::layers::Layer;
 use crate::state::logs;
 use crate::sys::files::Dir;
 use crate::text::shown;
@@ -58,8 +59,24 @@ pub fn launch(
     record: &mut Record,
     aftermath: &mut Aftermath,
 ) -> Result<()> {
+    let remove = |layer: Layer| layer.remove().unwrap_or_else(note);
+    plan.live.state_dir.iter().flat_map(|state_dir| Layer::abandoned(state_dir)).for_each(remove);
+    let layer = plan.image.as_ref().map(|image| Layer::make(&image.state_dir)).transpose()?;
+    let staged = Staged { layer: layer.as_ref().map(|layer| layer.path.clone()), ..Staged::default() };
+    let ran = run(plan, staged, options, compiler, record, aftermath);
+    layer.into_iter().for_each(remove);
+    ran
+}
+
+fn run(
+    plan: &Plan,
+    mut staged: Staged,
+    options: &Options,
+    compiler: Compiler,
+    record: &mut Record,
+    aftermath: &mut Aftermath,
+) -> Result<()> {
     descriptors::refuse_directories(options.kept)?;
-    let mut staged = Staged::default();
     let limiter = Limiter::prepare(&plan.limits, record)?;
     if let Some(directory) = &plan.role_state {
         Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;

@@ -2,6 +2,7 @@
 
 pub mod eval;
 pub mod git;
+pub mod layers;
 pub mod logs;
 pub mod progress;
 pub mod roles;

@@ -16,6 +16,7 @@ pub mod settings;
 pub mod sha256;
 pub mod sleeper;
 pub mod sockets;
+pub mod subordinate;
 pub mod terminal;
 
 pub use entry::own_command;

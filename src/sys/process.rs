@@ -67,12 +67,13 @@ pub fn open_pidfd(process: Pid) -> nix::Result<OwnedFd> {
     Ok(unsafe { OwnedFd::from_raw_fd(pidfd as i32) })
 }
 
-/// Drops every capability that the kernel knows, also one that is newer than we are.
-pub fn empty_bounding_set() -> nix::Result<()> {
+/// Drops every capability that the kernel knows, also one that is newer than we are, less those with the numbers `kept`.
+pub fn shrink_bounding_set(kept: &[u8]) -> nix::Result<()> {
     // SAFETY: it touches no memory.
     let drop = |capability: libc::c_ulong| Errno::result(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) });
-    drop(0)?;
-    (1..).find_map(|capability| drop(capability).err()).filter(|&errno| errno != Errno::EINVAL).map_or(Ok(()), Err)
+    let mut others = (0..=u8::MAX).filter(|number| !kept.contains(number)).map(libc::c_ulong::from);
+    others.next().map(drop).transpose()?;
+    others.find_map(|capability| drop(capability).err()).filter(|&errno| errno != Errno::EINVAL).map_or(Ok(()), Err)
 }
 
 pub fn restore_default(which: Signal) {

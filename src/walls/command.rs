@@ -130,7 +130,10 @@ impl<'a> Command<'a> {
         if plan.walls.has(Namespace::Cgroup) {
             unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
         }
-        drop_capabilities(&plan.walls).context("cannot drop capabilities")?;
+        match plan.root() {
+            Some(root) => super::root::enter(root)?,
+            None => drop_capabilities(&plan.walls).context("cannot drop capabilities")?,
+        }
         prctl::set_no_new_privs().context("cannot set no_new_privs")?;
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to init")?;
         ruleset.map_or(Ok(()), landlock::PathRules::enforce)?;
@@ -141,7 +144,7 @@ impl<'a> Command<'a> {
 fn drop_capabilities(walls: &Walls) -> Result<(), caps::errors::CapsError> {
     // Without a namespace, only root can shrink the bounding set. `no_new_privs` keeps it out of reach anyway.
     if walls.has(Namespace::User) || caps::has_cap(None, CapSet::Effective, caps::Capability::CAP_SETPCAP)? {
-        sys::process::empty_bounding_set().map_err(|errno| errno.to_string())?;
+        sys::process::shrink_bounding_set(&[]).map_err(|errno| errno.to_string())?;
     }
     [CapSet::Inheritable, CapSet::Permitted].into_iter().try_for_each(|set| caps::clear(None, set))
 }

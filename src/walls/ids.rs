@@ -11,7 +11,9 @@ use nix::unistd::Pid;
 
 use crate::error::{Error, Result};
 use crate::plan::view::EntryKind;
+use crate::plan::walls::IdMap;
 use crate::plan::{Ids, Plan};
+use crate::sys::subordinate::own_ids;
 use crate::sys::{clone, mount, process};
 use crate::text::shown;
 
@@ -26,24 +28,32 @@ pub fn map_caller(plan: &Plan, process: &str) -> nix::Result<()> {
 
 fn map_group(plan: &Plan, process: &str) -> nix::Result<()> {
     write(process, "setgroups", "deny")?;
-    write(process, "gid_map", &format!("{0} {0} 1", plan.caller.gid))
+    write(process, "gid_map", &format!("{} {} 1", plan.gid(), plan.caller.gid))
+}
+
+/// Writes a map of more ids than the caller's. `tell` gets the reason if lent ones cannot be had.
+pub fn map_from_outside(plan: &Plan, init: Pid, tell: fn(String)) -> nix::Result<()> {
+    let Some(IdMap::Subordinate(lent)) = plan.walls.id_map else { return map_all(plan, init) };
+    lent.map(init).or_else(|why| {
+        tell(format!("root is the only user inside, since your subordinate ids cannot be mapped: {}", shown(why)));
+        // The uids may have been.
+        map_caller(plan, &init.to_string()).or_else(|_| map_group(plan, &init.to_string()))
+    })
 }
 
 /// Maps every id for root, so that files keep their owners and init can reach what root can.
-pub fn map_all(plan: &Plan, init: Pid) -> nix::Result<()> {
+fn map_all(plan: &Plan, init: Pid) -> nix::Result<()> {
     let init = init.to_string();
     // Root may lack the capabilities, as in a container.
-    if write(&init, "uid_map", &whole_map("uid_map", plan.uid)).is_err() {
+    if write(&init, "uid_map", &whole_map("uid", plan.uid)).is_err() {
         return map_caller(plan, &init);
     }
-    write(&init, "gid_map", &whole_map("gid_map", 0)).or_else(|_| map_group(plan, &init))
+    write(&init, "gid_map", &whole_map("gid", 0)).or_else(|_| map_group(plan, &init))
 }
 
 /// Every id that we have, each as itself, except that 0 and `other` trade places.
-fn whole_map(file: &str, other: u32) -> String {
-    let ours = std::fs::read_to_string(format!("/proc/self/{file}")).unwrap_or_default();
-    let numbers: Vec<u64> = ours.split_whitespace().filter_map(|number| number.parse().ok()).collect();
-    let ranges: Vec<_> = numbers.chunks_exact(3).map(|line| line[0]..line[0] + line[2]).collect();
+fn whole_map(kind: &str, other: u32) -> String {
+    let ranges = own_ids(kind);
     let other = u64::from(other);
     let mut map = format!("{other} 0 1\n");
     if other != 0 && ranges.iter().any(|range| range.contains(&other)) {
@@ -105,8 +115,8 @@ fn trading_namespace(owner: Ids) -> nix::Result<OwnedFd> {
         0
     })?;
     let name = holder.to_string();
-    let namespace = write(&name, "uid_map", &whole_map("uid_map", owner.uid))
-        .and_then(|()| write(&name, "gid_map", &whole_map("gid_map", owner.gid)))
+    let namespace = write(&name, "uid_map", &whole_map("uid", owner.uid))
+        .and_then(|()| write(&name, "gid_map", &whole_map("gid", owner.gid)))
         .and_then(|()| open(format!("/proc/{holder}/ns/user").as_str(), OFlag::O_CLOEXEC, Mode::empty()));
     process::send_signal(holder, libc::SIGKILL);
     let _ = process::wait(Some(holder), 0);

@@ -22,6 +22,7 @@ use super::command::Command;
 use super::descriptors::{self, PassedDescriptors};
 use super::ids::{self, ForeignTree};
 use super::program::Variables;
+use super::root::HandBack;
 use super::scratch::Scratch;
 use super::tree::{self, ProcessTree};
 use super::{Inspector, LaunchContext, listeners, mounts, network, spawner, wait_for};
@@ -29,7 +30,7 @@ use crate::error::{Context, Error, Result};
 use crate::events::Event;
 use crate::plan::live::ASK_SOCKET;
 use crate::plan::live::SPAWNER_NAME;
-use crate::plan::walls::{IdMap, Namespace, Walls};
+use crate::plan::walls::{Namespace, Walls};
 use crate::plan::{Plan, bridge};
 use crate::sys;
 use crate::sys::sleeper::Sleeper;
@@ -105,6 +106,7 @@ impl Init<'_> {
         };
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
 
+        let hand_back = HandBack::begin(plan);
         let calls = inspector.start();
         self.masks.iter_mut().try_for_each(Masks::watch_mounts)?;
         let exits =
@@ -131,6 +133,7 @@ impl Init<'_> {
         tree.dismiss_listener();
         let usage = tree::end_all();
         passed.hand_back_offsets();
+        hand_back.iter().for_each(HandBack::finish);
         let (events, kept) = self.masks.as_mut().map_or((Vec::new(), Ok(())), Masks::finish);
         self.tell(events);
         self.tell(inspector.sweep());
@@ -307,7 +310,7 @@ fn enter_view<'a>(
 }
 
 pub(super) fn take_up_ids(plan: &Plan, channel: &InnerEnd) -> Result<(), Failure> {
-    if plan.walls.id_map == Some(IdMap::All) {
+    if plan.walls.maps_ids_from_outside() {
         channel.wait_for_go()?;
     } else {
         ids::map_caller(plan, "self").map_err(Failure::namespaces)?;

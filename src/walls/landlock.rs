@@ -46,7 +46,7 @@ impl PathRules {
                 rules.allow_on_host(plan, entry)?;
             } else if index == 0 {
                 // The mounts decide which names there are.
-                rules.allow_path(&entry.path, AccessFs::ReadDir.into(), true)?;
+                rules.allow_path(&entry.path, rights(entry.what.landlock_rights()) | AccessFs::ReadDir, true)?;
             } else if entry.what.landlock_rights() > plan.view.inherited_rights(index) || is_write_root(entry) {
                 rules.allow_path(&entry.path, rights(entry.what.landlock_rights()), entry.what.is_directory())?;
             }

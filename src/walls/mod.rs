@@ -13,6 +13,7 @@ mod mounts;
 mod network;
 mod probes;
 mod program;
+mod root;
 mod scratch;
 mod seccomp;
 pub mod spawner;

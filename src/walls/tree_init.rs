@@ -16,6 +16,7 @@ use super::channel::{Failure, InnerEnd, Notice};
 use super::ids::ForeignTree;
 use super::init::{next_tick, take_up_ids, tell};
 use super::masks::Masks;
+use super::root::HandBack;
 use super::{Inspector, mounts, probes, wait_for};
 use crate::error::{Context, Result};
 use crate::events::Event;
@@ -41,6 +42,7 @@ impl TreeInit<'_> {
             Ok(masks) => masks,
             Err(failure) => return u8::from(self.channel.send(&Notice::Failed(failure))),
         };
+        let hand_back = HandBack::begin(self.plan);
         let _ = self.channel.wait_for_go();
         let watched = self.watch(&mut masks, inspector);
         if let Err(error) = &watched {
@@ -48,6 +50,7 @@ impl TreeInit<'_> {
             self.channel.send(&Notice::Failed(error.clone().into()));
             while self.wait(None, None).is_ok_and(|(is_over, _)| !is_over) {}
         }
+        hand_back.iter().for_each(HandBack::finish);
         let (events, _) = masks.finish();
         tell(&self.channel, self.describe, [events, inspector.sweep()].concat());
         self.channel.send(&Notice::Ended { status: 0, usage: Usage::default(), error: None });

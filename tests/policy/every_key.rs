@@ -37,6 +37,7 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         ("workspace.history", "--workspace-mode copy", none(), json!("head")),
         ("workspace.snapshot", "", none(), json!(true)),
         ("filesystem.base", "", none(), json!("host")),
+        ("filesystem.rootfs", "", none(), json!("../image")),
         ("filesystem.allowRead", "", none(), data()),
         ("filesystem.allowWrite", "--allow-read ../data", none(), data()),
         ("filesystem.denyRead", "", none(), hidden()),
@@ -121,7 +122,7 @@ fn keys(root: &Value, schema: &Value, key: &str, found: &mut BTreeSet<String>) {
 }
 
 fn host() -> Host {
-    let host = Host::new().file("work/file", "").file("data/file", "").dir("other").dir("home/.ssh");
+    let host = Host::new().file("work/file", "").file("data/file", "").dir("other").dir("image/etc").dir("home/.ssh");
     let host = host.file("home/.claude/CLAUDE.md", "").file("home/.claude/.credentials.json", "{}");
     let host = host.file("clone/.git/config", "[remote \"origin\"]\nurl = git@a.test:b/c\n");
     let host = host.file("home/.gitconfig", "[user]\nsigningKey = ABCD\n");

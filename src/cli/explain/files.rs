@@ -28,6 +28,9 @@ pub fn in_view(plan: &Plan, index: usize) -> Line<'_> {
         EntryKind::Role { source } => ("role", Some(source)),
         EntryKind::Seed { source, .. } => ("seed", Some(source)),
         EntryKind::Private { .. } | EntryKind::Fixed | EntryKind::Proc | EntryKind::Terminals => ("private", None),
+        EntryKind::Image { write, .. } => {
+            (if *write { "image" } else { "read" }, plan.image.as_ref().filter(|_| index == 0).map(|it| &it.source))
+        }
         EntryKind::Frame => ("frame", None),
         EntryKind::Hidden { .. } => ("hidden", None),
         EntryKind::File { content: Content::HostFile(source), .. } => ("generated", Some(source)),

@@ -62,6 +62,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
     let rows = [
         ("command", (!plan.command.is_empty()).then(|| plan.command.iter().map(quoted).collect::<Vec<_>>().join(" "))),
         ("workspace", Some(format!("{}{copied}", shown(&plan.workspace)))),
+        ("image", plan.image.as_ref().map(|image| shown(&image.source))),
         ("agent", plan.agent.name.as_ref().map(|name| format!("{name}{trusted}"))),
         ("login", login(&plan.agent).map(String::from)),
         ("mcp", list(all_shown(&plan.agent.mcp))),
@@ -133,6 +134,7 @@ fn branch<'a>(plan: &'a Plan, index: usize, label: String, indent: &str, lines: 
 
 fn is_scaffolding(entry: &ViewEntry) -> bool {
     matches!(entry.what, EntryKind::Fixed)
+        || matches!(entry.what, EntryKind::Image { .. }) && entry.authority == Authority::System
 }
 
 /// Whether an entry says nothing that a reader would not assume.

@@ -72,6 +72,7 @@ fn roots<'a>(before: &Plan, after: &'a Plan) -> Result<Vec<&'a ViewEntry>> {
             EntryKind::Frame if after.access.allows(&entry.path, Right::Read) => roots.push(entry),
             // These only serve what the launch's own init guards, or is missing anyway.
             EntryKind::Fixed | EntryKind::Frame | EntryKind::Hidden { .. } if !is_in_host_tree(after, entry) => {}
+            EntryKind::Image { write: true, .. } => {}
             _ if entry.path == after.quarantine.shadows_dir => {}
             _ => return Err(not_live("grant that", format!("it would change what {} is", shown(&entry.path)))),
         }
@@ -159,6 +160,7 @@ fn carried(running: &Plan, before: &Plan, after: &Plan, root: &Path) -> Result<V
             EntryKind::Host(HostTree { write: false, restricts: false, devices: false, .. })
             | EntryKind::Frame
             | EntryKind::Fixed
+            | EntryKind::Image { write: true, .. }
             | EntryKind::Link { .. } => {}
             EntryKind::Hidden { .. } if entry.path != root && !is_in_host_tree(running, entry) => {}
             _ if entry.path == root => return Err(refuse(root, "a rule of the launch has a mount there")),
@@ -207,7 +209,10 @@ pub fn owner_of(running: &Plan, path: &Path) -> Result<(PathBuf, Owner)> {
     let Some(ViewEntry { path: parent, what, .. }) = holder else { return Err(refuse(path, "it holds everything")) };
     let owner = match what {
         EntryKind::Frame => Owner::Runner,
-        EntryKind::Private { .. } | EntryKind::Role { .. } | EntryKind::Fixed => Owner::Command,
+        EntryKind::Private { .. }
+        | EntryKind::Role { .. }
+        | EntryKind::Fixed
+        | EntryKind::Image { write: true, .. } => Owner::Command,
         EntryKind::Host(HostTree { write: false, restricts: false, .. }) => Owner::Host,
         _ => return Err(refuse(path, format!("a rule of the launch decides what {} holds", shown(parent)))),
     };

@@ -40,7 +40,7 @@ pub(super) fn offer_program(inputs: &Inputs, extras: &mut Extras) {
     let is_in =
         |directory: PathBuf| directory.is_absolute() && inputs.paths.kind(&directory.join(PROGRAM)) == FileKind::File;
     let is_found = std::env::split_paths(inputs.caller.var("PATH").unwrap_or_default()).any(is_in);
-    if inputs.offered_program().is_some() && !is_found {
+    if inputs.offered_program().is_some() && (!is_found || inputs.image.is_some()) {
         extras.first_on_path = Some(inputs.generated_dir().join("bin"));
     }
 }

@@ -24,14 +24,17 @@ pub fn place(inputs: &Inputs, network: &Network, extras: &mut Extras) {
 
 /// A file that the host lacks can stay missing: the C library's defaults are the same.
 fn place_resolver(inputs: &Inputs, network: &Network, extras: &mut Extras) {
-    let switch =
-        std::fs::read("/etc/nsswitch.conf").ok().and_then(|text| plain_lookups(&String::from_utf8_lossy(&text)));
+    let switch = match &inputs.image {
+        Some(image) => image.text("/etc/nsswitch.conf"),
+        None => std::fs::read("/etc/nsswitch.conf").ok().map(|text| String::from_utf8_lossy(&text).into_owned()),
+    };
+    let switch = switch.and_then(|text| plain_lookups(&text));
     for (path, text) in [
         ("/etc/resolv.conf", Some("nameserver 127.0.0.1\nsearch .\n".to_owned())),
         ("/etc/hosts", Some(hosts_file(network))),
         ("/etc/nsswitch.conf", switch),
     ] {
-        if let Some(text) = text.filter(|_| existing(inputs, path).is_some()) {
+        if let Some(text) = text.filter(|_| inputs.image.is_some() || existing(inputs, path).is_some()) {
             extras.place(path, PlacementKind::File { content: Content::Bytes(text.into()), writable: false }, PROXY);
         }
     }

@@ -72,11 +72,24 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
     extra.retain(|path| network.mode.has_gateway() || File::open(path).is_ok());
     // Agents read the variables, so an agent's own keys are not worth the copies.
     let is_asked = !inputs.policy.credentials.secrets.is_empty() || network.requests.all().next().is_some();
-    let (replaced, java) = if is_asked { (system.clone(), java_stores(inputs)) } else { Default::default() };
+    let (replaced, java) = match &inputs.image {
+        Some(image) => {
+            let own = |path: &&str| image.file(path).filter(|it| File::open(image.on_host(it)).is_ok());
+            let java = JAVA_STORES.iter().filter_map(own).filter(|path| path.ends_with("cacerts"));
+            (SYSTEM_BUNDLES.iter().find_map(own), java.collect())
+        }
+        None if is_asked => (system.clone(), java_stores(inputs)),
+        None => Default::default(),
+    };
+    let image = inputs.image.as_ref().map(|image| image.source().into());
     let (extra, java) = (extra.into_iter().collect(), java.into_iter().collect());
-    network.trust = Trust { directory: inputs.generated_dir(), system, extra, replaced, java };
+    network.trust = Trust { directory: inputs.generated_dir(), system, extra, replaced, java, image };
     if !network.adds_trust() {
-        of_system.into_iter().for_each(|(name, path)| extras.set_env(name, path, ORIGIN));
+        let is_there = |path: &Path| inputs.image.as_ref().is_none_or(|image| image.has(path));
+        of_system
+            .into_iter()
+            .filter(|(_, path)| is_there(path))
+            .for_each(|(name, path)| extras.set_env(name, path, ORIGIN));
         return Ok(());
     }
     let (trust, node_reads_all) = (&network.trust, of_system.iter().any(|(name, _)| !BUNDLE_VARIABLES.contains(name)));
@@ -108,7 +121,7 @@ fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
 }
 
 fn place(trust: &Trust, extras: &mut Extras) -> Result<()> {
-    for path in trust.system.iter().chain(&trust.extra).chain(&trust.java) {
+    for path in trust.system.iter().chain(&trust.extra).chain(trust.java.iter().filter(|_| trust.image.is_none())) {
         File::open(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))?;
     }
     for path in [trust.bundle(), trust.additions()].iter().chain(&trust.replaced).chain(&trust.java) {

@@ -3,12 +3,14 @@
 mod settings;
 mod shims;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use settings::ToolSettings;
 
 use super::automatic::{AutomaticGrant, Implied};
 use super::extras::{Extras, PlacementKind};
+use super::image::programs;
 use super::inputs::Inputs;
 use super::links;
 use super::rules::Rules;
@@ -32,7 +34,7 @@ pub struct ToolFindings {
     stores: Vec<(PathBuf, Store)>,
 }
 
-pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Result<ToolFindings> {
+pub fn compile(inputs: &Inputs, is_agent: bool, implied: &mut Implied, extras: &mut Extras) -> Result<ToolFindings> {
     let Inputs { caller, paths, write_roots, .. } = inputs;
     let catalog: Catalog = policy::data::load!("toolchains.json")?;
     let path = search_path(inputs, &catalog);
@@ -42,15 +44,23 @@ pub fn compile(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> R
         caller,
         paths,
         path: &path,
-        system: &inputs.defaults.system,
+        system: inputs.image.as_ref().map_or(&inputs.defaults.system, |image| &image.facts.relocated),
         write_roots,
     });
-    let command = inputs.command.first().and_then(|name| search.command(name));
+    let is_hosts =
+        |name: &&OsString| inputs.image.as_ref().is_none_or(|it| programs::is_hosts(it, inputs, name, is_agent));
+    let command = inputs.command.first().filter(is_hosts).and_then(|name| search.command(name));
     if let (None, Some(shim)) = (&command, search.shims.first()) {
         return Err(shims::leads_nowhere(shim));
     }
-    search.tools();
+    if inputs.image.is_none() {
+        search.tools();
+    }
     shims::pass_over(inputs, &search.shims, implied, extras);
+    if let Some(image) = &inputs.image {
+        let found = command.as_deref().filter(|it| paths.kind(it).exists() && !links::within(write_roots, it));
+        programs::Carrier::new(image, inputs, &mut search.needs, extras).carry(found, &path);
+    }
 
     for Need { path, by_command } in search.needs {
         let (opens, origin) = if by_command { (OpensSeals::Stores, COMMAND) } else { (OpensSeals::Nothing, TOOL) };

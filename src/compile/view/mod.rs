@@ -99,6 +99,7 @@ pub fn build(
     let mut entries = merge(rules, candidates)?;
     if has_mounts {
         entries = refine::prune_masks(entries, cwd);
+        inputs.image.iter().for_each(|it| super::image::view::add(it, rules, &mut entries));
         refine::mirror_links(rules, &mut entries);
         refine::steady_ancestors(rules, cwd, &mut entries);
         refine::find_owners(rules, &mut entries);

@@ -23,6 +23,12 @@ fn occupied(entries: &[ViewEntry], path: &Path) -> bool {
     entries.get(index).is_some_and(|entry| below(&entry.path, path).is_some())
 }
 
+/// Whether the image has something at `path`, which an entry there would cover.
+fn is_images(rules: &Rules, entries: &[ViewEntry], path: &Path) -> bool {
+    let is_shown = || matches!(holder_of(entries, path).what, EntryKind::Image { .. });
+    rules.inputs.image.as_ref().is_some_and(|image| is_shown() && image.has(path))
+}
+
 fn insert(entries: &mut Vec<ViewEntry>, entry: ViewEntry) {
     if let Err(index) = position(entries, &entry.path) {
         entries.insert(index, entry);
@@ -64,6 +70,7 @@ pub fn mirror_links(rules: &Rules, entries: &mut Vec<ViewEntry>) {
                 && !holder.is_foreign()
                 && !matches!(holder, EntryKind::Seed { .. })
                 && !occupied(entries, &path)
+                && !is_images(rules, entries, &path)
                 && !path.iter().any(|part| part == "..")
             {
                 insert(
@@ -80,11 +87,15 @@ pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<ViewEntry>)
     let is_private = |entries: &[ViewEntry], dir: &Path| {
         let holder = holder_of(entries, dir);
         holder.path != dir
-            && matches!(holder.what, EntryKind::Private { .. } | EntryKind::Role { .. } | EntryKind::Fixed)
+            && matches!(
+                holder.what,
+                EntryKind::Private { .. } | EntryKind::Role { .. } | EntryKind::Fixed | EntryKind::Image { .. }
+            )
     };
     // Read-only, so that a write to `..` fails and does not vanish. Programs need to write in dot directories.
     let dotted = |dir: &Path| dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    if let Some(dir) = rules.inputs.workspace.parent().filter(|dir| is_private(entries, dir) && !dotted(dir)) {
+    let is_ours = |dir: &&Path| is_private(entries, dir) && !dotted(dir) && !is_images(rules, entries, dir);
+    if let Some(dir) = rules.inputs.workspace.parent().filter(is_ours) {
         insert(entries, own(dir, EntryKind::Frame));
     }
     if matches!(holder_of(entries, cwd), ViewEntry { path, what: EntryKind::Hidden { .. }, .. } if path != cwd)
@@ -102,7 +113,11 @@ pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<ViewEntry>)
     for root in entries.iter().enumerate().filter_map(watched).collect::<Vec<_>>() {
         for dir in root.ancestors().skip(1).collect::<Vec<_>>().into_iter().rev() {
             if is_private(entries, dir) {
-                insert(entries, own(dir, EntryKind::Fixed));
+                let what = match &holder_of(entries, dir).what {
+                    image @ EntryKind::Image { .. } => image.clone(),
+                    _ => EntryKind::Fixed,
+                };
+                insert(entries, own(dir, what));
             }
         }
     }

@@ -64,7 +64,10 @@ pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attemp
         // An agent's runtime directory stands in for the host's on purpose.
         _ => matches!(holder.what, EntryKind::Role { .. }) && holder.path != plan.home,
     };
-    if passes { None } else { denial(plan, &path, attempt).map(Verdict::Denied) }
+    // The host's file would be no answer to one that the image lacks.
+    let is_images = matches!(holder.what, EntryKind::Image { .. })
+        && plan.image.iter().flat_map(|image| &image.replaces).any(|top| path.starts_with(top));
+    if passes || is_images { None } else { denial(plan, &path, attempt).map(Verdict::Denied) }
 }
 
 /// Why the plan keeps `attempt` from the host's side of `asked`, if it does.

@@ -16,8 +16,7 @@ use std::path::{Path, PathBuf};
 pub use catalog::{Catalog, Store, Toolchain, expand};
 pub use scope::{SearchScope, Shim, is_shim, programs};
 use scope::{is_executable, is_in, within};
-pub use script::SHIM_MARK;
-use script::Script;
+pub use script::{SHIM_MARK, Script};
 
 use super::git::file;
 use super::paths::{FileKind, Resolved};

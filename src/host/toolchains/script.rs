@@ -26,13 +26,14 @@ impl Script {
 
     /// A path, or the name that `env` is asked to look up.
     pub fn interpreter(&self) -> Option<&str> {
-        let mut words = self.0.lines().next()?.split_whitespace();
-        let first = words.next()?;
-        if first.ends_with("/env") {
-            words.find(|word| !word.starts_with('-') && !word.contains('='))
-        } else {
-            Some(first)
-        }
+        self.interpreter_line().next()
+    }
+
+    /// The interpreter and its options.
+    pub fn interpreter_line(&self) -> impl Iterator<Item = &str> {
+        let mut words = self.0.lines().next().unwrap_or_default().split_whitespace().peekable();
+        let is_env = words.next_if(|first| first.ends_with("/env")).is_some();
+        words.skip_while(move |word| is_env && (word.starts_with('-') || word.contains('=')))
     }
 
     pub fn names_the_runner(&self) -> bool {

@@ -205,6 +205,8 @@ pub struct Trust {
     pub replaced: Option<PathBuf>,
     /// Java's stores, which are replaced at their own paths.
     pub java: Vec<PathBuf>,
+    /// The image that `replaced` and `java` are in, if they are not the host's.
+    pub image: Option<PathBuf>,
 }
 
 impl Trust {

@@ -40,12 +40,12 @@ pub const KEYS: Table = &[
     ),
     ("config.reuseKeychain", Irrelevant("it has no effect on Linux")),
     ("execution.kind", Enforced("a container sees the system's directories and a private home")),
-    ("execution.image", Closed("the command runs on this machine's system directories, not on an image")),
+    ("execution.image", Enforced("the unpacked image in that directory is the system")),
     (
         "execution.command execution.worker execution.driverModule execution.startupTimeoutMs",
         Irrelevant("no container is started"),
     ),
-    ("execution.user", Enforced("a number is the uid shown inside")),
+    ("execution.user", Enforced("a number, or root, is the uid shown inside")),
     ("execution.mounts", Enforced("shown; writable only with readOnly: false")),
     ("execution.passEnv", Enforced("passed")),
     ("execution.homeFiles", Enforced("private copies")),
@@ -236,10 +236,18 @@ fn isolate(tree: &Node, harness: Option<&Harness>, to: &mut Translation) -> Resu
 }
 
 fn container(tree: &Node, to: &mut Translation) -> Result<()> {
-    tree.require::<String>("execution.image")?;
+    let At { value: image, place } = tree.require::<String>("execution.image")?;
+    // No name of an image starts like this.
+    if image.starts_with(['/', '.', '~']) {
+        to.document.filesystem.rootfs = place.setting(unexpanded(&to.absolute(image.as_ref())));
+    } else {
+        let words = "nothing is pulled; unpack the image, and name its directory here or with --rootfs";
+        to.treat("execution.image", &place, Closed(words))?;
+    }
     if let Some(At { value, place }) = tree.setting::<String>("execution.user")? {
         match value.split(':').next().and_then(|uid| uid.parse::<u32>().ok()) {
             Some(uid) => to.document.uid = place.setting(uid),
+            None if value.split(':').next() == Some("root") => to.document.uid = place.setting(0u32),
             None => {
                 to.treat("execution.user", &place, Closed("the name is one of the image's; the uid stays yours"))?
             }

@@ -24,6 +24,7 @@ impl PolicyOptions {
             },
             filesystem: Filesystem {
                 base: scalar("--base", &self.base),
+                rootfs: scalar("--rootfs", &self.rootfs),
                 allow_read: paths("--allow-read", &self.allow_read),
                 allow_write: paths("--allow-write", &self.allow_write),
                 deny_read: paths("--deny-read", &self.deny_read),

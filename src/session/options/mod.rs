@@ -76,6 +76,9 @@ pub struct PolicyOptions {
     /// Show the system's directories, or the whole host, read-only
     #[arg(long, value_name = "system|host", hide_possible_values = true, help_heading = FILES)]
     base: Option<Base>,
+    /// Take an unpacked image as the system, under a private writable layer
+    #[arg(long, value_name = "DIR", help_heading = FILES)]
+    rootfs: Option<PathBuf>,
     /// Let a path or glob be read
     #[arg(long, value_name = "PATH", help_heading = FILES)]
     allow_read: Vec<PathBuf>,

@@ -33,7 +33,7 @@ use crate::host::diagnose;
 use crate::log::Kind;
 use crate::net::Gateway;
 use crate::plan::Plan;
-use crate::plan::walls::{IdMap, Namespace};
+use crate::plan::walls::Namespace;
 use crate::policy::Policy;
 use crate::report::{Layers, Usage};
 use crate::sys;
@@ -131,8 +131,9 @@ impl<'a> Supervisor<'a> {
 
     /// Returns once the command has failed to start, or every process inside but init is gone.
     pub fn run(&mut self, record: &mut Record, aftermath: &mut Aftermath, backstop: &mut Backstop) -> Result<()> {
-        if self.plan.walls.id_map == Some(IdMap::All) {
-            ids::map_all(self.plan, self.init).map_err(|errno| explain(Failure::namespaces(errno), self.plan))?;
+        if self.plan.walls.maps_ids_from_outside() {
+            let mapped = ids::map_from_outside(self.plan, self.init, super::stderr::note);
+            mapped.map_err(|errno| explain(Failure::namespaces(errno), self.plan))?;
             self.channel.send(&Order::Go);
         }
         listing::enter_quietly(self.plan, record);

@@ -48,9 +48,9 @@ impl Trees {
         let pid = sys::clone::fork(namespaces, move || init.run(foreign_trees, &mut guarded)).context(STEP)?;
 
         let own = Self { channel, pid, plan, backstop };
-        if plan.walls.id_map == Some(IdMap::All) && ids::map_all(plan, pid).is_ok() {
+        if plan.walls.maps_ids_from_outside() && ids::map_from_outside(plan, pid, drop).is_ok() {
             own.channel.send(&Order::Go);
-        } else if plan.walls.id_map == Some(IdMap::All) {
+        } else if plan.walls.maps_ids_from_outside() {
             sys::process::send_signal(pid, libc::SIGKILL);
         }
         let error = match own.channel.receive().map(|received| (received.message, received.descriptors)) {
@@ -67,7 +67,8 @@ impl Trees {
     pub fn is_needed(&self) -> bool {
         let view = &self.plan.view;
         let has_masks = view.entries.iter().any(|entry| view.entries[entry.parent].what.is_foreign());
-        has_masks || !self.plan.late_masks.is_empty() || !self.plan.quarantine.roots.is_empty()
+        let hands_back = matches!(self.plan.walls.id_map, Some(IdMap::Subordinate(_)));
+        has_masks || hands_back || !self.plan.late_masks.is_empty() || !self.plan.quarantine.roots.is_empty()
     }
 
     /// Runs when the channel is ready. An error means that the run has to end.

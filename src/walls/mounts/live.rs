@@ -78,7 +78,7 @@ impl<'a> Adder<'a> {
             Added::Link(text) => return parent.link(path, text),
             Added::Spare(number) => (frozen(clone_tree(self.staging, &spare_name(*number))?)?, true),
             Added::File(bytes) => {
-                write_new(self.staging, name.as_ref(), bytes, 0o600)?;
+                write_new(self.staging, name.as_ref(), bytes, 0o644)?;
                 let file = frozen(clone_tree(self.staging, &name)?)?;
                 self.covers
                     .extend((*owner == Owner::Host).then(|| (path.clone(), Cover::Staged { name, write: false })));

@@ -1,5 +1,6 @@
 //! Builds the view out of mounts, and moves into it.
 
+mod layer;
 pub mod live;
 mod points;
 mod proc;
@@ -16,13 +17,15 @@ use nix::sys::stat::{Mode, umask};
 use super::channel::Failure;
 use super::ids::ForeignTree;
 use crate::error::{Context, Error, Result};
+use crate::plan::image::Image;
 use crate::plan::live::spare_name;
 use crate::plan::view::{Content, EntryKind, GENERATED_DIR, HostTree, ViewEntry, below};
 use crate::plan::{Plan, Staged};
-use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree};
+use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree, thaw};
 use crate::sys::sockets;
 use crate::text::shown;
 use crate::walls::masks::{Cover, Masks};
+use layer::Layer;
 use points::{Parent, ParentKind};
 use staging::Staging;
 pub use staging::mask_name;
@@ -46,7 +49,11 @@ pub fn build<'a>(
 ) -> Result<Masks<'a>, Failure> {
     let callers_mask = umask(Mode::empty());
     let mut builder = Builder { plan, staged, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
-    builder.push_root().context("cannot make the sandbox's root")?;
+    builder.staging.resists_root = plan.root().is_some();
+    match (&plan.image, &plan.view.entries[0].what) {
+        (Some(image), &EntryKind::Image { write, .. }) => builder.push_image(image, write)?,
+        _ => builder.push_root().context("cannot make the sandbox's root")?,
+    }
     for (index, entry) in plan.view.entries.iter().enumerate().skip(1) {
         builder.leave_parents(Some(&entry.path))?;
         builder.add(index, entry)?;
@@ -86,6 +93,18 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    fn push_image(&mut self, image: &Image, write: bool) -> Result<()> {
+        let layer = Layer::fill(image, &self.plan.view, self.staged)?;
+        let mount = self.staging.image_root(&layer).and_then(|root| set_writable(root, write)).map_err(|errno| {
+            let (source, state_dir) = (shown(&image.source), shown(&image.state_dir));
+            Error::new(format!("cannot put a layer in {state_dir} over {source}: {}", errno.desc())).help(
+                "it takes overlayfs, an image with no mount in it, and a --state-dir that is not on overlayfs or NFS",
+            )
+        })?;
+        self.parents.push(Parent { path: Path::new("/"), mount: Some(mount), kind: ParentKind::Untrusted });
+        Ok(())
+    }
+
     fn parent(&self) -> &Parent<'a> {
         &self.parents[self.parents.len() - 1]
     }
@@ -109,6 +128,7 @@ impl<'a> Builder<'a> {
         let on_host = self.parent().kind == ParentKind::Host;
         let added = match &entry.what {
             EntryKind::Proc => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
+            EntryKind::File { write: false, .. } if self.plan.view.is_in_image(entry) => return Ok(()),
             EntryKind::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
             _ => self.add_mount(index, entry),
         };
@@ -141,6 +161,10 @@ impl<'a> Builder<'a> {
                 return self.parent().mount(self.staging.clone(mask)?.as_fd(), path, *directory);
             }
             EntryKind::Fixed => (self.parent().clone_directory(path)?, kind),
+            EntryKind::Image { directory, write } => {
+                let part = if *directory { Parent::clone_directory } else { Parent::clone_file };
+                (set_writable(part(self.parent(), path)?, *write)?, ParentKind::Untrusted)
+            }
             EntryKind::Host(tree) => (self.host_tree(entry, tree, &name)?, ParentKind::Host),
             EntryKind::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, ParentKind::Untrusted),
             EntryKind::Seed { source, absent } => {
@@ -186,14 +210,15 @@ impl<'a> Builder<'a> {
             return Ok(());
         };
         let name = index.to_string();
+        let mode = if self.plan.image.is_some() && !write { content.public_mode() } else { content.mode() };
         let added = match self.parent().kind {
             // In place, so that it can be replaced as any file can.
-            ParentKind::Private if write => self.parent().write(&entry.path, &bytes, content.mode()),
-            ParentKind::Frame { .. } if !write => self.parent().write(&entry.path, &bytes, content.mode()),
+            ParentKind::Private if write => self.parent().write(&entry.path, &bytes, mode),
+            ParentKind::Frame { .. } if !write => self.parent().write(&entry.path, &bytes, mode),
             _ => {
                 self.watch(entry, Cover::Staged { name: name.clone(), write });
                 self.staging
-                    .file(&name, &bytes, content.mode(), write)
+                    .file(&name, &bytes, mode, write)
                     .and_then(|mount| self.parent().mount(mount.as_fd(), &entry.path, false))
             }
         };
@@ -212,6 +237,10 @@ impl<'a> Builder<'a> {
 fn bind(source: &Path, attributes: u64) -> nix::Result<OwnedFd> {
     let tree = clone_tree(locate(AT_FDCWD, source)?, "")?;
     restrict_tree(&tree, attributes).map(|()| tree)
+}
+
+fn set_writable(mount: OwnedFd, write: bool) -> nix::Result<OwnedFd> {
+    if write { thaw(&mount) } else { freeze(&mount) }.map(|()| mount)
 }
 
 fn is_optional(entry: &ViewEntry) -> bool {

@@ -23,7 +23,7 @@ pub enum ParentKind {
     Frame { mode: u32 },
     /// Ours, and writable.
     Private,
-    /// A role's directory or a seed. We may create in it, but a command has chosen what is there.
+    /// A role's directory, a seed or an image. We may create in it, but a command has chosen what is there.
     Untrusted,
     /// The user's. Nothing is ever created in it.
     Host,
@@ -53,8 +53,15 @@ impl Parent<'_> {
         clone_tree(self.point(path, true)?, "")
     }
 
+    pub fn clone_file(&self, path: &Path) -> nix::Result<OwnedFd> {
+        clone_tree(self.point(path, false)?, "")
+    }
+
     /// Makes an empty directory or file in a directory of ours.
     pub fn make(&self, path: &Path, directory: bool) -> nix::Result<()> {
+        if self.kind == ParentKind::Untrusted {
+            return self.point(path, directory).map(drop);
+        }
         match self.create(path, |base, name| make(base, name, directory, 0o755)) {
             Err(Errno::EEXIST) => Ok(()),
             made => made,

@@ -6,12 +6,14 @@ use std::cell::OnceCell;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use caps::{CapSet, Capability};
 use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::stat::{Mode, SFlag, fstat, mknodat};
 use nix::unistd::{chroot, fchdir, pivot_root};
 
+use super::layer::Layer;
 use super::points::{make, write_new};
 use crate::sys::mount::{attach, clone_tree, freeze, locate};
 use crate::walls::channel::Failure;
@@ -29,6 +31,8 @@ pub struct Staging {
     top: OwnedFd,
     host_proc: OwnedFd,
     masks: OnceCell<nix::Result<()>>,
+    /// The command can override modes, so a mask needs more than its mode.
+    pub resists_root: bool,
 }
 
 impl Staging {
@@ -38,7 +42,7 @@ impl Staging {
             let host_proc = locate(AT_FDCWD, place)?;
             mount(Some("tmpfs"), place, Some("tmpfs"), HARMLESS, Some("mode=700"))?;
             let top = locate(AT_FDCWD, place)?;
-            fchdir(&top).map(|()| Self { top, host_proc, masks: OnceCell::new() })
+            fchdir(&top).map(|()| Self { top, host_proc, masks: OnceCell::new(), resists_root: false })
         };
         create().map_err(Failure::namespaces)
     }
@@ -51,6 +55,13 @@ impl Staging {
     pub fn root(&self) -> nix::Result<OwnedFd> {
         let root = self.directory(ROOT, 0o755)?;
         attach(&root, &self.top, Path::new(ROOT)).map(|()| root)
+    }
+
+    /// As `root`, but it is the image under its layer.
+    pub fn image_root(&self, Layer { lower, upper, work, .. }: &Layer) -> nix::Result<OwnedFd> {
+        let [lower, upper, work] = [lower, upper, work].map(|part| format!("self/fd/{}", part.as_file().as_raw_fd()));
+        self.make_directory(ROOT)?;
+        self.mount_overlay(ROOT, &format!("lowerdir={lower},upperdir={upper},workdir={work},userxattr,volatile"))
     }
 
     pub fn clone(&self, name: &str) -> nix::Result<OwnedFd> {
@@ -77,9 +88,25 @@ impl Staging {
             let masks = self.directory("masks", 0o700)?;
             make(self.top.as_fd(), Path::new(mask_name(false)), false, 0)?;
             make(self.top.as_fd(), Path::new(mask_name(true)), true, 0)?;
+            if self.resists_root {
+                return self.close_masks_to_root();
+            }
             freeze(&masks).and_then(|()| attach(masks, &self.top, Path::new("masks")))
         };
         self.masks.get_or_init(create).map(|()| mask_name(directory))
+    }
+
+    /// A mask that root could open would pass for an empty file, and git would commit that. Overlayfs checks each access
+    /// with the capabilities of whoever mounted it too.
+    fn close_masks_to_root(&self) -> nix::Result<()> {
+        self.make_directory("no-masks")?;
+        let top = format!("self/fd/{}", self.top.as_raw_fd());
+        let all = caps::read(None, CapSet::Effective).map_err(|_| Errno::EPERM)?;
+        let set = |effective| caps::set(None, CapSet::Effective, effective).map_err(|_| Errno::EPERM);
+        let for_mounting = [Capability::CAP_SYS_ADMIN].into();
+        set(&for_mounting)?;
+        let mounted = self.mount_overlay("masks", &format!("lowerdir={top}/no-masks:{top}/masks"));
+        set(&all).and(mounted).and_then(freeze)
     }
 
     /// Keeps `pins` from being renamed or removed.
@@ -124,10 +151,15 @@ impl Staging {
             "lowerdir=self/fd/{},upperdir={own}/upper,workdir={own}/work,userxattr,volatile",
             lower.as_raw_fd()
         );
+        self.mount_overlay(&format!("{name}/merged"), &options)
+    }
+
+    /// The paths in `options` start at the host's `/proc`.
+    fn mount_overlay(&self, name: &str, options: &str) -> nix::Result<OwnedFd> {
+        let place = format!("self/fd/{}/{name}", self.top.as_raw_fd());
         fchdir(&self.host_proc)?;
-        let mounted =
-            mount(Some("overlay"), format!("{own}/merged").as_str(), Some("overlay"), HARMLESS, Some(options.as_str()));
-        fchdir(&self.top).and(mounted).and_then(|()| locate(&self.top, &Path::new(name).join("merged")))
+        let mounted = mount(Some("overlay"), place.as_str(), Some("overlay"), HARMLESS, Some(options));
+        fchdir(&self.top).and(mounted).and_then(|()| locate(&self.top, Path::new(name)))
     }
 
     pub fn terminals(&self) -> nix::Result<OwnedFd> {

@@ -20,7 +20,10 @@ impl Search<'_> {
         // A version manager's shim leads into a toolchain, which is shown as a whole.
         let program = command.bare_program().and_then(|name| self.on_path(name));
         let is_own = |path: &&PathBuf| {
-            !path.with_file_name("").ends_with("shims") && !links::within(&self.subject.inputs.defaults.system, path)
+            // An image may lack what holds the agent back.
+            self.subject.inputs.image.is_some() && by.purpose == Purpose::Safety
+                || !path.with_file_name("").ends_with("shims")
+                    && !links::within(&self.subject.inputs.defaults.system, path)
         };
         program.as_ref().filter(is_own).inspect(|path| self.program(path, None, by));
         self.logs(command, by);

@@ -10,6 +10,7 @@ use crate::compile::agent::layout::Layout;
 use crate::compile::agent::{AgentOnHost, shared};
 use crate::compile::automatic::AutomaticGrant;
 use crate::compile::extras::{Extras, PlacementKind};
+use crate::compile::image::programs;
 use crate::compile::links;
 use crate::compile::placements::place;
 use crate::compile::profiles::Catalog;
@@ -123,6 +124,9 @@ fn obstacle(
     let is_shared =
         || subject.shares_config() && links::within(&shared::places(rules.inputs, subject.profile), &resolved.path);
     let may_show = rules.may_show(resolved, OpensSeals::Stores);
+    if rules.inputs.image.as_ref().is_some_and(|image| programs::is_missing(image, rules.inputs, path)) {
+        return Some(Obstacle("the image lacks it".into(), "install it in the image".into()));
+    }
     if rules.access.allows(&resolved.path, Right::Read) || may_show && is_shared() {
         return None;
     }
