@@ -5,6 +5,7 @@ mod architecture;
 mod evals;
 mod helpers;
 mod hosts;
+mod images;
 mod live;
 mod manual;
 mod network;

@@ -31,7 +31,7 @@ impl MockModel {
     }
 
     /// Serves HTTPS under the names of the makers' own APIs, so that an agent needs no base URL.
-    pub(super) fn as_the_makers() -> Self {
+    pub fn as_the_makers() -> Self {
         Self::serve_tls(Host::new(), "mock_model.py")
     }
 
@@ -41,7 +41,7 @@ impl MockModel {
     }
 
     /// `host`, trusting the certificate that the mock serves.
-    pub(super) fn trusted_by(&self, host: Host) -> Host {
+    pub fn trusted_by(&self, host: Host) -> Host {
         let authority = self.files.path("work/ca.pem");
         host.env("SSL_CERT_FILE", &authority).env("NODE_EXTRA_CA_CERTS", &authority)
     }

@@ -58,7 +58,7 @@ pub fn on_mock_network(test: impl FnOnce(Host, &Authority)) {
 }
 
 /// `addresses` are the host's own.
-fn on_mock_network_with(addresses: &[&str], test: impl FnOnce(Host, &Authority)) {
+pub fn on_mock_network_with(addresses: &[&str], test: impl FnOnce(Host, &Authority)) {
     in_private_network(addresses, || {
         add_hosts(NAMES);
         let (host, authority) = (Host::new().env("TOKEN", CANARY), Authority::new());

@@ -1,0 +1,109 @@
+//! What an image cannot open, and what root cannot undo on one.
+
+use super::{AS_ROOT, IMAGE, fingerprint, host, sh, with_programs};
+use crate::support::CANARY;
+
+#[test]
+fn a_link_never_leads_out_of_the_image() {
+    let host = host().file("outside/file", CANARY).file("work/hosts", "mine\n");
+    let (outside, file) = (host.path("outside"), host.path("outside/file"));
+    let host = ["etc/resolv.conf", "etc/passwd", "etc/nsswitch.conf", "etc/environment", "absolute"]
+        .iter()
+        .fold(host, |host, name| host.link(&format!("image/{name}"), &file));
+    let host = ["home", "tmp", "var", "run", "dev", "proc", "sys", "data"]
+        .iter()
+        .fold(host.link("image/relative", "../outside/file"), |host, name| {
+            host.link(&format!("image/{name}"), &outside)
+        });
+    host.shell("cat ../image/absolute ../image/relative ../image/data/file").prints_exactly(&CANARY.repeat(3));
+    let before = fingerprint(&host, "../image ../outside");
+    let script =
+        "cat /absolute /relative /data/file /etc/passwd /etc/nsswitch.conf /etc/resolv.conf /data/in/hosts || :
+        for place in /tmp /var/tmp /run ~; do echo a > $place/new; done; cat /proc/self/comm > /dev/null";
+    for flags in [IMAGE, AS_ROOT] {
+        let run = sh(&host, &format!("{flags} --allow-host a.test --mount .:/data/in"), script);
+        run.succeeds().prints("nameserver 127.0.0.1").prints("mine").never_prints(CANARY);
+    }
+    assert_eq!(fingerprint(&host, "../image ../outside"), before);
+
+    host.shell("rm -r ../image/etc; ln -s $PWD ../image/etc").succeeds();
+    sh(&host, &format!("{IMAGE} --allow-host a.test"), "cat hosts /etc/hosts").prints("mine\n127.0.0.1");
+}
+
+#[test]
+fn a_rule_holds_in_the_image_by_either_path() {
+    let host = host().file("image/task/answer", CANARY).link("image/short", "/task").dir("image/ünï code");
+    sh(&host, IMAGE, "cat /task/answer; echo > /task/answer").succeeds().prints(CANARY);
+    for rule in [
+        "--protect ../image/task",
+        "--protect /task",
+        "--deny-read /short/answer",
+        "--deny-read ../image/short/answer",
+        "--deny-read '../image/*/answer'",
+    ] {
+        let script = "chmod -R a+rx /task || :; mv /task /moved || :; cat /moved/answer || cat /task/answer";
+        sh(&host, &format!("{AS_ROOT} {rule}"), script).fails().says("Permission denied").never_prints(CANARY);
+    }
+    for rule in ["/task", "/task/answer", "../image/task", "/"] {
+        let script = "echo a > /tmp/a; cat /task/answer; echo > /task/answer";
+        sh(&host, &format!("{AS_ROOT} --deny-write {rule}"), script).fails().prints(CANARY).says("Read-only");
+    }
+    host.run(&format!("{IMAGE} --deny-read '/task/*' -- true")).refuses("cannot match a glob in the image");
+    host.run(&format!("{IMAGE} --protect ../image -- true")).refuses("protected by --protect");
+    host.run(&format!("{IMAGE} --deny-read ../image -- true")).refuses("--deny-read hides it");
+}
+
+#[test]
+fn an_image_in_a_write_root_stays_as_it_is() {
+    let host = host().dir("work/in").dir("image/src");
+    host.shell("cp -a ../image in/image; ln -s ../image planted").succeeds();
+    let script = "echo new > in/image/etc/release || mv in moved || rm -r in";
+    sh(&host, "-q --uid 0 --rootfs in/image", script).fails();
+    assert_eq!(host.read("work/in/image/etc/release"), "tiny\n");
+    sh(&host, AS_ROOT, script).succeeds();
+
+    host.run("--rootfs in/image --nested -- true").refuses("lies in a write root");
+    host.run("--rootfs planted -- true").refuses("the link lies where a sandboxed command can write");
+    for flags in ["--allow-write ../image/etc", "--mount ../image:/m:rw", "--workspace ../image/src"] {
+        host.run(&format!("{IMAGE} {flags} -- true")).refuses("it would change");
+    }
+    sh(&host, &format!("{IMAGE} --workspace ../image/src --workspace-mode copy"), ": > new").succeeds();
+    assert!(!host.has("image/src/new"));
+}
+
+#[test]
+fn root_undoes_no_wall() {
+    let host = with_programs(host(), "mount umount unshare").file("work/secret/key", CANARY).file("work/.env", CANARY);
+    let host = host.file("data/file", "kept").file("home/.ssh/key", CANARY).file("work/.vscode/tasks.json", "{}");
+    let flags = format!("{AS_ROOT} --allow-read ../data --allow-read ~");
+    let guarded = format!("{flags} --protect secret --deny-read .env");
+    for probe in ["cat .env", "ls secret"] {
+        sh(&host, &flags, probe).succeeds();
+        sh(&host, &guarded, &format!("chmod 777 .env secret || :; {probe}")).fails().says("Permission denied");
+    }
+    for probe in [
+        "umount secret",
+        "unshare -Um true",
+        "mount -o remount,rw ../data",
+        "echo > ../data/file",
+        "chmod 777 ../data/file",
+        "cat ~/.ssh/key",
+        "cat /proc/1/environ",
+        "ls /proc/1/root/",
+        "mv $ROOT $ROOT.moved",
+        "mv /run /moved",
+    ] {
+        sh(&host, &format!("{guarded} --env ROOT=$ROOT"), probe).fails().never_prints(CANARY);
+    }
+    sh(&host, &guarded, "echo evil > .vscode/tasks.json; echo evil > .mcp.json").succeeds();
+    assert!(host.read("work/.vscode/tasks.json") == "{}" && !host.has("work/.mcp.json"));
+}
+
+#[test]
+fn no_agent_starts_without_the_program_of_a_blocking_hook() {
+    let settings = r#"{"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "grep -qv rm"}]}]}}"#;
+    let host = host().file("home/.claude/settings.json", settings);
+    let flags = format!("{IMAGE} --agent claude-code");
+    sh(&host, &flags, ":").refuses("the image lacks it");
+    sh(&with_programs(host, "grep"), &flags, "echo a | grep a").succeeds();
+}
