@@ -23,7 +23,7 @@ fn with_debian(host: Host) -> Host {
 }
 
 #[test]
-#[ignore = "second tier: needs a Debian root"]
+#[ignore = "second tier: needs a Debian image"]
 fn apt_and_pip_install_on_roots_image_and_on_ones_own() {
     let host = with_debian(Host::new());
     let mut images = vec!["$IMAGES/debian"];
@@ -41,7 +41,7 @@ fn apt_and_pip_install_on_roots_image_and_on_ones_own() {
 }
 
 #[test]
-#[ignore = "second tier: needs a Debian root"]
+#[ignore = "second tier: needs a Debian image"]
 fn eight_runs_share_the_root_at_once() {
     let host = with_debian(Host::new());
     let before = fingerprint(&host, "$IMAGES/debian");
@@ -62,7 +62,7 @@ fn eight_runs_share_the_root_at_once() {
 }
 
 #[test]
-#[ignore = "second tier: needs a Debian root and the agent CLIs"]
+#[ignore = "second tier: needs a Debian image and the agent CLIs"]
 fn the_hosts_agents_complete_a_tool_call() {
     in_private_network(&[], || {
         let model = MockModel::as_the_makers();

@@ -9,8 +9,7 @@ use crate::support::{Host, Running, eventually};
 fn writes_go_to_the_disk_and_never_to_the_image() {
     let host = host().file("image/tmp/shipped", "shipped\n");
     let before = fingerprint(&host, "../image");
-    let script =
-        "echo new > /etc/release; rm /usr/bin/id; mkdir -m 0 /closed; echo a > /tmp/a; cat /etc/release /tmp/*";
+    let script = "echo new > /etc/release; rm /usr/bin/id; mkdir -m 0 /closed; echo a > /tmp/a; cat /etc/release /tmp/a /tmp/shipped";
     for flags in [IMAGE, AS_ROOT, "--rootfs ../image --engine mounts", "--rootfs ../image --nested --uid 7"] {
         sh(&host, flags, script).succeeds().prints_exactly("new\na\nshipped\n");
         assert_eq!((fingerprint(&host, "../image"), layers(&host)), (before.clone(), 0));

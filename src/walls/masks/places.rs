@@ -58,7 +58,8 @@ pub struct Places {
     /// The view, less its files.
     directories: Vec<ViewEntry>,
     staging: OwnedFd,
-    staging_device: u64,
+    /// That of the staging file system, and that of the masks, which may be another.
+    own_devices: Vec<u64>,
     pins: usize,
     linked: usize,
     /// The paths that got a `Cover::HiddenLate`.
@@ -67,10 +68,11 @@ pub struct Places {
 
 impl Places {
     pub fn new(view: &View, staging: OwnedFd) -> nix::Result<Self> {
+        let masks = locate(&staging, mask_name(false).as_ref()).and_then(fstat).ok();
         Ok(Self {
             by_path: BTreeMap::new(),
             directories: view.entries.iter().filter(|entry| entry.what.is_directory()).cloned().collect(),
-            staging_device: fstat(&staging)?.st_dev,
+            own_devices: masks.into_iter().chain([fstat(&staging)?]).map(|own| own.st_dev).collect(),
             staging,
             pins: 0,
             linked: 0,
@@ -163,7 +165,7 @@ impl Places {
         let Some(cover) = cover else { return Ok(false) };
         let is_covered = match cover {
             Cover::ReadOnly => fstatvfs(&point)?.flags().contains(FsFlags::ST_RDONLY),
-            _ => found.st_dev == self.staging_device,
+            _ => self.own_devices.contains(&found.st_dev),
         };
         if is_covered {
             return Ok(false);
