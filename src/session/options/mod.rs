@@ -76,7 +76,7 @@ pub struct PolicyOptions {
     /// Show the system's directories, or the whole host, read-only
     #[arg(long, value_name = "system|host", hide_possible_values = true, help_heading = FILES)]
     base: Option<Base>,
-    /// Take an unpacked image as the system, under a private writable layer
+    /// Take an unpacked image as the system
     #[arg(long, value_name = "DIR", help_heading = FILES)]
     rootfs: Option<PathBuf>,
     /// Let a path or glob be read
