@@ -1,3 +1,5 @@
+import os
+import subprocess
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
@@ -29,3 +31,11 @@ def home(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Path]:
 async def box() -> AsyncIterator[SandboxEnvironment]:
     async with started() as environment:
         yield environment
+
+
+@pytest.fixture(scope="session")
+def image(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A Debian root that is the caller's own, in a task's directory."""
+    copy = tmp_path_factory.mktemp("suite") / "image"
+    subprocess.run(["cp", "-a", Path(os.environ["SANDBOX_RUN_TOOLS"], "images/debian"), copy], check=True)
+    return copy

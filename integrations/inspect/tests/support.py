@@ -17,8 +17,8 @@ def policy_file(policy: dict[str, object]) -> str:
 
 
 @asynccontextmanager
-async def started(policy: dict[str, object] | None = None) -> AsyncIterator[SandboxEnvironment]:
-    config = policy_file(policy) if policy else None
+async def started(policy: dict[str, object] | str | None = None) -> AsyncIterator[SandboxEnvironment]:
+    config = policy_file(policy) if isinstance(policy, dict) else policy
     environments = await SandboxRunEnvironment.sample_init("test", config, {})
     try:
         yield environments["default"]

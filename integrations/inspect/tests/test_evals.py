@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import anyio
 import pytest
 from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
@@ -15,6 +16,7 @@ from inspect_ai.model import ChatMessageTool
 from inspect_ai.solver import generate, use_tools
 from inspect_ai.tool import bash, bash_session, python, text_editor
 
+from inspect_sandbox_run import SandboxRunEnvironment
 from support import scripted
 
 INSPECT = [sys.executable, "-m", "inspect_ai._cli.main"]
@@ -127,6 +129,23 @@ def test_the_standard_tools_work() -> None:
     assert [result.text for result in results if result.function in ("bash", "python")] == ["42\n"] * 3
 
 
+def test_an_image_takes_a_setup_as_root_and_tools_as_a_user(image: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.chdir(image.parent)
+    Path("sandbox-run.yaml").write_text("uid: 0\nfilesystem:\n  rootfs: ${TASK_DIR}/image\n")
+    model = scripted(
+        ("text_editor", {"command": "create", "path": "/home/agent/note", "file_text": "mine"}),
+        ("bash", {"command": "echo $HOME > /dev/stdout; stat -c %U ~/note; cat /opt/flag; cat $PWD/given > made"}),
+        ("bash", {"command": "cat made"}),
+    )
+    setup = "useradd -m agent; chown agent .; echo flag > /opt/flag; chmod 600 /opt/flag"
+    tools = use_tools(bash(user="agent"), text_editor(user="agent"))
+    task = Task([Sample("Work.", files={"given": "text"}, setup=setup)], solver=[tools, generate()])
+    (sample,) = samples(eval(task, model, sandbox="sandbox-run", display="none"))
+    results = [message.text for message in sample.messages if isinstance(message, ChatMessageTool)]
+    assert results[1:] == ["cat: /opt/flag: Permission denied\n\n/home/agent\nagent\n", "text"]
+    assert not (image / "opt/flag").exists()
+
+
 def test_each_sample_gets_a_copy_of_the_policys_workspace() -> None:
     Path("project").mkdir()
     Path("project/count").write_text("one\n")
@@ -173,5 +192,5 @@ def test_kept_sandboxes_can_be_entered_and_removed(tmp_path: Path) -> None:
     assert enters(first) and enters(second)
     subprocess.run([*INSPECT, *re.findall(r"remove: inspect (.*)", told)[0].split()], check=True)
     assert not enters(first) and enters(second)
-    subprocess.run([*INSPECT, "sandbox", "cleanup", "sandbox-run"], check=True)
+    anyio.run(SandboxRunEnvironment.cli_cleanup, None)
     assert processes(tmp_path) == ""

@@ -16,7 +16,7 @@ from inspect_ai.util import (
     override_sandbox_output_limit,
 )
 
-from support import sh, started
+from support import policy_file, sh, started
 
 
 def until(condition: str) -> str:
@@ -167,9 +167,14 @@ async def test_a_bad_policy_or_a_missing_program_is_named(monkeypatch: pytest.Mo
 
 
 @pytest.mark.parametrize("start", ["/", "/tmp", "~", "[a] ${b} *"])
-async def test_an_eval_can_start_anywhere(start: str, monkeypatch: pytest.MonkeyPatch) -> None:
+async def test_an_eval_can_start_anywhere(start: str, image: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    on_image = os.path.abspath(policy_file({"filesystem": {"rootfs": str(image)}}))
     directory = Path(start).expanduser().absolute()
     directory.mkdir(exist_ok=True)
     monkeypatch.chdir(directory)
-    async with started() as box:
-        assert await sh(box, "echo a > ~/a; echo b > /tmp/b; echo c > c; cat ~/a /tmp/b c") == "a\nb\nc\n"
+    for config in (None, on_image):
+        async with started(config) as box:
+            assert await sh(box, "echo a > ~/a; echo b > /tmp/b; echo c > c; cat ~/a /tmp/b c") == "a\nb\nc\n"
+            workspace = Path((await sh(box, "pwd")).strip())
+            assert workspace.exists()
+        assert not workspace.parent.exists()

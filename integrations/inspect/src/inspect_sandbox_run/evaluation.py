@@ -33,8 +33,8 @@ def eval_paths() -> EvalPaths:
         task_dir, launch_dir = Path(task_run_dir(options.task, options.eval_wd)), Path(options.eval_wd)
         protected += existing(task_file(options.task)) + existing(options.task.dataset.location)
         protected += existing(sample.log_location.rpartition("/")[0] or ".")
-    # An eval may be started at the top of a container, which cannot be hidden as a whole.
-    denied = [path for path in (task_dir, launch_dir) if path != Path("/")]
+    # A sandbox has its own of these three, which a deny would take from an image.
+    denied = [path for path in (task_dir, launch_dir) if str(path) not in ("/", "/tmp", "/var/tmp")]
     return EvalPaths(task_dir, denied, protected)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import shutil
+import tempfile
 from dataclasses import dataclass
 from logging import getLogger
 from pathlib import Path
@@ -53,9 +54,9 @@ class Run:
         return [program(), *words, f"--state-dir={self.directory / 'state'}"]
 
     async def start(self, policy: str | None, paths: EvalPaths) -> None:
-        workspace, hiding = self.directory / "work", self.directory / "hidden.json"
         self.directory.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        workspace.mkdir(parents=True)
+        self.directory.mkdir()
+        workspace, hiding = self._make_workspace(), self.directory / "hidden.json"
         protected = [*paths.protected, self.directory.parent]
         hiding.write_text(json.dumps({"filesystem": {"denyRead": rules(paths.denied), "protected": rules(protected)}}))
         # `eval` works on a copy, where a hook or an .envrc that the model writes is not set aside.
@@ -70,6 +71,15 @@ class Run:
         if notes and (kind := notes.replace(self.name, "")) not in _told:
             _told.add(kind)
             logger.warning(notes)
+
+    def _make_workspace(self) -> Path:
+        """It gives the copy its path. A second user could not enter the home, and models clear out /tmp."""
+        parent = Path("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir(), self.name)
+        parent.mkdir(mode=0o700)
+        (self.directory / "outside").symlink_to(parent)
+        (parent / "work").mkdir()
+        (parent / "work").chmod(0o755)
+        return parent / "work"
 
     async def status(self) -> dict[str, Any] | None:
         """Its entry in `ps`, while it runs."""
@@ -95,5 +105,6 @@ class Run:
             # A killed runner leaves its image's layer, whose files may belong to subordinate ids.
             if any(self.directory.glob("state/layers/*")):
                 await process.run(self.command("prune"))
-            if self.directory.exists():
-                await anyio.to_thread.run_sync(shutil.rmtree, self.directory)
+            for directory in ((self.directory / "outside").resolve(), self.directory):
+                if directory.exists():
+                    await anyio.to_thread.run_sync(shutil.rmtree, directory)
