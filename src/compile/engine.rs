@@ -11,10 +11,11 @@ use crate::host::diagnose;
 use crate::plan::access::{Effect, Rule};
 use crate::plan::limits::Limits;
 use crate::plan::network::{Mode, Network};
-use crate::plan::walls::{EngineName, IdMap, Landlock, Namespace, Seccomp, Walls};
-use crate::policy::{Engine, Policy, WorkspaceMode, or_default};
+use crate::plan::walls::{EngineName, IdMap, Landlock, Mediation, Namespace, Seccomp, Walls};
+use crate::policy::{Engine, NetworkMode, Policy, or_default};
 use crate::sys;
 use crate::sys::random;
+use crate::sys::trials::{self, Namespaces};
 use crate::text::shown;
 
 /// The first Landlock ABI that lets files move between directories.
@@ -31,6 +32,10 @@ pub const STRONGEST_FIRST: [Engine; 3] = [Engine::Namespaces, Engine::Mounts, En
 /// Stands in where the host refuses namespaces, if the policy allows that.
 pub const FALLBACK: Engine = Engine::Landlock;
 
+/// Where `/proc` is masked. A PID namespace would need a fresh one, or programs would find strangers at their own ids.
+const WITHOUT_PID: [Namespace; 6] =
+    [Namespace::User, Namespace::Mount, Namespace::Ipc, Namespace::Uts, Namespace::Cgroup, Namespace::Network];
+
 /// What an engine is built from. The rest of the compiler asks this, and never which engine it is.
 #[derive(Clone, Copy)]
 pub struct Capabilities {
@@ -45,8 +50,21 @@ impl Capabilities {
             Engine::Namespaces => ("namespaces", &Namespace::ALL[..], true),
             Engine::Mounts => ("mounts", &Namespace::ALL[..], false),
             Engine::Landlock => ("landlock", &[][..], true),
+            Engine::Auto => return Self::strongest(),
         };
-        Self { name: EngineName::new(name), namespaces, uses_landlock }
+        Self { name: EngineName::new(name, name), namespaces, uses_landlock }
+    }
+
+    /// Each holds every rule that a weaker one does, so a rule that this one refuses has no other to turn to.
+    fn strongest() -> Self {
+        let full = Self::of(if usable_landlock_abi().is_ok() { Engine::Namespaces } else { Engine::Mounts });
+        match trials::namespaces() {
+            Namespaces::All => full,
+            Namespaces::WithoutProc => {
+                Self { name: EngineName::new(full.name.name(), "auto"), namespaces: &WITHOUT_PID, ..full }
+            }
+            Namespaces::Refused => Self::of(Engine::Landlock),
+        }
     }
 
     pub fn under(policy: &Policy) -> Self {
@@ -58,11 +76,6 @@ impl Capabilities {
         self.namespaces.contains(&Namespace::Mount)
     }
 
-    /// Whether `/proc` shows the sandbox's processes alone.
-    pub fn has_own_proc(self) -> bool {
-        self.namespaces.contains(&Namespace::Pid)
-    }
-
     fn cannot(self, what: &str) -> Error {
         Error::new(format!("the {} engine cannot {what}", self.name.name()))
     }
@@ -72,12 +85,17 @@ impl Capabilities {
 pub struct EngineChoice {
     pub capabilities: Capabilities,
     landlock_abi: Option<u32>,
-    is_nested: bool,
+    pub is_nested: bool,
     pub uid: u32,
     /// Whether a path inside a write root can be kept from being replaced.
     pub holds_denies: bool,
     /// Holds the private directories, where there are no mounts.
     pub scratch: Option<PathBuf>,
+    mediation: Option<Mediation>,
+    /// Why there is none, where there are no namespaces either.
+    no_mediation: Option<&'static str>,
+    /// The user left the choice to us.
+    pub is_automatic: bool,
 }
 
 impl EngineChoice {
@@ -89,11 +107,27 @@ impl EngineChoice {
         let uses_landlock = capabilities.uses_landlock && !(is_nested && has_mounts);
         let landlock_abi = uses_landlock.then(usable_landlock_abi).transpose()?;
         let holds_denies = has_mounts && !is_nested;
-        let mut choice = Self { capabilities, landlock_abi, is_nested, uid, holds_denies, scratch: None };
+        let no_mediation = if has_mounts { None } else { diagnose::no_mediation() };
+        let has_hosts_network = policy.network.mode.as_ref().is_some_and(|mode| mode.value == NetworkMode::Host);
+        let mediation = if has_hosts_network { Mediation::Metadata } else { Mediation::MetadataAndSockets };
+        let choice = Self {
+            capabilities,
+            landlock_abi,
+            is_nested,
+            uid,
+            holds_denies,
+            scratch: (!has_mounts).then(scratch_path).transpose()?,
+            mediation: (!has_mounts && no_mediation.is_none()).then_some(mediation),
+            no_mediation,
+            is_automatic: or_default(&policy.engine) == Engine::Auto,
+        };
         if !has_mounts {
             choice.refuse_mount_features(policy)?;
-            notes.push(choice.weaknesses());
-            choice.scratch = Some(scratch_path()?);
+        } else if let Some(nested) =
+            policy.nested.as_ref().filter(|_| is_nested && capabilities.namespaces == WITHOUT_PID)
+        {
+            let error = capabilities.cannot("start inner sandboxes where /proc is masked").origin(&nested.origin);
+            return Err(error.help("drop the rule, or unmask it: `sandbox-run doctor` says how"));
         } else if is_nested && uid == 0 {
             notes.push("as uid 0, an inner sandbox cannot map its ids; add --uid 1000".into());
         }
@@ -122,11 +156,31 @@ impl EngineChoice {
             denies_truncation: !has(Namespace::Mount) && !self.landlock_reaches(TRUNCATION_ABI),
             // Lowering init's limit on descriptors would blind it to the processes that it has to end.
             denies_foreign_rlimits: !has(Namespace::Pid),
-            denies_ip_sockets: !has(Namespace::Network) && network.mode != Mode::Host,
-            denies_unix_sockets: !has(Namespace::Mount) && !self.landlock_reaches(SOCKETS_ABI),
+            denies_ip_sockets: !self.has_own_sockets() && network.mode != Mode::Host,
+            denies_unix_sockets: !self.has_own_sockets() && !self.landlock_reaches(SOCKETS_ABI),
+            denies_datagram_pairs: !has(Namespace::Mount) && !self.landlock_reaches(SOCKETS_ABI),
         };
         let id_map = has(Namespace::User).then_some(if is_root { IdMap::All } else { IdMap::Caller });
-        Walls { namespaces, id_map, confines_root: is_root, landlock: self.landlock_abi.map(landlock), seccomp }
+        let (landlock, mediation) = (self.landlock_abi.map(landlock), self.mediation);
+        Walls { namespaces, id_map, confines_root: is_root, landlock, seccomp, mediation }
+    }
+
+    /// Whether the command can be led to sockets of ours, and kept from the host's.
+    pub fn has_own_sockets(&self) -> bool {
+        self.capabilities.has_mounts() || self.mediation == Some(Mediation::MetadataAndSockets)
+    }
+
+    pub fn check_own_sockets(&self) -> Result<()> {
+        let cannot = |why| self.capabilities.cannot(&format!("fetch, push or sign for the command{why}"));
+        match self.no_mediation {
+            _ if self.has_own_sockets() => Ok(()),
+            Some(why) => Err(cannot(format!(": {why}")).help("use the default engine")),
+            None => Err(cannot(" on the host's network".into()).help("use --network public, or the default engine")),
+        }
+    }
+
+    pub fn keeps_signals_inside(&self) -> bool {
+        self.capabilities.namespaces.contains(&Namespace::Pid) || self.landlock_reaches(SCOPES_ABI)
     }
 
     fn landlock_reaches(&self, abi: u32) -> bool {
@@ -143,16 +197,13 @@ impl EngineChoice {
         if network.mode == Mode::Host && !self.landlock_reaches(SCOPES_ABI) {
             notes.push("the host's network includes its abstract Unix sockets, such as an X server's".into());
         }
-        if self.capabilities.namespaces.contains(&Namespace::Network) || matches!(network.mode, Mode::None | Mode::Host)
-        {
-            return Ok(());
-        }
+        let Some(why) = self.no_mediation.filter(|_| network.mode.has_gateway()) else { return Ok(()) };
         let help = if is_agent && policy.network.mode.is_none() {
             "the agent needs its API; to give it the host's whole network, add --network host"
         } else {
             "use --network none or --network host, or the default engine"
         };
-        Err(self.capabilities.cannot("filter the network").help(help))
+        Err(self.capabilities.cannot(&format!("filter the network: {why}")).help(help))
     }
 
     /// Refuses a restriction inside a write root where the command could move it out of the way.
@@ -163,6 +214,9 @@ impl EngineChoice {
         if !self.capabilities.has_mounts() && rules.inputs.caller.uid == 0 {
             let mut written = rules.access.rules().filter(|rule| rule.effect == Effect::AllowWrite);
             written.try_for_each(|rule| self.refuse_foreign_owner(rule))?;
+        }
+        if !self.capabilities.has_mounts() && rules.inputs.is_copy() {
+            self.check_moved_copy(rules)?;
         }
         let exposed = |rule: &&Rule| {
             let counts = rule.effect.seals()
@@ -178,6 +232,18 @@ impl EngineChoice {
             false => (self.capabilities.cannot(&what), "use the default engine"),
         };
         Err(error.origin(&rule.origin).help(format!("move it out of the write root, or {or_else}")))
+    }
+
+    /// Landlock's rules only add up, so nothing in a writable tree can be kept from being written.
+    fn check_moved_copy(&self, Rules { inputs, access, .. }: &Rules) -> Result<()> {
+        let unheld = |rule: &&Rule| match rule.effect {
+            Effect::AllowWrite => rule.path != inputs.workspace && inputs.workspace.starts_with(&rule.path),
+            Effect::DenyWrite => rule.is_explicit() && rule.path.starts_with(&inputs.workspace),
+            _ => false,
+        };
+        let Some(rule) = access.rules().filter(unheld).min() else { return Ok(()) };
+        let error = self.capabilities.cannot(&format!("hold a rule on {} beside a workspace copy", shown(&rule.path)));
+        Err(error.origin(&rule.origin).help("drop the rule, or use the default engine"))
     }
 
     /// Whether the host's sockets that are in view need masks, since Landlock cannot keep them out of reach.
@@ -197,34 +263,18 @@ impl EngineChoice {
     }
 
     fn refuse_mount_features(&self, policy: &Policy) -> Result<()> {
-        let copy = policy.workspace.mode.as_ref().filter(|mode| mode.value == WorkspaceMode::Copy);
-        let socket = policy.filesystem.sockets.first().filter(|_| !self.landlock_reaches(SOCKETS_ABI));
+        let is_unheld = !self.has_own_sockets() && !self.landlock_reaches(SOCKETS_ABI);
+        let socket = policy.filesystem.sockets.first().filter(|_| is_unheld);
         let needs_mounts = [
             policy.nested.as_ref().filter(|it| it.value).map(|nested| ("start inner sandboxes", &nested.origin)),
             policy.uid.as_ref().map(|uid| ("show another uid", &uid.origin)),
             policy.filesystem.rootfs.as_ref().map(|rootfs| ("run on an image", &rootfs.origin)),
-            copy.map(|mode| ("show a workspace copy", &mode.origin)),
             policy.filesystem.mounts.first().map(|mount| ("show a path at another place", &mount.origin)),
             policy.home.seed.iter().find(|seed| !seed.optional).map(|seed| ("seed a directory", &seed.origin)),
             socket.map(|socket| ("grant a single socket on this kernel", &socket.origin)),
         ];
         let Some((what, origin)) = needs_mounts.into_iter().flatten().next() else { return Ok(()) };
         Err(self.capabilities.cannot(what).origin(origin).help("drop the rule, or use the default engine"))
-    }
-
-    fn weaknesses(&self) -> String {
-        let mut note = format!(
-            "the {} engine is weaker: the command sees the host's processes and file names, can change the mode and \
-             times of files that you own, and guarded files have no shadows",
-            self.capabilities.name.name()
-        );
-        if !self.landlock_reaches(SCOPES_ABI) {
-            note.push_str("; on this kernel it can signal your other processes");
-        }
-        if !self.landlock_reaches(TRUNCATION_ABI) {
-            note.push_str(", and it cannot call truncate(2)");
-        }
-        note
     }
 }
 

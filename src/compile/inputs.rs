@@ -7,17 +7,19 @@ use super::engine::EngineChoice;
 use super::image::Image;
 use super::system::Defaults;
 use super::{Request, links, placements, workspace};
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::host::caller::Caller;
 use crate::host::git::Repository;
 use crate::host::paths::{Resolved, Resolver};
 use crate::host::second_mounts::SecondMounts;
 use crate::origin::Sourced;
 use crate::plan::access::{Access, Right};
+use crate::plan::eval::{COPIES, TREE};
 use crate::plan::routes::{Route, Routes};
-use crate::plan::view::{Alias, GENERATED_DIR};
+use crate::plan::view::{Alias, GENERATED_DIR, moved};
 use crate::plan::walls::EngineName;
 use crate::policy::{Policy, WorkspaceMode, or_default};
+use crate::sys::random;
 
 /// Which of some paths a commit in a git directory holds. It takes a sandbox, and the compiler starts none itself.
 pub type HistorySearch = fn(EngineName, &Path, &[&Path]) -> Result<Option<usize>>;
@@ -36,6 +38,8 @@ pub struct Inputs<'a> {
     pub command: &'a [OsString],
     /// The ID of the workspace copy to run on again.
     pub kept_copy: Option<&'a str>,
+    /// That, or a new one. Empty without a copy.
+    pub copy_id: String,
     own_program: Option<&'a Path>,
     pub is_attended: bool,
     pub search_history: HistorySearch,
@@ -64,6 +68,11 @@ impl<'a> Inputs<'a> {
         notes: &mut Vec<String>,
     ) -> Result<Self> {
         let engine = EngineChoice::make(policy, caller, notes)?;
+        let copy_id = match request.kept_copy {
+            Some(id) => id.into(),
+            None if or_default(&policy.workspace.mode) != WorkspaceMode::Copy => String::new(),
+            None => format!("{:012x}", random::number().context("cannot get random bytes")? >> 16),
+        };
         let mounts = SecondMounts::read(paths)?;
         let named_workspace = workspace::choose(policy, caller, paths, &mounts, notes)?;
         let workspace = named_workspace.value.path.clone();
@@ -72,6 +81,7 @@ impl<'a> Inputs<'a> {
             defaults: Defaults::load()?,
             command: request.command,
             kept_copy: request.kept_copy,
+            copy_id,
             own_program: request.own_program,
             is_attended: request.is_attended,
             search_history: request.search_history,
@@ -115,6 +125,17 @@ impl<'a> Inputs<'a> {
         or_default(&self.policy.workspace.mode) == WorkspaceMode::Copy
     }
 
+    /// Unset without a copy, or a state directory to hold it.
+    pub fn copy_tree(&self) -> Option<PathBuf> {
+        Some(self.state_dir.as_ref().filter(|_| self.is_copy())?.join(COPIES).join(&self.copy_id).join(TREE))
+    }
+
+    /// Where the command finds `path`. Only a mount can put a copy in the workspace's place.
+    pub fn inside(&self, path: &Path) -> PathBuf {
+        let copy = self.copy_tree().filter(|_| !self.engine.capabilities.has_mounts());
+        copy.map_or_else(|| path.into(), |copy| moved(path, &self.workspace, &copy))
+    }
+
     /// Inside: where the run's own files go.
     pub fn generated_dir(&self) -> PathBuf {
         self.engine.scratch.as_ref().map_or_else(|| GENERATED_DIR.into(), |scratch| scratch.join("run"))
@@ -137,7 +158,7 @@ impl<'a> Inputs<'a> {
     /// Our own program, where the command may have a use for `ask`, or git for its helpers.
     pub fn offered_program(&self) -> Option<&Path> {
         let is_wanted = self.is_attended || self.wants_briefing() || self.policy.git.first_grant().is_some();
-        self.own_program.filter(|_| self.engine.capabilities.has_mounts() && is_wanted)
+        self.own_program.filter(|_| self.engine.has_own_sockets() && is_wanted)
     }
 
     /// The open routes to the host's file at the resolved `path`, by any of its paths.

@@ -34,6 +34,7 @@ mod targets;
 mod toolchains;
 mod unheld;
 mod view;
+mod weaker;
 pub mod workspace;
 
 use std::ffi::OsString;
@@ -186,12 +187,14 @@ fn lay_out(
     let ((env, dropped_env), limits) = (env::compile(inputs, &extras)?, limits(&policy.limits));
     let copied = eval.copy.as_ref().map(|_| inputs.workspace.as_path());
     let routes = Routes { access: &rules.access, aliases: &view.aliases, copied };
+    let walls = engine.walls(caller, &network, &limits);
+    extras.notes.splice(..0, weaker::note(inputs, &walls, &quarantine, &agent));
     let mut plan = Plan {
         command: extras.command.unwrap_or_else(|| inputs.command.to_vec()),
         workspace: inputs.workspace.clone(),
         home: inputs.home.clone(),
         engine: engine.capabilities.name,
-        walls: engine.walls(caller, &network, &limits),
+        walls,
         nested: or_default(&policy.nested),
         caller: Ids { uid: caller.uid, gid: caller.gid },
         uid: engine.uid,
@@ -200,7 +203,7 @@ fn lay_out(
         snapshots: snapshots::plan(inputs, routes, &agent)?,
         access: rules.access,
         notes: extras.notes,
-        cwd,
+        cwd: inputs.inside(&cwd),
         env,
         dropped_env,
         limits,

@@ -257,11 +257,11 @@ impl Projection<'_> {
             };
             below(dir, self.source()).is_some() && self.decide(dir, Right::Read).allowed && !writable()
         };
-        let holes = self
-            .rules
-            .access
-            .rules()
-            .filter(|rule| !self.masks && (rule.effect.hides() || rule.effect == Effect::Private));
+        let is_copied = |rule: &Rule| self.copy.is_some() && rule.path == self.rules.inputs.workspace;
+        let holes =
+            self.rules.access.rules().filter(|rule| {
+                !self.masks && (rule.effect.hides() || rule.effect == Effect::Private || is_copied(rule))
+            });
 
         let mut wanted: BTreeSet<&Path> =
             self.rebuilt.iter().map(PathBuf::as_path).filter(|dir| shown_read_only(dir)).collect();

@@ -41,7 +41,7 @@ impl Defaults {
 pub fn grant(rules: &mut Rules) -> Result<()> {
     let Inputs { policy, paths, defaults, engine, .. } = rules.inputs;
     for directory in PRIVATE.map(Path::new) {
-        if !engine.capabilities.has_own_proc() && directory == Path::new("/proc") {
+        if !engine.capabilities.has_mounts() && directory == Path::new("/proc") {
             rules.access.add(Rule::system(directory, Effect::AllowRead, &SYSTEM));
             continue;
         }

@@ -16,7 +16,7 @@ use crate::text::shown;
 /// The processes inside do not exist yet, so nothing can be laid over their entries in `/proc`. `path` is the
 /// rule's, resolved.
 pub fn can_deny(inputs: &Inputs, rule: &PathRule, path: &Path, notes: &mut Vec<String>) -> Result<bool> {
-    let is_hosts = |id| !inputs.engine.capabilities.has_own_proc() && id != std::process::id();
+    let is_hosts = |id| !inputs.engine.capabilities.has_mounts() && id != std::process::id();
     if path != Path::new("/proc") && process_in_proc(path).is_none_or(is_hosts) {
         return Ok(true);
     }

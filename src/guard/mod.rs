@@ -2,6 +2,7 @@
 
 pub mod files;
 pub mod limits;
+pub mod mediator;
 pub mod quarantine;
 pub mod records;
 pub mod settings;

@@ -9,9 +9,10 @@ use nix::sched::{CloneFlags, unshare};
 
 use super::mounts;
 use crate::error::{Error, ErrorKind};
+use crate::sys;
 use crate::text::{quoted, shown};
 
-const WEAKER_ENGINE: &str = "or use --engine landlock, which is weaker and needs no namespaces";
+const WEAKER_ENGINE: &str = "or use --engine auto, which takes the strongest walls that this host allows";
 const NAMESPACE_KINDS: [&str; 7] = ["user", "mnt", "pid", "ipc", "uts", "cgroup", "net"];
 
 /// What the host shows of its reasons.
@@ -76,16 +77,18 @@ impl HostSymptoms {
             None if self.seccomp_refuses => (
                 "a seccomp filter blocks them, as a container's default profile does".into(),
                 "for Docker, add --security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt \
-                 systempaths=unconfined; in a systemd unit, drop RestrictNamespaces= and SystemCallFilter="
+                 systempaths=unconfined; for Kubernetes, set hostUsers: false and an Unconfined seccompProfile; in a \
+                 systemd unit, drop RestrictNamespaces= and SystemCallFilter="
                     .into(),
             ),
             None if denied && profile.is_some() => (
                 format!("the AppArmor profile {} forbids them", profile.unwrap_or_default()),
                 format!("for Docker, add --security-opt apparmor=unconfined; elsewhere, {install_profile}"),
             ),
-            None if denied && self.apparmor_restricts => {
-                ("AppArmor restricts them to programs that have a profile".into(), install_profile)
-            }
+            None if denied && self.apparmor_restricts => (
+                "AppArmor restricts them to programs that have a profile".into(),
+                format!("{install_profile}\n  an unconfined container has none either: it needs one on its node"),
+            ),
             None if errno == Errno::ENOSPC => (
                 "too many exist, or they are nested too deeply".into(),
                 "raise the sysctls user.max_*_namespaces, on the host if this is a container".into(),
@@ -111,8 +114,8 @@ pub fn proc_refused(errno: Errno) -> Error {
         None => return namespaces_refused(errno),
     };
     Error::new(format!("cannot mount a fresh /proc: {cause}")).of_kind(ErrorKind::NamespacesRefused).help(format!(
-        "for Docker, add --security-opt systempaths=unconfined; for Kubernetes, set procMount: Unmasked; in a systemd \
-         unit, drop ProtectKernelTunables=, ProtectKernelLogs= and ProtectHostname=\n  {WEAKER_ENGINE}"
+        "for Docker, add --security-opt systempaths=unconfined; for Podman, --security-opt unmask=ALL; for Kubernetes, \
+         set procMount: Unmasked, which needs hostUsers: false; in a systemd unit, drop ProtectKernelTunables=, ProtectKernelLogs= and ProtectHostname=\n  {WEAKER_ENGINE}"
     ))
 }
 
@@ -129,8 +132,18 @@ pub fn landlock_refused(abi: Result<u32, Errno>) -> Error {
         ),
         Err(_) => ("this kernel lacks it".into(), "boot Linux 5.19 or newer, with CONFIG_SECURITY_LANDLOCK=y"),
     };
-    Error::new(format!("cannot use Landlock: {cause}"))
-        .help(format!("{fix}\n  or use --engine mounts, which has namespaces and seccomp alone"))
+    Error::new(format!("cannot use Landlock: {cause}")).help(format!(
+        "{fix}\n  or use --engine auto, which then has namespaces and seccomp alone, as --engine mounts does"
+    ))
+}
+
+/// Why the supervisor could not make the command's system calls for it. Unset if it can.
+pub fn no_mediation() -> Option<&'static str> {
+    if line("/proc/sys/kernel/yama/ptrace_scope").is_some_and(|scope| scope != "0" && scope != "1") {
+        return Some("the sysctl kernel.yama.ptrace_scope is above 1");
+    }
+    (has_seccomp_filter() && !sys::trials::can_listen())
+        .then_some("an outer sandbox or container already listens to system calls, or forbids that")
 }
 
 fn has_seccomp_filter() -> bool {

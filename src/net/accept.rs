@@ -1,7 +1,7 @@
 //! Accepts connections, keeps them within bounds, and closes those that the rules no longer allow.
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ static ACTIVITY: Notify = Notify::const_new();
 #[derive(Clone, Copy)]
 pub enum Side {
     Sandbox(&'static Setup),
-    Host { init: &'static Init, inner_port: u16 },
+    Host { setup: &'static Setup, init: &'static Init, inner_port: u16 },
 }
 
 /// The limit that results decides how many connections are served at once.
@@ -89,27 +89,33 @@ async fn accept(listener: tokio::net::TcpListener, side: Side) {
             sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let Ok(slot) = CONNECTIONS.acquire().await else { return };
-        let sending = SENDING.read().await;
-        tokio::spawn(async move {
-            ACTIVITY.notify_one();
-            // The peers learn of a failure from their sockets.
-            let _ = attend(client, side, sending).await;
-            ACTIVITY.notify_one();
-            drop(slot);
-        });
+        in_turn(|sending| attend(client, None, side, sending)).await;
     }
 }
 
-async fn attend(client: TcpStream, side: Side, sending: Sending) -> io::Result<()> {
+/// Starts `work` once there is room for one more connection.
+pub async fn in_turn<W: Future<Output = io::Result<()>> + Send + 'static>(work: impl FnOnce(Sending) -> W) {
+    let Ok(slot) = CONNECTIONS.acquire().await else { return };
+    let work = Box::pin(work(SENDING.read().await));
+    tokio::spawn(async move {
+        ACTIVITY.notify_one();
+        // The peers learn of a failure from their sockets.
+        let _ = work.await;
+        ACTIVITY.notify_one();
+        drop(slot);
+    });
+}
+
+/// `dialled` is where the client wanted to go, if that is not where it has landed.
+pub async fn attend(client: TcpStream, dialled: Option<SocketAddr>, side: Side, sending: Sending) -> io::Result<()> {
     client.set_nodelay(true)?;
     let (watched, port, gate) = (client.as_fd().try_clone_to_owned()?, client.local_addr()?.port(), Gate::default());
     let work = async {
         match side {
-            Side::Sandbox(setup) => relay::outward(setup, &gate, client, sending).await,
-            Side::Host { init, inner_port } => {
+            Side::Sandbox(setup) => relay::outward(setup, &gate, client, dialled, sending).await,
+            Side::Host { setup, init, inner_port } => {
                 drop(sending);
-                relay::inward(init, client, inner_port).await
+                relay::inward(setup, init, client, inner_port).await
             }
         }
     };

@@ -3,10 +3,13 @@
 use std::collections::HashSet;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::AsRawFd;
 
+use nix::sys::socket::{MsgFlags, recv, send};
 use simple_dns::rdata::RData;
 use simple_dns::{CLASS, Packet, PacketFlag, RCODE, ResourceRecord, TYPE};
-use tokio::net::UdpSocket;
+use tokio::io::Interest;
+use tokio::net::{UdpSocket, UnixStream};
 
 use super::accept::{self, Side};
 use super::channel::{Init, tell};
@@ -25,14 +28,29 @@ const COMMON_PORTS: [u16; 3] = [22, 80, 443];
 
 struct NameServer {
     setup: &'static Setup,
-    init: &'static Init,
+    /// Unset if connections are handed over, and so need no listener.
+    init: Option<&'static Init>,
     listening: HashSet<SocketAddr>,
 }
 
 pub fn serve_on(socket: std::net::UdpSocket, setup: &'static Setup, init: &'static Init) -> io::Result<()> {
     socket.set_nonblocking(true)?;
-    tokio::spawn(NameServer { setup, init, listening: HashSet::new() }.serve(socket.try_into()?));
+    tokio::spawn(NameServer { setup, init: Some(init), listening: HashSet::new() }.serve(socket.try_into()?));
     Ok(())
+}
+
+/// Answers what comes from one of the sockets that stand in for UDP, until the command closes it.
+pub async fn serve_packets(socket: UnixStream, setup: &'static Setup) -> io::Result<()> {
+    let (mut server, mut query) = (NameServer { setup, init: None, listening: HashSet::new() }, [0; MAX_QUERY_BYTES]);
+    let number = socket.as_raw_fd();
+    loop {
+        let length = socket.async_io(Interest::READABLE, || Ok(recv(number, &mut query, MsgFlags::empty())?)).await?;
+        if length == 0 {
+            return Ok(());
+        } else if let Some(reply) = server.answer(&query[..length]).await {
+            let _ = send(number, &reply, MsgFlags::MSG_NOSIGNAL);
+        }
+    }
 }
 
 impl NameServer {
@@ -89,11 +107,11 @@ impl NameServer {
     }
 
     async fn listen(&mut self, place: SocketAddr) -> io::Result<()> {
-        if !self.listening.contains(&place) {
+        if let Some(init) = self.init.filter(|_| !self.listening.contains(&place)) {
             if self.listening.len() >= MAX_LISTENERS {
                 return Err(io::Error::other("too many are relayed already"));
             }
-            accept::on(listen_at(self.init.socket_for(place.ip()).await?, place)?, Side::Sandbox(self.setup))?;
+            accept::on(listen_at(init.socket_for(place.ip()).await?, place)?, Side::Sandbox(self.setup))?;
             self.listening.insert(place);
         }
         Ok(())

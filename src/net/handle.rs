@@ -15,7 +15,7 @@ use super::process::ARGUMENT;
 use super::setup::Setup;
 use crate::error::{Context, Error, Result};
 use crate::events::{Event, Sink, Traffic};
-use crate::plan::network::{Network, Publish, Trust};
+use crate::plan::network::{Network, OwnLoopback, Publish, Trust};
 use crate::plan::{Plan, Staged};
 use crate::sys::{descriptors, entry};
 use crate::text::shown;
@@ -55,20 +55,21 @@ struct Unused {
     setup: Setup,
     network: Network,
     init: OwnedFd,
-    /// The name server's socket and the listeners, once init has sent them.
+    /// The name server's socket and the listeners, once init has sent them. Or else the mediator's channel.
     inside: Vec<OwnedFd>,
     published: Vec<(Publish, TcpListener)>,
 }
 
 impl Gateway {
-    /// Also returns init's end of the channel for sockets. `None` if the plan needs no gateway.
+    /// Also returns the end of the channel for sockets that init gets, or the mediator. `None` if the plan needs no gateway.
     pub fn prepare(
         plan: &Plan,
         staged: &mut Staged,
         update_command: Option<String>,
+        loopback: Option<OwnLoopback>,
     ) -> Result<Option<(Self, OwnedFd)>> {
         // Without a gateway, this only stages the caller's own certificates.
-        let setup = Setup { update_command, ..Setup::prepare(plan, staged)? };
+        let setup = Setup { update_command, loopback, ..Setup::prepare(plan, staged)? };
         let prepare = || Self::new(setup, Network { trust: Trust::default(), ..plan.network.clone() });
         plan.network.mode.has_gateway().then(prepare).transpose()
     }
@@ -79,7 +80,9 @@ impl Gateway {
         let (init, inner) = descriptors::packet_pair().context("cannot make the gateway's channel")?;
         let held = network.secrets.iter().filter(|secret| setup.broker.iter().any(|it| it.holds(&secret.env)));
         let renewals = held.filter_map(Renewal::of).map(|renewal| (renewal, false)).collect();
-        let state = State::Unused(Box::new(Unused { setup, network, init, inside: Vec::new(), published }));
+        let handovers = setup.loopback.map(|_| init.try_clone()).transpose();
+        let inside = Vec::from_iter(handovers.context("cannot make the gateway's channel")?);
+        let state = State::Unused(Box::new(Unused { setup, network, init, inside, published }));
         Ok((Self { state, published: ports, renewals }, inner))
     }
 

@@ -1,7 +1,7 @@
 //! The gateway: proxy, name relay, port forwards and secret broker, in a confined process of its own.
 //!
 //! The sandbox's network namespace has only loopback. Init makes sockets in it, and the gateway accepts on them and
-//! dials from the host's namespace. `handle` is the supervisor's side and `process` the gateway's. `admit` decides
+//! dials from the host's namespace. Without namespaces, the mediator hands it each connection. `handle` is the supervisor's side and `process` the gateway's. `admit` decides
 //! on each connection and request, and the rest carries bytes.
 //!
 //! The process serves one run, so its rules and its bounded pools are statics.
@@ -19,6 +19,7 @@ mod download;
 mod fetch;
 pub mod graphql;
 mod handle;
+mod handover;
 pub mod hosted;
 mod http;
 mod inspect;

@@ -10,7 +10,7 @@ use tokio::io::Interest;
 use super::accept::{self, Side};
 use super::channel::{self, Init, Order};
 use super::setup::Setup;
-use super::{admit, confine, dns};
+use super::{admit, confine, dns, handover};
 use crate::error::{Context, Error, Result};
 use crate::events::Traffic;
 use crate::sys;
@@ -76,8 +76,12 @@ async fn serve(setup: &'static Setup, init: OwnedFd, orders: OwnedFd) -> io::Res
                 setup.broker.iter().for_each(|broker| broker.renew(&env, &value));
                 continue;
             }
-            Order::Publish(inner_port) => Side::Host { init, inner_port },
+            Order::Publish(inner_port) => Side::Host { setup, init, inner_port },
             Order::Accept => Side::Sandbox(setup),
+            Order::Listen if setup.loopback.is_some() => {
+                handover::serve_on(sockets.next().ok_or(io::ErrorKind::InvalidData)?, setup)?;
+                continue;
+            }
             Order::Listen => {
                 dns::serve_on(sockets.next().ok_or(io::ErrorKind::InvalidData)?.into(), setup, init)?;
                 Side::Sandbox(setup)

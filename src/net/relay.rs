@@ -1,9 +1,10 @@
 //! Finds out where a connection wants to go: from the address that was dialled, or at the proxy's port from HTTP or SOCKS5.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use hyper_util::rt::TokioIo;
+use nix::sys::socket::AddressFamily;
 use tokio::net::{TcpSocket, TcpStream};
 
 use super::admit::{Gate, rules};
@@ -13,16 +14,24 @@ use super::pump::{self, Sending};
 use super::setup::Setup;
 use super::stream::in_time;
 use super::tunnel::Tunnel;
-use super::{names, socks};
+use super::{handover, names, socks};
 use crate::plan::network::{Host, LOCALHOST_ADDRESSES, Target};
+use crate::sys::net::{is_taken, tcp_socket};
 
 /// Serves a connection that was made in the sandbox.
-pub async fn outward(setup: &'static Setup, gate: &Gate, client: TcpStream, sending: Sending) -> io::Result<()> {
-    let dialled = client.local_addr()?;
+pub async fn outward(
+    setup: &'static Setup,
+    gate: &Gate,
+    client: TcpStream,
+    dialled: Option<SocketAddr>,
+    sending: Sending,
+) -> io::Result<()> {
+    let dialled = dialled.map_or_else(|| client.local_addr(), Ok)?;
     if dialled == (Ipv4Addr::LOCALHOST, rules().listeners.proxy_port).into() {
         return proxy(setup, gate, client, sending).await;
     }
     let target = names::named(Target { host: Host::Ip(dialled.ip()), port: dialled.port() });
+    let target = if setup.loopback.is_some() { handover::by_name(target, &client).await } else { target };
     // A listener on every address also gets what was meant for the sandbox's own loopback.
     if target.host.is_loopback() && rules().admit(&target).is_err() {
         return client.set_zero_linger();
@@ -52,9 +61,19 @@ async fn proxy(setup: &'static Setup, gate: &Gate, mut client: TcpStream, sendin
 }
 
 /// Serves a connection to a published port.
-pub async fn inward(init: &Init, client: TcpStream, port: u16) -> io::Result<()> {
-    for address in LOCALHOST_ADDRESSES {
-        let Ok(socket) = init.socket_for(address).await else { continue };
+pub async fn inward(setup: &Setup, init: &Init, client: TcpStream, port: u16) -> io::Result<()> {
+    let addresses = match setup.loopback {
+        // It would reach a server of the host's that listens on every address.
+        Some(own) if is_taken(own.guard, port) => return client.set_zero_linger(),
+        Some(own) => [own.ipv4.into(), own.ipv6.into()],
+        None => LOCALHOST_ADDRESSES,
+    };
+    for address in addresses {
+        let socket = match setup.loopback {
+            Some(_) => Ok(tcp_socket(AddressFamily::Inet)?),
+            None => init.socket_for(address).await,
+        };
+        let Ok(socket) = socket else { continue };
         if let Ok(server) = TcpSocket::from_std_stream(socket.into()).connect((address, port).into()).await {
             server.set_nodelay(true)?;
             return pump::sockets(client, server, None).await;

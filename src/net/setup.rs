@@ -6,7 +6,7 @@ use super::broker::Broker;
 use super::dial::Dialer;
 use super::trust::Roots;
 use crate::error::Result;
-use crate::plan::network::Proxy;
+use crate::plan::network::{OwnLoopback, Proxy};
 use crate::plan::{Plan, Staged};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -15,6 +15,8 @@ pub struct Setup {
     pub broker: Option<Broker>,
     /// For hints. Unset if the run is not listed.
     pub update_command: Option<String>,
+    /// Set if the mediator hands the connections over.
+    pub loopback: Option<OwnLoopback>,
 }
 
 impl Setup {
@@ -31,6 +33,6 @@ impl Setup {
                 Proxy::parse(&proxy.variable, &std::env::var_os(&proxy.variable)?.to_string_lossy())?;
             Some((proxy.variable.clone(), credentials?))
         });
-        Ok(Self { dialer: Dialer { roots, credentials: credentials.collect() }, broker, update_command: None })
+        Ok(Self { dialer: Dialer { roots, credentials: credentials.collect() }, broker, ..Self::default() })
     }
 }

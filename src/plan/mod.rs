@@ -116,9 +116,15 @@ impl Plan {
         self.view.entries_below(path).is_empty() && self.is_unrestricted(path)
     }
 
+    /// Where the command finds a workspace copy, if no mount puts that in the workspace's place.
+    pub fn moved_workspace(&self) -> Option<&Path> {
+        self.eval.copy.as_ref().filter(|_| !self.walls.has_mounts()).map(|copy| copy.tree.as_path())
+    }
+
     /// Whether a directory can be listed where there are no mounts. Landlock's right covers all below it too.
     pub fn may_list(&self, directory: &Path) -> bool {
-        let closed = |rule: &Rule| rule.effect.hides() || rule.effect == access::Effect::Private;
+        let is_original = |rule: &Rule| self.eval.copy.is_some() && rule.path == self.workspace;
+        let closed = |rule: &Rule| rule.effect.hides() || rule.effect == access::Effect::Private || is_original(rule);
         let is_file = |rule: &Rule| self.probes.iter().any(|probe| probe.path == rule.path && !probe.directory);
         let mut inside = self.access.rules().filter(|rule| view::below(&rule.path, directory).is_some());
         !inside.any(|rule| closed(rule) && !is_file(rule))

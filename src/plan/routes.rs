@@ -149,7 +149,8 @@ impl Plan {
     fn own_proc(&self, path: &Path) -> Option<Decision<'_>> {
         below(path, Path::new("/proc"))?;
         // `/proc/self` has been resolved to our own id.
-        let is_shown = process_in_proc(path).is_none_or(|id| id == std::process::id());
+        let is_own = |id| id == std::process::id() || !self.walls.has(super::walls::Namespace::Pid);
+        let is_shown = process_in_proc(path).is_none_or(is_own);
         let rule = self.access.decide(path, Right::Read).rule.filter(|rule| rule.effect == Effect::Private);
         (is_shown && rule.is_some()).then_some(Decision { allowed: true, rule })
     }

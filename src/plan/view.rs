@@ -186,6 +186,11 @@ impl Alias {
 }
 
 impl View {
+    /// Where the socket that programs inside know as `path` is, if there are no mounts to put it there.
+    pub fn in_scratch(&self, path: &str) -> Option<PathBuf> {
+        Some(self.scratch.as_ref()?.join(Path::new(path).file_name()?))
+    }
+
     /// The deepest alias that holds `path`.
     pub fn alias_at(&self, path: &Path) -> Option<&Alias> {
         let holding = self.aliases.iter().filter(|alias| path.starts_with(&alias.target));

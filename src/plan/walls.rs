@@ -14,6 +14,16 @@ pub struct Walls {
     pub confines_root: bool,
     pub landlock: Option<Landlock>,
     pub seccomp: Seccomp,
+    /// The calls that the supervisor makes for the command, where no namespace confines them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mediation: Option<Mediation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub enum Mediation {
+    /// Changes of mode, owner, times and extended attributes.
+    Metadata,
+    MetadataAndSockets,
 }
 
 impl Walls {
@@ -30,6 +40,15 @@ impl Walls {
         self.id_map.is_some_and(|map| map != IdMap::Caller)
     }
 
+    pub fn mediates_sockets(&self) -> bool {
+        self.mediation == Some(Mediation::MetadataAndSockets)
+    }
+
+    /// Whether a gateway can be the command's only way out.
+    pub fn can_filter_network(&self) -> bool {
+        self.has(Namespace::Network) || self.mediates_sockets()
+    }
+
     pub fn namespace_names(&self) -> Vec<&'static str> {
         self.namespaces.iter().map(|namespace| namespace.name()).collect()
     }
@@ -41,15 +60,25 @@ impl Walls {
 
 /// For the report, `explain` and stored copies. It cannot be compared, so that nothing is decided by it.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct EngineName(&'static str);
+#[serde(transparent)]
+pub struct EngineName {
+    name: &'static str,
+    #[serde(skip)]
+    flag: &'static str,
+}
 
 impl EngineName {
-    pub const fn new(name: &'static str) -> Self {
-        Self(name)
+    pub const fn new(name: &'static str, flag: &'static str) -> Self {
+        Self { name, flag }
     }
 
     pub fn name(self) -> &'static str {
-        self.0
+        self.name
+    }
+
+    /// What `--engine` must say for another sandbox to have the same walls.
+    pub fn flag(self) -> &'static str {
+        self.flag
     }
 }
 
@@ -109,4 +138,6 @@ pub struct Seccomp {
     pub denies_foreign_rlimits: bool,
     pub denies_ip_sockets: bool,
     pub denies_unix_sockets: bool,
+    /// One end of such a pair can send to any address.
+    pub denies_datagram_pairs: bool,
 }

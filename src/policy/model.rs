@@ -340,6 +340,7 @@ pub enum Engine {
     Namespaces,
     Landlock,
     Mounts,
+    Auto,
 }
 
 /// The value of a setting, or its type's default.

@@ -1,4 +1,4 @@
-//! The one case where the engine is chosen for the user: a policy that would run unconfined where namespaces fail.
+//! The one case where a weaker engine is taken unasked: a policy that would run unconfined where namespaces fail.
 
 use std::io;
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::compile::engine::{Capabilities, FALLBACK};
 use crate::error::{Context, ErrorKind, Result};
 use crate::host::paths::Resolver;
 use crate::origin::{Origin, Sourced};
-use crate::policy::{Fallback, Policy, or_default};
+use crate::policy::{Fallback, Policy};
 use crate::sys::files::Dir;
 use crate::text::shown;
 
@@ -44,7 +44,7 @@ pub fn mark(policy: &Policy) -> Result<()> {
     let Some(Fallback { marker, reason, .. }) = &policy.fallback else { return Ok(()) };
     let reason = reason.clone().unwrap_or_else(|| format!("the {} engine was asked for", name()));
     let line = format!("{} {reason}\n", humantime::format_rfc3339_millis(SystemTime::now()));
-    let is_degraded = or_default(&policy.engine) == FALLBACK;
+    let is_degraded = !Capabilities::under(policy).has_mounts();
     replace(marker, is_degraded.then_some(&line)).with_context(|| format!("cannot update {}", shown(marker)))
 }
 

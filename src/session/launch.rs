@@ -17,6 +17,7 @@ use crate::error::{Context, Result};
 use crate::events::Sink;
 use crate::guard::files::GuardedFiles;
 use crate::guard::limits::Limiter;
+use crate::guard::mediator::Mediator;
 use crate::guard::quarantine::Backstop;
 use crate::guard::records::Records;
 use crate::host::diagnose;
@@ -33,7 +34,7 @@ use crate::{net, state, sys};
 /// What passes between a run and its launch, besides events.
 #[derive(Default)]
 pub struct Aftermath {
-    /// With `Options::trace`: the smallest policy that would have allowed what was denied.
+    /// With `Options::is_traced`: the smallest policy that would have allowed what was denied.
     pub learned: Option<serde_json::Value>,
     /// The user pressed Ctrl-C.
     pub interrupted: bool,
@@ -48,7 +49,7 @@ pub fn rehearse(plan: &Plan) -> Result<()> {
     let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
     plan.network.secrets.retain(|secret| secret.source == Source::Env && is_set(secret.env.clone()));
     state::roles::stage_logins(&plan, &mut staged)?;
-    net::Gateway::prepare(&plan, &mut staged, None).map(drop)
+    net::Gateway::prepare(&plan, &mut staged, None, None).map(drop)
 }
 
 /// Runs the plan. The process must have one thread, and is left with its signals blocked.
@@ -82,7 +83,10 @@ fn run(
         Dir::open_or_make(directory, 0o700).with_context(|| format!("cannot make {}", shown(directory)))?;
     }
     let lease = state::roles::prepare(plan, &mut staged, record)?;
-    let (gateway, inside) = net::Gateway::prepare(plan, &mut staged, record.command("update"))?.unzip();
+    let mediator = Mediator::prepare(plan)?;
+    let loopback = mediator.as_ref().and_then(Mediator::loopback);
+    let (gateway, mut inside) = net::Gateway::prepare(plan, &mut staged, record.command("update"), loopback)?.unzip();
+    mediator.iter().try_for_each(|mediator| mediator.route(&plan.network.listeners, inside.take()))?;
     gateway.iter().flat_map(net::Gateway::missing_secrets).for_each(|event| record.emit(event));
     record.publish(gateway.iter().flat_map(net::Gateway::ports), &plan.network).iter().for_each(note);
     let eval = state::eval::prepare(plan, options.quiet)?;
@@ -92,7 +96,10 @@ fn run(
     let records = RefCell::new(Records::open(plan));
     let (mut backstop, mut guarded) = (Backstop::new(plan, &records), GuardedFiles::new(plan, &records));
 
-    let asks = plan.walls.has_mounts().then(sys::sockets::unbound).transpose().context("cannot make a socket")?;
+    let asks = (plan.walls.has_mounts() || loopback.is_some())
+        .then(sys::sockets::unbound)
+        .transpose()
+        .context("cannot make a socket")?;
     record.asks.listener = asks.as_ref().and_then(|socket| socket.try_clone().ok()).map(Into::into);
     let bridge = plan.bridge.as_ref().map(|bridge| Workers::prepare(bridge, compiler.caller));
     let (workers, bridge) = bridge.transpose()?.unzip();
@@ -131,7 +138,7 @@ fn run(
 
     let mut supervisor =
         Supervisor::new(plan, options.kept, compiler, (init, outer, tasks), terminal, limiter, gateway)?;
-    supervisor.workers = workers;
+    (supervisor.workers, supervisor.mediator, supervisor.is_traced) = (workers, mediator, options.is_traced);
     let ran = supervisor.run(record, aftermath, &mut backstop);
     if !supervisor.has_started() {
         drop(supervisor);

@@ -18,7 +18,7 @@ use super::supervisor::Compiler;
 use super::{fallback, listing};
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
-use crate::guard::trace;
+use crate::guard::{mediator, trace};
 use crate::host::caller::Caller;
 use crate::log::Kind;
 use crate::policy::{HomeFileSource, Policy};
@@ -108,8 +108,11 @@ impl<'a> Run<'a> {
         self.outputs.open_events()?.into_iter().for_each(|file| self.record.log.also_in(file));
         self.outputs.prepare(&plan)?;
         fallback::mark(policy)?;
-        let (trace, quiet) = ((*trace || learn.is_some()).then_some(trace::install as _), is_quiet());
-        let options = walls::Options { kept, trace, quiet };
+        let (is_traced, mediation) = (*trace || learn.is_some(), plan.walls.mediation);
+        let traced = if is_traced { trace::numbers() } else { Vec::new() };
+        let install = || mediation.map_or_else(trace::install, |mediation| mediator::install(mediation, &traced));
+        let listen = (is_traced || mediation.is_some()).then_some(&install as _);
+        let options = walls::Options { kept, listen, is_traced, quiet: is_quiet() };
         // Never freed: after the clone, each page that we write to costs a fault.
         let plan = std::mem::ManuallyDrop::new(plan);
         launch(&plan, &options, Compiler { policy, caller, compile: &compile }, &mut self.record, &mut self.aftermath)

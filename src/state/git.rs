@@ -142,7 +142,7 @@ impl Git {
 
 /// The index of the first path that any commit holds, also one that no ref leads to.
 pub fn first_in_history(engine: EngineName, common_dir: &Path, paths: &[&Path]) -> Result<Option<usize>> {
-    let git = Git::new(engine.name(), common_dir, common_dir);
+    let git = Git::new(engine.flag(), common_dir, common_dir);
     let objects =
         git.lines("cat-file --batch-all-objects --unordered --batch-check=%(objecttype):%(objectname)", "")?;
     let commits: String =

@@ -5,7 +5,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use nix::dir::Dir;
 use nix::errno::Errno;
-use nix::fcntl::OFlag;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixCredentials, recv, recvmsg,
     sendmsg, socketpair,
@@ -81,6 +81,17 @@ pub fn close_others_on_exec(kept: impl Iterator<Item = RawFd>) -> nix::Result<()
         first = number.saturating_add(1);
     }
     Ok(())
+}
+
+/// Runs `call` while the file does not block. The flag is shared with every process that has the file.
+pub fn without_waiting<T>(file: &OwnedFd, call: impl FnOnce() -> nix::Result<T>) -> nix::Result<T> {
+    let flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
+    if flags.contains(OFlag::O_NONBLOCK) {
+        return call();
+    }
+    fcntl(file, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+    let result = call();
+    fcntl(file, FcntlArg::F_SETFL(flags)).and(result)
 }
 
 pub fn packet_pair() -> nix::Result<(OwnedFd, OwnedFd)> {

@@ -1,6 +1,7 @@
 //! The only `unsafe`: small safe wrappers over what `nix` lacks.
 #![allow(unsafe_code)]
 
+pub mod attributes;
 pub mod clone;
 pub mod descriptors;
 pub mod entry;
@@ -18,5 +19,6 @@ pub mod sleeper;
 pub mod sockets;
 pub mod subordinate;
 pub mod terminal;
+pub mod trials;
 
 pub use entry::own_command;

@@ -1,6 +1,6 @@
 //! System calls for the sandbox's network and the gateway.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -110,4 +110,32 @@ pub fn listen_at(socket: OwnedFd, address: SocketAddr) -> nix::Result<TcpListene
     bind(socket.as_raw_fd(), &SockaddrStorage::from(address))?;
     listen(&socket, Backlog::MAXCONN)?;
     Ok(socket.into())
+}
+
+/// For the numbers that `nix` has no names for.
+pub fn raw_socket(family: i32, style: i32, protocol: i32) -> nix::Result<OwnedFd> {
+    // SAFETY: the call touches no memory.
+    let socket = Errno::result(unsafe { libc::socket(family, style | libc::SOCK_CLOEXEC, protocol) })?;
+    // SAFETY: it returned a new descriptor, which nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(socket) })
+}
+
+pub fn inet_address(address: &SockaddrStorage) -> Option<SocketAddr> {
+    address.as_sockaddr_in().map(|it| (*it).into()).or_else(|| address.as_sockaddr_in6().map(|it| (*it).into()))
+}
+
+/// Fails if anything listens there, or on every address.
+fn bind_alone(address: Ipv4Addr, port: u16) -> nix::Result<OwnedFd> {
+    let socket = tcp_socket(AddressFamily::Inet)?;
+    setsockopt(&socket, sockopt::ReuseAddr, &true)?;
+    bind(socket.as_raw_fd(), &SockaddrStorage::from(SocketAddr::from((address, port)))).map(|()| socket)
+}
+
+pub fn is_taken(address: Ipv4Addr, port: u16) -> bool {
+    bind_alone(address, port).is_err_and(|errno| errno == Errno::EADDRINUSE)
+}
+
+pub fn listen_alone(address: Ipv4Addr, port: u16) -> nix::Result<TcpListener> {
+    let socket = bind_alone(address, port)?;
+    listen(&socket, Backlog::MAXCONN).map(|()| socket.into())
 }

@@ -4,10 +4,14 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
 use nix::errno::Errno;
+use std::time::Duration;
+
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 nix::ioctl_readwrite!(receive, b'!', 0, libc::seccomp_notif);
 nix::ioctl_readwrite!(respond, b'!', 1, libc::seccomp_notif_resp);
+nix::ioctl_write_ptr!(check_id, b'!', 2, u64);
+nix::ioctl_write_ptr!(add_descriptor, b'!', 3, libc::seccomp_notif_addfd);
 nix::ioctl_write_int!(set_flags, b'!', 4);
 
 /// Hands the CPU straight from the caller to the listener and back. From Linux 6.6.
@@ -22,6 +26,11 @@ pub fn listen_to(calls: &[c_long]) -> nix::Result<OwnedFd> {
     let tests = calls.iter().enumerate();
     program.extend(tests.map(|(index, &call)| step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, calls.len() - index)));
     program.extend([libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF].map(|action| step(BPF_RET, action, 0)));
+    listen_with(&mut program)
+}
+
+/// The same for the calls that `program` chooses.
+pub fn listen_with(program: &mut [sock_filter]) -> nix::Result<OwnedFd> {
     let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr() };
     // Once a call has been picked up, only a fatal signal interrupts it.
     let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV;
@@ -54,13 +63,37 @@ impl Listener {
     /// Waits for the next call. `None` once no process is left that could make one, or `stop` is closed.
     pub fn next(&self, stop: BorrowedFd) -> nix::Result<Option<Call>> {
         loop {
-            match self.take(&mut [self.0.as_fd(), stop].map(|it| PollFd::new(it, PollFlags::POLLIN)), PollTimeout::NONE)
-            {
+            match self.next_within(stop, None) {
                 Ok(None) => {}
                 Err(Errno::EPIPE) => return Ok(None),
                 taken => return taken,
             }
         }
+    }
+
+    /// `EPIPE` once no process is left that could make a call, or `stop` is closed.
+    pub fn next_within(&self, stop: BorrowedFd, patience: Option<Duration>) -> nix::Result<Option<Call>> {
+        let milliseconds = patience.map(|patience| u16::try_from(patience.as_millis() + 1).unwrap_or(u16::MAX));
+        self.take(&mut [self.0.as_fd(), stop].map(|it| PollFd::new(it, PollFlags::POLLIN)), milliseconds.into())
+    }
+
+    /// False once its thread has been killed, whose number may then be another's.
+    pub fn is_waiting(&self, call: &Call) -> bool {
+        // SAFETY: the request reads one integer.
+        unsafe { check_id(self.0.as_raw_fd(), &raw const call.id) }.is_ok()
+    }
+
+    /// Ends the call with a new descriptor for `file` as its result, and gives that number.
+    pub fn give(&self, call: &Call, file: BorrowedFd, closes_on_exec: bool) -> nix::Result<i32> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if closes_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: `request` has the size that the request encodes, and the kernel only reads it.
+        unsafe { add_descriptor(self.0.as_raw_fd(), &raw const request) }
     }
 
     /// A call that is waiting, or comes within a millisecond. `EPIPE` once no process is left that could make one.

@@ -51,8 +51,8 @@ pub enum Audience {
 pub enum Notice {
     /// From the command's process, which then waits. It carries the sandbox's root, and its memory file system.
     CommandWaits,
-    /// It carries the listener of `--trace`.
-    TraceListener,
+    /// It carries the listener of the mediator, or of `--trace`.
+    Listener,
     Started,
     Failed(Failure),
     Stopped(i32),

@@ -52,7 +52,7 @@ impl<'a> Command<'a> {
         calls: &[libc::c_long],
         spawner: Option<&Sleeper>,
     ) -> Result<(ProcessTree, Option<OwnedFd>), Failure> {
-        let is_wanted = !calls.is_empty() && self.context.options.trace.is_none();
+        let is_wanted = !calls.is_empty() && self.context.options.listen.is_none();
         let pair = is_wanted.then(sys::descriptors::packet_pair).transpose().context("cannot make a socket pair")?;
         let (receiver, sender) = pair.unzip();
         let listen = || match sender.as_ref().and_then(|sender| Some((sender, sys::notify::listen_to(calls).ok()?))) {
@@ -112,8 +112,8 @@ impl<'a> Command<'a> {
         let kept = descriptors::all(options.kept).map(|kept| kept.as_raw_fd());
         sys::descriptors::close_others_on_exec(kept).context("cannot close descriptors")?;
         listen().context("cannot listen to the command")?;
-        if let Some(install) = options.trace {
-            channel.send_with(&Notice::TraceListener, &[install()?.as_fd()]);
+        if let Some(install) = options.listen {
+            channel.send_with(&Notice::Listener, &[install()?.as_fd()]);
         }
         Ok(())
     }
@@ -137,7 +137,7 @@ impl<'a> Command<'a> {
         prctl::set_no_new_privs().context("cannot set no_new_privs")?;
         prctl::set_pdeathsig(Signal::SIGKILL).context("cannot tie the command to init")?;
         ruleset.map_or(Ok(()), landlock::PathRules::enforce)?;
-        seccomp::enforce(&plan.walls.seccomp)
+        seccomp::enforce(&plan.walls)
     }
 }
 

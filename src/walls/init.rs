@@ -4,8 +4,9 @@
 //! It keeps its capabilities, to put masks back. That also keeps the command from tracing it or reading its memory.
 
 use std::io::Write;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -87,11 +88,17 @@ impl Init<'_> {
         self.close_inherited(&foreign_trees, inspector)?;
         let command = Command::prepare(context)?;
         sys::process::forget_invocation(c"sandbox-run").context("cannot hide the caller's environment")?;
-        let passed = if !plan.walls.has_mounts() {
+        if !plan.walls.has(Namespace::Pid) {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
+        }
+        let passed = if !plan.walls.has_mounts() {
             hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
             self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(&context.staged.take()))?;
+            for (socket, path) in named_sockets(context) {
+                let listen = |path: PathBuf| sys::sockets::listen(socket, &path);
+                plan.view.in_scratch(path).map_or(Ok(()), listen).context("cannot listen for requests")?;
+            }
             PassedDescriptors::default()
         } else {
             let enter_view = || enter_view(context, self.channel, foreign_trees);
@@ -303,10 +310,14 @@ fn enter_view<'a>(
     take_up_ids(context.plan, channel)?;
     mounts::leave_host(foreign_trees)?;
     let passed = PassedDescriptors::reopen(context)?;
-    let sockets = [(&context.asks, ASK_SOCKET), (&context.bridge, bridge::SOCKET)];
-    let sockets = Vec::from_iter(sockets.iter().filter_map(|(socket, path)| Some((socket.as_ref()?.as_fd(), *path))));
-    let masks = mounts::build(context.plan, &context.staged.take(), passed.terminal(), &sockets)?;
+    let masks = mounts::build(context.plan, &context.staged.take(), passed.terminal(), &named_sockets(context))?;
     Ok((passed, masks))
+}
+
+/// The supervisor's sockets, each with the path at which programs inside look for it.
+fn named_sockets<'a>(context: &'a LaunchContext) -> Vec<(BorrowedFd<'a>, &'static str)> {
+    let sockets = [(&context.asks, ASK_SOCKET), (&context.bridge, bridge::SOCKET)];
+    sockets.into_iter().filter_map(|(socket, path)| Some((socket.as_ref()?.as_fd(), path))).collect()
 }
 
 pub(super) fn take_up_ids(plan: &Plan, channel: &InnerEnd) -> Result<(), Failure> {

@@ -4,8 +4,8 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
-    RulesetCreatedAttr, RulesetStatus, Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr,
+    RulesetCreated, RulesetCreatedAttr, RulesetStatus, Scope,
 };
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag};
@@ -40,6 +40,10 @@ impl PathRules {
         if !Scope::from_all(abi).is_empty() {
             ruleset = ruleset.and_then(|ruleset| ruleset.scope(Scope::from_all(abi)));
         }
+        // The mediator then lets the kernel bind and connect what is not its own, and a descriptor can be swapped.
+        if plan.walls.mediates_sockets() && landlock.guards_sockets {
+            ruleset = ruleset.and_then(|ruleset| ruleset.handle_access(AccessNet::from_all(abi)));
+        }
         let mut rules = Self { ruleset: ruleset.and_then(Ruleset::create).context(STEP)?, abi };
         for (index, entry) in plan.view.entries.iter().enumerate() {
             if !plan.walls.has_mounts() {
@@ -52,7 +56,7 @@ impl PathRules {
             }
         }
         let asks = plan.walls.has_mounts().then_some(Path::new(ASK_SOCKET));
-        let bridge = plan.bridge.as_ref().map(|_| Path::new(crate::plan::bridge::SOCKET));
+        let bridge = plan.bridge.as_ref().and(asks).map(|_| Path::new(crate::plan::bridge::SOCKET));
         for socket in plan.view.sockets.iter().map(PathBuf::as_path).chain(asks).chain(bridge) {
             rules.allow_path(socket, AccessFs::ResolveUnix.into(), false)?;
         }

@@ -44,7 +44,8 @@ pub struct Options<'a> {
     /// Passed to the command besides 0, 1 and 2.
     pub kept: &'a [BorrowedFd<'static>],
     /// Called in the command's process, behind every wall. The supervisor gets the listener that it gives.
-    pub trace: Option<fn() -> Result<OwnedFd>>,
+    pub listen: Option<&'a dyn Fn() -> Result<OwnedFd>>,
+    pub is_traced: bool,
     pub quiet: bool,
 }
 

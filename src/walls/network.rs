@@ -26,7 +26,7 @@ pub fn enter_after<T>(
 ) -> Result<T, Failure> {
     let (namespace, done) = std::thread::scope(|scope| {
         let maker = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || make(planned, gateway));
-        let _ = send_maker_to_another_cpu();
+        let _ = (std::process::id() == 1).then(send_maker_to_another_cpu);
         let done = work();
         (maker.map(|maker| maker.join().unwrap_or_else(|_| Err(Error::new("cannot make the network").into()))), done)
     });

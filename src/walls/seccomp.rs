@@ -11,12 +11,25 @@ use seccompiler::{
 };
 
 use crate::error::{Context, Result};
-use crate::plan::walls::Seccomp;
+use crate::plan::walls::Walls;
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: (TargetArch, u32) = (TargetArch::x86_64, 0xc000_003e);
 #[cfg(target_arch = "aarch64")]
 const ARCHITECTURE: (TargetArch, u32) = (TargetArch::aarch64, 0xc000_00b7);
+
+/// `setxattrat`, `removexattrat` and `file_setattr`, which the mediator does not make. Programs fall back on ENOSYS.
+const NEWER_METADATA: &[c_long] = &[463, 466, 469];
+/// `FS_IOC_SETFLAGS`, `FS_IOC_FSSETXATTR`, `FS_IOC_SETVERSION` in both spellings, and `FS_IOC_ENABLE_VERITY`. They
+/// change a file that is only open for reading.
+const INODE_FLAGS: [i32; 5] = [0x4008_6602, 0x401c_5820, 0x4008_7602, 0x4008_6604, 0x4080_6685];
+/// Each would let a TCP socket send its first packet elsewhere, or later, than the mediator has it do.
+const DETOURS: [(i32, i32); 4] = [
+    (libc::SOL_SOCKET, libc::SO_BINDTODEVICE),
+    (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX),
+    (libc::IPPROTO_IP, libc::IP_OPTIONS),
+    (libc::IPPROTO_TCP, libc::TCP_FASTOPEN_CONNECT),
+];
 
 const SYS_OPEN_TREE_ATTR: c_long = 467;
 /// From here on are calls that we have not reviewed, and the numbers of the x32 ABI.
@@ -91,13 +104,13 @@ enum Verdict {
     Inspect,
 }
 
-pub fn enforce(choices: &Seccomp) -> Result<()> {
-    let program = program(choices).context("cannot build the seccomp filter")?;
+pub fn enforce(walls: &Walls) -> Result<()> {
+    let program = program(walls).context("cannot build the seccomp filter")?;
     seccompiler::apply_filter(&program).context("cannot apply the seccomp filter")
 }
 
-fn program(choices: &Seccomp) -> Result<BpfProgram, BackendError> {
-    let inspected = argument_rules(choices)?;
+fn program(walls: &Walls) -> Result<BpfProgram, BackendError> {
+    let (choices, inspected) = (&walls.seccomp, argument_rules(walls)?);
     let denied = [
         KERNEL_SURFACE,
         if choices.denies_mounting { MOUNTING } else { &[] },
@@ -107,6 +120,7 @@ fn program(choices: &Seccomp) -> Result<BpfProgram, BackendError> {
     let verdicts = denied.into_iter().flatten().map(|&call| (call, Verdict::Deny));
     let verdicts = verdicts
         .chain(OPAQUE.iter().map(|&call| (call, Verdict::Absent)))
+        .chain(NEWER_METADATA.iter().filter(|_| walls.mediation.is_some()).map(|&call| (call, Verdict::Absent)))
         .chain(choices.denies_truncation.then_some((libc::SYS_openat2, Verdict::Absent)))
         .chain(inspected.keys().map(|&call| (call, Verdict::Inspect)));
 
@@ -157,7 +171,8 @@ fn step(code: u32, k: u32, if_true: usize, if_false: usize) -> sock_filter {
 }
 
 /// The calls that are denied if one of their rules matches.
-fn argument_rules(choices: &Seccomp) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
+fn argument_rules(walls: &Walls) -> Result<BTreeMap<c_long, Vec<SeccompRule>>, BackendError> {
+    let choices = &walls.seccomp;
     // The kernel reads only the low half of these arguments, so the high half must not count.
     let test = |argument, operation, value: i32| {
         SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operation, value as u64)
@@ -169,7 +184,18 @@ fn argument_rules(choices: &Seccomp) -> Result<BTreeMap<c_long, Vec<SeccompRule>
             .collect::<Result<Vec<_>, _>>()
     };
     let typing = [libc::TIOCSTI, libc::TIOCLINUX, libc::TIOCSETD].map(|request| request as i32);
-    let mut rules = BTreeMap::from([(libc::SYS_ioctl, any_of(1, |_| SeccompCmpOp::Eq, &typing)?)]);
+    let requests = [&typing[..], if walls.mediation.is_some() { &INODE_FLAGS } else { &[] }].concat();
+    let mut rules = BTreeMap::from([(libc::SYS_ioctl, any_of(1, |_| SeccompCmpOp::Eq, &requests)?)]);
+
+    if walls.mediates_sockets() {
+        // With this flag, they connect.
+        for (call, flags) in [(libc::SYS_sendto, 3), (libc::SYS_sendmsg, 2), (libc::SYS_sendmmsg, 3)] {
+            rules.insert(call, any_of(flags, |flag| SeccompCmpOp::MaskedEq(flag as u64), &[libc::MSG_FASTOPEN])?);
+        }
+        let option =
+            |(level, name)| SeccompRule::new(vec![test(1, SeccompCmpOp::Eq, level)?, test(2, SeccompCmpOp::Eq, name)?]);
+        rules.insert(libc::SYS_setsockopt, DETOURS.into_iter().map(option).collect::<Result<_, _>>()?);
+    }
 
     let namespaces: Vec<_> = choices.denied_namespaces.iter().map(|&it| super::clone_flag(it).bits()).collect();
     for call in [libc::SYS_clone, libc::SYS_unshare].into_iter().filter(|_| !namespaces.is_empty()) {
@@ -192,8 +218,7 @@ fn argument_rules(choices: &Seccomp) -> Result<BTreeMap<c_long, Vec<SeccompRule>
     let others =
         families.into_iter().filter(|&(_, allowed)| allowed).map(|(family, _)| test(0, SeccompCmpOp::Ne, family));
     rules.insert(libc::SYS_socket, vec![SeccompRule::new(others.collect::<Result<_, _>>()?)?]);
-    if !has_unix {
-        // One end of a datagram pair can send to any address.
+    if choices.denies_datagram_pairs {
         rules.insert(
             libc::SYS_socketpair,
             any_of(1, |_| SeccompCmpOp::MaskedEq(0xf), &[libc::SOCK_DGRAM, libc::SOCK_RAW])?,

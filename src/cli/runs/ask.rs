@@ -39,7 +39,7 @@ pub fn run(Arguments { mut change, why, wait }: Arguments) -> Result<u8> {
         let error =
             Error::new(format!("cannot ask: there is no sandbox around that takes requests ({})", errno.desc()));
         error.help(format!(
-            "outside a sandbox, use `sandbox-run update {flags}`; under --engine landlock, start a new run"
+            "outside a sandbox, use `sandbox-run update {flags}`; under --engine landlock with --network host, start a new run"
         ))
     })?;
     // If it has hung up, its answer still waits.

@@ -43,7 +43,7 @@ pub fn place(
 fn words(rules: &Rules, network: &Network) -> String {
     let granted = |effect| {
         let granted = rules.access.rules().filter(|rule| rule.effect == effect && rule.authority == Authority::User);
-        list(granted.map(|rule| shown(&rule.path)).collect())
+        list(granted.map(|rule| shown(rules.inputs.inside(&rule.path))).collect())
     };
     let hosts = match network.mode {
         Mode::None => "none".into(),
@@ -51,13 +51,19 @@ fn words(rules: &Rules, network: &Network) -> String {
         Mode::Public => "any public address".into(),
         Mode::Host => "all".into(),
     };
-    let asking = match rules.inputs.engine.capabilities.has_mounts() {
-        true => {
+    let engine = &rules.inputs.engine;
+    let asking = match (engine.capabilities.has_mounts(), engine.has_own_sockets()) {
+        (true, _) => {
             "If the task needs more, do not work around the sandbox. Run `sandbox-run ask --allow-host HOST --why 'REASON'`, \
              or the same with `--allow-read PATH`, `--allow-write PATH` or `--host-port PORT`. It waits until the user \
              answers with `sandbox-run approve` in another terminal, and exits 0 once you have the grant."
         }
-        false => "If the task needs more, do not work around the sandbox: tell the user what is missing.",
+        (_, true) => {
+            "If the task needs more, do not work around the sandbox. For a host, run `sandbox-run ask --allow-host HOST \
+             --why 'REASON'`, which waits until the user answers with `sandbox-run approve` in another terminal. For a \
+             file, tell the user what is missing."
+        }
+        _ => "If the task needs more, do not work around the sandbox: tell the user what is missing.",
     };
     let git = match &rules.inputs.policy.git {
         git if git.pushes().is_some() => {

@@ -248,7 +248,8 @@ fn is_literal(text: &str) -> bool {
 /// What the agent will find. `brokered` are the real values of the variables that hold placeholders.
 pub fn document(subject: &AgentOnHost, spec: &Settings, host: Option<&Config>, brokered: &[&str]) -> Value {
     let mut document = host.map_or_else(settings::empty, |host| host.copied.clone());
-    let directories: Vec<_> = places(subject).filter_map(Path::to_str).collect();
+    let inside: Vec<_> = places(subject).map(|place| subject.inputs.inside(place)).collect();
+    let directories: Vec<_> = inside.iter().filter_map(|place| place.to_str()).collect();
     let mut apply = |edits: &Edits, replaces: bool| {
         for (key, value) in edits {
             let keys: Vec<_> = key.in_each(&directories).into_iter().flat_map(|key| key.targets(&document)).collect();

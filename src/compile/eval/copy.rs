@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 
 use super::{RepositoryWithRoots, shown_elsewhere};
 use crate::compile::inputs::Inputs;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::host::git::{Repository, config, layout};
 use crate::plan::access::{Access, Effect};
-use crate::plan::eval::{COPIES, CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
+use crate::plan::eval::{CopiedHistory, CopiedRepository, WorkspaceCopy};
 use crate::policy::{History, or_default};
-use crate::sys::random;
 use crate::text::{listed, shown};
 
 /// What a new git directory keeps of the repository's own config: who commits, and how files are compared.
@@ -62,7 +61,7 @@ pub fn plan(
     if !inputs.is_copy() {
         return Ok(None);
     }
-    let state_dir = inputs.state_dir.clone().ok_or_else(|| {
+    let (state_dir, tree) = inputs.state_dir.clone().zip(inputs.copy_tree()).ok_or_else(|| {
         Error::new("a workspace copy needs a state directory, and there is no home")
             .help("name one with --state-dir DIR")
     })?;
@@ -78,11 +77,7 @@ pub fn plan(
     let protected = holders.iter().filter_map(|holder| Some((holder.repository.common_dir.as_ref()?, &holder.roots)));
     let protected =
         protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
-    let (id, is_kept) = match inputs.kept_copy {
-        Some(id) => (id.into(), true),
-        None => (format!("{:012x}", random::number().context("cannot get random bytes")? >> 16), false),
-    };
-    let tree = state_dir.join(COPIES).join(&id).join(TREE);
+    let (id, is_kept) = (inputs.copy_id.clone(), inputs.kept_copy.is_some());
     let state_is_moved =
         inputs.caller.state_dir(None).is_none_or(|usual| inputs.paths.resolve(&usual).path != state_dir);
     Ok(Some(WorkspaceCopy { tree, state_dir, state_is_moved, id, is_kept, head_only, repositories, protected }))

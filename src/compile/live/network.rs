@@ -11,7 +11,6 @@ use crate::plan::access::Effect;
 use crate::plan::live::{Added, Addition, Update};
 use crate::plan::network::{Hosts, Mode, Network, Pattern, RequestRule, Source, Target};
 use crate::plan::view::{Content, EntryKind};
-use crate::plan::walls::Namespace;
 use crate::policy::Change;
 use crate::text::shown;
 
@@ -27,7 +26,7 @@ pub fn change(update: &mut Update, change: &Change, after: &Plan) -> Result<()> 
         _ => refuse_idle_grants(change, new)?,
     }
     let had_gateway = old.listeners.proxy_port != 0;
-    if new.mode.has_gateway() && !update.next.walls.has(Namespace::Network) {
+    if new.mode.has_gateway() && !update.next.walls.can_filter_network() {
         return Err(not_live(WHAT, "its engine cannot filter it"));
     } else if had_gateway && new.mode.has_gateway() && new.listeners.proxy_port != old.listeners.proxy_port {
         return Err(not_live(format!("use port {}", old.listeners.proxy_port), "the proxy listens there"));

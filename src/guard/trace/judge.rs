@@ -12,7 +12,7 @@ use super::learn::{Grant, GrantKind};
 use super::lookup::{Destination, SandboxRoot};
 use crate::plan::Plan;
 use crate::plan::access::{Decision, Effect, Right};
-use crate::plan::view::{EntryKind, LandlockRights, is_among_devices};
+use crate::plan::view::{EntryKind, LandlockRights, is_among_devices, moved};
 
 const NO_RULE: &str = "no rule grants it";
 
@@ -38,6 +38,7 @@ pub struct Denied {
 /// Unset if the attempt succeeds, or would fail on the host too. `bound` are the command's own sockets.
 pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attempt: &Attempt) -> Option<Verdict> {
     let Destination { path, missing } = inside.find(&attempt.path, attempt.follows)?;
+    let path = plan.moved_workspace().map_or(path.clone(), |copy| moved(&path, copy, &plan.workspace));
     let holder = plan.view.holder(&path)?;
     let writable = holder.what.landlock_rights() == LandlockRights::Write || matches!(holder.what, EntryKind::Fixed);
     let own = (writable && !matches!(holder.what, EntryKind::Host(_))) || matches!(holder.what, EntryKind::File { .. });
@@ -48,7 +49,9 @@ pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attemp
         (Intent::Read, 0) => own || path == Path::new("/dev"),
         (Intent::Bind, _) => return (missing == 1).then_some(Verdict::Bound(path)),
         // Landlock keeps the host's sockets out of reach in a write root too.
-        (Intent::Connect, 0) if plan.walls.landlock.as_ref().is_some_and(|it| it.guards_sockets) => {
+        (Intent::Connect, 0)
+            if plan.walls.mediates_sockets() || plan.walls.landlock.as_ref().is_some_and(|it| it.guards_sockets) =>
+        {
             own || bound.contains(&path)
         }
         (Intent::Change | Intent::Create | Intent::Connect, 0) => writable,

@@ -23,7 +23,7 @@ use crate::plan::Plan;
 use crate::plan::access::Right;
 use crate::plan::live::SPAWNER_NAME;
 use crate::report::{Denial, HostUse};
-use crate::sys::notify::{Listener, listen_to};
+use crate::sys::notify::{Call, Listener, listen_to};
 use crate::text::shown;
 use calls::Intent;
 use judge::{Denied, Verdict};
@@ -33,6 +33,11 @@ use lookup::SandboxRoot;
 const MOST_DENIALS: usize = 10_000;
 /// A denial can turn out to be none, as when a program makes the directory that it missed.
 const SETTLING: Duration = Duration::from_millis(200);
+
+/// The system calls that it looks at.
+pub fn numbers() -> Vec<libc::c_long> {
+    calls::numbers()
+}
 
 /// Runs in the command's process after every wall is up. The descriptor goes to `Tracer::start` by `sendmsg`,
 /// and then the process calls `execve`.
@@ -59,6 +64,11 @@ type Key = (PathBuf, Right);
 
 struct Watcher {
     listener: Listener,
+    observer: Observer,
+}
+
+#[derive(Default)]
+struct Observer {
     root: Option<SandboxRoot>,
     bound: HashSet<PathBuf>,
 }
@@ -75,9 +85,20 @@ struct Seen {
 
 impl Tracer {
     pub fn start(listener: OwnedFd, plan: &Plan) -> Result<Self> {
-        let mut tracer = Self { seen: Arc::default(), thread: None, settling: (Vec::new(), Instant::now()) };
-        tracer.watch(Watcher { listener: Listener::new(listener), root: None, bound: HashSet::new() }, plan)?;
+        let mut tracer = Self::new();
+        tracer.watch(Watcher { listener: Listener::new(listener), observer: Observer::default() }, plan)?;
         Ok(tracer)
+    }
+
+    /// For a run whose listener is the mediator's. Its rules for files never change.
+    pub fn observing(plan: &Plan) -> (Self, super::mediator::Observer) {
+        let (tracer, mut observer) = (Self::new(), Observer::default());
+        let (seen, plan) = (Arc::clone(&tracer.seen), plan.clone());
+        (tracer, Box::new(move |call| observer.look(call, &plan, &seen)))
+    }
+
+    fn new() -> Self {
+        Self { seen: Arc::default(), thread: None, settling: (Vec::new(), Instant::now()) }
     }
 
     fn watch(&mut self, mut watcher: Watcher, plan: &Plan) -> Result<()> {
@@ -142,33 +163,39 @@ impl Tracer {
 
 impl Watcher {
     fn run(&mut self, stop: BorrowedFd, plan: &Plan, seen: &Mutex<Seen>) -> nix::Result<()> {
-        let Self { listener, root, bound } = self;
-        while let Some(call) = listener.next(stop)? {
-            let attempts = calls::attempts(&call);
-            if root.is_none() && attempts.is_ok() {
-                // Until its `execve`, the command's process was ours, and kept its memory to itself.
-                *root = SandboxRoot::of(call.thread).inspect(|_| lock(seen).unread = 0);
-            }
-            match (attempts, &*root) {
-                (Ok(attempts), Some(root)) => {
-                    for attempt in attempts {
-                        match judge::judge(plan, root, bound, &attempt) {
-                            Some(Verdict::Denied(denied)) => lock(seen).record(denied),
-                            Some(Verdict::MadeItsOwn(path)) => lock(seen).forget(&path, attempt.intent),
-                            // Past the bound, a connection to a socket of its own is listed as denied.
-                            Some(Verdict::Bound(path)) => bound.extend((bound.len() < MOST_DENIALS).then_some(path)),
-                            None => {}
-                        }
-                    }
-                }
-                // The call fails outside too, for a bad address, name or descriptor; or its thread has ended.
-                (Err(Errno::EFAULT | Errno::ENAMETOOLONG | Errno::ENOENT | Errno::ESRCH), _) => {}
-                _ if is_spawner(call.thread) => {}
-                _ => lock(seen).unread += 1,
-            }
-            listener.release(&call);
+        while let Some(call) = self.listener.next(stop)? {
+            self.observer.look(&call, plan, seen);
+            self.listener.release(&call);
         }
         Ok(())
+    }
+}
+
+impl Observer {
+    fn look(&mut self, call: &Call, plan: &Plan, seen: &Mutex<Seen>) {
+        let Self { root, bound } = self;
+        let attempts = calls::attempts(call);
+        if root.is_none() && attempts.is_ok() {
+            // Until its `execve`, the command's process was ours, and kept its memory to itself.
+            *root = SandboxRoot::of(call.thread).inspect(|_| lock(seen).unread = 0);
+        }
+        match (attempts, &*root) {
+            (Ok(attempts), Some(root)) => {
+                for attempt in attempts {
+                    match judge::judge(plan, root, bound, &attempt) {
+                        Some(Verdict::Denied(denied)) => lock(seen).record(denied),
+                        Some(Verdict::MadeItsOwn(path)) => lock(seen).forget(&path, attempt.intent),
+                        // Past the bound, a connection to a socket of its own is listed as denied.
+                        Some(Verdict::Bound(path)) => bound.extend((bound.len() < MOST_DENIALS).then_some(path)),
+                        None => {}
+                    }
+                }
+            }
+            // The call fails outside too, for a bad address, name or descriptor; or its thread has ended.
+            (Err(Errno::EFAULT | Errno::ENAMETOOLONG | Errno::ENOENT | Errno::ESRCH), _) => {}
+            _ if is_spawner(call.thread) => {}
+            _ => lock(seen).unread += 1,
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
 
 /// Allowed names resolve into this range inside. Tools that fetch for an agent refuse every reserved range, so it is a
 /// corner of a block that is assigned, to the US Department of Defense, and is not known to hold a public service.
@@ -22,6 +23,36 @@ const METADATA: [IpAddr; 5] = [
     IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
     IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
 ];
+
+/// The addresses on the host's loopback that stand for a run's own, where it has no network namespace.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct OwnLoopback {
+    /// For the command's servers.
+    pub ipv4: Ipv4Addr,
+    /// For those that take IPv6 alone, which can have the same ports.
+    pub ipv6: Ipv4Addr,
+    /// The command can reach neither of these by itself.
+    pub guard: Ipv4Addr,
+    pub entrance: Ipv4Addr,
+}
+
+impl OwnLoopback {
+    /// In 127.128.0.0/9, away from the addresses that people choose.
+    pub fn numbered(number: u32) -> Self {
+        let [ipv4, ipv6, guard, entrance] =
+            [1, 2, 3, 4].map(|last| (0x7f80_0000 | (number & 0xf_ffff) << 3 | last).into());
+        Self { ipv4, ipv6, guard, entrance }
+    }
+}
+
+/// What comes to the gateway with a socket of such a run's.
+#[derive(Serialize, Deserialize)]
+pub enum Handover {
+    /// With the address that the command dialled.
+    Connection(SocketAddr),
+    /// It brings name lookups, one to a packet.
+    Lookups,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {

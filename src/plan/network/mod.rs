@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use crate::error::Result;
 use crate::origin::Origin;
 use crate::text::shown;
-pub use address::{RELAY_RANGE, Scope, is_stand_in, listener_for};
+pub use address::{Handover, OwnLoopback, RELAY_RANGE, Scope, is_stand_in, listener_for};
 pub use decide::Refusal;
 pub use hosted::{HostedTools, ToolShapes};
 pub use path::Readings;

@@ -27,6 +27,7 @@ use crate::bridge::Workers;
 use crate::error::{Error, Result};
 use crate::events::{Ending, Event, Sink};
 use crate::guard::limits::{Limiter, SamplerInputs};
+use crate::guard::mediator::Mediator;
 use crate::guard::quarantine::Backstop;
 use crate::guard::trace::Tracer;
 use crate::host::diagnose;
@@ -70,6 +71,8 @@ pub struct Supervisor<'a> {
     limiter: Option<Limiter>,
     gateway: Option<Gateway>,
     pub workers: Option<Workers>,
+    pub mediator: Option<Mediator>,
+    pub is_traced: bool,
     tracer: Option<Tracer>,
     root: Option<OwnedFd>,
     started: bool,
@@ -106,6 +109,8 @@ impl<'a> Supervisor<'a> {
             limiter,
             gateway,
             workers: None,
+            mediator: None,
+            is_traced: false,
             tracer: None,
             root: None,
             started: false,
@@ -217,9 +222,7 @@ impl<'a> Supervisor<'a> {
                     descriptors.collect(),
                 )?;
             }
-            Notice::TraceListener => {
-                self.tracer = descriptors.next().map(|listener| Tracer::start(listener, self.plan)).transpose()?
-            }
+            Notice::Listener => descriptors.try_for_each(|listener| self.listen(listener))?,
             Notice::Started => {
                 tracing::debug!("the command has started");
                 self.started = true;
@@ -252,6 +255,15 @@ impl<'a> Supervisor<'a> {
             }
         }
         Ok(false)
+    }
+
+    fn listen(&mut self, listener: OwnedFd) -> Result<()> {
+        let Some(mediator) = &mut self.mediator else {
+            return Tracer::start(listener, self.plan).map(|tracer| self.tracer = Some(tracer));
+        };
+        let (tracer, observer) = self.is_traced.then(|| Tracer::observing(self.plan)).unzip();
+        self.tracer = tracer;
+        mediator.start(listener, self.plan, observer)
     }
 
     fn before_command(&mut self, command: Pid, private: Vec<OwnedFd>) -> Result<()> {

@@ -7,6 +7,7 @@ use super::trees::Trees;
 use crate::compile;
 use crate::error::{Error, Result};
 use crate::events::{Event, Sink};
+use crate::guard::mediator::Mediator;
 use crate::host::caller::Caller;
 use crate::net::Gateway;
 use crate::plan::live::Update;
@@ -66,14 +67,15 @@ impl Supervisor<'_> {
         let is_changed = serde_json::to_value(&next.network).ok() != serde_json::to_value(&self.current().network).ok();
         let ports = self.gateway.as_ref().filter(|_| is_changed).map(|it| it.take_ports(&next.network)).transpose()?;
         let (mut gateway, mut listeners) = (None, Vec::new());
+        let loopback = self.mediator.as_ref().and_then(Mediator::loopback);
         if ports.is_some() {
-            listeners = self.open(Opening::Listeners(added), &[])?;
+            listeners = self.route(added, None)?;
         } else if let Some((fresh, inside)) = is_changed
-            .then(|| Gateway::prepare(&next, &mut Staged::default(), record.command("update")))
+            .then(|| Gateway::prepare(&next, &mut Staged::default(), record.command("update"), loopback))
             .transpose()?
             .flatten()
         {
-            self.open(Opening::Listeners(added), &[inside])?;
+            self.route(added, Some(inside))?;
             gateway = Some(fresh);
         }
 
@@ -100,6 +102,14 @@ impl Supervisor<'_> {
         }
         self.gateway = self.gateway.take().or(gateway);
         Ok(next)
+    }
+
+    /// Leads more addresses to the gateway, and gives the listeners that this takes. A new gateway gets them itself.
+    fn route(&mut self, added: Listeners, new_gateway: Option<OwnedFd>) -> Result<Vec<OwnedFd>> {
+        match &self.mediator {
+            Some(mediator) => mediator.route(&added, new_gateway).map(|()| Vec::new()),
+            None => self.open(Opening::Listeners(added), new_gateway.as_slice()),
+        }
     }
 
     /// Waits for init's answer. What else it says meanwhile is handled afterwards.

@@ -43,7 +43,7 @@ impl HistoryCopier<'_> {
             _ => planned.at.join(".git"),
         };
         let (git_dir, common_dir) = (in_copy(&planned.git_dir), in_copy(&planned.common_dir));
-        let (engine, tree) = (self.plan.engine.name(), &self.copy.tree);
+        let (engine, tree) = (self.plan.engine.flag(), &self.copy.tree);
         let git = Git::new(engine, &tree.join(&common_dir), &tree.join(&git_dir)).writing();
         let mut base = None;
         match planned.history {
@@ -88,7 +88,7 @@ impl HistoryCopier<'_> {
 
     /// Makes a repository of what `HEAD` reaches, or of its visible files alone. Returns the commit that it starts at.
     fn cut(&self, planned: &CopiedRepository, git: &Git) -> Result<Option<String>> {
-        let host = Git::new(self.plan.engine.name(), &planned.common_dir, &planned.git_dir);
+        let host = Git::new(self.plan.engine.flag(), &planned.common_dir, &planned.git_dir);
         // This names HEAD even if its commit cannot be read, which must not pass for an empty repository.
         let mut facts = host.lines("rev-parse --show-object-format --revs-only HEAD", "")?.into_iter();
         let (object_format, head) = (facts.next().unwrap_or_default(), facts.next());

@@ -67,7 +67,7 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &CopyDir, copying: &TreeCop
         workspace: plan.workspace.clone().into(),
         created_ms: created.as_millis() as u64,
         command,
-        engine: plan.engine.name().into(),
+        engine: plan.engine.flag().into(),
         held_back: held_back(plan),
         withheld: withheld(plan, copy),
         apart: apart.into_iter().map(OsString::from).collect(),

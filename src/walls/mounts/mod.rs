@@ -20,6 +20,7 @@ use crate::error::{Context, Error, Result};
 use crate::plan::image::Image;
 use crate::plan::live::spare_name;
 use crate::plan::view::{Content, EntryKind, GENERATED_DIR, HostTree, ViewEntry, below};
+use crate::plan::walls::Namespace;
 use crate::plan::{Plan, Staged};
 use crate::sys::mount::{NO_DEVICES, NO_SET_ID, READ_ONLY, attach, clone_tree, freeze, locate, restrict_tree, thaw};
 use crate::sys::sockets;
@@ -48,7 +49,12 @@ pub fn build<'a>(
     listeners: &[(BorrowedFd, &str)],
 ) -> Result<Masks<'a>, Failure> {
     let callers_mask = umask(Mode::empty());
-    let mut builder = Builder { plan, staged, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
+    // Before the staging file system covers it.
+    let hosts_proc =
+        (!plan.walls.has(Namespace::Pid)).then(|| bind(Path::new("/proc"), NO_SET_ID | NO_DEVICES | READ_ONLY));
+    let hosts_proc = hosts_proc.transpose().context("cannot show the host's /proc")?;
+    let mut builder =
+        Builder { plan, staged, hosts_proc, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
     builder.staging.resists_root = plan.root().is_some();
     match (&plan.image, &plan.view.entries[0].what) {
         (Some(image), &EntryKind::Image { write, .. }) => builder.push_image(image, write)?,
@@ -81,6 +87,8 @@ struct Builder<'a> {
     plan: &'a Plan,
     staged: &'a Staged,
     staging: Staging,
+    /// Read-only, where the sandbox has no processes of its own to show.
+    hosts_proc: Option<OwnedFd>,
     /// The directories that hold the entry in hand, outermost first.
     parents: Vec<Parent<'a>>,
     watched: Vec<(std::path::PathBuf, Cover)>,
@@ -127,7 +135,10 @@ impl<'a> Builder<'a> {
         }
         let on_host = self.parent().kind == ParentKind::Host;
         let added = match &entry.what {
-            EntryKind::Proc => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
+            EntryKind::Proc => match &self.hosts_proc {
+                Some(proc) => self.parent().mount(proc.as_fd(), &entry.path, true),
+                None => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
+            },
             EntryKind::File { write: false, .. } if self.plan.view.is_in_image(entry) => return Ok(()),
             EntryKind::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
             _ => self.add_mount(index, entry),

@@ -84,7 +84,7 @@ impl Files<'_> {
     /// For `includeIf`: the git directories of the repository, or of one of its submodules.
     fn conditions(&self, submodule: Option<&String>) -> Vec<Vec<u8>> {
         let Some(repository) = &self.inputs.repository else { return Vec::new() };
-        let of_copy = self.inputs.is_copy().then(|| repository.worktree.join(".git"));
+        let of_copy = self.inputs.is_copy().then(|| self.inputs.inside(&repository.worktree).join(".git"));
         let tops = repository.common_dir.iter().chain(&of_copy).map(|top| literal(top));
         let below = submodule.map(|name| literal(&Path::new("/modules").join(name))).unwrap_or_default();
         tops.flat_map(|top| ["", "/worktrees/*"].map(|it| [b"gitdir:", &top[..], it.as_bytes(), &below].concat()))

@@ -83,12 +83,7 @@ pub fn denied_remote(bridge: &Bridge, network: &Network) -> Option<String> {
 /// Git's helpers inside are our own program.
 fn check_means(inputs: &Inputs, access: &Access) -> Result<()> {
     let cannot = |why: String| Error::new(format!("cannot fetch, push or sign for the command: {why}"));
-    if !inputs.engine.capabilities.has_mounts() {
-        let name = inputs.engine.capabilities.name.name();
-        return Err(
-            cannot(format!("the {name} engine cannot give it a socket of its own")).help("use the default engine")
-        );
-    }
+    inputs.engine.check_own_sockets()?;
     let Some(program) = inputs.offered_program() else {
         return Err(cannot("the library has no program to put inside".into()).help("run the sandbox-run binary"));
     };
