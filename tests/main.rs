@@ -8,6 +8,7 @@ mod hosts;
 mod images;
 mod live;
 mod manual;
+mod mediator;
 mod network;
 mod policy;
 mod push;

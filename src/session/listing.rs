@@ -42,6 +42,7 @@ fn enter(name: &Option<String>, keeps_events: bool, plan: &Plan, record: &mut Re
         pid: std::process::id(),
         role: report.role.clone(),
         workspace: shown(&plan.workspace),
+        moved_to: plan.moved_workspace().map(shown),
         command: report.command.clone(),
         started: report.started.clone(),
         ports: record.ports.clone(),

@@ -30,6 +30,9 @@ pub struct Run {
     pub pid: u32,
     pub role: Option<String>,
     pub workspace: String,
+    /// Where the command finds it, if that is another place.
+    #[serde(default, rename = "movedTo", skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<String>,
     pub command: Vec<String>,
     pub started: String,
     #[serde(default)]

@@ -21,9 +21,8 @@ fn claude_works_and_continues_under_landlock_alone() {
         host.shell(&probe).prints(CANARY);
         let claude = format!("-- claude --allowedTools Bash -p '<run>echo bumblebee > out; {probe}</run>'");
 
-        run_without_user_namespaces(&host, &claude).refuses("--engine landlock");
-        run_without_user_namespaces(&host, &format!("--engine landlock {claude}")).refuses("--network host");
-        let flags = "--engine landlock --network host";
+        run_without_user_namespaces(&host, &claude).refuses("--engine auto");
+        let flags = "--engine landlock";
         run_without_user_namespaces(&host, &format!("{flags} {claude}")).succeeds().prints("Permission denied");
         assert_eq!(host.read("work/out"), "bumblebee\n");
         assert!(model.received("Always mention aardvarks") && !model.received(CANARY));

@@ -113,15 +113,14 @@ fn unreadable_file_is_left_out_with_a_note() {
 }
 
 #[test]
-fn copy_runs_under_each_engine_with_mounts() {
+fn copy_runs_under_each_engine() {
     let host = Host::new().file("work/a", "").file("work/answers/1", CANARY).repository();
-    for flags in ["--engine mounts", "--nested", "--uid 4242"] {
+    for flags in ["--engine mounts", "--engine landlock", "--nested", "--uid 4242"] {
         // Two commits with one message, made in one second, would be the same commit.
         let script = format!("{ALL_OBJECTS}; git commit -q --allow-empty -m \"{flags}\"");
         host.inside(&format!("{HEAD} --protect answers {flags}"), &script).succeeds().never_prints(CANARY);
         host.run("changes apply").succeeds().says("commits are at");
     }
-    host.inside(&format!("{COPY} --engine landlock"), "true").refuses("workspace copy");
 }
 
 #[test]

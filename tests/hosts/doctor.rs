@@ -53,6 +53,7 @@ fn the_status_follows_what_the_policy_needs() {
     let host = Host::new().file("p.yaml", "limits: { memory: 1G, requireCgroup: true }");
     run_after(&host, NO_USER_NAMESPACES, "doctor").exits(1).prints("FAIL  namespaces").prints("help: ");
     run_after(&host, NO_USER_NAMESPACES, "doctor --engine landlock").succeeds();
+    run_after(&host, MASKED_PROC, "doctor --engine auto").succeeds().prints("6 namespaces");
     run_sampled(&host, "doctor --policy ../p.yaml").exits(1).prints("FAIL  cgroups");
 }
 

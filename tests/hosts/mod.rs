@@ -1,5 +1,6 @@
 //! Limits, tracing, the report, and hosts that refuse a sandbox.
 
+mod containers;
 mod doctor;
 mod guest;
 mod learn;

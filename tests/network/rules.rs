@@ -49,7 +49,6 @@ fn a_rule_that_cannot_hold_stops_the_launch() {
         ("--secret 'TOKEN=*'", "would be sent to every host"),
         ("--allow-host 'api.*.test'", "is not a host pattern"),
         ("--allow-host api.test:99999", "is not a host pattern"),
-        ("--allow-host api.test --engine landlock", "landlock"),
     ] {
         host.run(&format!("{options} -- touch ran")).refuses(words).never_prints(CANARY);
     }

@@ -95,7 +95,7 @@ fn bad_grants_are_refused_with_the_reason() {
     host.run("--allow-push='a[' -- true").refuses("cannot push to `a[`");
     host.run("--allow-push='refs/notes/*' -- true").refuses("no branch and no tag");
     host.run("--allow-push= -- true").refuses("--allow-push");
-    host.run("--allow-push --engine landlock -- true").refuses("the landlock engine cannot");
+    host.run("--allow-push --engine landlock --network host -- true").refuses("the landlock engine cannot");
     host.run("--allow-push -- true").succeeds().says("--allow-push has no effect");
     let library = sandbox_run::Sandbox::new().flag("--no-user-policy").workspace(host.path("work"));
     let refusal = library.flag("--allow-fetch").run(["true"]).map_or_else(|it| it.to_string(), |it| format!("{it:?}"));

@@ -28,6 +28,7 @@ pub use run::{Run, Running};
 pub use scripts::{Scripts, word};
 pub use shell::watched;
 
+const ENGINE_VARIABLE: &str = "SANDBOX_RUN_TEST_ENGINE";
 const BASELINE_VARIABLE: &str = "SANDBOX_RUN_BASELINE";
 
 /// The content of every made-up secret.
@@ -42,6 +43,11 @@ pub fn binary() -> PathBuf {
 /// Where `scripts/install-test-tools` puts the agent CLIs and other peers.
 pub fn tools_dir() -> PathBuf {
     std::env::var_os("SANDBOX_RUN_TOOLS").map_or_else(|| "/opt/sandbox-run-tools".into(), PathBuf::from)
+}
+
+/// The engine that the made-up user has chosen, for running tests again under another.
+pub fn other_engine() -> Option<String> {
+    std::env::var(ENGINE_VARIABLE).ok()
 }
 
 pub fn is_root() -> bool {
@@ -84,6 +90,9 @@ impl Host {
         let root = tempfile::Builder::new().prefix("sr-").tempdir().unwrap();
         let host = Self { cwd: root.path().join("work"), root, env: Vec::new() }.dir("home").dir("work");
         let home = host.path("home");
+        if let Some(engine) = other_engine() {
+            host.write("home/.config/sandbox-run/policy.json", format!(r#"{{ "engine": "{engine}" }}"#));
+        }
         host.env("HOME", home).env("PATH", PATH).env("LANG", "C.UTF-8")
     }
 

@@ -53,6 +53,7 @@ pub fn enter_private_network(addresses: &[&str], work: impl FnOnce(), restart: i
         .env("SANDBOX_RUN_TOOLS", tools_dir())
         .env("NSSWITCH_CONF", files.path("nsswitch.conf"));
     command.envs(super::baseline().map(|binary| (super::BASELINE_VARIABLE, binary)));
+    command.envs(super::other_engine().map(|engine| (super::ENGINE_VARIABLE, engine)));
     command.env(HOSTS_VARIABLE, files.path("hosts")).env("RESOLV_CONF", files.path("resolv.conf"));
     if !is_root() {
         command.args(["--user", "--map-current-user", "--keep-caps"]);

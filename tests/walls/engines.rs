@@ -55,8 +55,8 @@ fn the_landlock_engine_refuses_what_it_cannot_hold() {
         "--seed ../data",
         "--uid 7",
         "--nested",
-        "--workspace-mode copy",
-        "--allow-host a.test",
+        "--workspace-mode copy --deny-write k",
+        "--workspace-mode copy --allow-write ..",
     ] {
         host.run(&format!("--engine landlock {flags} -- touch ran")).refuses("landlock engine cannot");
     }

@@ -59,14 +59,15 @@ pub fn fit(policy: &mut Policy, checks: &mut [Check]) -> Option<Error> {
 }
 
 fn name(engine: Engine) -> &'static str {
-    Capabilities::of(engine).name.name()
+    Capabilities::of(engine).name.flag()
 }
 
 pub fn run(directory: &TrialDirectory) -> Vec<Check> {
-    let engines = STRONGEST_FIRST.map(name);
-    let engines =
-        engines.map(|name| Check::new(name, directory.start(&["--engine", name]).map(|report| walls(&report))));
-    let best = engines.iter().find(|check| check.ok).unwrap_or(&engines[0]).name;
+    let (mut engines, best) = (Vec::from(STRONGEST_FIRST.map(name)), name(Engine::Auto));
+    // Where `/proc` is masked, it has walls that no other name gives.
+    engines.extend((!engines.contains(&best)).then_some(best));
+    let start = |name| Check::new(name, directory.start(&["--engine", name]).map(|report| walls(&report)));
+    let engines = Vec::from_iter(engines.into_iter().map(start));
     let feature =
         |flags: &[&str], works: &str| directory.start(&[&["--engine", best], flags].concat()).map(|_| works.into());
 

@@ -19,6 +19,7 @@ use super::control::messages::{Reply, Request};
 use super::run::die_of_interrupt;
 use super::stderr::say;
 use crate::error::{Context, Result};
+use crate::plan::view::moved;
 use crate::text::shown;
 use crate::walls::spawner::Exec;
 use crate::walls::{descriptors, poll_all};
@@ -49,6 +50,8 @@ fn follow(handle: &Handle, mut exec: Exec) -> Result<ExitStatus> {
     if let Some(here) =
         std::env::current_dir().ok().filter(|here| Path::new(&shown(here)).starts_with(&handle.run.workspace))
     {
+        let in_copy = |copy: &String| moved(&here, handle.run.workspace.as_ref(), copy.as_ref());
+        let here = handle.run.moved_to.as_ref().map_or(here.clone(), in_copy);
         exec.cwd = Some(exec.cwd.map_or_else(|| here.clone(), |named| here.join(named)).into());
     }
     let (connection, heard) = (handle.connect()?, SigSet::from_iter(HEARD));

@@ -21,7 +21,7 @@ fn as_user(host: &Host, command: &str) -> Run {
 fn debians_sysctl_is_named_and_its_fix_works() {
     let host = host();
     host.shell("/sbin/sysctl -w kernel.unprivileged_userns_clone=0").succeeds();
-    let (default, landlock) = (as_user(&host, "$SR -- true"), as_user(&host, "$SR --engine landlock -- true"));
+    let (default, landlock) = (as_user(&host, "$SR -- true"), as_user(&host, "$SR --engine auto -- true"));
     let fix = "sysctl -w kernel.unprivileged_userns_clone=1";
     host.shell(&format!("/sbin/{fix}")).succeeds();
     default.refuses("the sysctl kernel.unprivileged_userns_clone is 0").says(fix);
@@ -45,7 +45,7 @@ fn assert_our_profile_lifts(name: &str, rules: &str, launcher: &str, cause: &str
 
     load_profile(&host, "cat others");
     run(&format!("{BINARY} -- true")).refuses(cause).says("--apparmor-profile");
-    run(&format!("{BINARY} --engine landlock -- true")).succeeds();
+    run(&format!("{BINARY} --engine auto -- true")).succeeds().says("only the landlock engine");
 
     load_profile(&host, &format!("{BINARY} doctor --apparmor-profile"));
     run("../odd\\ other*/sandbox-run -- true").refuses(cause);
