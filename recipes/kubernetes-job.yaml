@@ -17,7 +17,9 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      # Kubernetes unmasks /proc only for a pod that has a user namespace of its own.
+      # Kubernetes unmasks /proc only for a pod that has a user namespace of its own. That needs Kubernetes 1.33, Linux
+      # 6.3, containerd 2.0 or CRI-O 1.25, and volumes whose file systems take idmapped mounts, which NFS does not.
+      # Where a cluster cannot give that, drop this line, procMount and both profiles: --engine=auto then takes Landlock.
       hostUsers: false
       securityContext:
         runAsNonRoot: true
@@ -32,6 +34,7 @@ spec:
             - sandbox-run
             - --policy=/etc/sandbox-run/roles.yaml
             - --role=builder
+            - --engine=auto
             - --state-dir=/data/state
             - --report=/data/report.json
             - --
@@ -44,6 +47,8 @@ spec:
             capabilities: { drop: [ALL] }
             procMount: Unmasked
             seccompProfile: { type: Unconfined }
+            # On an Ubuntu node, Unconfined is still denied user namespaces. Load a profile there that has
+            # `flags=(unconfined)` and the rule `userns,`, and name it: { type: Localhost, localhostProfile: NAME }
             appArmorProfile: { type: Unconfined }
           # The pod's own cgroup holds the limits.
           resources:

@@ -27,7 +27,7 @@ pub enum Order {
     Secret(String, String),
     /// Carries a listener of the host's, which leads to this port inside.
     Publish(u16),
-    /// Carries the name server's socket, and then the listeners inside. Or else the mediator's channel.
+    /// Carries the name server's socket, and then the listeners inside. Or else the mediator's channels.
     Listen,
     /// Carries more listeners inside.
     Accept,

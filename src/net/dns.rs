@@ -45,7 +45,8 @@ pub async fn serve_packets(socket: UnixStream, setup: &'static Setup) -> io::Res
     let number = socket.as_raw_fd();
     loop {
         let length = socket.async_io(Interest::READABLE, || Ok(recv(number, &mut query, MsgFlags::empty())?)).await?;
-        if length == 0 {
+        // A packet can be empty too.
+        if length == 0 && socket.ready(Interest::READABLE).await?.is_read_closed() {
             return Ok(());
         } else if let Some(reply) = server.answer(&query[..length]).await {
             let _ = send(number, &reply, MsgFlags::MSG_NOSIGNAL);

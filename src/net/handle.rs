@@ -11,6 +11,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 use super::channel::{Order, send};
 use super::fetch::Renewal;
+use super::handover;
 use super::process::ARGUMENT;
 use super::setup::Setup;
 use crate::error::{Context, Error, Result};
@@ -55,7 +56,7 @@ struct Unused {
     setup: Setup,
     network: Network,
     init: OwnedFd,
-    /// The name server's socket and the listeners, once init has sent them. Or else the mediator's channel.
+    /// The name server's socket and the listeners, once init has sent them. Or else the mediator's channels.
     inside: Vec<OwnedFd>,
     published: Vec<(Publish, TcpListener)>,
 }
@@ -80,8 +81,8 @@ impl Gateway {
         let (init, inner) = descriptors::packet_pair().context("cannot make the gateway's channel")?;
         let held = network.secrets.iter().filter(|secret| setup.broker.iter().any(|it| it.holds(&secret.env)));
         let renewals = held.filter_map(Renewal::of).map(|renewal| (renewal, false)).collect();
-        let handovers = setup.loopback.map(|_| init.try_clone()).transpose();
-        let inside = Vec::from_iter(handovers.context("cannot make the gateway's channel")?);
+        let handovers = setup.loopback.map(|_| handover::channels(&init)).transpose();
+        let inside = handovers.context("cannot make the gateway's channel")?.unwrap_or_default();
         let state = State::Unused(Box::new(Unused { setup, network, init, inside, published }));
         Ok((Self { state, published: ports, renewals }, inner))
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::io::Interest;
 use tokio::net::{TcpStream, UnixStream};
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::accept::{self, Side};
@@ -13,34 +14,52 @@ use super::admit::rules;
 use super::channel::asynchronous;
 use super::dns;
 use super::setup::Setup;
-use crate::plan::network::{Handover, Host, Target};
+use crate::plan::network::{Host, Target};
 use crate::sys::descriptors;
 
 /// For a client to name its server, if it speaks first.
 const FIRST_WORDS: Duration = Duration::from_millis(250);
 
-pub fn serve_on(channel: OwnedFd, setup: &'static Setup) -> io::Result<()> {
-    let channel = asynchronous(channel)?;
-    tokio::spawn(async move { while matches!(take(&channel, setup).await, Ok(true)) {} });
+/// As many as a run with a network namespace may have listeners, for which descriptors are set aside.
+static LOOKUPS: Semaphore = Semaphore::const_new(500);
+
+/// Lookups have a channel of their own, so that they do not wait behind connections. The mediator finds its end of that
+/// in the other, which is `main`.
+pub fn channels(main: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
+    let (lookups, mediators) = descriptors::packet_pair()?;
+    descriptors::send(main.as_fd(), &[0], &[mediators.as_fd()])?;
+    Ok(vec![lookups, main.try_clone()?])
+}
+
+pub fn serve_on(lookups: OwnedFd, connections: OwnedFd, setup: &'static Setup) -> io::Result<()> {
+    let (lookups, connections) = (asynchronous(lookups)?, asynchronous(connections)?);
+    tokio::spawn(async move {
+        while let (Ok(slot), Some((_, socket))) = (LOOKUPS.acquire().await, take(&lookups).await) {
+            let serve = async move { dns::serve_packets(asynchronous(socket?)?, setup).await };
+            tokio::spawn(async move { drop((serve.await, slot)) });
+        }
+    });
+    tokio::spawn(async move {
+        while let Some((dialled, socket)) = take(&connections).await {
+            let serve = |sending| async move {
+                let (client, dialled) =
+                    (std::net::TcpStream::from(socket?), dialled.parse().map_err(io::Error::other)?);
+                client.set_nonblocking(true)?;
+                accept::attend(client.try_into()?, Some(dialled), Side::Sandbox(setup), sending).await
+            };
+            accept::in_turn(serve).await;
+        }
+    });
     Ok(())
 }
 
-/// False once the channel is closed.
-async fn take(channel: &UnixStream, setup: &'static Setup) -> io::Result<bool> {
-    let mut packet = channel.async_io(Interest::READABLE, || Ok(descriptors::receive(channel.as_fd())?)).await?;
-    match (serde_json::from_slice(&packet.bytes), packet.descriptors.pop()) {
-        (Ok(Handover::Connection(dialled)), Some(socket)) => {
-            let socket = std::net::TcpStream::from(socket);
-            let client = socket.set_nonblocking(true).and_then(|()| TcpStream::from_std(socket));
-            let side = Side::Sandbox(setup);
-            accept::in_turn(|sending| async move { accept::attend(client?, Some(dialled), side, sending).await }).await;
-        }
-        (Ok(Handover::Lookups), Some(socket)) => {
-            accept::in_turn(|_| async move { dns::serve_packets(asynchronous(socket)?, setup).await }).await;
-        }
-        _ => {}
+/// A socket, with the address that the command dialled. Unset once the channel is closed.
+async fn take(channel: &UnixStream) -> Option<(String, io::Result<OwnedFd>)> {
+    match channel.async_io(Interest::READABLE, || Ok(descriptors::receive(channel.as_fd())?)).await {
+        Ok(mut packet) => Some((String::from_utf8(packet.bytes).ok()?, Ok(packet.descriptors.pop()?))),
+        // Out of descriptors, which has cost that one socket.
+        Err(error) => Some((String::new(), Err(error))),
     }
-    Ok(!packet.bytes.is_empty())
 }
 
 /// Such a run reads the host's own `/etc/hosts`, so it dials the names in there by their addresses.

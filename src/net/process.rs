@@ -79,7 +79,8 @@ async fn serve(setup: &'static Setup, init: OwnedFd, orders: OwnedFd) -> io::Res
             Order::Publish(inner_port) => Side::Host { setup, init, inner_port },
             Order::Accept => Side::Sandbox(setup),
             Order::Listen if setup.loopback.is_some() => {
-                handover::serve_on(sockets.next().ok_or(io::ErrorKind::InvalidData)?, setup)?;
+                let (lookups, connections) = sockets.next().zip(sockets.next()).ok_or(io::ErrorKind::InvalidData)?;
+                handover::serve_on(lookups, connections, setup)?;
                 continue;
             }
             Order::Listen => {

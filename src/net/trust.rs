@@ -87,7 +87,7 @@ impl Roots {
                 let all: Vec<_> = certificates(&bundle).chain(additions.iter().cloned()).collect();
                 java_store(&[&JAVA_STORE_START[..], &[0; 4 + SHA1_OUTPUT_LEN]].concat(), &all)
             });
-            staged.files.extend(store.map(|store| (path.clone(), store)));
+            staged.files.extend(store.map(|store| (trust.moved_java.as_ref().unwrap_or(path).clone(), store)));
         }
         bundle.reserve_exact(added.len() + 1);
         bundle.push(b'\n');

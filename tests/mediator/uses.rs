@@ -10,8 +10,10 @@ fn a_host_is_asked_for_and_granted_while_it_runs() {
         let _server = https(authority, "api.test");
         for start in ["", "--allow-host other.test"] {
             let fetch = format!("{} https://api.test", CURLS[1]);
-            let script = format!("! {fetch}; sandbox-run ask --allow-host api.test --why docs; {fetch}");
+            let script = format!("! {fetch}; touch began; sandbox-run ask --allow-host api.test --why docs; {fetch}");
             let run = host.spawn(&format!("{ENGINE} {start} --name job -- sh -ec \"{script}\""));
+            host.wait_for("work/began");
+            host.shell("rm began").succeeds();
             eventually("the request", || host.run("approve").stdout.contains("docs"));
             host.run("approve --yes").succeeds();
             run.wait().succeeds().prints_exactly("hello");
@@ -33,15 +35,16 @@ fn an_eval_works_on_a_copy_at_another_path() {
     }
     assert_eq!(host.read("work/a"), "old\n");
     let id = host.run("changes list --json").json()["copies"][0]["id"].as_str().unwrap().to_owned();
-    host.run(&format!("changes apply {id}")).succeeds();
-    host.shell("cat a; git log -1 --format=%s").prints_exactly("new\nsecond\n");
+    host.run(&format!("changes apply {id}")).succeeds().says("commits are at");
+    assert_eq!(host.read("work/a"), "new\n");
 }
 
 #[test]
 fn exec_enters_the_copy_where_the_caller_stands() {
     let host = Host::new().file("work/sub/a", "A").repository().cwd("work/sub");
-    let script =
-        format!("$SR {ENGINE} --copy --detach --name job >&2; trap '$SR stop job' EXIT; $SR exec job -- cat a");
+    let script = format!(
+        "$SR {ENGINE} --workspace-mode copy --detach --name job >&2; trap '$SR stop job' EXIT; $SR exec job -- cat a"
+    );
     host.shell(&script).succeeds().prints("A");
 }
 

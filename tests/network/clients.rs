@@ -69,7 +69,8 @@ fn java_http_client() {
         let trust = "-Djavax.net.ssl.trustStore=trusted -Djavax.net.ssl.trustStorePassword=changeit";
         host.run(&format!("--allow-host api.test --env TOKEN=plain -- java {trust} Get https://api.test/"))
             .prints_exactly("hello");
-        host.run("--secret TOKEN=api.test -- java Get https://api.test/").prints_exactly("hello").says_nothing();
+        let brokered = host.run("--secret TOKEN=api.test -- java Get https://api.test/");
+        assert_eq!(brokered.prints_exactly("hello").stderr.is_empty(), crate::support::other_engine().is_none());
         assert_eq!(api.requests().iter().map(|request| request.header("x-key")).collect::<Vec<_>>(), ["plain", CANARY]);
         host.run("--secret TOKEN=api.test -- java Get http://api.test/").prints_exactly("plain");
         assert_eq!(plain.requests()[0].header("upgrade"), "", "HTTP/2 would hide the later requests");
@@ -116,7 +117,7 @@ fn git_clone_over_https() {
             reply(stream, 200, &format!("application/x-git-upload-pack-{kind}"), body);
         });
         for grant in GRANTS {
-            let clone = "git clone -q https://user:$TOKEN@api.test/origin /tmp/copy && cat /tmp/copy/file";
+            let clone = "git clone -q https://user:$TOKEN@api.test/origin ~/copy && cat ~/copy/file";
             host.run(&format!("{grant} -- sh -c '{clone}'")).prints_exactly("cloned").says_nothing();
         }
         let credentials = base64::Engine::encode(&base64::prelude::BASE64_STANDARD, format!("user:{CANARY}"));
@@ -147,8 +148,8 @@ fn git_clone_over_ssh() {
             });
         }
         let clone = |grant: &str, port: u16| {
-            let ssh = "GIT_SSH_COMMAND='ssh -i key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/tmp/known -q'";
-            let clone = format!("git clone -q ssh://git@api.test:{port}{origin} /tmp/copy && cat /tmp/copy/file");
+            let ssh = "GIT_SSH_COMMAND='ssh -i key -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -q'";
+            let clone = format!("git clone -q ssh://git@api.test:{port}{origin} ~/copy && cat ~/copy/file");
             let wrapper = if is_root() { "" } else { "../as-user" };
             host.shell(&format!("{wrapper} $SR {grant} --env {ssh} -- sh -c '{clone}'"))
         };
@@ -181,7 +182,7 @@ fn npm_install() {
         );
         // A machine's own npm settings may name the system's certificates, which lack the mock's.
         for (grant, trust) in GRANTS.into_iter().zip(["--cafile $SSL_CERT_FILE", ""]) {
-            let install = format!("cp npmrc ~/.npmrc && cd /tmp && npm install --silent {trust} greeting");
+            let install = format!("cp npmrc ~/.npmrc && cd $TMPDIR && npm install --silent {trust} greeting");
             host.run(&format!("{grant} -- sh -c '{install} && node node_modules/greeting'"))
                 .prints_exactly("installed\n")
                 .says_nothing();
@@ -211,9 +212,9 @@ fn pip_install() {
             }
         });
         let pip =
-            "/usr/bin/python3 -m pip -q --disable-pip-version-check install -i https://api.test/ -t /tmp greeting";
+            "/usr/bin/python3 -m pip -q --disable-pip-version-check install -i https://api.test/ -t $TMPDIR greeting";
         for grant in GRANTS {
-            host.run(&format!("{grant} -- sh -c '{pip} && /usr/bin/python3 /tmp/greeting.py'")).prints("installed");
+            host.run(&format!("{grant} -- sh -c '{pip} && /usr/bin/python3 $TMPDIR/greeting.py'")).prints("installed");
         }
     });
 }

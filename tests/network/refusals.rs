@@ -26,7 +26,7 @@ fn a_refusal_is_a_403_that_names_the_host_and_the_flag() {
         run("curl -si http://other.test/").prints(" 403 ").prints(&format!("refused other.test:80: {words}\n"));
         run("curl -si https://other.test/").fails().prints(" 403 ").prints(words).says(words);
         run("sh -c 'curl -sS -x socks5h://${HTTP_PROXY#*//} https://other.test/'").fails().says(words);
-        run("curl -sS --noproxy '*' https://other.test/").fails().says(&format!("refused other.test: {words}"));
+        run("curl -sS --noproxy '*' https://other.test/").fails().says("refused other.test").says(words);
         assert!(servers.iter().all(|server| server.requests().is_empty()));
         host.run("--allow-host other.test -- curl -sS http://other.test/ https://other.test/").prints("hellohello");
     });

@@ -79,7 +79,7 @@ fn a_linked_worktree_a_copy_and_a_submodule_work() {
         let script =
             "git submodule -q update; git -C sub pull -q origin main; echo done; git -C sub push origin HEAD:c";
         sh(&host, "--allow-push", script).fails().prints("done").says("not for submodules");
-        sh(&host, "--allow-push", "cd /tmp; git init -q; git remote").succeeds().prints_exactly("");
+        sh(&host, "--allow-push", "cd $TMPDIR; git init -q; git remote").succeeds().prints_exactly("");
     });
 }
 

@@ -39,7 +39,9 @@ pub fn enter_private_network(addresses: &[&str], work: impl FnOnce(), restart: i
     if is_inside() {
         static SET_UP: Once = Once::new();
         SET_UP.call_once(|| {
-            loopback::configure(addresses);
+            // Without a network namespace of its own, a resolver inside needs the host to have an address.
+            let own = super::other_engine().map(|_| "192.0.2.250");
+            loopback::configure(&[addresses, own.as_slice()].concat());
             drop_lent_capabilities();
         });
         return work();

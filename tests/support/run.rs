@@ -71,6 +71,9 @@ impl Running {
     fn ended(&mut self, status: ExitStatus) -> Run {
         let code = status.code().unwrap_or_else(|| -status.signal().unwrap());
         let (line, stdout, stderr) = (self.line.clone(), text(&mut self.stdout), text(&mut self.stderr));
+        // The tests are written for the default engine, which has no such note.
+        let is_kept = |line: &&str| super::other_engine().is_none() || !line.contains(" engine is weaker: ");
+        let stderr: String = stderr.split_inclusive('\n').filter(is_kept).collect();
         let script_saw_one = self.refusals.as_ref().is_some_and(|log| log.as_file().metadata().unwrap().len() > 0);
         let refusal = (code == REFUSED || script_saw_one).then(|| Refusal {
             description: format!("{line}\nexit {code}\n--- stderr\n{stderr}"),

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::files::existing;
+use crate::compile::env;
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::compile::rules::Rules;
@@ -45,6 +46,8 @@ const BUNDLE_VARIABLES: [&str; 11] = [
 /// Node adds this file to a list of its own, and does not read the system's.
 const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 const NPM_VARIABLES: [&str; 2] = ["npm_config_cafile", "NPM_CONFIG_CAFILE"];
+/// It makes a JVM print a line at every start, so it is only set where its store cannot be replaced.
+const JAVA_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 const DIRECTORY_VARIABLE: &str = "SSL_CERT_DIR";
 
 /// Inside: every trusted certificate, if a setting names any.
@@ -82,8 +85,11 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
         None => Default::default(),
     };
     let image = inputs.image.as_ref().map(|image| image.source().into());
-    let (extra, java) = (extra.into_iter().collect(), java.into_iter().collect());
-    network.trust = Trust { directory: inputs.generated_dir(), system, extra, replaced, java, image };
+    let (extra, mut java) = (extra.into_iter().collect(), java);
+    let is_moved = !inputs.engine.capabilities.has_mounts() && !java.is_empty();
+    let moved_java = is_moved.then(|| inputs.generated_dir().join("cacerts"));
+    java.truncate(if is_moved { 1 } else { usize::MAX });
+    network.trust = Trust { directory: inputs.generated_dir(), system, extra, replaced, java, moved_java, image };
     if !network.adds_trust() {
         let is_there = |path: &Path| inputs.image.as_ref().is_none_or(|image| image.has(path));
         of_system
@@ -94,6 +100,11 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
     }
     let (trust, node_reads_all) = (&network.trust, of_system.iter().any(|(name, _)| !BUNDLE_VARIABLES.contains(name)));
     extras.set_env(NODE_VARIABLE, if node_reads_all { trust.bundle() } else { trust.additions() }, ORIGIN);
+    if let Some(store) = &trust.moved_java {
+        let own = inputs.caller.var(JAVA_VARIABLE).filter(|_| env::is_passed(inputs, JAVA_VARIABLE));
+        let options = format!("-Djavax.net.ssl.trustStore={} {}", store.display(), own.unwrap_or_default().display());
+        extras.set_env(JAVA_VARIABLE, options.trim_end(), ORIGIN);
+    }
     place(trust, extras)
 }
 
@@ -108,8 +119,8 @@ fn in_directories(Rules { inputs, access, .. }: &Rules, extras: &mut Extras) -> 
     hidden.iter().flat_map(|directory| file::children(directory)).map(|(path, _)| path).collect()
 }
 
-/// The only variable that could point a JVM at another store makes it print a line at every start.
-fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
+/// That of the JVM on `PATH` comes first.
+fn java_stores(inputs: &Inputs) -> Vec<PathBuf> {
     let mut search_path = inputs.caller.var("PATH").into_iter().flat_map(std::env::split_paths);
     let java = search_path.find_map(|directory| existing(inputs, directory.join("java")));
     let homes = java.iter().filter_map(|java| java.ancestors().nth(2));
@@ -117,14 +128,16 @@ fn java_stores(inputs: &Inputs) -> BTreeSet<PathBuf> {
     let own = homes.flat_map(|home| ["lib", "jre/lib"].map(|lib| home.join(lib).join("security/cacerts")));
     let stores = own.chain(JAVA_STORES.map(PathBuf::from)).filter_map(|path| existing(inputs, path));
     // A link must not lead the copy to a store of private keys.
-    stores.filter(|path| path.ends_with("cacerts")).collect()
+    let mut seen = BTreeSet::new();
+    stores.filter(|path| path.ends_with("cacerts") && seen.insert(path.clone())).collect()
 }
 
 fn place(trust: &Trust, extras: &mut Extras) -> Result<()> {
     for path in trust.system.iter().chain(&trust.extra).chain(trust.java.iter().filter(|_| trust.image.is_none())) {
         File::open(path).with_context(|| format!("cannot read the certificates in {}", shown(path)))?;
     }
-    for path in [trust.bundle(), trust.additions()].iter().chain(&trust.replaced).chain(&trust.java) {
+    let java = if trust.moved_java.is_some() { trust.moved_java.as_slice() } else { &trust.java };
+    for path in [trust.bundle(), trust.additions()].iter().chain(&trust.replaced).chain(java) {
         extras.place(path, PlacementKind::File { content: Content::Staged, writable: false }, ORIGIN);
     }
     for name in BUNDLE_VARIABLES {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -13,8 +14,8 @@ use nix::sys::socket::{
     AddressFamily, SockaddrStorage, UnixAddr, bind, connect, getsockname, getsockopt, setsockopt, sockopt,
 };
 
-use super::SharedRoutes;
-use crate::plan::network::{Handover, OwnLoopback};
+use super::{Channels, SharedRoutes};
+use crate::plan::network::OwnLoopback;
 use crate::sys::net::{inet_address, is_taken, listen_alone, tcp_socket};
 use crate::sys::{descriptors, random, sockets};
 
@@ -83,15 +84,9 @@ impl Loopback {
         }
     }
 
-    pub fn has_gateway(&self) -> bool {
-        self.routes.get().gateway.is_some()
-    }
-
-    pub fn hand_over(&self, what: &Handover, socket: &impl AsFd) -> nix::Result<()> {
-        // Not under the lock: the supervisor may need that before it starts the gateway.
-        let gateway = self.routes.get().gateway.clone().ok_or(Errno::ENETUNREACH)?;
-        let message = serde_json::to_vec(what).map_err(|_| Errno::EINVAL)?;
-        descriptors::send(gateway.as_fd(), &message, &[socket.as_fd()]).map_err(|_| Errno::ECONNREFUSED)
+    /// Not under the lock, which the supervisor may need before it starts the gateway.
+    pub fn gateway(&self) -> nix::Result<Arc<Channels>> {
+        self.routes.get().gateway.clone().ok_or(Errno::ENETUNREACH)
     }
 
     /// The proxy's address or a host port's, if that is what `asked` means.
@@ -125,12 +120,11 @@ impl Loopback {
     }
 
     fn to_gateway(&mut self, tcp: Tcp, dialled: SocketAddr) -> nix::Result<()> {
-        if !self.has_gateway() {
-            return Err(Errno::ENETUNREACH);
-        }
+        let gateway = self.gateway()?;
         let entrance = self.entrance.take().map_or_else(|| listen_alone(self.addresses.entrance, 0), Ok)?;
         let accepted = tcp.join(self.entrance.insert(entrance))?;
-        self.hand_over(&Handover::Connection(dialled), &accepted)
+        let sent = descriptors::send(gateway.connections.as_fd(), dialled.to_string().as_bytes(), &[accepted.as_fd()]);
+        sent.map_err(|_| Errno::ECONNREFUSED)
     }
 }
 

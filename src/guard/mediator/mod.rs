@@ -24,9 +24,11 @@ use nix::errno::Errno;
 use nix::sys::socket::{setsockopt, sockopt};
 use nix::sys::time::TimeVal;
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::plan::network::{Listeners, OwnLoopback};
+use crate::sys::descriptors;
+use crate::sys::net::is_taken;
 use crate::sys::notify::{Call, Listener};
 use caller::Caller;
 pub use filter::install;
@@ -54,7 +56,13 @@ pub struct Mediator {
 struct Routes {
     /// Those on the loopback lead to the gateway, and not to a server of the command's.
     listed: BTreeSet<SocketAddr>,
-    gateway: Option<Arc<OwnedFd>>,
+    gateway: Option<Arc<Channels>>,
+}
+
+/// To the gateway. Each message carries a socket.
+struct Channels {
+    connections: OwnedFd,
+    lookups: OwnedFd,
 }
 
 #[derive(Clone, Default)]
@@ -90,11 +98,21 @@ impl Mediator {
 
     /// `gateway` is the channel of one that is new.
     pub fn route(&self, added: &Listeners, gateway: Option<OwnedFd>) -> Result<()> {
+        let is_served =
+            |port| self.loopback().is_some_and(|own| is_taken(own.ipv4, port) && !is_taken(own.guard, port));
+        if let Some(taken) = added.addresses.iter().find(|it| it.ip().is_loopback() && is_served(it.port())) {
+            return Err(Error::new(format!("cannot listen on {taken} in the sandbox: the command does")));
+        }
         let mut routes = self.routes.get();
-        if let Some(gateway) = gateway {
-            setsockopt(&gateway, sockopt::SendTimeout, &TimeVal::new(HANDOVER_SECONDS, 0)).context(STEP)?;
-            setsockopt(&gateway, sockopt::SndBuf, &(1 << 20)).context(STEP)?;
-            routes.gateway = Some(gateway.into());
+        if let Some(connections) = gateway {
+            let first =
+                descriptors::receive(connections.as_fd()).and_then(|mut it| it.descriptors.pop().ok_or(Errno::EIO));
+            let lookups = first.context(STEP)?;
+            for channel in [&connections, &lookups] {
+                setsockopt(channel, sockopt::SendTimeout, &TimeVal::new(HANDOVER_SECONDS, 0)).context(STEP)?;
+                setsockopt(channel, sockopt::SndBuf, &(1 << 20)).context(STEP)?;
+            }
+            routes.gateway = Some(Channels { connections, lookups }.into());
         }
         routes.listed.extend(&added.addresses);
         Ok(())

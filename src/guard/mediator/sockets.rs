@@ -15,8 +15,8 @@ use super::metadata::WriteRoots;
 use super::table::{Kind, Socket, SocketTable};
 use super::unix::Names;
 use super::{Answer, RETRY, SharedRoutes};
-use crate::plan::network::{Handover, OwnLoopback};
-use crate::sys::descriptors::packet_pair;
+use crate::plan::network::OwnLoopback;
+use crate::sys::descriptors::{packet_pair, send};
 use crate::sys::net::raw_socket;
 
 const DNS_PORT: u16 = 53;
@@ -107,7 +107,7 @@ impl Sockets {
     /// A real UDP socket could send anywhere: `sendmsg` has its address in memory.
     fn pair_for_lookups(&self) -> nix::Result<(OwnedFd, Option<OwnedFd>)> {
         let (given, other_end) = packet_pair()?;
-        if self.loopback.hand_over(&Handover::Lookups, &other_end).is_ok() {
+        if self.loopback.gateway().and_then(|it| send(it.lookups.as_fd(), &[0], &[other_end.as_fd()])).is_ok() {
             return Ok((given, None));
         }
         socket::shutdown(other_end.as_raw_fd(), Shutdown::Read).map(|()| (given, Some(other_end)))
@@ -233,7 +233,7 @@ fn settle(socket: &mut Socket) -> bool {
 
 fn aim_lookups(socket: &mut Socket, address: Vec<u8>, is_ipv6: bool) -> nix::Result<()> {
     let is_answered = socket.copy.is_none() && parse(&address, is_ipv6).is_ok_and(|it| it.port() == DNS_PORT);
-    if is_answered { Ok(socket.peer = Some(address)) } else { Err(Errno::ENETUNREACH) }
+    is_answered.then(|| socket.peer = Some(address)).ok_or(Errno::ENETUNREACH)
 }
 
 fn blocks(socket: &OwnedFd) -> bool {

@@ -85,8 +85,10 @@ impl SocketTable {
         // Twice, since one may pass from a parent to its new child behind our back.
         for _ in 0..2 {
             let open = if lost.is_empty() { HashMap::new() } else { open_sockets() };
-            let mut find = |inode: &u64| Some(self.sockets.get_mut(inode)?.last_seen = *open.get(inode)?);
-            lost.retain(|inode| find(inode).is_none());
+            lost.retain(|inode| {
+                let found = self.sockets.get_mut(inode).zip(open.get(inode));
+                found.map(|(socket, descriptor)| socket.last_seen = *descriptor).is_none()
+            });
         }
         lost.iter().for_each(|inode| drop(self.sockets.remove(inode)));
         self.after_sweep = self.sockets.len();

@@ -45,15 +45,6 @@ impl OwnLoopback {
     }
 }
 
-/// What comes to the gateway with a socket of such a run's.
-#[derive(Serialize, Deserialize)]
-pub enum Handover {
-    /// With the address that the command dialled.
-    Connection(SocketAddr),
-    /// It brings name lookups, one to a packet.
-    Lookups,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Public,

@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 use crate::error::Result;
 use crate::origin::Origin;
 use crate::text::shown;
-pub use address::{Handover, OwnLoopback, RELAY_RANGE, Scope, is_stand_in, listener_for};
+pub use address::{OwnLoopback, RELAY_RANGE, Scope, is_stand_in, listener_for};
 pub use decide::Refusal;
 pub use hosted::{HostedTools, ToolShapes};
 pub use path::Readings;
@@ -207,6 +207,8 @@ pub struct Trust {
     pub java: Vec<PathBuf>,
     /// The image that `replaced` and `java` are in, if they are not the host's.
     pub image: Option<PathBuf>,
+    /// Inside: where the one in `java` stands instead, if there are no mounts.
+    pub moved_java: Option<PathBuf>,
 }
 
 impl Trust {
