@@ -39,6 +39,7 @@ fn measure() {
     let srt = format!("{} --settings srt.json --", tools_dir().join("srt/node_modules/.bin/srt").display());
     let (connect, relay) = ("--proxytunnel", "--noproxy api.test");
     let mut common = vec![("CONNECT", ours, connect), ("relay", ours, relay), ("srt, CONNECT", &srt, connect)];
+    common.push(("Landlock, CONNECT", "$SR -q --engine landlock --allow-host api.test --", connect));
     let mut decrypting = vec![("CONNECT, --secret", secret, connect), ("CONNECT, a rule", ruled, connect)];
     let earlier = baseline().map(|binary| [ours, secret].map(|line| line.replace("$SR", binary.to_str().unwrap())));
     if let Some([plain, secret]) = &earlier {
