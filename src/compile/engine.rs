@@ -29,6 +29,7 @@ const SCOPES_ABI: u32 = 6;
 const SOCKETS_ABI: u32 = 9;
 
 pub const STRONGEST_FIRST: [Engine; 3] = [Engine::Namespaces, Engine::Mounts, Engine::Landlock];
+pub const AUTOMATIC: Engine = Engine::Auto;
 /// Stands in where the host refuses namespaces, if the policy allows that.
 pub const FALLBACK: Engine = Engine::Landlock;
 

@@ -14,7 +14,7 @@ use tokio::net::{UdpSocket, UnixStream};
 use super::accept::{self, Side};
 use super::channel::{Init, tell};
 use super::setup::Setup;
-use super::{admit, names};
+use super::{admit, names, resolver_files};
 use crate::events::Traffic;
 use crate::plan::network::{Host, Target, listener_for};
 use crate::sys::net::listen_at;
@@ -74,6 +74,7 @@ impl NameServer {
 
         let (rules, wants_address) = (admit::rules(), question.qtype == TYPE::A.into());
         let name = Host::parse(&question.qname.to_string()).filter(|host| matches!(host, Host::Name(_)));
+        let name = name.filter(|name| self.init.is_some() || !resolver_files::is_search_attempt(name));
         let address = match name.map(|name| (rules.relayed_ports(&name), name)) {
             Some((_, name)) if name.bare().rsplit('.').next() == Some("localhost") => Some(Ipv4Addr::LOCALHOST),
             Some((Ok(ports), name)) if wants_address => Some(self.relay(&name, &ports).await),

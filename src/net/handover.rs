@@ -2,23 +2,16 @@
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::time::Duration;
 
 use tokio::io::Interest;
-use tokio::net::{TcpStream, UnixStream};
+use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
-use tokio::time::timeout;
 
 use super::accept::{self, Side};
-use super::admit::rules;
 use super::channel::asynchronous;
 use super::dns;
 use super::setup::Setup;
-use crate::plan::network::{Host, Target};
 use crate::sys::descriptors;
-
-/// For a client to name its server, if it speaks first.
-const FIRST_WORDS: Duration = Duration::from_millis(250);
 
 /// As many as a run with a network namespace may have listeners, for which descriptors are set aside.
 static LOOKUPS: Semaphore = Semaphore::const_new(500);
@@ -60,26 +53,4 @@ async fn take(channel: &UnixStream) -> Option<(String, io::Result<OwnedFd>)> {
         // Out of descriptors, which has cost that one socket.
         Err(error) => Some((String::new(), Err(error))),
     }
-}
-
-/// Such a run reads the host's own `/etc/hosts`, so it dials the names in there by their addresses.
-///
-/// This only guesses what was meant. The name is judged and resolved as any other that the command could have dialled.
-pub async fn by_name(target: Target, client: &TcpStream) -> Target {
-    let Host::Ip(address) = target.host else { return target };
-    let hosts = if address.is_loopback() { Vec::new() } else { std::fs::read("/etc/hosts").unwrap_or_default() };
-    let hosts = String::from_utf8_lossy(&hosts);
-    let lines = hosts.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
-    let names = lines.filter_map(|mut words| (words.next()?.parse() == Ok(address)).then_some(words)).flatten();
-    let mut targets = Vec::from_iter(names.filter_map(Host::parse).map(|host| Target { host, ..target }));
-    targets.push(target.clone());
-    targets.sort_by_key(|it| rules().admit(it).is_err());
-    let mut first = [0; 2048];
-    let length = match targets.len() {
-        1 => 0,
-        _ => timeout(FIRST_WORDS, client.peek(&mut first)).await.unwrap_or(Ok(0)).unwrap_or(0),
-    };
-    let is_named = |it: &&Target| memchr::memmem::find(&first[..length], it.host.to_string().as_bytes()).is_some();
-    let named = targets.iter().filter(is_named).max_by_key(|it| it.host.to_string().len());
-    named.or(targets.first()).cloned().unwrap_or(target)
 }

@@ -31,6 +31,7 @@ mod pump;
 mod relay;
 mod replies;
 mod resolve;
+mod resolver_files;
 mod server;
 mod setup;
 pub mod socks;

@@ -14,7 +14,7 @@ use super::pump::{self, Sending};
 use super::setup::Setup;
 use super::stream::in_time;
 use super::tunnel::Tunnel;
-use super::{handover, names, socks};
+use super::{names, resolver_files, socks};
 use crate::plan::network::{Host, LOCALHOST_ADDRESSES, Target};
 use crate::sys::net::{is_taken, tcp_socket};
 
@@ -31,7 +31,7 @@ pub async fn outward(
         return proxy(setup, gate, client, sending).await;
     }
     let target = names::named(Target { host: Host::Ip(dialled.ip()), port: dialled.port() });
-    let target = if setup.loopback.is_some() { handover::by_name(target, &client).await } else { target };
+    let target = if setup.loopback.is_some() { resolver_files::by_name(target, &client).await } else { target };
     // A listener on every address also gets what was meant for the sandbox's own loopback.
     if target.host.is_loopback() && rules().admit(&target).is_err() {
         return client.set_zero_linger();

@@ -5,7 +5,7 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
 use super::{ENGINE, outside_and_inside};
-use crate::support::{Host, in_private_network};
+use crate::support::{Host, eventually, in_private_network};
 
 const OWN_SERVERS: &str = r#"
 import errno, os, select, socket, stat, threading, time
@@ -204,4 +204,44 @@ for action in (lambda: lookups.sendto(b"x", ("192.0.2.53", 123)), lambda: socket
             .prints_exactly("192.0.2.53 True\nNetwork is unreachable\nOperation not supported\n")
             .says("UDP carries only name lookups");
     });
+}
+
+#[test]
+fn search_domains_lead_no_lookup_astray() {
+    in_private_network(&[], || {
+        std::fs::write(std::env::var("RESOLV_CONF").unwrap(), "search cluster.test\noptions ndots:5\n").unwrap();
+        let host = Host::new();
+        let look_up = |flags: &str| {
+            let program = "import socket; print(socket.gethostbyname_ex(\"a.test\")[0])";
+            host.run(&format!("--engine landlock {flags} -- python3 -Sc '{program}'"))
+        };
+        look_up("--network public").prints_exactly("a.test\n");
+        look_up("--allow-host b.test").fails().says("refused a.test").never_prints("cluster");
+        look_up("--allow-host '*.cluster.test'").prints_exactly("a.test.cluster.test\n");
+    });
+}
+
+/// With a listener of its own, a command that has outlived the runner could let its calls go.
+#[test]
+fn no_other_listener_can_follow_the_mediators() {
+    let program = r#"
+import ctypes, os, struct, time
+while os.environ.get("WAIT") and not os.path.exists("go"): open("up", "w"); time.sleep(0.02)
+libc, allow = ctypes.CDLL(None), ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0x7FFF0000))
+libc.prctl(38, 1, 0, 0, 0)
+number = {"x86_64": 317, "aarch64": 277}[os.uname().machine]
+open("result", "w").write(str(libc.syscall(number, 1, 8, struct.pack("HP", 1, ctypes.addressof(allow))) >= 0))
+"#;
+    let host = Host::new().file("work/probe.py", program);
+    host.shell("python3 -S probe.py; cat result; rm result").prints_exactly("True");
+    let runner =
+        host.spawn(&format!("{ENGINE} --env WAIT=1 -- sh -c 'echo $PPID $TMPDIR > init; python3 -S probe.py; :'"));
+    host.wait_for("work/up");
+    // Init goes first, or it would end the command.
+    let kill = format!("read init scratch < init; kill -STOP {0}; kill -KILL $init {0}", runner.pid());
+    host.shell(&kill).succeeds();
+    runner.wait();
+    host.write("work/go", "");
+    eventually("the attempt", || host.has("work/result") && !host.read("work/result").is_empty());
+    host.shell("read init scratch < init; rm -r ${scratch%/tmp}; cat result").prints_exactly("False");
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::compile::engine::{Capabilities, STRONGEST_FIRST};
+use crate::compile::engine::{AUTOMATIC, Capabilities, STRONGEST_FIRST};
 use crate::error::{Context, Error, Result};
 use crate::policy::{Engine, Policy, or_default};
 use crate::report::Report;
@@ -63,7 +63,7 @@ fn name(engine: Engine) -> &'static str {
 }
 
 pub fn run(directory: &TrialDirectory) -> Vec<Check> {
-    let (mut engines, best) = (Vec::from(STRONGEST_FIRST.map(name)), name(Engine::Auto));
+    let (mut engines, best) = (Vec::from(STRONGEST_FIRST.map(name)), name(AUTOMATIC));
     // Where `/proc` is masked, it has walls that no other name gives.
     engines.extend((!engines.contains(&best)).then_some(best));
     let start = |name| Check::new(name, directory.start(&["--engine", name]).map(|report| walls(&report)));

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use libc::c_long;
 use seccompiler::SeccompCmpArgLen::{Dword, Qword};
-use seccompiler::SeccompCmpOp::{Eq, Ne};
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
 use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompCondition, SeccompFilter, SeccompRule};
 
 use super::{STEP, metadata};
@@ -26,10 +26,14 @@ const SOCKET_CALLS: [c_long; 7] = [
 /// Runs in the command's process, behind every other wall. `traced` are the calls that an observer wants besides.
 pub fn install(mediation: Mediation, traced: &[c_long]) -> Result<OwnedFd> {
     let program = program(mediation, traced).context(STEP)?;
-    // `seccompiler` has no action for a listener, so the one for a debugger stood in.
     let step = |step: &seccompiler::sock_filter| {
-        let is_match = u32::from(step.code) == libc::BPF_RET && step.k == libc::SECCOMP_RET_TRACE;
-        let k = if is_match { libc::SECCOMP_RET_USER_NOTIF } else { step.k };
+        let k = match (u32::from(step.code), step.k) {
+            // `seccompiler` has no action for a listener, so the one for a debugger stood in.
+            (libc::BPF_RET, libc::SECCOMP_RET_TRACE) => libc::SECCOMP_RET_USER_NOTIF,
+            // The other filter refuses a foreign architecture's calls, with an error.
+            (libc::BPF_RET, libc::SECCOMP_RET_KILL_PROCESS) => libc::SECCOMP_RET_ALLOW,
+            (_, k) => k,
+        };
         libc::sock_filter { code: step.code, jt: step.jt, jf: step.jf, k }
     };
     listen_with(&mut Vec::from_iter(program.iter().map(step))).context(STEP)
@@ -40,6 +44,9 @@ fn program(mediation: Mediation, traced: &[c_long]) -> Result<BpfProgram, Backen
         SeccompRule::new(vec![SeccompCondition::new(argument, size, operation, value as u64)?])
     };
     let mut rules = BTreeMap::from([(libc::SYS_prctl, vec![when(0, Dword, Eq, libc::PR_SET_DUMPABLE)?])]);
+    // Once our listener had closed, a newer one would get these calls, and could let them go.
+    let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    rules.insert(libc::SYS_seccomp, vec![when(1, Dword, MaskedEq(listening), listening as i32)?]);
     if mediation == Mediation::MetadataAndSockets {
         rules.extend(SOCKET_CALLS.map(|call| (call, Vec::new())));
         for with_address in [libc::SYS_sendto, libc::SYS_recvfrom] {

@@ -73,14 +73,14 @@ impl Loopback {
     pub fn connect(&mut self, tcp: Tcp, asked: SocketAddr) -> nix::Result<Option<Rc<TcpListener>>> {
         let (ip, port) = (asked.ip().to_canonical(), asked.port());
         if let Some(listed) = self.listed(asked) {
-            return self.to_gateway(tcp, listed).map(|()| None);
+            return self.hand_over(tcp, listed).map(|()| None);
         }
         let servers = ip.is_ipv6().then_some(self.addresses.ipv6).into_iter().chain([self.addresses.ipv4]);
         let server = servers.filter(|_| self.is_local(ip)).find(|&own| is_taken(own, port));
         match server.and_then(|own| Some((own, self.guard(port).ok()?))) {
             Some((own, guard)) => tcp.begin(own, port).map(|()| Some(guard)),
             _ if ip.is_loopback() || ip.is_unspecified() => Err(Errno::ECONNREFUSED),
-            _ => self.to_gateway(tcp, (ip, port).into()).map(|()| None),
+            _ => self.hand_over(tcp, (ip, port).into()).map(|()| None),
         }
     }
 
@@ -119,7 +119,7 @@ impl Loopback {
         Ok(guard)
     }
 
-    fn to_gateway(&mut self, tcp: Tcp, dialled: SocketAddr) -> nix::Result<()> {
+    fn hand_over(&mut self, tcp: Tcp, dialled: SocketAddr) -> nix::Result<()> {
         let gateway = self.gateway()?;
         let entrance = self.entrance.take().map_or_else(|| listen_alone(self.addresses.entrance, 0), Ok)?;
         let accepted = tcp.join(self.entrance.insert(entrance))?;

@@ -169,6 +169,7 @@ impl Worker {
         let answer = match &mut self.sockets {
             // It would hide its memory from us, and each of its calls would fail.
             _ if call.number == libc::SYS_prctl => Ok(Answer::Done),
+            _ if call.number == libc::SYS_seccomp => Err(Errno::EBUSY),
             _ if metadata::is_among(call.number) => metadata::change(&caller, &self.roots).map(|()| Answer::Done),
             Some(sockets) => sockets.answer(&caller, &self.roots),
             None => Ok(Answer::Release),
