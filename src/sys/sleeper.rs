@@ -54,7 +54,11 @@ impl Sleeper {
             return Err(Errno::EALREADY);
         }
         // Another process could otherwise write to our memory through the sleeper's.
+        // An outer sandbox's mediator only pretends to grant this.
         nix::sys::prctl::set_dumpable(false)?;
+        if nix::sys::prctl::get_dumpable()? {
+            return Err(Errno::EPERM);
+        }
         let stack = std::mem::ManuallyDrop::new(Stack::new()?);
         let (flags, shared) = (libc::CLONE_VM | libc::CLONE_PARENT | libc::SIGCHLD, std::ptr::from_ref(self.shared));
         // SAFETY: the stack and `shared` are never freed, and `sleep` uses no other memory while we run.
