@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -68,7 +69,8 @@ class Run:
         notes = launch.stderr.text.strip()
         if launch.status != 0:
             raise RuntimeError(f"The sandbox did not start. {notes}")
-        if notes and (kind := notes.replace(self.name, "")) not in _told:
+        # Once for all samples, whose notes differ only in their IDs.
+        if notes and (kind := re.sub("[0-9a-f]{12}", "", notes)) not in _told:
             _told.add(kind)
             logger.warning(notes)
 
