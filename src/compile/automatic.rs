@@ -49,7 +49,11 @@ impl Rules<'_> {
         let holds_home = self.inputs.homes.iter().any(|home| home.starts_with(path));
         let own_tree =
             self.access.at(path).iter().any(|rule| rule.effect == Effect::Private) || path.starts_with("/proc");
-        let is_images = self.inputs.image.as_ref().is_some_and(|it| it.has(path) || it.has(named));
+        let is_images = self
+            .inputs
+            .image
+            .as_ref()
+            .is_some_and(|image| links::within(&image.facts.relocated, named) && image.has(named));
         if holds_home || own_tree || is_images || !self.may_show(&resolved, *opens) {
             return tracing::debug!(path = ?named, "dropped an automatic grant");
         }

@@ -77,8 +77,9 @@ impl NamedPaths {
         };
         for (asked, rule) in written.flat_map(readings) {
             let mounted = elsewhere.iter().filter(|_| !asked.grants());
-            let at_sources: Vec<_> =
+            let mut at_sources: Vec<_> =
                 mounted.flat_map(|(source, target)| targets::at_source(inputs, &rule, source, target)).collect();
+            at_sources.extend((!asked.grants()).then(|| super::image::rules::at_source(inputs, &rule)).flatten());
             // The host need not have anything where a mount will be.
             let own = match at_sources.is_empty() {
                 true => rule,

@@ -165,6 +165,15 @@ impl<'a> Inputs<'a> {
     pub fn routes<'r>(&'r self, access: &'r Access, path: &Path, right: Right) -> Vec<Route<'r>> {
         let routes = Routes { access, aliases: &self.aliases, copied: self.is_copy().then_some(&self.workspace) };
         let paths = self.mounts.all_paths(path);
-        paths.iter().flat_map(|path| routes.to(path, right)).filter(|route| route.decision.allowed).collect()
+        let through_image = self.image.iter().filter(|_| right == Right::Read).flat_map(|image| {
+            let routes = Routes { aliases: std::slice::from_ref(&image.alias), ..routes };
+            paths.iter().flat_map(move |path| routes.to(path, right).skip(1))
+        });
+        paths
+            .iter()
+            .flat_map(|path| routes.to(path, right))
+            .chain(through_image)
+            .filter(|route| route.decision.allowed)
+            .collect()
     }
 }

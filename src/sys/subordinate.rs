@@ -25,7 +25,9 @@ impl Subordinate {
     /// Unset if the caller has none, or no way to use them.
     pub fn of_caller() -> Option<Self> {
         let (uid, passwd) = (geteuid().to_string(), text("/etc/passwd"));
-        let name = records(&passwd).find(|fields| fields.get(2) == Some(&&*uid))?[0];
+        let listed = records(&passwd).find(|fields| fields.get(2) == Some(&&*uid)).map(|fields| fields[0].to_owned());
+        // For a user from a directory service. The programs check it themselves.
+        let name = listed.or_else(|| std::env::var("USER").ok()).unwrap_or_default();
         let range = |kind: &str| {
             program(kind)?;
             let lent = text(format!("/etc/sub{kind}"));

@@ -1,7 +1,9 @@
 //! What an image cannot open, and what root cannot undo on one.
 
+use serde_json::json;
+
 use super::{AS_ROOT, IMAGE, fingerprint, host, sh, with_programs};
-use crate::support::CANARY;
+use crate::support::{CANARY, Host};
 
 #[test]
 fn a_link_never_leads_out_of_the_image() {
@@ -40,6 +42,7 @@ fn a_rule_holds_in_the_image_by_either_path() {
         "--deny-read /short/answer",
         "--deny-read ../image/short/answer",
         "--deny-read '../image/*/answer'",
+        "--deny-read '/task/a*'",
     ] {
         let script = "chmod -R a+rx /task || :; mv /task /moved || :; cat /moved/answer || cat /task/answer";
         sh(&host, &format!("{AS_ROOT} {rule}"), script).fails().says("Permission denied").never_prints(CANARY);
@@ -48,9 +51,19 @@ fn a_rule_holds_in_the_image_by_either_path() {
         let script = "echo a > /tmp/a; cat /task/answer; echo > /task/answer";
         sh(&host, &format!("{AS_ROOT} --deny-write {rule}"), script).fails().prints(CANARY).says("Read-only");
     }
-    host.run(&format!("{IMAGE} --deny-read '/task/*' -- true")).refuses("cannot match a glob in the image");
+    sh(&host, &format!("{IMAGE} --protect /task"), ":").succeeds().says_nothing();
+    sh(&host, &format!("{IMAGE} --allow-read ../image --protect /task"), "cat ../image/task/answer").fails();
     host.run(&format!("{IMAGE} --protect ../image -- true")).refuses("protected by --protect");
     host.run(&format!("{IMAGE} --deny-read ../image -- true")).refuses("--deny-read hides it");
+}
+
+#[test]
+fn a_protected_path_that_the_image_has_a_second_way_to_is_refused() {
+    let host = host().file("image/app/answer", CANARY).file("image/solution", CANARY);
+    host.shell("cd ../image/app; git init -q; git add answer; ln ../solution ../copy").succeeds();
+    host.run(&format!("{IMAGE} --protect /app/answer -- true")).refuses("tracks it");
+    sh(&host, &format!("{IMAGE} --protect /app/answer --protect /app/.git"), "ls /app").succeeds();
+    host.run(&format!("{IMAGE} --protect /solution --audit -- true")).refuses("is a hard link to it");
 }
 
 #[test]
@@ -101,9 +114,16 @@ fn root_undoes_no_wall() {
 
 #[test]
 fn no_agent_starts_without_the_program_of_a_blocking_hook() {
-    let settings = r#"{"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "grep -qv rm"}]}]}}"#;
-    let host = host().file("home/.claude/settings.json", settings);
-    let flags = format!("{IMAGE} --agent claude-code");
-    sh(&host, &flags, ":").refuses("the image lacks it");
-    sh(&with_programs(host, "grep"), &flags, "echo a | grep a").succeeds();
+    let host =
+        host().executable("home/by-line", "#!/bin/sh\ngrep -qv rm").executable("home/by-env", "#!/usr/bin/env grep");
+    let (flags, commands) = (format!("{IMAGE} --agent claude-code"), ["grep -qv rm", "~/by-line", "~/by-env"]);
+    let start = |host: &Host, command| {
+        let hooks = json!({ "PreToolUse": [{ "hooks": [{ "type": "command", "command": command }] }] });
+        host.write("home/.claude/settings.json", json!({ "hooks": hooks }).to_string());
+        sh(host, &flags, ":")
+    };
+    let host = with_programs(host, "env");
+    commands.iter().for_each(|command| _ = start(&host, command).refuses("the image lacks it").says("grep"));
+    let host = with_programs(host, "grep");
+    commands.iter().for_each(|command| _ = start(&host, command).succeeds());
 }

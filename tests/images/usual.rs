@@ -24,6 +24,21 @@ fn the_environment_fits_the_image() {
 }
 
 #[test]
+fn the_private_home_leads_to_what_the_image_has_in_the_users() {
+    let host = host().file("image/etc/passwd", "root:x:0:0::/root:/bin/sh\n").file("own", "given\n");
+    let host = host.file("image/root/.rustup/settings", "toolchain\n").file("image/root/.profile", "covered\n");
+    let flags = format!("{AS_ROOT} --home-file ../own:.profile");
+    sh(&host, &flags, "cat ~/.rustup/settings ~/.profile").succeeds().prints_exactly("toolchain\ngiven\n");
+}
+
+#[test]
+fn a_script_of_the_hosts_runs_in_the_images_interpreter() {
+    let host = with_programs(host(), "env").executable("image/usr/bin/python3", "#!/bin/sh\necho the image runs $1");
+    let host = host.executable("grader/grade", "#!/usr/bin/env python3\nprint('the host')");
+    host.run(&format!("{IMAGE} -- ../grader/grade")).succeeds().prints("the image runs").prints("/grader/grade");
+}
+
+#[test]
 fn a_mount_follows_the_images_own_links() {
     let host = host().executable("tools/tool", "#!/bin/sh\necho mounted");
     sh(&host, &format!("{IMAGE} --mount ../tools/tool:/bin/tool"), "/usr/bin/tool; ls /bin/cat")
@@ -40,6 +55,13 @@ fn an_agent_of_the_hosts_starts_with_its_interpreter_and_libraries() {
     for command in ["claude", "~/.local/bin/claude"] {
         host.run(&format!("{IMAGE} -- {command}")).succeeds().prints_exactly("tiny\n");
     }
+    host.run(&format!("{IMAGE} --env PATH=/bin -- claude")).succeeds().prints_exactly("tiny\n");
+    let in_environment = "cd ~/.local; mkdir -p venv/bin; ln -s $(command -v python3) venv/bin/python; echo home = /usr/bin > venv/pyvenv.cfg
+        packages=$(venv/bin/python -c 'import site; print(site.getsitepackages()[0])'); mkdir -p $packages
+        echo 'print(\"packaged\")' > $packages/agent.py; printf '#!%s\nimport agent' $PWD/venv/bin/python > venv/bin/aider
+        chmod +x venv/bin/aider; ln -s ../venv/bin/aider bin; aider";
+    host.shell(in_environment).prints_exactly("packaged\n");
+    host.run(&format!("{IMAGE} -- aider")).succeeds().prints_exactly("packaged\n");
     // As on an image with another C library.
     host.run("--rootfs ../bare --agent claude-code -- git --version").succeeds().prints("git version");
 

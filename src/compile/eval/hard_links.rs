@@ -45,6 +45,7 @@ pub fn refuse(
         return Ok(());
     }
     let mut write_roots = links::final_write_roots(inputs, access);
+    write_roots.extend(inputs.image.as_ref().map(|image| image.source().into()));
     write_roots.sort();
     write_roots.dedup();
 

@@ -8,17 +8,19 @@ use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::compile::links;
 use crate::compile::rules::Rules;
+use crate::host::git::file;
 use crate::origin::Origin;
 use crate::plan::access::{Authority, Right, Rule};
 use crate::plan::network::{Mode, Network};
 use crate::plan::view::Content;
 
-pub const ORIGIN: Origin = Origin::BuiltIn("the image");
+const ORIGIN: Origin = Origin::BuiltIn("the image");
+const MOST_LINKS: usize = 256;
 
 pub fn add(image: &Image, rules: &Rules, network: &Network, extras: &mut Extras) {
     let inputs = rules.inputs;
     if !network.mode.has_gateway() {
-        place_resolver(inputs, network.mode, extras);
+        place_resolver(rules, network.mode, extras);
     }
     let root_files = image.facts.root_files.iter().filter(|_| inputs.engine.uid == 0);
     for (path, text) in root_files.filter(|(path, _)| path.parent().is_some_and(|directory| image.has(directory))) {
@@ -26,7 +28,8 @@ pub fn add(image: &Image, rules: &Rules, network: &Network, extras: &mut Extras)
     }
     let own_shell = inputs.caller.var("SHELL").map(PathBuf::from).filter(|shell| shell.is_absolute());
     let shell = own_shell.iter().chain(&image.facts.shells).find(|shell| image.has(shell));
-    let name = account(image, inputs, shell.map_or(Path::new("/bin/sh"), |shell| shell), extras);
+    let (name, home) = account(image, inputs, shell.map_or(Path::new("/bin/sh"), |shell| shell), extras);
+    home.inspect(|home| link_home(image, rules, home, extras));
 
     let mut variables = vec![("PATH", search_path(image, rules))];
     variables.extend(["USER", "LOGNAME"].map(|variable| (variable, name.clone().into())));
@@ -49,12 +52,34 @@ fn place(path: impl Into<PathBuf>, text: impl Into<Vec<u8>>, extras: &mut Extras
 }
 
 /// An image has those of the machine that built it, or empty ones.
-fn place_resolver(inputs: &Inputs, mode: Mode, extras: &mut Extras) {
+fn place_resolver(Rules { inputs, access, .. }: &Rules, mode: Mode, extras: &mut Extras) {
     let own_name = nix::unistd::gethostname().unwrap_or_default();
     place("/etc/hosts", format!("127.0.0.1 localhost {}\n::1 ip6-localhost\n", own_name.display()), extras);
     for path in ["/etc/hosts", "/etc/resolv.conf"].into_iter().filter(|_| mode == Mode::Host) {
-        if let Ok(text) = std::fs::read(inputs.paths.resolve(path.as_ref()).path) {
+        let source = inputs.paths.resolve(path.as_ref()).path;
+        if let (None, Ok(text)) = (access.hiding(&source), std::fs::read(&source)) {
             place(path, text, extras);
+        }
+    }
+}
+
+/// Images keep toolchains and shell settings in the user's home. A role's home is left alone, since it outlasts the run.
+fn link_home(image: &Image, Rules { inputs, access, .. }: &Rules, home: &Path, extras: &mut Extras) {
+    let home = image.paths.resolve(&Path::new("/").join(home)).path;
+    let rules = access.rules().filter(|rule| rule.effect.grants() || rule.is_explicit()).map(|rule| rule.path.clone());
+    let taken: Vec<_> = rules
+        .chain(extras.placements.iter().map(|placement| placement.target.clone()))
+        .chain(inputs.aliases.iter().map(|alias| alias.target.clone()))
+        .chain(inputs.policy.home.files.iter().map(|file| inputs.home.join(&file.destination)))
+        .collect();
+    if home.parent().is_none() || taken.contains(&inputs.home) || access.allows(&inputs.home, Right::Read) {
+        return;
+    }
+    for (path, _) in file::children(&image.on_host(&home)).take(MOST_LINKS) {
+        let name = path.file_name().unwrap_or_default();
+        let link = inputs.home.join(name);
+        if !taken.iter().any(|path| path.starts_with(&link)) {
+            extras.place(link, PlacementKind::Link(home.join(name)), ORIGIN);
         }
     }
 }
@@ -73,8 +98,8 @@ fn search_path(image: &Image, Rules { inputs, access, .. }: &Rules) -> OsString 
     Vec::from_iter([image.search_path().into()].into_iter().chain(shown)).join(OsStr::new(":"))
 }
 
-/// Adds the user and the group where the image lacks them. Gives the user's name.
-fn account(image: &Image, inputs: &Inputs, shell: &Path, extras: &mut Extras) -> String {
+/// Adds the user and the group where the image lacks them. Gives the user's name, and the home in the image.
+fn account(image: &Image, inputs: &Inputs, shell: &Path, extras: &mut Extras) -> (String, Option<PathBuf>) {
     let (uid, gid) = (inputs.engine.uid, if inputs.engine.uid == 0 { 0 } else { inputs.caller.gid });
     let is_plain = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
     let callers = inputs.caller.var("USER").and_then(OsStr::to_str).filter(is_plain);
@@ -84,12 +109,12 @@ fn account(image: &Image, inputs: &Inputs, shell: &Path, extras: &mut Extras) ->
         let (text, id) = (image.text(path).unwrap_or_default(), id.to_string());
         let accounts = || text.lines().map(|line| Vec::from_iter(line.split(':')));
         if let Some(fields) = accounts().find(|fields| fields.get(2) == Some(&&*id) && is_plain(&fields[0])) {
-            return fields[0].to_owned();
+            return (fields[0].to_owned(), fields.get(5).map(PathBuf::from));
         }
         let name = if accounts().any(|fields| fields[0] == wanted) { format!("{wanted}{id}") } else { wanted.into() };
         let lines: String = text.lines().flat_map(|line| [line, "\n"]).collect();
         place(path, format!("{lines}{name}:x:{id}:{rest}\n"), extras);
-        name
+        (name, None)
     };
     name_in("/etc/group", gid, String::new());
     name_in("/etc/passwd", uid, format!("{gid}::{}:{}", field(&inputs.home), field(shell)))

@@ -21,7 +21,8 @@ use crate::error::{Error, Result};
 use crate::host::git::file;
 use crate::host::paths::{FileKind, Resolved, Resolver};
 use crate::origin::Sourced;
-use crate::plan::view::moved;
+use crate::plan::access::{Effect, Rule};
+use crate::plan::view::{Alias, moved};
 use crate::plan::walls::IdMap;
 use crate::plan::{self, Plan};
 use crate::policy;
@@ -54,6 +55,8 @@ pub struct Image {
     /// On the host.
     place: Resolved,
     state_dir: PathBuf,
+    /// For the question whether the command can read a file of the host's.
+    pub alias: Alias,
     /// Takes the image for `/`.
     pub paths: Resolver,
     pub facts: Facts,
@@ -80,7 +83,17 @@ impl Image {
         }
         let no_state = || refuse("there is no home to keep its layer in").help("set HOME, or add --state-dir DIR");
         let state_dir = inputs.state_dir.clone().ok_or_else(no_state)?;
-        Ok(Some(Self { named, place, state_dir, paths, facts: policy::data::load!("image.json")?, ids: ids(inputs) }))
+        let grant = Rule::user(&place.path, Effect::AllowRead, &named.origin);
+        let alias = Alias { target: "/".into(), grant, is_seed: true };
+        Ok(Some(Self {
+            named,
+            place,
+            state_dir,
+            alias,
+            paths,
+            facts: policy::data::load!("image.json")?,
+            ids: ids(inputs),
+        }))
     }
 
     pub fn source(&self) -> &Path {
@@ -108,7 +121,7 @@ impl Image {
         (resolved.kind == FileKind::File).then_some(resolved.path)
     }
 
-    /// A link counts as missing, since a copy of what it leads to could show a file that a rule hides.
+    /// A link to another name counts as missing, since a copy could show a file that a rule hides.
     pub fn text(&self, path: &str) -> Option<String> {
         let plain = self.file(path).filter(|found| found.file_name() == Path::new(path).file_name())?;
         Some(String::from_utf8_lossy(&file::read(&self.on_host(&plain), LARGEST_READ).ok()?).into_owned())
@@ -147,7 +160,8 @@ impl Image {
         let root = (plan.uid == 0).then_some(plan::image::Root { has_more_ids, changed_in_place });
         if is_foreign {
             let what = if root.is_some() { "root can add files, but change few" } else { "it is read-only" };
-            plan.notes.push(format!("the image is another user's, so {what}; `cp -a` makes one of your own"));
+            plan.notes
+                .push(format!("the image is another user's or group's, so {what}; `cp -a` makes one of your own"));
         }
         if root.is_some() && !has_more_ids {
             let note = "root is the only user inside, and chown to another does nothing; /etc/subuid can lend you more";

@@ -10,8 +10,9 @@ use std::path::{Path, PathBuf};
 use super::Image;
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
-use crate::compile::links::within;
+use crate::compile::links::{planted, within};
 use crate::host::elf::Linked;
+use crate::host::git::file;
 use crate::host::toolchains::{Need, Script, programs};
 use crate::origin::Origin;
 use crate::plan::view::{Content, moved};
@@ -30,13 +31,14 @@ pub fn is_hosts(image: &Image, inputs: &Inputs, name: &OsStr, is_agent: bool) ->
     !image.has(&named) && !within(&inputs.write_roots, &path) && (is_agent || !within(&image.facts.relocated, &path))
 }
 
-/// Whether `file` is a binary of the host's system that the image has no counterpart to.
+/// Whether the host's `file` is a binary that would not start on the image, which has no counterpart to it either.
 pub fn is_missing(image: &Image, inputs: &Inputs, file: &Path) -> bool {
     let path = inputs.paths.resolve(file).path;
-    within(&image.facts.relocated, &path)
-        && !image.has(file)
-        && !file.file_name().is_some_and(|name| image.has_program(inputs, name))
-        && Linked::read(&path).is_some()
+    let lacks = |linked: Linked| match within(&image.facts.relocated, &path) {
+        true => !image.has(file),
+        false => linked.loader.is_some_and(|loader| !image.has(loader)),
+    };
+    Linked::read(&path).is_some_and(lacks) || path.with_file_name("").ends_with("shims")
 }
 
 pub struct Carrier<'a> {
@@ -54,8 +56,8 @@ impl<'a> Carrier<'a> {
         Self { image, inputs, extras, needs, moved: Vec::new() }
     }
 
-    /// `command` is where the host has it, and `search_path` where its interpreter is looked for.
-    pub fn carry(mut self, command: Option<&Path>, search_path: &[PathBuf]) {
+    /// `command` is where the host has it. With no `search_path` for its interpreter, a script runs in the image's.
+    pub fn carry(mut self, command: Option<&Path>, search_path: Option<&[PathBuf]>) {
         for need in std::mem::take(self.needs) {
             let path = self.resolve(&need.path);
             if self.image.has(&path) || within(&self.image.facts.relocated, &path) {
@@ -64,22 +66,35 @@ impl<'a> Carrier<'a> {
                 self.needs.push(need);
             }
         }
-        if let Some((command, name)) = command.and_then(|command| Some((command, command.file_name()?))) {
-            let launcher = self.inputs.generated_dir().join("bin").join(name);
-            let what = match &self.words(command, search_path)[..] {
-                [program] => PlacementKind::Link(program.into()),
-                words => {
-                    let content = Content::Script(forwarding_script("The image lacks this program.", words));
-                    PlacementKind::File { content, writable: false }
-                }
-            };
-            self.extras.place(&launcher, what, ORIGIN);
-            self.extras.first_on_path = launcher.parent().map(PathBuf::from);
-            if self.inputs.command[0] != name {
-                self.extras.command.get_or_insert_with(|| self.inputs.command.to_vec())[0] = launcher.into();
-            }
+        let is_sound = |command: &&Path| {
+            let (resolved, roots) = (self.inputs.paths.resolve(command), &self.inputs.write_roots);
+            resolved.kind.exists() && !within(roots, &resolved.path) && planted(roots, &resolved).is_none()
+        };
+        if let Some(command) = command.filter(is_sound) {
+            let words = self.words(command, search_path);
+            self.start_with(command, &words);
         }
         self.inputs.offered_program().map(|own| self.load(own));
+    }
+
+    /// Makes the command start with `words`, and so too a command inside that has its name.
+    fn start_with(&mut self, command: &Path, words: &[OsString]) {
+        let (name, directory) = (command.file_name().unwrap_or_default(), self.inputs.generated_dir().join("bin"));
+        let is_by_name = self.inputs.command[0] == name;
+        let what = match words {
+            [program] if !is_by_name && program == command => return,
+            // Through a link, a script would look for its files in the wrong place.
+            [program] if Script::read(&self.resolve(command)).is_none() => PlacementKind::Link(program.into()),
+            words => {
+                let content = Content::Script(forwarding_script("The image lacks this program.", words));
+                PlacementKind::File { content, writable: false }
+            }
+        };
+        self.extras.place(directory.join(name), what, ORIGIN);
+        if !is_by_name {
+            self.extras.command.get_or_insert_with(|| self.inputs.command.to_vec())[0] = directory.join(name).into();
+        }
+        self.extras.first_on_path = Some(directory);
     }
 
     fn resolve(&self, path: &Path) -> PathBuf {
@@ -87,17 +102,16 @@ impl<'a> Carrier<'a> {
     }
 
     /// The command line that starts the host's `program`. A shell script runs in the image's shell.
-    fn words(&mut self, program: &Path, search_path: &[PathBuf]) -> Vec<OsString> {
+    fn words(&mut self, program: &Path, search_path: Option<&[PathBuf]>) -> Vec<OsString> {
         let (script, paths) = (Script::read(&self.resolve(program)), self.inputs.paths);
         let mut line = script.iter().flat_map(Script::interpreter_line);
-        let interpreter =
-            line.next().filter(|name| !name.ends_with("sh")).and_then(|name| match name.starts_with('/') {
-                true => Some(name.into()),
-                false => programs(search_path, name.as_ref(), paths).next(),
-            });
+        let interpreter = line.next().filter(|name| !name.ends_with("sh")).zip(search_path).and_then(|(name, path)| {
+            if name.starts_with('/') { Some(name.into()) } else { programs(path, name.as_ref(), paths).next() }
+        });
         let binary = interpreter.as_deref().unwrap_or(program);
         let mut words = self.load(&self.resolve(binary));
-        words.push(self.inside(binary).into());
+        let inside = self.inside(binary);
+        words.push(self.in_environment(binary, &inside).unwrap_or(inside).into());
         if interpreter.is_some() {
             words.extend(line.map(OsString::from).chain([self.inside(program).into()]));
         }
@@ -106,17 +120,27 @@ impl<'a> Carrier<'a> {
 
     /// Where the command finds the host's `program`.
     fn inside(&mut self, program: &Path) -> PathBuf {
-        let (path, relocated) = (self.resolve(program), &self.image.facts.relocated);
-        // A virtualenv is found by the name of its interpreter.
-        let is_environment = program.ancestors().nth(2).is_some_and(|prefix| prefix.join("pyvenv.cfg").exists());
-        match relocated.iter().find(|top| path.starts_with(top)) {
-            _ if is_environment && !within(&self.moved, program) => program.into(),
+        let path = self.resolve(program);
+        match self.image.facts.relocated.iter().find(|top| path.starts_with(top)) {
             // It finds the rest of its installation from its own path.
             Some(top) => self.show(top).join(path.strip_prefix(top).unwrap_or(&path)),
             None if within(&self.moved, &path) => self.show(&path),
-            None if self.image.has(program) => path,
+            None if self.image.has(program) || program.iter().any(|name| name == "..") => path,
             None => program.into(),
         }
+    }
+
+    /// A virtualenv names its Python by the host's path. If `python` is in one, this makes another with its packages.
+    fn in_environment(&mut self, python: &Path, inside: &Path) -> Option<PathBuf> {
+        let original = python.ancestors().nth(2).filter(|top| inside != python && top.join("pyvenv.cfg").exists())?;
+        let own = self.inputs.generated_dir().join("python");
+        let content = Content::Bytes([b"home = ", inside.parent()?.as_os_str().as_encoded_bytes(), b"\n"].concat());
+        self.extras.place(own.join("pyvenv.cfg"), PlacementKind::File { content, writable: false }, ORIGIN);
+        let packages = self.inside(&original.join("lib"));
+        for (name, text) in [("bin/python", inside), ("lib", &packages), ("lib64", &packages)] {
+            self.extras.place(own.join(name), PlacementKind::Link(text.into()), ORIGIN);
+        }
+        Some(own.join("bin/python"))
     }
 
     /// Shows the host's resolved `path` in our directory, and gives its place there.
@@ -153,12 +177,17 @@ impl<'a> Carrier<'a> {
         let Some(hosts) = on_host(GLIBC) else { return Vec::new() };
 
         let (mut pending, mut seen, mut lent) = (libraries, BTreeSet::new(), Vec::new());
+        let own_libraries = binary.ancestors().nth(2).unwrap_or(binary).join("lib");
+        // Python loads these later.
+        let modules = own_libraries.join(binary.file_name().unwrap_or_default()).join("lib-dynload");
+        pending
+            .extend(file::children(&modules).filter_map(|(path, _)| Linked::read(&path)).flat_map(|it| it.libraries));
         while let Some(name) = pending.pop() {
             if name.contains('/') || !seen.insert(name.clone()) || in_image(&name).is_some() {
                 continue;
             }
-            let own = binary.ancestors().nth(2).map(|prefix| prefix.join("lib").join(&name));
-            let own = own.filter(|own| !within(&facts.relocated, own) && paths.kind(own).exists());
+            let own = Some(own_libraries.join(&name))
+                .filter(|own| !within(&facts.relocated, own) && paths.kind(own).exists());
             let of_system = on_host(&name).filter(|_| own.is_none()).map(|directory| directory.join(&name));
             let linked = own.iter().chain(&of_system).find_map(|file| Linked::read(&self.resolve(file)));
             let Linked { libraries, glibc_versions: more, .. } = linked.unwrap_or_default();

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use super::{IN_LAYER, Image, refusal};
 use crate::compile::expand::PathRequest;
+use crate::compile::inputs::Inputs;
 use crate::compile::rules::Rules;
 use crate::compile::{grants, links};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::origin::Origin;
 use crate::plan::access::{Authority, Effect, Right, Rule};
-use crate::plan::view::{GENERATED_DIR, below};
+use crate::plan::view::{GENERATED_DIR, below, moved};
 use crate::policy::{Base, PathRule};
 use crate::text::shown;
 
@@ -28,8 +29,7 @@ pub fn grant_system(image: &Image, rules: &mut Rules, is_agent: bool) {
 /// Refuses an image that would undo a rule, and keeps the command from changing it. Runs once every seal is known.
 pub fn guard(image: &Image, rules: &mut Rules) -> Result<()> {
     let (inputs, source, origin) = (rules.inputs, image.source(), &image.named.origin);
-    let files = &inputs.policy.filesystem;
-    if let Some(base) = files.base.as_ref().filter(|base| base.value == Base::Host) {
+    if let Some(base) = inputs.policy.filesystem.base.as_ref().filter(|base| base.value == Base::Host) {
         return Err(
             refusal(&image.named, &format!("{} asks for the whole host", base.origin)).help("add --base system")
         );
@@ -55,20 +55,23 @@ pub fn guard(image: &Image, rules: &mut Rules) -> Result<()> {
         let why = format!("it would change, since {} lets {} be written", rule.origin, shown(&rule.path));
         return Err(refusal(&image.named, &why).help("keep that outside the image, or use --workspace-mode copy"));
     }
-    let restrictions = files.deny_read.iter().chain(&files.protected).chain(&files.deny_write);
-    restrictions.filter(|rule| rule.glob.is_some()).try_for_each(|rule| refuse_glob(image, rules, rule))?;
     rules.restrict(Rule::user(source, Effect::DenyWrite, origin), &image.place);
     Ok(())
 }
 
-/// A glob is matched against the host's files, so it would miss the image's.
-fn refuse_glob(image: &Image, rules: &Rules, rule: &PathRule) -> Result<()> {
-    let base = rules.inputs.resolve(&rule.path).path;
-    if links::within(&rules.inputs.homes, &base) || !is_in_view(rules, &base) || !image.has_files_in(&base) {
-        return Ok(());
-    }
-    let error = Error::new(format!("cannot match a glob in the image's {}", shown(&base))).origin(&rule.origin);
-    Err(error.help(format!("start it with {}", shown(image.on_host(&base)))))
+/// The restriction on the host's files that `rule` stands for, if it names something in the image.
+pub fn at_source(inputs: &Inputs, rule: &PathRule) -> Option<PathRule> {
+    let (image, named) = (inputs.image.as_ref()?, inputs.workspace.join(&rule.path));
+    let on_host = inputs.paths.resolve(&named);
+    // Past the image's top, the host would follow an absolute link out of it.
+    let found = match named.ancestors().filter(|above| inputs.paths.resolve(above).path == image.source()).last() {
+        Some(top) => image.paths.resolve(&moved(&named, top, Path::new("/"))),
+        None if on_host.path.starts_with(&inputs.workspace) => return None,
+        None => image.paths.resolve(&named),
+    };
+    let path = image.on_host(&found.path);
+    let is_new = found.kind.exists() && path != on_host.path && (path != image.source() || rule.glob.is_some());
+    is_new.then(|| PathRule { path, optional: rule.optional || on_host.kind.exists(), ..rule.clone() })
 }
 
 /// Whether the command finds the image's file at `path`, and nothing of the host's or of ours.

@@ -28,11 +28,15 @@ pub fn add(image: &Image, rules: &Rules, entries: &mut Vec<ViewEntry>) {
         };
         let position = entries.binary_search_by(|entry| tree_order(&entry.path, &path));
         let is_images = match holder_among(entries, &path).map(|holder| &holder.what) {
-            Some(EntryKind::Image { .. }) => path.parent().is_some() || !effect.hides(),
-            // It may be a copy of the image's.
+            Some(EntryKind::Image { .. }) => true,
             Some(EntryKind::File { write: false, .. }) => effect.hides(),
             _ => false,
         };
+        if is_images && effect.hides() {
+            // These may be copies of the image's.
+            let is_generated = |entry: &ViewEntry| matches!(entry.what, EntryKind::File { write: false, .. });
+            entries.retain(|entry| !(is_generated(entry) && entry.path != path && entry.path.starts_with(&path)));
+        }
         match (position, ViewEntry::new(path, what, authority, &origin)) {
             _ if !is_images => {}
             (Ok(index), entry) => entries[index] = entry,
@@ -41,36 +45,18 @@ pub fn add(image: &Image, rules: &Rules, entries: &mut Vec<ViewEntry>) {
     }
 }
 
-/// The rules that bear on the image, with their paths inside. One can name a file by that path, or by the host's.
+/// The rules on the image's files, with their paths inside.
 fn restrictions(image: &Image, rules: &Rules) -> BTreeSet<Rule> {
-    let (inputs, files, root) = (rules.inputs, &rules.inputs.policy.filesystem, Path::new("/"));
-    let places = inputs.mounts.all_paths(image.source());
-    let inside = |path: &Path| {
-        let place = places.iter().find(|place| below(path, place).is_some())?;
-        Some(moved(path, place, root))
+    let (places, root) = (rules.inputs.mounts.all_paths(image.source()), Path::new("/"));
+    let inside = |rule: &Rule| {
+        let place = places.iter().find(|place| **place != rule.path && below(&rule.path, place).is_some())?;
+        Some(rule.on(moved(&rule.path, place, root)))
     };
-    let bears = |rule: &&Rule| rule.effect.hides() || rule.effect == Effect::DenyWrite && rule.is_explicit();
-    let by_host = rules.access.rules().filter(bears).filter_map(|rule| Some(rule.on(inside(&rule.path)?)));
+    let freezes = |rule: &&Rule| rule.effect == Effect::DenyWrite && rule.is_explicit();
+    let bearing = rules.access.rules().filter(|rule| rule.effect.hides() || freezes(rule)).filter_map(inside);
     // The host may yet put something at a hidden path.
-    let mut found: BTreeSet<_> =
-        by_host.filter(|rule| rule.path != root && (rule.effect.hides() || image.has(&rule.path))).collect();
-    let lists = [
-        (&files.deny_read, Effect::DenyRead),
-        (&files.protected, Effect::Protected),
-        (&files.deny_write, Effect::DenyWrite),
-    ];
-    for (list, effect) in lists {
-        for rule in list.iter().filter(|rule| rule.glob.is_none()) {
-            let named = inputs.workspace.join(&rule.path);
-            // Past the image's top, the host would follow an absolute link out of it.
-            let top = named.ancestors().filter(|above| places.contains(&inputs.paths.resolve(above).path)).last();
-            let resolved = image.paths.resolve(&top.map_or_else(|| named.clone(), |top| moved(&named, top, root)));
-            if resolved.kind.exists() && top != Some(&named) {
-                found.insert(Rule::user(resolved.path, effect, &rule.origin));
-            }
-        }
-    }
-    found
+    let present = bearing.filter(|rule| rule.effect.hides() || image.has(&rule.path));
+    present.chain(rules.access.at(root).iter().filter(freezes).cloned()).collect()
 }
 
 /// A note for each link of the image's that a directory replaces, if something is lost by that.

@@ -37,7 +37,8 @@ pub struct ToolFindings {
 pub fn compile(inputs: &Inputs, is_agent: bool, implied: &mut Implied, extras: &mut Extras) -> Result<ToolFindings> {
     let Inputs { caller, paths, write_roots, .. } = inputs;
     let catalog: Catalog = policy::data::load!("toolchains.json")?;
-    let path = search_path(inputs, &catalog);
+    // On an image, only an agent takes its interpreter from the host.
+    let path = if inputs.image.is_none() || is_agent { search_path(inputs, &catalog) } else { Vec::new() };
 
     let mut search = Search::new(SearchScope {
         catalog: &catalog,
@@ -58,8 +59,8 @@ pub fn compile(inputs: &Inputs, is_agent: bool, implied: &mut Implied, extras: &
     }
     shims::pass_over(inputs, &search.shims, implied, extras);
     if let Some(image) = &inputs.image {
-        let found = command.as_deref().filter(|it| paths.kind(it).exists() && !links::within(write_roots, it));
-        programs::Carrier::new(image, inputs, &mut search.needs, extras).carry(found, &path);
+        let interpreters = is_agent.then_some(&path[..]);
+        programs::Carrier::new(image, inputs, &mut search.needs, extras).carry(command.as_deref(), interpreters);
     }
 
     for Need { path, by_command } in search.needs {
@@ -121,6 +122,8 @@ fn note_planted_command(Rules { inputs, access, .. }: &Rules, command: &Path, ex
 /// The absolute entries of the `PATH` that the command gets.
 fn search_path(inputs: &Inputs, catalog: &Catalog) -> Vec<PathBuf> {
     let set = inputs.policy.env.set.iter().rfind(|set| set.value.0 == "PATH").map(|set| set.value.1.as_os_str());
+    // One that is set for an image says nothing of the host.
+    let set = set.filter(|_| inputs.image.is_none());
     let entries = std::env::split_paths(set.or(inputs.caller.var("PATH")).unwrap_or_default());
     entries
         .filter(|entry| entry.is_absolute() && !catalog.skipped.iter().any(|skipped| entry.starts_with(skipped)))

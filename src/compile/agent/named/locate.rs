@@ -48,8 +48,12 @@ impl Search<'_> {
         self.subject.inputs.paths.resolve(path)
     }
 
-    /// The program that a shell would run for `name`.
+    /// The program that a shell would run for `name`, if that is the host's.
     pub(super) fn on_path(&self, name: &str) -> Option<PathBuf> {
+        let inputs = self.subject.inputs;
+        if inputs.image.as_ref().is_some_and(|image| image.has_program(inputs, name.as_ref())) {
+            return None;
+        }
         let directories = std::env::split_paths(self.subject.var("PATH")?).filter(|it| it.is_absolute());
         directories.map(|directory| directory.join(name)).find(|path| is_executable(path))
     }

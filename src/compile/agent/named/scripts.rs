@@ -20,12 +20,10 @@ impl Search<'_> {
         // A version manager's shim leads into a toolchain, which is shown as a whole.
         let program = command.bare_program().and_then(|name| self.on_path(name));
         let is_own = |path: &&PathBuf| {
-            // An image may lack what holds the agent back.
-            self.subject.inputs.image.is_some() && by.purpose == Purpose::Safety
-                || !path.with_file_name("").ends_with("shims")
-                    && !links::within(&self.subject.inputs.defaults.system, path)
+            !path.with_file_name("").ends_with("shims") && !links::within(&self.subject.inputs.defaults.system, path)
         };
         program.as_ref().filter(is_own).inspect(|path| self.program(path, None, by));
+        self.unless_in_image(command.bare_program(), by);
         self.logs(command, by);
         for word in &command.words {
             let (option, value) =
@@ -44,6 +42,13 @@ impl Search<'_> {
             }
         }
         directories
+    }
+
+    /// A program that holds the agent back counts even if every host has it, since an image may not.
+    fn unless_in_image(&mut self, name: Option<&str>, by: &Namer) {
+        if self.subject.inputs.image.is_some() && by.purpose == Purpose::Safety {
+            name.and_then(|name| self.on_path(name)).inspect(|path| self.program(path, None, by));
+        }
     }
 
     fn logs(&mut self, command: &Command, by: &Namer) {
@@ -105,6 +110,7 @@ impl Search<'_> {
         let interpreter = text.lines().next().and_then(|line| line.strip_prefix("#!")).unwrap_or_default();
         let mut words = interpreter.split_whitespace();
         words.clone().take(1).for_each(|program| self.program(program.as_ref(), None, &by));
+        self.unless_in_image(words.clone().skip(1).find(|word| !word.starts_with('-')), &by);
         let is_shell = has_ending(&resolved.path, &self.programs.shells) || words.any(|word| word.ends_with("sh"));
         let ending = resolved.path.extension().and_then(|ending| ending.to_str());
         let ending = ending.or_else(|| self.programs.ending_for(interpreter)).unwrap_or_default().to_owned();
@@ -126,6 +132,7 @@ impl Search<'_> {
     fn shell_line(&mut self, line: &str, script: &Path, resolved: &Resolved, by: &Namer) {
         for command @ Command { words, .. } in &Command::in_line(line) {
             self.logs(command, by);
+            self.unless_in_image(command.bare_program(), by);
             for (index, word) in words.iter().enumerate().filter(|(_, word)| word.contains('/')) {
                 let is_sourced = index > 0 && [".", "source"].contains(&words[index - 1].as_str());
                 self.shell_word(word, is_sourced, script, resolved, by);
