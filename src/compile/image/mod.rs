@@ -45,6 +45,7 @@ pub struct Facts {
     pub relocated: Vec<PathBuf>,
     package_stores: Vec<PathBuf>,
     libraries: Vec<PathBuf>,
+    usual_libraries: Vec<String>,
     companions: BTreeMap<String, PathBuf>,
     root_files: BTreeMap<PathBuf, String>,
     changed_in_place: Vec<PathBuf>,

@@ -182,6 +182,7 @@ impl<'a> Carrier<'a> {
         let modules = own_libraries.join(binary.file_name().unwrap_or_default()).join("lib-dynload");
         pending
             .extend(file::children(&modules).filter_map(|(path, _)| Linked::read(&path)).flat_map(|it| it.libraries));
+        pending.extend(facts.usual_libraries.iter().filter(|_| !has_loader).cloned());
         while let Some(name) = pending.pop() {
             if name.contains('/') || !seen.insert(name.clone()) || in_image(&name).is_some() {
                 continue;
