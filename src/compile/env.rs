@@ -62,6 +62,9 @@ pub fn compile(inputs: &Inputs, extras: &Extras) -> Result<(Vec<Variable>, Vec<O
         }
         env.insert(name.into(), (Some(value.clone()), User, origin.clone()));
     }
+    if let Some((Some(path), ..)) = env.get_mut(OsStr::new("PATH")) {
+        extras.last_on_path.iter().for_each(|last| path.extend([OsStr::new(":"), last.as_os_str()]));
+    }
     if let (Some(first), Some((path, ..))) = (&extras.first_on_path, env.get_mut(OsStr::new("PATH"))) {
         let rest = path.as_deref().or(inputs.caller.var("PATH")).unwrap_or_default();
         *path = Some([first.as_os_str(), rest].join(OsStr::new(":")));

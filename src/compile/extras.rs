@@ -19,6 +19,8 @@ pub struct Extras {
     pub withheld_env: Vec<String>,
     /// A directory that goes in front of whatever `PATH` the command gets.
     pub first_on_path: Option<PathBuf>,
+    /// Those that go behind one that is set.
+    pub last_on_path: Vec<PathBuf>,
     /// The files of trusted certificates that the user's settings name.
     pub certificates: Vec<PathBuf>,
     pub notes: Vec<String>,

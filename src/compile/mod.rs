@@ -162,7 +162,11 @@ fn choose_contents(rules: &Rules, mut needs: Needs, git: git::GitFindings, extra
     let (quarantine, bridge) = git::finish(rules.inputs, &rules.access, git, extras)?;
     extras.notes.extend(bridge.as_ref().and_then(|bridge| git::denied_remote(bridge, &needs.network)));
     system::copy_owner_checked(rules, extras);
-    rules.inputs.image.iter().for_each(|it| image::contents::add(it, rules, &needs.network, extras));
+    rules
+        .inputs
+        .image
+        .iter()
+        .for_each(|it| image::contents::add(it, rules, &needs.network, agent.name.is_some(), extras));
     network::locate_sources(rules, &mut needs.network)?;
     network::add_trust(rules, &mut needs.network, extras)?;
     Ok(Contents { agent, network: needs.network, eval, quarantine, bridge })

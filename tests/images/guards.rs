@@ -117,7 +117,7 @@ fn no_agent_starts_without_the_program_of_a_blocking_hook() {
     let host =
         host().executable("home/by-line", "#!/bin/sh\ngrep -qv rm").executable("home/by-env", "#!/usr/bin/env grep");
     let (flags, commands) = (format!("{IMAGE} --agent claude-code"), ["grep -qv rm", "~/by-line", "~/by-env"]);
-    let start = |host: &Host, command| {
+    let start = |host: &Host, command: &str| {
         let hooks = json!({ "PreToolUse": [{ "hooks": [{ "type": "command", "command": command }] }] });
         host.write("home/.claude/settings.json", json!({ "hooks": hooks }).to_string());
         sh(host, &flags, ":")
@@ -126,4 +126,9 @@ fn no_agent_starts_without_the_program_of_a_blocking_hook() {
     commands.iter().for_each(|command| _ = start(&host, command).refuses("the image lacks it").says("grep"));
     let host = with_programs(host, "grep");
     commands.iter().for_each(|command| _ = start(&host, command).succeeds());
+
+    let path = format!("{}:/usr/bin:/bin", host.path("home/bin").display());
+    let host = host.executable("home/bin/guard", "#!/bin/sh\necho guarding").env("PATH", path);
+    start(&host, "guard").succeeds();
+    sh(&host, &format!("{flags} --env PATH=/bin"), "guard").succeeds().prints("guarding");
 }

@@ -17,7 +17,7 @@ use crate::plan::view::Content;
 const ORIGIN: Origin = Origin::BuiltIn("the image");
 const MOST_LINKS: usize = 256;
 
-pub fn add(image: &Image, rules: &Rules, network: &Network, extras: &mut Extras) {
+pub fn add(image: &Image, rules: &Rules, network: &Network, is_agent: bool, extras: &mut Extras) {
     let inputs = rules.inputs;
     if !network.mode.has_gateway() {
         place_resolver(rules, network.mode, extras);
@@ -31,7 +31,11 @@ pub fn add(image: &Image, rules: &Rules, network: &Network, extras: &mut Extras)
     let (name, home) = account(image, inputs, shell.map_or(Path::new("/bin/sh"), |shell| shell), extras);
     home.inspect(|home| link_home(image, rules, home, extras));
 
-    let mut variables = vec![("PATH", search_path(image, rules))];
+    // An agent's hooks are found there, also if the policy sets the image's `PATH`.
+    if is_agent || !inputs.policy.env.set.iter().any(|set| set.value.0 == "PATH") {
+        extras.last_on_path = shown_on_path(image, rules);
+    }
+    let mut variables = vec![("PATH", OsString::from(image.search_path()))];
     variables.extend(["USER", "LOGNAME"].map(|variable| (variable, name.clone().into())));
     variables.extend(shell.map(|shell| ("SHELL", shell.into())));
     if !image.facts.locales.iter().any(|locales| image.has(locales)) {
@@ -84,8 +88,8 @@ fn link_home(image: &Image, Rules { inputs, access, .. }: &Rules, home: &Path, e
     }
 }
 
-/// The image's, and then those of the caller's directories that something is shown in.
-fn search_path(image: &Image, Rules { inputs, access, .. }: &Rules) -> OsString {
+/// Those of the caller's directories that something is shown in.
+fn shown_on_path(image: &Image, Rules { inputs, access, .. }: &Rules) -> Vec<PathBuf> {
     let is_shown = |directory: &PathBuf| {
         let path = inputs.paths.resolve(directory).path;
         let is_in_it =
@@ -94,8 +98,7 @@ fn search_path(image: &Image, Rules { inputs, access, .. }: &Rules) -> OsString 
             && (access.allows(&path, Right::Read) || access.rules().any(is_in_it))
     };
     let callers = std::env::split_paths(inputs.caller.var("PATH").unwrap_or_default());
-    let shown = callers.filter(|directory| directory.is_absolute()).filter(is_shown).map(OsString::from);
-    Vec::from_iter([image.search_path().into()].into_iter().chain(shown)).join(OsStr::new(":"))
+    callers.filter(|directory| directory.is_absolute()).filter(is_shown).collect()
 }
 
 /// Adds the user and the group where the image lacks them. Gives the user's name, and the home in the image.

@@ -39,6 +39,7 @@ const LARGEST_READ: u64 = 16 << 20;
 pub struct Facts {
     path: String,
     shells: Vec<PathBuf>,
+    pub built_ins: Vec<String>,
     locales: Vec<PathBuf>,
     kept: Vec<PathBuf>,
     agent_rules: Vec<PathBuf>,

@@ -54,7 +54,9 @@ impl Search<'_> {
         if inputs.image.as_ref().is_some_and(|image| image.has_program(inputs, name.as_ref())) {
             return None;
         }
-        let directories = std::env::split_paths(self.subject.var("PATH")?).filter(|it| it.is_absolute());
+        // One that is set for an image says nothing of the host.
+        let path = if inputs.image.is_some() { inputs.caller.var("PATH") } else { self.subject.var("PATH") };
+        let directories = std::env::split_paths(path?).filter(|it| it.is_absolute());
         directories.map(|directory| directory.join(name)).find(|path| is_executable(path))
     }
 }

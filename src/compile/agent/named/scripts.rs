@@ -46,7 +46,8 @@ impl Search<'_> {
 
     /// A program that holds the agent back counts even if every host has it, since an image may not.
     fn unless_in_image(&mut self, name: Option<&str>, by: &Namer) {
-        if self.subject.inputs.image.is_some() && by.purpose == Purpose::Safety {
+        if let Some(image) = self.subject.inputs.image.as_ref().filter(|_| by.purpose == Purpose::Safety) {
+            let name = name.filter(|name| !image.facts.built_ins.iter().any(|built_in| built_in == name));
             name.and_then(|name| self.on_path(name)).inspect(|path| self.program(path, None, by));
         }
     }
