@@ -77,6 +77,7 @@ impl NameServer {
         let name = name.filter(|name| self.init.is_some() || !resolver_files::is_search_attempt(name));
         let address = match name.map(|name| (rules.relayed_ports(&name), name)) {
             Some((_, name)) if name.bare().rsplit('.').next() == Some("localhost") => Some(Ipv4Addr::LOCALHOST),
+            Some((_, name)) if self.init.is_none() && resolver_files::is_own_name(&name) => Some(Ipv4Addr::LOCALHOST),
             Some((Ok(ports), name)) if wants_address => Some(self.relay(&name, &ports).await),
             Some((Ok(_), _)) => None,
             refused => {

@@ -31,7 +31,7 @@ pub async fn outward(
         return proxy(setup, gate, client, sending).await;
     }
     let target = names::named(Target { host: Host::Ip(dialled.ip()), port: dialled.port() });
-    let target = if setup.loopback.is_some() { resolver_files::by_name(target, &client).await } else { target };
+    let target = resolver_files::by_name(setup, target, Some(&client)).await;
     // A listener on every address also gets what was meant for the sandbox's own loopback.
     if target.host.is_loopback() && rules().admit(&target).is_err() {
         return client.set_zero_linger();
@@ -48,6 +48,7 @@ async fn proxy(setup: &'static Setup, gate: &Gate, mut client: TcpStream, sendin
     in_time(client.peek(&mut first)).await?;
     if first == [socks::VERSION] {
         let target = names::named(in_time(socks::accept(&mut client)).await?);
+        let target = resolver_files::by_name(setup, target, None).await;
         let link = setup.dialer.dial_tunnel(gate, &target).await;
         socks::reply(&mut client, link.as_ref().err()).await?;
         let Ok(link) = link else { return Ok(()) };

@@ -6,6 +6,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use super::admit::rules;
+use super::setup::Setup;
 use crate::plan::network::{Host, Hosts, Target};
 
 /// For a client to name its server, if it speaks first.
@@ -14,8 +15,9 @@ const FIRST_WORDS: Duration = Duration::from_millis(250);
 /// The names in `/etc/hosts` are dialled by their addresses.
 ///
 /// This only guesses what was meant. The name is judged and resolved as any other that the command could have dialled.
-pub async fn by_name(target: Target, client: &TcpStream) -> Target {
-    let Host::Ip(address) = target.host else { return target };
+pub async fn by_name(setup: &Setup, target: Target, client: Option<&TcpStream>) -> Target {
+    let (Host::Ip(address), Some(_)) = (&target.host, setup.loopback) else { return target };
+    let address = *address;
     let hosts = if address.is_loopback() { Vec::new() } else { std::fs::read("/etc/hosts").unwrap_or_default() };
     let hosts = String::from_utf8_lossy(&hosts);
     let lines = hosts.lines().map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
@@ -24,9 +26,9 @@ pub async fn by_name(target: Target, client: &TcpStream) -> Target {
     targets.push(target.clone());
     targets.sort_by_key(|it| rules().admit(it).is_err());
     let mut first = [0; 2048];
-    let length = match targets.len() {
-        1 => 0,
-        _ => timeout(FIRST_WORDS, client.peek(&mut first)).await.unwrap_or(Ok(0)).unwrap_or(0),
+    let length = match client.filter(|_| targets.len() > 1) {
+        None => 0,
+        Some(client) => timeout(FIRST_WORDS, client.peek(&mut first)).await.unwrap_or(Ok(0)).unwrap_or(0),
     };
     let is_named = |it: &&Target| memchr::memmem::find(&first[..length], it.host.to_string().as_bytes()).is_some();
     let named = targets.iter().filter(is_named).max_by_key(|it| it.host.to_string().len());
@@ -45,4 +47,10 @@ pub fn is_search_attempt(name: &Host) -> bool {
     // Otherwise the name itself is tried first, and one that gets an answer was meant as it stands.
     let comes_first = settings.split_whitespace().filter_map(|it| it.strip_prefix("ndots:")).any(|it| it > "1");
     has_domain && !is_listed && (comes_first || rules.relayed_ports(name).is_err())
+}
+
+/// Programs look their machine up, and a sandbox's own `/etc/hosts` would have it.
+pub fn is_own_name(name: &Host) -> bool {
+    let own = nix::unistd::gethostname().ok().and_then(|own| Host::parse(own.to_str()?));
+    own.as_ref() == Some(name) && !rules().allow.iter().any(|rule| rule.host.hosts == Hosts::One(name.clone()))
 }

@@ -100,6 +100,10 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
     }
     let (trust, node_reads_all) = (&network.trust, of_system.iter().any(|(name, _)| !BUNDLE_VARIABLES.contains(name)));
     extras.set_env(NODE_VARIABLE, if node_reads_all { trust.bundle() } else { trust.additions() }, ORIGIN);
+    // The machine's own settings may name the system's bundle, which only a mount can replace.
+    if trust.replaced.is_some() && !inputs.engine.capabilities.has_mounts() {
+        extras.set_env(NPM_VARIABLES[0], trust.bundle(), ORIGIN);
+    }
     if let Some(store) = &trust.moved_java {
         let own = inputs.caller.var(JAVA_VARIABLE).filter(|_| env::is_passed(inputs, JAVA_VARIABLE));
         let options = format!("-Djavax.net.ssl.trustStore={} {}", store.display(), own.unwrap_or_default().display());
