@@ -8,7 +8,7 @@ use super::rules::Rules;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::diagnose;
-use crate::plan::access::{Effect, Rule};
+use crate::plan::access::{Effect, Right, Rule};
 use crate::plan::limits::Limits;
 use crate::plan::network::{Mode, Network};
 use crate::plan::walls::{EngineName, IdMap, Landlock, Mediation, Namespace, Seccomp, Walls};
@@ -27,6 +27,9 @@ const DEVICE_IOCTLS_ABI: u32 = 5;
 const SCOPES_ABI: u32 = 6;
 /// The first that keeps the host's Unix sockets out of reach.
 const SOCKETS_ABI: u32 = 9;
+
+/// Of the directory that holds the private ones, where there are no mounts. Sixteen hexadecimal digits follow.
+pub const SCRATCH_PREFIX: &str = "sandbox-run-";
 
 pub const STRONGEST_FIRST: [Engine; 3] = [Engine::Namespaces, Engine::Mounts, Engine::Landlock];
 pub const AUTOMATIC: Engine = Engine::Auto;
@@ -92,7 +95,7 @@ pub struct EngineChoice {
     pub holds_denies: bool,
     /// Holds the private directories, where there are no mounts.
     pub scratch: Option<PathBuf>,
-    mediation: Option<Mediation>,
+    pub mediation: Option<Mediation>,
     /// Why there is none, where there are no namespaces either.
     no_mediation: Option<&'static str>,
     /// The user left the choice to us.
@@ -117,7 +120,7 @@ impl EngineChoice {
             is_nested,
             uid,
             holds_denies,
-            scratch: (!has_mounts).then(scratch_path).transpose()?,
+            scratch: (!has_mounts).then(|| scratch_path(caller)).transpose()?,
             mediation: (!has_mounts && no_mediation.is_none()).then_some(mediation),
             no_mediation,
             is_automatic: or_default(&policy.engine) == Engine::Auto,
@@ -239,7 +242,10 @@ impl EngineChoice {
     fn check_moved_copy(&self, Rules { inputs, access, .. }: &Rules) -> Result<()> {
         let unheld = |rule: &&Rule| match rule.effect {
             Effect::AllowWrite => rule.path != inputs.workspace && inputs.workspace.starts_with(&rule.path),
-            Effect::DenyWrite => rule.is_explicit() && rule.path.starts_with(&inputs.workspace),
+            Effect::DenyWrite => {
+                let in_copy = rule.path.parent().filter(|parent| parent.starts_with(&inputs.workspace));
+                rule.is_explicit() && in_copy.is_some_and(|parent| access.allows(parent, Right::Write))
+            }
             _ => false,
         };
         let Some(rule) = access.rules().filter(unheld).min() else { return Ok(()) };
@@ -298,7 +304,9 @@ fn landlock(abi: u32) -> Landlock {
     Landlock { abi, handled_abi: abi.min(SOCKETS_ABI), guards_sockets: abi >= SOCKETS_ABI, missing }
 }
 
-fn scratch_path() -> Result<PathBuf> {
-    let name = format!("sandbox-run-{:016x}", random::number().context("cannot get random bytes")?);
-    Ok(Path::new("/tmp").canonicalize().context("cannot find /tmp")?.join(name))
+fn scratch_path(caller: &Caller) -> Result<PathBuf> {
+    // An outer sandbox of ours may have no `/tmp` to write in.
+    let parent = caller.var("SANDBOX_RUN").and(caller.var("TMPDIR")).map_or(Path::new("/tmp"), Path::new);
+    let name = format!("{SCRATCH_PREFIX}{:016x}", random::number().context("cannot get random bytes")?);
+    Ok(parent.canonicalize().with_context(|| format!("cannot find {}", shown(parent)))?.join(name))
 }

@@ -69,6 +69,21 @@ pub fn compile(inputs: &Inputs, extras: &Extras) -> Result<(Vec<Variable>, Vec<O
         let rest = path.as_deref().or(inputs.caller.var("PATH")).unwrap_or_default();
         *path = Some([first.as_os_str(), rest].join(OsStr::new(":")));
     }
+    if engine.scratch.is_some() {
+        let mut amend = |name: &str, change: &dyn Fn(Option<&OsStr>) -> Option<OsString>| {
+            let (value, authority, origin) = env.get(OsStr::new(name)).cloned().unwrap_or((None, System, OWN));
+            let old = value.as_deref().or(inputs.caller.var(name).filter(|_| env.contains_key(OsStr::new(name))));
+            if let Some(new) = change(old).filter(|new| Some(&**new) != old) {
+                env.insert(name.into(), (Some(new), authority, origin));
+            }
+        };
+        amend("PATH", &|old| std::env::join_paths(std::env::split_paths(old?).map(|it| inputs.inside(&it))).ok());
+        // These ignore TMPDIR, and `/tmp` is closed.
+        let own = ours[1].1.as_os_str();
+        amend("TMUX_TMPDIR", &|old| Some(old.unwrap_or(own).into()));
+        let option = OsString::from_iter(["-Djava.io.tmpdir=".as_ref(), own]);
+        amend("JAVA_TOOL_OPTIONS", &|old| Some(Vec::from_iter([&*option].into_iter().chain(old)).join(" ".as_ref())));
+    }
     env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), System, OWN))));
     let variables =
         env.into_iter().map(|(name, (value, authority, origin))| Variable { name, value, authority, origin });

@@ -1,6 +1,7 @@
 //! What every phase of the compiler reads.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::engine::EngineChoice;
@@ -134,6 +135,16 @@ impl<'a> Inputs<'a> {
     pub fn inside(&self, path: &Path) -> PathBuf {
         let copy = self.copy_tree().filter(|_| !self.engine.capabilities.has_mounts());
         copy.map_or_else(|| path.into(), |copy| moved(path, &self.workspace, &copy))
+    }
+
+    /// The same for a word of the command, which stays as it is unless it starts with the workspace's path.
+    pub fn word_inside(&self, word: &OsStr) -> OsString {
+        match word.as_bytes().strip_prefix(self.workspace.as_os_str().as_bytes()) {
+            Some(rest @ ([] | [b'/', ..])) => {
+                OsString::from_iter([self.inside(&self.workspace).as_os_str(), OsStr::from_bytes(rest)])
+            }
+            _ => word.into(),
+        }
     }
 
     /// Inside: where the run's own files go.

@@ -148,6 +148,7 @@ fn decide_access<'a>(
     rules.add_implied(implied);
     needs.agent.grant(&mut rules, extras)?;
     live::hide_other_runs(&mut rules);
+    live::hide_other_homes(&mut rules, &mut extras.notes);
     rules.refuse_sealed_grants()?;
     inputs.image.iter().try_for_each(|it| image::rules::guard(it, &mut rules))?;
     let reserved = rules.guard_own_files(outputs)?;
@@ -194,7 +195,9 @@ fn lay_out(
     let walls = engine.walls(caller, &network, &limits);
     extras.notes.splice(..0, weaker::note(inputs, &walls, &quarantine, &agent));
     let mut plan = Plan {
-        command: extras.command.unwrap_or_else(|| inputs.command.to_vec()),
+        command: Vec::from_iter(
+            extras.command.as_deref().unwrap_or(inputs.command).iter().map(|it| inputs.word_inside(it)),
+        ),
         workspace: inputs.workspace.clone(),
         home: inputs.home.clone(),
         engine: engine.capabilities.name,

@@ -74,6 +74,11 @@ pub fn grant(rules: &mut Rules) -> Result<()> {
     for device in defaults.devices.iter().filter(|device| paths.kind(device) == FileKind::Device) {
         rules.access.add(Rule::system(device, Effect::AllowWrite, &SYSTEM));
     }
+    // The mediator opens the other ends.
+    let multiplexer = engine.mediation.map(|_| paths.resolve(Path::new("/dev/ptmx")));
+    if let Some(found) = multiplexer.filter(|found| found.kind == FileKind::Device) {
+        rules.access.add(Rule::system(found.path, Effect::AllowWrite, &SYSTEM));
+    }
     policy.filesystem.devices.iter().try_for_each(|device| grant_device(rules, defaults, device))
 }
 

@@ -22,6 +22,7 @@ pub fn note(inputs: &Inputs, walls: &Walls, quarantine: &Quarantine, agent: &Age
         (is_unfiltered && agent.name.is_some(), "the agent has its real key and the host's whole network"),
         (!has_mounts && walls.mediation.is_none(), "it can change the mode and times of files that you own"),
         (walls.mediates_sockets(), "other users here can reach its servers, and UDP carries only name lookups"),
+        (!has_mounts, "/tmp, /dev/shm and System V IPC are closed"),
         (walls.seccomp.denies_ip_sockets, "it has no loopback"),
         (walls.seccomp.denies_unix_sockets, "it can make no Unix socket"),
         (walls.seccomp.denies_truncation, "it cannot call truncate(2)"),

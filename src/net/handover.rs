@@ -27,7 +27,9 @@ pub fn channels(main: &OwnedFd) -> io::Result<Vec<OwnedFd>> {
 pub fn serve_on(lookups: OwnedFd, connections: OwnedFd, setup: &'static Setup) -> io::Result<()> {
     let (lookups, connections) = (asynchronous(lookups)?, asynchronous(connections)?);
     tokio::spawn(async move {
-        while let (Ok(slot), Some((_, socket))) = (LOOKUPS.acquire().await, take(&lookups).await) {
+        while let Some((_, socket)) = take(&lookups).await {
+            // One too many is closed, so that its sends fail at once.
+            let Ok(slot) = LOOKUPS.try_acquire() else { continue };
             let serve = async move { dns::serve_packets(asynchronous(socket?)?, setup).await };
             tokio::spawn(async move { drop((serve.await, slot)) });
         }

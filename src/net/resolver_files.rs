@@ -42,11 +42,16 @@ pub fn is_search_attempt(name: &Host) -> bool {
     let lines = settings.lines().filter_map(|line| line.strip_prefix("search").or(line.strip_prefix("domain")));
     let (text, rules) = (name.to_string(), rules());
     let in_front = |domain: &str| text.strip_suffix(domain.trim_end_matches('.'))?.strip_suffix('.');
-    let has_domain = lines.flat_map(str::split_whitespace).filter_map(in_front).any(|front| front.contains('.'));
-    let is_listed = rules.allow.iter().any(|rule| rule.host.hosts != Hosts::Any && rule.host.hosts.contain(name));
+    let fronts = lines.flat_map(str::split_whitespace).filter_map(in_front).filter(|front| front.contains('.'));
+    let fronts = Vec::from_iter(fronts.filter_map(Host::parse));
+    let entries = || rules.allow.iter().map(|rule| &rule.host.hosts).filter(|hosts| **hosts != Hosts::Any);
+    let is_listed = |name: &Host| entries().any(|hosts| hosts.contain(name));
+    // A wildcard for the domain must not capture a name that is listed by itself.
+    let is_meant =
+        entries().any(|hosts| *hosts == Hosts::One(name.clone())) || is_listed(name) && !fronts.iter().any(is_listed);
     // Otherwise the name itself is tried first, and one that gets an answer was meant as it stands.
     let comes_first = settings.split_whitespace().filter_map(|it| it.strip_prefix("ndots:")).any(|it| it > "1");
-    has_domain && !is_listed && (comes_first || rules.relayed_ports(name).is_err())
+    !fronts.is_empty() && !is_meant && (comes_first || rules.relayed_ports(name).is_err())
 }
 
 /// Programs look their machine up, and a sandbox's own `/etc/hosts` would have it.

@@ -8,7 +8,7 @@ use super::{ENGINE, outside_and_inside};
 use crate::support::{Host, eventually, in_private_network};
 
 const OWN_SERVERS: &str = r#"
-import errno, os, select, socket, stat, threading, time
+import errno, os, select, signal, socket, threading, time
 from socket import AF_INET, AF_INET6, AF_UNIX
 def talk(server, family, address):
     client = socket.socket(family)
@@ -47,6 +47,17 @@ client.setblocking(False); client.setsockopt(6, socket.TCP_NODELAY, 1); watched.
 print(client.connect_ex(place) in (0, errno.EINPROGRESS))
 other = four.accept()[0]; other.sendall(b"x")
 print(watched.poll()[0][1], client.getsockopt(6, socket.TCP_NODELAY), client.get_inheritable())
+
+def interrupt(*_): raise TimeoutError
+signal.signal(signal.SIGALRM, interrupt)
+full = socket.socket(AF_UNIX); full.bind(""); full.listen(0)
+first = socket.socket(AF_UNIX); first.connect(full.getsockname())
+try: second = socket.socket(AF_UNIX); signal.alarm(1); second.connect(full.getsockname())
+except TimeoutError: print("interrupted")
+
+watched, refused = select.epoll(), socket.socket()
+watched.register(refused); refused.connect_ex(("127.0.0.1", 9)); refused.close()
+while watched.poll(0): time.sleep(0.01)
 
 os.umask(0o077)
 for name in ["own.sock", os.path.abspath("other.sock"), "\0own"]:
@@ -218,6 +229,7 @@ fn search_domains_lead_no_lookup_astray() {
         look_up("--network public").prints_exactly("a.test\n");
         look_up("--allow-host b.test").fails().says("refused a.test").never_prints("cluster");
         look_up("--allow-host '*.cluster.test'").prints_exactly("a.test.cluster.test\n");
+        look_up("--allow-host '*.cluster.test' --allow-host a.test").prints_exactly("a.test\n");
     });
 }
 

@@ -77,3 +77,52 @@ fn the_note_says_when_the_agent_has_its_real_key() {
     run("--network host").succeeds().prints("real key");
     run("").succeeds().prints("is weaker").never_prints("real key");
 }
+
+#[test]
+fn a_new_terminal_works_and_the_hosts_stay_closed() {
+    let program = "import os, sys
+master, slave = os.openpty()
+os.write(slave, b'own'); print(os.read(master, 9), os.isatty(slave))
+try: os.open(sys.argv[1], os.O_RDWR | os.O_NOCTTY); print('other')
+except OSError: pass";
+    let (host, other) = (Host::new().file("work/probe.py", program), nix::pty::openpty(None, None).unwrap());
+    let probe = format!("python3 -S probe.py {}", nix::unistd::ttyname(&other.slave).unwrap().display());
+    host.shell(&probe).prints_exactly("b'own' True\nother\n");
+    host.run(&format!("{ENGINE} -- {probe}")).prints_exactly("b'own' True\n");
+}
+
+#[test]
+fn paths_into_the_workspace_follow_its_copy_there_and_back() {
+    let host = Host::new().executable("work/bin/tool", "#!/bin/sh\nln -s $PWD/a sub/link; cat $1").file("work/a", "A");
+    let host = host.dir("work/sub");
+    host.shell(&format!("PATH=$PWD/bin:$PATH $SR {ENGINE} --workspace-mode copy -- tool $PWD/a")).prints_exactly("A");
+    host.run(&format!("{ENGINE} --copy last --workspace-mode read -- sh -c 'cat sub/link; ! touch a'"))
+        .succeeds()
+        .prints("A");
+    host.run("changes apply").succeeds();
+    assert_eq!(host.read("work/sub/link"), "A");
+}
+
+#[test]
+fn a_grant_of_tmp_does_not_show_another_runs_home() {
+    let host = Host::new();
+    let script = format!("echo {CANARY} > ~/key; echo ~ > up; until [ -e done ]; do sleep 0.02; done");
+    // In a `/tmp` of their own, which other tests' runs leave alone.
+    let runs = format!(
+        "$SR {ENGINE} -- sh -c '{script}' & until [ -s up ]; do sleep 0.02; done; cat $(cat up)/key
+        for engine in namespaces landlock; do $SR --engine $engine --allow-read /tmp -- cat $(cat up)/key || :; done >&2
+        $SR --engine landlock --allow-write /tmp -- touch done; wait"
+    );
+    let set_up = "mount --bind $ROOT /mnt; cp $SR /mnt/runner; mount -t tmpfs none /tmp; cd /mnt/work";
+    let run = host.spawn_with_mounts(set_up, &format!("cd /mnt/work; HOME=/mnt/home SR=/mnt/runner; {runs}")).wait();
+    assert!(!run.succeeds().prints(CANARY).says("private homes of other runs").stderr.contains(CANARY));
+}
+
+#[test]
+#[ignore = "second tier: needs Java and tmux"]
+fn programs_that_ignore_tmpdir_find_the_private_one() {
+    let source = r#"class T { public static void main(String[] a) throws Exception { java.io.File.createTempFile("abc", ""); } }"#;
+    let host = Host::new().file("work/T.java", source);
+    let script = "java T.java; tmux new -d 'echo inside > seen; tmux wait -S done' \\; wait done; cat seen";
+    host.run(&format!("{ENGINE} --env SHELL=/bin/sh -- sh -ec \"{script}\"")).succeeds().prints_exactly("inside\n");
+}

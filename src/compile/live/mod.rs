@@ -8,6 +8,7 @@ mod trees;
 
 use std::path::{Path, PathBuf};
 
+use super::engine::SCRATCH_PREFIX;
 use super::extras::Extras;
 use super::inputs::Inputs;
 use super::links;
@@ -22,6 +23,7 @@ use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::live::{Live, Update};
 use crate::plan::view::{EntryKind, HostTree, LandlockRights, View, ViewEntry, tree_order};
 use crate::policy::{Change, NetworkMode, PathRule, Policy, Surroundings};
+use crate::text::shown;
 
 const PROGRAM: &str = "sandbox-run";
 /// Each costs every launch a directory and a rule.
@@ -32,6 +34,25 @@ pub(super) fn hide_other_runs(rules: &mut Rules) {
     let list = rules.inputs.paths.resolve(&passing_runs());
     if !rules.inputs.routes(&rules.access, &list.path, Right::Read).is_empty() {
         rules.restrict(Rule::automatic(&list.path, Effect::DenyRead, &Origin::BuiltIn("the list of runs")), &list);
+    }
+}
+
+/// Runs without mounts have their homes in `/tmp`. Only those that exist by now can be hidden.
+pub(super) fn hide_other_homes(rules: &mut Rules, notes: &mut Vec<String>) {
+    let (inputs, origin) = (rules.inputs, Origin::BuiltIn("another run's home"));
+    let shared = inputs.paths.resolve(Path::new("/tmp")).path;
+    let is_scratch = |name: &str| {
+        name.strip_prefix(SCRATCH_PREFIX).is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
+    };
+    let is_shown = !inputs.routes(&rules.access, &shared, Right::Read).is_empty();
+    let entries = is_shown.then(|| shared.read_dir()).into_iter().flatten().flatten().flatten();
+    let mut others = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_scratch)).peekable();
+    if others.peek().is_some() && !inputs.engine.capabilities.has_mounts() && rules.writes_host(&shared) {
+        return notes
+            .push(format!("{} holds the private homes of other runs, which this one can change", shown(shared)));
+    }
+    for other in others.map(|entry| inputs.paths.resolve(&entry.path())) {
+        rules.restrict(Rule::automatic(&other.path, Effect::DenyRead, &origin), &other);
     }
 }
 

@@ -96,10 +96,19 @@ impl Caller<'_> {
         }
     }
 
-    pub fn umask(&self) -> Option<u32> {
-        let status = std::fs::read(format!("/proc/{}/status", self.call.thread)).ok()?;
-        let mask = status.rsplit(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"Umask:\t"))?;
-        u32::from_str_radix(str::from_utf8(mask).ok()?, 8).ok()
+    /// Whether a signal would interrupt it, were it waiting in the kernel.
+    pub fn is_signalled(&self) -> bool {
+        let [own, shared, blocked] =
+            ["SigPnd", "ShdPnd", "SigBlk"].map(|set| self.field("status", set, 16).unwrap_or(0));
+        (own | shared) & !blocked != 0
+    }
+
+    /// A number from one of its files in `/proc`. From the end, since it chooses the name that stands in front.
+    pub fn field(&self, file: &str, name: &str, radix: u32) -> Option<u64> {
+        let text = std::fs::read(format!("/proc/{}/{file}", self.call.thread)).ok()?;
+        let text = String::from_utf8_lossy(&text);
+        u64::from_str_radix(text.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))?, radix)
+            .ok()
     }
 }
 
@@ -109,6 +118,9 @@ pub fn held(object: &OwnedFd) -> PathBuf {
 }
 
 fn through_descriptor(path: &Path) -> Option<(RawFd, &Path)> {
+    if let Ok(rest) = path.strip_prefix("/proc/self/cwd") {
+        return Some((libc::AT_FDCWD, rest));
+    }
     let mut names = OWN_DESCRIPTORS.iter().find_map(|own| path.strip_prefix(own).ok())?.components();
     Some((names.next()?.as_os_str().to_str()?.parse().ok()?, names.as_path()))
 }

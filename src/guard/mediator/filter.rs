@@ -44,6 +44,7 @@ fn program(mediation: Mediation, traced: &[c_long]) -> Result<BpfProgram, Backen
         SeccompRule::new(vec![SeccompCondition::new(argument, size, operation, value as u64)?])
     };
     let mut rules = BTreeMap::from([(libc::SYS_prctl, vec![when(0, Dword, Eq, libc::PR_SET_DUMPABLE)?])]);
+    rules.insert(libc::SYS_ioctl, vec![when(1, Dword, Eq, libc::TIOCGPTPEER as i32)?]);
     // Once our listener had closed, a newer one would get these calls, and could let them go.
     let listening = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     rules.insert(libc::SYS_seccomp, vec![when(1, Dword, MaskedEq(listening), listening as i32)?]);

@@ -10,6 +10,7 @@ mod loopback;
 mod metadata;
 mod sockets;
 mod table;
+mod terminals;
 mod unix;
 
 use std::collections::BTreeSet;
@@ -170,6 +171,7 @@ impl Worker {
             // It would hide its memory from us, and each of its calls would fail.
             _ if call.number == libc::SYS_prctl => Ok(Answer::Done),
             _ if call.number == libc::SYS_seccomp => Err(Errno::EBUSY),
+            _ if call.number == libc::SYS_ioctl => terminals::open_peer(&caller),
             _ if metadata::is_among(call.number) => metadata::change(&caller, &self.roots).map(|()| Answer::Done),
             Some(sockets) => sockets.answer(&caller, &self.roots),
             None => Ok(Answer::Release),
@@ -180,6 +182,7 @@ impl Worker {
             Err(errno) => self.listener.finish(call, Err(errno)),
             Ok(Answer::Release) => self.listener.release(call),
             Ok(Answer::Given) => {}
+            Ok(Answer::Later) if caller.is_signalled() => self.listener.finish(call, Err(Errno::EINTR)),
             Ok(Answer::Later) => return false,
         }
         true

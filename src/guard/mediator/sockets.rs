@@ -38,7 +38,7 @@ impl Sockets {
     /// Lets go of what is no longer needed. Gives the time until it should be called again.
     pub fn tend(&mut self) -> Option<Duration> {
         self.connecting.retain(|inode| self.table.sockets.get_mut(inode).is_some_and(|socket| !settle(socket)));
-        self.table.sweep_if_due().into_iter().chain((!self.connecting.is_empty()).then_some(RETRY)).min()
+        self.table.due().into_iter().chain((!self.connecting.is_empty()).then_some(RETRY)).min()
     }
 
     pub fn answer(&mut self, caller: &Caller, roots: &WriteRoots) -> nix::Result<Answer> {
@@ -65,7 +65,7 @@ impl Sockets {
         }
         let address = address_at(caller, 1)?;
         if number == libc::SYS_connect {
-            return self.connect(caller, roots, inode, address);
+            return self.connect(caller, roots, inode, address).inspect_err(|_| self.table.expect_close(inode));
         }
         self.table.sweep_soon();
         // The address may be taken by our copy of a socket that the command has closed.

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use super::RETRY;
 use super::caller::Descriptor;
 use crate::sys::processes::{self, Table};
 
@@ -49,13 +50,16 @@ pub struct SocketTable {
     pub sockets: HashMap<u64, Socket>,
     after_sweep: usize,
     due: Option<Instant>,
+    /// Those that could not connect, each with the time of that.
+    failed: HashMap<u64, Instant>,
+    looked: Instant,
 }
 
 impl SocketTable {
     pub fn new() -> Self {
         // The command has its own limit by now.
         let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
-        Self { sockets: HashMap::new(), after_sweep: 0, due: None }
+        Self { sockets: HashMap::new(), after_sweep: 0, due: None, failed: HashMap::new(), looked: Instant::now() }
     }
 
     pub fn add(&mut self, inode: u64, socket: Socket) {
@@ -69,12 +73,26 @@ impl SocketTable {
         self.due.get_or_insert(Instant::now() + LINGER);
     }
 
-    /// Gives the time until it should be called again.
-    pub fn sweep_if_due(&mut self) -> Option<Duration> {
+    /// Our copy would keep it in the command's `epoll`, where it is ready for ever.
+    pub fn expect_close(&mut self, inode: u64) {
+        self.failed.insert(inode, Instant::now());
+    }
+
+    /// Does what is due, and gives the time until it should be called again.
+    pub fn due(&mut self) -> Option<Duration> {
+        if self.looked.elapsed() >= RETRY {
+            self.looked = Instant::now();
+            self.failed.retain(|inode, since| {
+                let failed = self.sockets.get(inode).filter(|socket| socket.peer.is_none());
+                let is_closed = failed.is_some_and(|socket| socket.last_seen.socket() != Ok(*inode));
+                !(is_closed && self.sockets.remove(inode).is_some()) && since.elapsed() < LINGER
+            });
+        }
         if self.due.take_if(|due| *due <= Instant::now()).is_some() {
             self.sweep();
         }
-        self.due.map(|due| due.saturating_duration_since(Instant::now()))
+        let sweep = self.due.map(|due| due.saturating_duration_since(Instant::now()));
+        if self.failed.is_empty() { sweep } else { Some(RETRY) }
     }
 
     pub fn sweep(&mut self) {

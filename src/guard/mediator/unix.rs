@@ -50,6 +50,9 @@ impl Names {
 
     /// Gives the address as the kernel would tell it afterwards.
     pub fn bind(&self, caller: &Caller, roots: &WriteRoots, socket: &OwnedFd, address: &[u8]) -> nix::Result<Vec<u8>> {
+        // With no name, it asks for any abstract one.
+        let chosen = [address, format!("\0{:05x}", fstat(socket)?.st_ino & 0xf_ffff).as_bytes()].concat();
+        let address = if address.len() == size_of::<libc::sa_family_t>() { &chosen } else { address };
         let path = match parse(address)? {
             Name::Abstract(name) => return bind(socket.as_raw_fd(), &self.private(name)?).map(|()| address.into()),
             Name::Path(path) => path,
@@ -59,7 +62,7 @@ impl Names {
         if !roots.hold(&path_of(&directory)?) {
             return Err(Errno::EACCES);
         }
-        let mode = fstat(socket)?.st_mode & !caller.umask().ok_or(Errno::ESRCH)?;
+        let mode = fstat(socket)?.st_mode & !caller.field("status", "Umask", 8).ok_or(Errno::ESRCH)? as u32;
         fchmod(socket, Mode::from_bits_truncate(mode | OWN_SOCKET))?;
         bind(socket.as_raw_fd(), &UnixAddr::new(&held(&directory).join(OsStr::from_bytes(name)))?)?;
         Ok(spell(path))

@@ -15,13 +15,15 @@ pub mod select;
 pub mod store;
 mod visible;
 
+use std::io;
 use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
 
 use super::progress;
 use crate::error::{Context, Result};
 use crate::events::{self, Event, Sink};
 use crate::plan::Plan;
-use crate::sys::files::Dir;
+use crate::sys::files::{Dir, Type};
 use crate::text::{quoted, shown};
 use copying::TreeCopier;
 use store::{Store, StoredCopy};
@@ -92,6 +94,10 @@ fn settle(plan: &Plan, mut stored: StoredCopy, is_reused: bool, events: &mut dyn
     };
     let (tree, baseline, changes) =
         compare().inspect_err(|_| events.emit(Event::Copy(events::WorkspaceCopy::Kept { id: id.clone() })))?;
+    if let Some(place) = plan.moved_workspace() {
+        let mut links = changes.iter().filter(|change| change.kinds().1 == Some(Type::Link));
+        links.try_for_each(|link| make_relative(&tree, &link.path, place)).context("cannot mend a link")?;
+    }
     let has_commits = stored.record.repositories.iter().any(|repository| repository.has_moved(&tree));
     if changes.is_empty() && !has_commits && !is_reused {
         return stored.slot.remove();
@@ -104,4 +110,15 @@ fn settle(plan: &Plan, mut stored: StoredCopy, is_reused: bool, events: &mut dyn
     let state_dir = plan.eval.copy.as_ref().filter(|copy| copy.state_is_moved).map(|copy| quoted(&copy.state_dir));
     events.emit(Event::Copy(events::WorkspaceCopy::Changed { id, paths, has_commits, state_dir }));
     Ok(())
+}
+
+/// A link that names the copy's own `place` would lead nowhere once it has been applied.
+fn make_relative(tree: &Dir, link: &Path, place: &Path) -> io::Result<()> {
+    let (parent, name) = tree.parent(link)?;
+    let text = PathBuf::from(parent.link_text(name)?);
+    let Ok(target) = text.strip_prefix(place) else { return Ok(()) };
+    let up: PathBuf = link.iter().skip(1).map(|_| "..").collect();
+    let relative = Some(up.join(target)).filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".into());
+    parent.unlink(name)?;
+    parent.make_link(name, relative.as_os_str())
 }
