@@ -12,10 +12,13 @@ nix::ioctl_readwrite!(receive, b'!', 0, libc::seccomp_notif);
 nix::ioctl_readwrite!(respond, b'!', 1, libc::seccomp_notif_resp);
 nix::ioctl_write_ptr!(check_id, b'!', 2, u64);
 nix::ioctl_write_ptr!(add_descriptor, b'!', 3, libc::seccomp_notif_addfd);
-nix::ioctl_write_int!(set_flags, b'!', 4);
+nix::ioctl_write_int_bad!(set_flags, nix::request_code_write!(b'!', 4, size_of::<u64>()));
 
 /// Hands the CPU straight from the caller to the listener and back. From Linux 6.6.
-const SYNCHRONOUS_WAKE_UP: u64 = 1;
+const SYNCHRONOUS_WAKE_UP: libc::c_int = 1;
+
+/// With the argument that holds their flags. The C library's `fstat` is one of these, and then it does not wait.
+const STATS: [(c_long, usize); 2] = [(libc::SYS_newfstatat, 3), (libc::SYS_statx, 2)];
 
 /// Makes `calls` wait for the returned listener, in this process and its children. It needs `no_new_privs`.
 ///
@@ -23,6 +26,16 @@ const SYNCHRONOUS_WAKE_UP: u64 = 1;
 pub fn listen_to(calls: &[c_long]) -> nix::Result<OwnedFd> {
     let step = |code: u32, k, jt: usize| sock_filter { code: code as u16, jt: jt as u8, jf: 0, k };
     let mut program = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
+    for (call, flags) in STATS.into_iter().filter(|(call, _)| calls.contains(call)) {
+        let flags = std::mem::offset_of!(libc::seccomp_data, args) + flags * size_of::<u64>();
+        program.extend([
+            sock_filter { jf: 4, ..step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, 0) },
+            step(BPF_LD | BPF_W | BPF_ABS, flags as u32, 0),
+            step(BPF_JMP | libc::BPF_JSET | BPF_K, libc::AT_EMPTY_PATH as u32, 1),
+            step(BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0),
+            step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0),
+        ]);
+    }
     let tests = calls.iter().enumerate();
     program.extend(tests.map(|(index, &call)| step(BPF_JMP | BPF_JEQ | BPF_K, call as u32, calls.len() - index)));
     program.extend([libc::SECCOMP_RET_ALLOW, libc::SECCOMP_RET_USER_NOTIF].map(|action| step(BPF_RET, action, 0)));

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::{Component, Path, PathBuf};
 
-use nix::fcntl::{AtFlags, OFlag, open, readlinkat};
+use nix::fcntl::{AtFlags, OFlag, OpenHow, ResolveFlag, open, openat2, readlinkat};
 use nix::sys::stat::{Mode, fstatat};
 
 /// The kernel's own limit for one lookup.
@@ -26,6 +26,10 @@ impl SandboxRoot {
 
     /// Unset for a loop of links, and for a path through `/proc`, whose links mean something else to us.
     pub fn find(&self, path: &Path, follows: bool) -> Option<Destination> {
+        let plain: PathBuf = path.components().collect();
+        if self.is_direct(&plain, follows) {
+            return Some(Destination { path: plain, missing: 0 });
+        }
         let mut found = Destination { path: "/".into(), missing: 0 };
         self.walk(path, follows, &mut found, &mut 0)?;
         Some(found)
@@ -35,6 +39,14 @@ impl SandboxRoot {
     pub fn is_open(&self, path: &Path) -> bool {
         let relative = path.strip_prefix("/").unwrap_or(path);
         fstatat(&self.0, relative, AtFlags::AT_SYMLINK_NOFOLLOW).is_ok_and(|stat| stat.st_mode & 0o777 != 0)
+    }
+
+    /// Whether `path` exists, with no link or `..` on the way. Most do, and one system call tells.
+    fn is_direct(&self, path: &Path, follows: bool) -> bool {
+        let flags = OFlag::O_PATH | OFlag::O_CLOEXEC | if follows { OFlag::empty() } else { OFlag::O_NOFOLLOW };
+        let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let is_plain = |relative: &&Path| !relative.starts_with("proc") && relative.iter().all(|name| name != "..");
+        path.strip_prefix("/").ok().filter(is_plain).is_some_and(|relative| openat2(&self.0, relative, how).is_ok())
     }
 
     fn walk(&self, path: &Path, follows: bool, at: &mut Destination, links: &mut usize) -> Option<()> {
