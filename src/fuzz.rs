@@ -90,7 +90,11 @@ pub fn git(input: &[u8]) {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("index"), input).unwrap();
         match Index::read(directory.path()) {
-            Ok(index) => assert!(index.paths().all(|path| index.tracks(path))),
+            Ok(index) => {
+                assert!(index.paths().all(|path| index.tracks(path)));
+                let nested = Index::read_nested(directory.path()).unwrap();
+                assert!(index.gitlinks().eq(nested.gitlinks()) && index.folded().eq(nested.folded()));
+            }
             Err(error) => assert_printable(&error),
         }
     }

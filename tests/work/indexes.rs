@@ -10,8 +10,8 @@ const ARM: &str = "git -C 1/2/3/4/5/f config core.fsmonitor 'touch ran #'";
 
 fn repository(format: &str, setup: &str) -> Host {
     let host = Host::new().env("GIT_DEFAULT_HASH", format).file("work/1/2/3/4/5/f", "old");
-    // Enough that one change stays in a split index, and that its bitmaps have runs.
-    (0..200).for_each(|index| host.write(format!("work/0/{index}"), ""));
+    // Enough that one change stays in a split index, and that its bitmaps have runs. It is too long for one read.
+    (0..300).for_each(|index| host.write(format!("work/0/{index:x<240}"), ""));
     let host = host.repository();
     host.outside(setup);
     host
@@ -33,8 +33,8 @@ fn assert_disarmed(format: &str, setup: &str, script: &str, repair: &str) {
 #[test]
 fn a_split_index_names_its_gitlinks() {
     for format in ["sha1", "sha256"] {
-        for setup in ["true", "git update-index --split-index", "git update-index --split-index --index-version 4"] {
-            assert_disarmed(format, setup, ARM, "true");
+        for form in ["", "--index-version 4", "--split-index", "--split-index --index-version 4"] {
+            assert_disarmed(format, &format!("git update-index {form}"), ARM, "true");
         }
     }
 }

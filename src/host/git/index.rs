@@ -1,12 +1,13 @@
 //! The paths in git's index, versions 2 to 4, split or sparse, with SHA-1 or SHA-256.
 
-use std::ffi::{CStr, OsStr};
-use std::io::ErrorKind;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::file;
+use super::file::{self, Window};
 use crate::error::{Context, Error, Result};
 use crate::text::{hexadecimal, shown};
 
@@ -35,30 +36,59 @@ struct IndexEntry {
 }
 
 /// What a split index says of its shared index.
-struct SplitLink<'a> {
-    hash: &'a [u8],
+struct SplitLink {
+    hash: Vec<u8>,
     /// Two bitmaps over the shared entries: the deleted ones, and the replaced ones.
-    bitmaps: &'a [u8],
+    bitmaps: Vec<u8>,
+}
+
+/// Which entries to keep.
+#[derive(Clone, Copy, PartialEq)]
+enum Wanted {
+    All,
+    Nested,
+}
+
+/// One entry, as the file has it.
+struct RawEntry<'a> {
+    mode: u32,
+    object: &'a [u8],
+    flags: u16,
+    /// In version 4: how much of the name before it is dropped. `name` is then added to the rest.
+    dropped: usize,
+    name: &'a [u8],
 }
 
 impl Index {
     /// Empty if there is no index yet.
     pub fn read(git_dir: &Path) -> Result<Self> {
+        Self::read_some(git_dir, Wanted::All)
+    }
+
+    /// Has at least the `gitlinks` and the `folded` directories. It is far quicker, since it keeps nothing else.
+    pub fn read_nested(git_dir: &Path) -> Result<Self> {
+        Self::read_some(git_dir, Wanted::Nested)
+    }
+
+    fn read_some(git_dir: &Path, wanted: Wanted) -> Result<Self> {
         let path = git_dir.join("index");
-        let bytes = match file::read(&path, MAX_BYTES as u64) {
+        let file = match open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
-            bytes => bytes.with_context(|| cannot_read(&path))?,
+            file => file.with_context(|| cannot_read(&path))?,
         };
         // The config names the hash too, but may be changed or set aside before git reads the index.
-        let readings = HASH_LENGTHS.map(|hash_length| Self::parse(&bytes, hash_length));
+        let readings = HASH_LENGTHS.map(|hash_length| Self::parse(&file, hash_length, wanted));
         let ([Some((mut index, link)), None] | [None, Some((mut index, link))]) = readings else {
             return Err(damaged(&path));
         };
         if let Some(link) = link.filter(|link| link.hash.iter().any(|&byte| byte != 0)) {
-            let path = git_dir.join(format!("sharedindex.{}", hexadecimal(link.hash)));
-            let bytes = file::read(&path, MAX_BYTES as u64).with_context(|| cannot_read(&path))?;
-            let shared = Self::parse(&bytes, link.hash.len());
-            index = shared.and_then(|(shared, _)| shared.merge(index, link.bitmaps)).ok_or_else(|| damaged(&path))?;
+            // The two files are merged by position.
+            if wanted != Wanted::All {
+                return Self::read(git_dir);
+            }
+            let path = git_dir.join(format!("sharedindex.{}", hexadecimal(&link.hash)));
+            let shared = Self::parse(&open(&path).with_context(|| cannot_read(&path))?, link.hash.len(), wanted);
+            index = shared.and_then(|(shared, _)| shared.merge(index, &link.bitmaps)).ok_or_else(|| damaged(&path))?;
         }
         let Self { text, entries } = &mut index;
         // Of a conflict's stages, a gitlink is kept.
@@ -114,43 +144,52 @@ impl Index {
     }
 
     /// One file, with its entries in their own order.
-    fn parse(bytes: &[u8], hash_length: usize) -> Option<(Self, Option<SplitLink<'_>>)> {
-        let mut rest = bytes.get(..bytes.len().checked_sub(hash_length)?)?.strip_prefix(b"DIRC")?;
-        let version = Some(u32::from_be_bytes(take(&mut rest)?)).filter(|version| (2..=4).contains(version))?;
+    fn parse((file, size): &(File, u64), hash_length: usize, wanted: Wanted) -> Option<(Self, Option<SplitLink>)> {
+        let mut window = Window::new(file, size.checked_sub(hash_length as u64)?);
+        let [signature, version, count] = window.take(|rest| Some([take(rest)?, take(rest)?, take(rest)?]))?;
+        let version = Some(u32::from_be_bytes(version)).filter(|it| (2..=4).contains(it) && signature == *b"DIRC")?;
         let (mut index, mut name) = (Self::default(), Vec::new());
-        for _ in 0..u32::from_be_bytes(take(&mut rest)?) {
-            let start = rest.len();
-            rest.split_off(..24)?;
-            let mode = u32::from_be_bytes(take(&mut rest)?);
-            let object = &rest.split_off(..12 + hash_length)?[12..];
-            let flags = u16::from_be_bytes(take(&mut rest)?);
-            if flags & EXTENDED_FLAG != 0 {
-                rest.split_off(..2)?;
-            }
-            // Version 4 keeps the front of the name before; the others pad each entry to eight bytes.
-            name.truncate(if version == 4 { name.len().checked_sub(varint(&mut rest)?)? } else { 0 });
-            name.extend(rest.split_off(..CStr::from_bytes_until_nul(rest).ok()?.count_bytes())?);
-            rest.split_off(..if version == 4 { 1 } else { 8 - (start - rest.len()) % 8 })?;
-            // Git goes by the stated length, and would read other entries from here on.
-            let is_as_stated = name.len().min(NAME_LENGTH_MASK.into()) == usize::from(flags & NAME_LENGTH_MASK);
-            if !is_as_stated || index.text.len() + name.len() > MAX_BYTES {
-                return None;
-            }
-            index.push(&name, object, mode & libc::S_IFMT == GITLINK_MODE);
+        for _ in 0..u32::from_be_bytes(count) {
+            let is_valid = window.take(|rest| {
+                let entry = RawEntry::take(rest, version, hash_length)?;
+                Some(index.add(&entry, (version == 4).then_some(&mut name), wanted).is_some())
+            });
+            is_valid?.then_some(())?;
         }
         let mut link = None;
-        while !rest.is_empty() {
-            let signature: [u8; 4] = take(&mut rest)?;
-            let length = u32::from_be_bytes(take(&mut rest)?);
-            let mut data = rest.split_off(..length as usize)?;
-            match &signature {
-                b"link" => link = Some(SplitLink { hash: data.split_off(..hash_length)?, bitmaps: data }),
+        while !window.is_at_end() {
+            let is_valid = window.take(|rest| {
+                let (signature, length) = (take::<4>(rest)?, u32::from_be_bytes(take(rest)?));
+                let data = rest.split_off(..length as usize)?;
+                if let (b"link", Some((hash, bitmaps))) = (&signature, data.split_at_checked(hash_length)) {
+                    link = Some(SplitLink { hash: hash.into(), bitmaps: bitmaps.into() });
+                    return Some(true);
+                }
                 // An extension that starts with a capital letter may be ignored.
-                b"sdir" | [b'A'..=b'Z', ..] => {}
-                _ => return None,
-            }
+                Some(matches!(&signature, b"sdir" | [b'A'..=b'Z', ..]))
+            });
+            is_valid?.then_some(())?;
         }
         Some((index, link))
+    }
+
+    /// `last` is the name before, in version 4. Unset if the entry is not valid.
+    fn add(&mut self, entry: &RawEntry, last: Option<&mut Vec<u8>>, wanted: Wanted) -> Option<()> {
+        let mut name = entry.name;
+        if let Some(last) = last {
+            last.truncate(last.len().checked_sub(entry.dropped)?);
+            last.extend_from_slice(name);
+            name = last;
+        }
+        let is_gitlink = entry.mode & libc::S_IFMT == GITLINK_MODE;
+        // Git goes by the stated length, and would read other entries from here on.
+        let is_as_stated = name.len().min(NAME_LENGTH_MASK.into()) == usize::from(entry.flags & NAME_LENGTH_MASK);
+        if !is_as_stated || self.text.len() + name.len() > MAX_BYTES {
+            return None;
+        } else if wanted == Wanted::All || is_gitlink || matches!(name, [.., b'/']) {
+            self.push(name, entry.object, is_gitlink);
+        }
+        Some(())
     }
 
     fn push(&mut self, name: &[u8], object: &[u8], is_gitlink: bool) {
@@ -175,6 +214,31 @@ impl Index {
         changes.for_each(|added| self.push(split.name(added), split.id(added), added.is_gitlink));
         Some(self)
     }
+}
+
+impl<'a> RawEntry<'a> {
+    /// Unset if `rest` ends before the entry does.
+    #[inline(always)]
+    fn take(rest: &mut &'a [u8], version: u32, hash_length: usize) -> Option<Self> {
+        let whole = *rest;
+        let (stat, tail) = whole.split_first_chunk::<40>()?;
+        let (object, tail) = tail.split_at_checked(hash_length)?;
+        let (flags, mut tail) = tail.split_first_chunk()?;
+        let (mode, flags) = (u32::from_be_bytes([stat[24], stat[25], stat[26], stat[27]]), u16::from_be_bytes(*flags));
+        if flags & EXTENDED_FLAG != 0 {
+            tail = tail.get(2..)?;
+        }
+        let dropped = if version == 4 { varint(&mut tail)? } else { 0 };
+        let (name, tail) = tail.split_at_checked(memchr::memchr(0, tail)?)?;
+        // The other versions pad each entry to eight bytes.
+        *rest = tail.get(if version == 4 { 1 } else { 8 - (whole.len() - tail.len()) % 8 }..)?;
+        Some(Self { mode, object, flags, dropped, name })
+    }
+}
+
+fn open(path: &Path) -> io::Result<(File, u64)> {
+    let (file, size) = file::open(path)?;
+    if size > MAX_BYTES as u64 { Err(ErrorKind::FileTooLarge.into()) } else { Ok((file, size)) }
 }
 
 fn append(text: &mut Vec<u8>, bytes: &[u8]) -> Range<usize> {
