@@ -1,22 +1,20 @@
 //! `sandbox-run check`, and the rows that `doctor` shares with it.
 
-use std::collections::BTreeSet;
 use std::fmt::{self, Display};
-use std::path::Path;
 
 use serde::Serialize;
 
 use super::options::PolicyOptions;
 use super::output::{Colour, print};
+use super::overlaps::Overlaps;
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::host::second_mounts::SecondMounts;
 use crate::plan::Plan;
-use crate::plan::access::{Effect, Right, Rule};
 use crate::policy::Policy;
 use crate::session;
-use crate::text::{counted, listed, shown};
+use crate::text::{listed, shown};
 
 /// The policy by itself, or one of its roles.
 #[derive(Serialize)]
@@ -61,15 +59,13 @@ pub fn rows(
     let plans: Vec<_> = roles.iter().map(plan_of).collect();
     let peers: Vec<_> =
         roles.iter().zip(&plans).filter_map(|(role, plan)| role.as_deref().zip(plan.as_ref().ok())).collect();
-    let mounts = SecondMounts::read(&Resolver::default())?;
+    let overlaps = Overlaps::new(&peers, &SecondMounts::read(&Resolver::default())?);
     let row = |(role, plan): (&Option<String>, &Result<Plan>)| {
         let (error, mut notes) = match plan {
             Ok(plan) => (missing_agent(plan), plan.notes.clone()),
             Err(error) => (Some(error.clone()), Vec::new()),
         };
-        notes.extend(
-            role.as_deref().zip(plan.as_ref().ok()).into_iter().flat_map(|writer| overlaps(writer, &peers, &mounts)),
-        );
+        notes.extend(role.as_deref().into_iter().flat_map(|role| overlaps.of(role)));
         Row { role: role.clone(), ok: error.is_none(), error: error.map(|error| error.to_string()), notes }
     };
     Ok(roles.iter().zip(&plans).map(row).collect())
@@ -81,33 +77,6 @@ fn missing_agent(plan: &Plan) -> Option<Error> {
         Error::new(format!("the agent's command, {}, is not on PATH", shown(command)))
             .help("install it, or correct PATH"),
     )
-}
-
-/// Where `writer` can change what its peers read.
-fn overlaps((name, writer): (&str, &Plan), peers: &[(&str, &Plan)], mounts: &SecondMounts) -> Vec<String> {
-    let mut shared = std::collections::BTreeMap::<&Path, Vec<&str>>::new();
-    for &(peer, reader) in peers.iter().filter(|(peer, _)| *peer != name) {
-        let candidates: BTreeSet<_> = grants(writer).chain(grants(reader)).map(|rule| rule.path.as_path()).collect();
-        let mut found: Vec<&Path> = Vec::new();
-        for path in candidates.into_iter().filter(|path| !path.starts_with("/dev")) {
-            let is_new = !found.last().is_some_and(|above| path.starts_with(above));
-            let paths = mounts.all_paths(path);
-            let is_written = || writer.open_route(&paths, Right::Write).is_some_and(|route| route.reaches_host());
-            if is_new && is_written() && reader.open_route(&paths, Right::Read).is_some() {
-                found.push(path);
-                shared.entry(path).or_default().push(peer);
-            }
-        }
-    }
-    let note = |(path, readers): (&Path, Vec<&str>)| {
-        format!("writes {}, which {} can read: {}", shown(path), counted(readers.len(), "other role"), listed(&readers))
-    };
-    shared.into_iter().map(note).collect()
-}
-
-fn grants(plan: &Plan) -> impl Iterator<Item = &Rule> {
-    let rules = plan.access.rules().chain(plan.view.aliases.iter().map(|alias| &alias.grant));
-    rules.filter(|rule| matches!(rule.effect, Effect::AllowRead | Effect::AllowWrite))
 }
 
 impl Row {

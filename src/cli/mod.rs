@@ -7,6 +7,7 @@ mod explain;
 mod guarded;
 mod import;
 mod output;
+mod overlaps;
 mod prune;
 mod reference;
 mod roles;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::document::Document;
 use super::formats::{Format, Purpose};
@@ -66,7 +67,11 @@ impl Request<'_> {
         }
         project.into_iter().try_for_each(|project| loader.push(project))?;
         for document in self.saved {
-            loader.push(Rc::new(PolicyFile { document: document.clone(), dir: PathBuf::new(), is_foreign: false }))?;
+            loader.push(Rc::new(PolicyFile {
+                document: document.clone().into(),
+                dir: PathBuf::new(),
+                is_foreign: false,
+            }))?;
         }
         // Another tool's files make one layer, which stands where the first of them does.
         let is_foreign = |name: &&PathBuf| self.format.is_some() && built_in(name).is_none();
@@ -92,7 +97,7 @@ impl Request<'_> {
         let earlier = std::mem::replace(&mut loader.policy, to.policy);
         loader.policy.files.extend(earlier.files);
         loader.policy.notes.extend(earlier.notes);
-        Ok(Rc::new(PolicyFile { document: to.document, dir: PathBuf::new(), is_foreign: true }))
+        Ok(Rc::new(PolicyFile { document: to.document.into(), dir: PathBuf::new(), is_foreign: true }))
     }
 }
 
@@ -130,7 +135,7 @@ fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
 
 /// A document, and the directory that its `extends` start at.
 struct PolicyFile {
-    document: Document,
+    document: Arc<Document>,
     dir: PathBuf,
     /// Its relative paths start at the current directory, wherever the workspace is.
     is_foreign: bool,
@@ -175,7 +180,7 @@ impl<'a> Loader<'a> {
         let (mut pending, mut seen) = (vec![top.clone()], HashSet::from([Rc::as_ptr(&top)]));
         while let Some(file) = pending.pop() {
             let roles = file.document.roles.0.iter().map(|(_, role)| role);
-            for name in roles.chain([&file.document]).flat_map(|document| &document.extends.0) {
+            for name in roles.chain([&*file.document]).flat_map(|document| &document.extends.0) {
                 let base = project.open_with(name, &file.dir, &mut read).map_err(|error| error.origin(&name.place))?;
                 project.verified.insert((file.dir.clone(), name.value.clone()), base.clone());
                 pending.extend(seen.insert(Rc::as_ptr(&base)).then_some(base));
@@ -195,7 +200,7 @@ impl<'a> Loader<'a> {
 
     fn open_with(&mut self, name: &Path, dir: &Path, read: &mut ReadFile) -> Result<Rc<PolicyFile>> {
         if let Some((built_in, text)) = built_in(name) {
-            let parse = || native::parse(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes());
+            let parse = || native::parse(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes()).map(Arc::new);
             return self.once(name.into(), PathBuf::new(), parse);
         }
         let named = dir.join(self.around.expand(name)?);
@@ -214,13 +219,19 @@ impl<'a> Loader<'a> {
         if real.metadata().is_ok_and(|file| file.is_file() && file.len() == 0) {
             self.policy.notes.push(format!("the policy {} is empty", shown(&named)));
         }
+        let reader = self.around.reader;
         self.once(real, dir, || {
-            let bytes = read(&path, &shown(&named))?;
-            native::parse(syntax(&path, &named, &bytes)?, &shown(&named), &bytes)
+            let (bytes, name) = (read(&path, &shown(&named))?, shown(&named));
+            reader.parse_once(&name, &bytes, || native::parse(syntax(&path, &named, &bytes)?, &name, &bytes))
         })
     }
 
-    fn once(&mut self, id: PathBuf, dir: PathBuf, parse: impl FnOnce() -> Result<Document>) -> Result<Rc<PolicyFile>> {
+    fn once(
+        &mut self,
+        id: PathBuf,
+        dir: PathBuf,
+        parse: impl FnOnce() -> Result<Arc<Document>>,
+    ) -> Result<Rc<PolicyFile>> {
         if let Some(file) = self.read.get(&id) {
             return Ok(file.clone());
         }
@@ -268,7 +279,7 @@ impl<'a> Loader<'a> {
         for file in &layers {
             for (name, document) in &file.document.roles.0 {
                 self.policy.declared_roles.extend(seen.insert(&name.value).then(|| name.value.clone()));
-                let own = || Rc::new(PolicyFile { document: document.clone(), dir: file.dir.clone(), ..**file });
+                let own = || Rc::new(PolicyFile { document: document.clone().into(), dir: file.dir.clone(), ..**file });
                 if role == Some(name) {
                     selected.push(own());
                 } else if !document.extends.0.is_empty() {

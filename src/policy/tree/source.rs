@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::MAX_BYTES;
 use crate::error::{Context, Error, Result};
 use crate::policy::Place;
+use crate::policy::document::Document;
 use crate::text::{input, shown};
 
 /// The file's bytes, up to one past the limit.
@@ -19,17 +20,37 @@ pub(super) fn read(path: &Path, name: &str) -> Result<Vec<u8>> {
     read.map(|_| bytes).with_context(|| format!("cannot read the policy {name}"))
 }
 
+type Parsed = (Vec<u8>, Arc<Document>);
+
 #[derive(Debug, Default)]
 pub struct PolicyReader {
     /// What came out of pipes. They can be read only once, and `check` loads a policy again for each role.
     drained: Mutex<HashMap<PathBuf, Vec<u8>>>,
     opened: Mutex<BTreeSet<PathBuf>>,
+    /// The files that declare roles, by name, with the bytes that were parsed.
+    parsed: Mutex<HashMap<String, Parsed>>,
 }
 
 impl PolicyReader {
     /// The files that have been read, also by a load that then failed.
     pub fn opened(&self) -> BTreeSet<PathBuf> {
         self.opened.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Spares `check` a pass over all roles for each one of them.
+    pub fn parse_once(
+        &self,
+        name: &str,
+        bytes: &[u8],
+        parse: impl FnOnce() -> Result<Document>,
+    ) -> Result<Arc<Document>> {
+        let mut parsed = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, document)) = parsed.get(name).filter(|(known, _)| known == bytes) {
+            return Ok(document.clone());
+        }
+        let document = Arc::new(parse()?);
+        parsed.extend((!document.roles.0.is_empty()).then(|| (name.into(), (bytes.into(), document.clone()))));
+        Ok(document)
     }
 
     /// Reads a pipe, or any other file.
