@@ -34,7 +34,10 @@ pub fn link_statically(out: &Path) -> io::Result<()> {
     if variable("HOST") != variable("TARGET") {
         warn("a cross build cannot try a static program; add -C target-feature=+crt-static to RUSTFLAGS");
     } else if works(out, &arguments)? {
-        arguments.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
+        // Each start reads the relocations, and packed they are a fiftieth of the size. It takes glibc 2.36.
+        let packed = [&arguments[..], &["-Wl,-z,pack-relative-relocs".into()]].concat();
+        let chosen = if works(out, &packed)? { &packed[..] } else { &arguments };
+        chosen.iter().for_each(|argument| println!("cargo::rustc-link-arg-bins={argument}"));
     } else {
         warn("a static trial program did not build or run; install the C library's static archive (libc.a)");
     }

@@ -1,5 +1,6 @@
 //! Everything that is shown at a path of its own choosing: mounts, seeds, home files, and what the stages placed.
 
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -22,6 +23,8 @@ pub struct ResolvedPlacements {
     pub aliases: Vec<Alias>,
     /// What is not the host's. Of two at one path, the later wins.
     pub entries: Vec<ViewEntry>,
+    /// The paths that an alias may have to take over. There may be thousands, and few are wanted twice.
+    taken: foldhash::HashSet<OsString>,
 }
 
 /// The policy's mounts and seeds, with their targets as it spells them.
@@ -64,6 +67,7 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
             PlacementKind::Link(text) => EntryKind::Link { text },
         };
         let path = place(rules, &target, what.is_directory());
+        placed.taken.insert(path.clone().into());
         placed.entries.push(ViewEntry::new(path, what, Authority::Automatic, &origin));
     }
 
@@ -124,8 +128,10 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
 
 impl ResolvedPlacements {
     fn alias(&mut self, target: PathBuf, grant: Rule, is_seed: bool) {
-        self.aliases.retain(|alias| alias.target != target);
-        self.entries.retain(|entry| entry.path != target);
+        if !self.taken.insert(target.clone().into()) {
+            self.aliases.retain(|alias| alias.target != target);
+            self.entries.retain(|entry| entry.path != target);
+        }
         self.aliases.push(Alias { target, grant, is_seed });
     }
 

@@ -29,6 +29,8 @@ pub struct Projection<'a> {
     /// Whether mounts can make exceptions inside a tree. Landlock alone can only list what is allowed.
     pub masks: bool,
     pub pins: bool,
+    /// False if no rule stands on the tree or in it, which spares hundreds of small ones a look at each rule.
+    pub has_rules: bool,
 }
 
 /// An entry, and whether it still makes sense if something else covers the entries above it.
@@ -79,7 +81,7 @@ impl Projection<'_> {
         let rebuilt = self.directories_to_rebuild()?;
         let mut points: Vec<&Path> =
             rebuilt.iter().flat_map(|(dir, names)| names.iter().chain([dir])).map(PathBuf::as_path).collect();
-        let rules = self.rules.access.rules().filter(|rule| self.matters(rule));
+        let rules = self.own_rules().filter(|rule| self.matters(rule));
         points.extend(rules.map(|rule| rule.path.as_path()).chain([self.source()]));
         points.sort_unstable_by(|a, b| tree_order(a, b));
         points.dedup_by(|a, b| a.as_os_str() == b.as_os_str());
@@ -113,6 +115,11 @@ impl Projection<'_> {
         self.grant.map_or(Path::new("/"), |grant| &grant.path)
     }
 
+    fn own_rules(&self) -> impl Iterator<Item = &Rule> {
+        let rules = self.has_rules.then(|| self.rules.access.rules()).into_iter().flatten();
+        rules.filter(|rule| below(&rule.path, self.source()).is_some())
+    }
+
     fn decide(&self, path: &Path, right: Right) -> Decision<'_> {
         self.rules.access.decide_with(self.grant, path, right)
     }
@@ -120,7 +127,7 @@ impl Projection<'_> {
     /// Most stores do not exist, and need no further look.
     fn matters(&self, rule: &Rule) -> bool {
         let absent = || matches!(self.rules.inputs.paths.entry(&rule.path), Lstat::Plain(kind) if !kind.exists());
-        below(&rule.path, self.source()).is_some() && (rule.effect == Effect::Private || !absent())
+        rule.effect == Effect::Private || !absent()
     }
 
     /// What stands at `point`. Nothing if the entry above says it all.
@@ -174,7 +181,7 @@ impl Projection<'_> {
             Enclosing::Layer => None,
             Enclosing::Host { write: above, .. } if above == write && !is_top_of_copy => None,
             _ if self.seed && directory => {
-                Some(EntryKind::Seed { source: point.into(), absent: self.absent_seals(point) })
+                Some(EntryKind::Seed { source: point.into(), absent: self.absent_seals(point), shares_layer: false })
             }
             _ => Some(EntryKind::Host(HostTree {
                 // An entry of a rebuilt directory may be gone by launch.
@@ -200,7 +207,7 @@ impl Projection<'_> {
     /// In a seed, the first missing name on the way to each hidden path that the host could create later.
     fn absent_seals(&self, seed: &Path) -> Vec<PathBuf> {
         let paths = self.rules.inputs.paths;
-        let seals = self.rules.access.rules().filter(|rule| rule.effect.hides() && below(&rule.path, seed).is_some());
+        let seals = self.own_rules().filter(|rule| rule.effect.hides() && below(&rule.path, seed).is_some());
         let seals = seals.filter(|seal| !self.decide(&seal.path, Right::Read).allowed);
         let first_missing = |seal: &'_ Rule| {
             let missing = lineage(&seal.path).take_while(|path| paths.kind(path) == FileKind::Missing).last()?;
@@ -246,7 +253,7 @@ impl Projection<'_> {
     /// The kernel drops a mask when the host replaces what is under it, and nothing can mask a path that does not
     /// exist yet. A directory of ours is immune to both.
     fn directories_to_rebuild(&self) -> Result<Vec<(PathBuf, Vec<PathBuf>)>> {
-        if self.seed {
+        if self.seed || !self.has_rules {
             return Ok(Vec::new());
         }
         let paths = self.rules.inputs.paths;

@@ -11,6 +11,7 @@ use super::records::Records;
 use super::shadows::Shadows;
 use crate::events::Event;
 use crate::plan::Plan;
+use crate::sys::files::Alarm;
 use crate::sys::notify::Listener;
 
 /// Calls come in runs, as from `rm -r`. For this long, init waits for nothing else.
@@ -75,6 +76,22 @@ impl<'a> GuardedFiles<'a> {
         self.records.borrow_mut().poll();
         self.shadows.poll(&mut self.records.borrow_mut());
         self.check(false)
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.watch.as_ref().is_some_and(|watch| watch.is_quiet) && self.shadows.is_quiet()
+    }
+
+    /// For every directory that `poll` looks into.
+    pub fn set_alarm(&self) -> std::io::Result<Alarm> {
+        let mut alarm = Alarm::new()?;
+        self.watch.iter().try_for_each(|watch| watch.watch(&mut alarm))?;
+        self.shadows.watch(&mut alarm)?;
+        self.records.borrow().watch(&mut alarm).map(|()| alarm)
+    }
+
+    pub fn leftover(&mut self) -> Option<OwnedFd> {
+        self.records.borrow().unused_room()
     }
 
     /// Runs once every other process inside is gone.

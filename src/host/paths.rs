@@ -154,6 +154,17 @@ impl Resolver {
         Ok(entries)
     }
 
+    /// The entries of `directory`, or none if it cannot be listed. Only a link among them needs a look of its own later.
+    pub fn children(&self, directory: &Path) -> impl Iterator<Item = (PathBuf, std::fs::FileType)> + use<'_> {
+        let resolved = self.resolve(directory).path;
+        super::git::file::children(directory).inspect(move |(path, kind)| {
+            if let Some(name) = path.file_name().filter(|_| !kind.is_symlink()) {
+                let known = Lstat::Plain(FileKind::of(*kind));
+                self.seen.borrow_mut().entry(joined(&resolved, name).into()).or_insert(known);
+            }
+        })
+    }
+
     /// Records that a directory will exist by launch, with what is missing above it. Gives its resolved path.
     pub fn assume_made(&self, directory: &Path) -> PathBuf {
         let resolved = self.resolve(directory).path;

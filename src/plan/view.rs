@@ -63,6 +63,8 @@ pub enum EntryKind {
         /// Relative paths that stay missing even if the host creates them.
         #[serde(with = "any_path")]
         absent: Vec<PathBuf>,
+        /// It is one of many in a directory. They get one layer over that, of which each shows its own part.
+        shares_layer: bool,
     },
     /// The image under its layer: all of it at `/`, and elsewhere a part that is kept in place, or read-only.
     Image {
@@ -193,7 +195,7 @@ impl View {
 
     /// The deepest alias that holds `path`.
     pub fn alias_at(&self, path: &Path) -> Option<&Alias> {
-        let holding = self.aliases.iter().filter(|alias| path.starts_with(&alias.target));
+        let holding = self.aliases.iter().filter(|alias| below(path, &alias.target).is_some());
         holding.max_by_key(|alias| alias.target.as_os_str().len())
     }
 

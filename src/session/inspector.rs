@@ -4,6 +4,7 @@ use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 
 use crate::events::Event;
 use crate::guard::files::GuardedFiles;
+use crate::sys::files::Alarm;
 use crate::walls::Inspector;
 
 impl Inspector for GuardedFiles<'_> {
@@ -31,7 +32,19 @@ impl Inspector for GuardedFiles<'_> {
         self.poll()
     }
 
+    fn is_quiet(&self) -> bool {
+        self.is_quiet()
+    }
+
+    fn set_alarm(&self) -> std::io::Result<Alarm> {
+        self.set_alarm()
+    }
+
     fn sweep(&mut self) -> Vec<Event> {
         self.sweep()
+    }
+
+    fn leftover(&mut self) -> Option<OwnedFd> {
+        self.leftover()
     }
 }

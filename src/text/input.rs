@@ -41,8 +41,8 @@ pub fn json_exceeds(json: &str, limit: usize) -> bool {
     let mut values = std::iter::from_fn(|| scanner.scan().ok()?)
         .filter(|token| !matches!(token, Token::Comma | Token::Colon | Token::CloseBrace | Token::CloseBracket));
     // The count of bytes is far quicker, and settles it for any real file.
-    let marks: usize = b",:[{".iter().map(|&mark| memchr::memchr_iter(mark, json.as_bytes()).count()).sum();
-    marks >= limit && values.nth(limit).is_some()
+    let marks = || b",:[{".iter().map(|&mark| memchr::memchr_iter(mark, json.as_bytes()).count()).sum::<usize>();
+    json.len() >= limit && marks() >= limit && values.nth(limit).is_some()
 }
 
 /// The same for TOML, where each part of a dotted key counts.
@@ -58,7 +58,9 @@ pub fn toml_exceeds(toml: &str, limit: usize) -> bool {
 pub fn replace_escapes(json: &str, replacement: impl Fn(u16) -> Option<String>) -> Cow<'_, str> {
     let unit = |at: usize| u16::from_str_radix(json.get(at..at + 6)?.strip_prefix("\\u")?, 16).ok();
     let (mut replaced, mut copied, mut at) = (String::new(), 0, 0);
-    while let Some(backslash) = json.get(at..).and_then(|rest| rest.find('\\')).map(|offset| at + offset) {
+    while let Some(backslash) =
+        json.get(at..).and_then(|rest| memchr::memchr(b'\\', rest.as_bytes())).map(|offset| at + offset)
+    {
         at = match unit(backslash) {
             Some(0xd800..0xdc00) if matches!(unit(backslash + 6), Some(0xdc00..0xe000)) => backslash + 12,
             Some(unit) => {

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::poll::PollFlags;
@@ -22,6 +22,7 @@ use super::channel::{Audience, Failure, InnerEnd, Notice, Opening, Order};
 use super::command::Command;
 use super::descriptors::{self, PassedDescriptors};
 use super::ids::{self, ForeignTree};
+use super::looks::Looks;
 use super::program::Variables;
 use super::root::HandBack;
 use super::scratch::Scratch;
@@ -37,10 +38,6 @@ use crate::sys;
 use crate::sys::sleeper::Sleeper;
 use crate::walls::masks::Masks;
 
-/// How often the inspector looks at the disk, unless looking takes long.
-const TICK: Duration = Duration::from_millis(250);
-/// It rests this many times as long as it worked.
-const REST_FACTOR: u32 = 50;
 const ENDS_GRACE: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGKILL];
 
 struct Init<'a> {
@@ -91,7 +88,7 @@ impl Init<'_> {
         if !plan.walls.has(Namespace::Pid) {
             prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
         }
-        let passed = if !plan.walls.has_mounts() {
+        let (passed, calls) = if !plan.walls.has_mounts() {
             hide_memory()?;
             self.scratch = Scratch::create(&plan.view)?;
             self.scratch.iter_mut().try_for_each(|scratch| scratch.fill(&context.staged.take()))?;
@@ -99,22 +96,21 @@ impl Init<'_> {
                 let listen = |path: PathBuf| sys::sockets::listen(socket, &path);
                 plan.view.in_scratch(path).map_or(Ok(()), listen).context("cannot listen for requests")?;
             }
-            PassedDescriptors::default()
+            (PassedDescriptors::default(), inspector.start())
         } else {
-            let enter_view = || enter_view(context, self.channel, foreign_trees);
-            let (passed, masks) = match plan.walls.has(Namespace::Network) {
+            let enter_view = || Ok((enter_view(context, self.channel, foreign_trees)?, inspector.start()));
+            let ((passed, masks), calls) = match plan.walls.has(Namespace::Network) {
                 false => enter_view()?,
                 true => {
                     network::enter_after(&plan.network.listeners, self.gateway.as_ref().map(AsFd::as_fd), enter_view)?
                 }
             };
             self.masks = Some(masks);
-            passed
+            (passed, calls)
         };
         tracing::debug!(entries = plan.view.entries.len(), "built the view");
 
         let hand_back = HandBack::begin(plan);
-        let calls = inspector.start();
         self.masks.iter_mut().try_for_each(Masks::watch_mounts)?;
         let exits =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK);
@@ -147,7 +143,11 @@ impl Init<'_> {
         let watched = kept.and(self.masks.iter().try_for_each(Masks::mount_again)).and(watched);
         let killed = ExitStatus::from_raw(libc::SIGKILL);
         let status = watched.as_ref().ok().copied().flatten().unwrap_or(killed).into_raw();
-        self.channel.send(&Notice::Ended { status, usage, error: watched.err().map(|error| error.0) });
+        let ended = Notice::Ended { status, usage, error: watched.err().map(|error| error.0) };
+        // The supervisor closes it while we exit.
+        if !inspector.leftover().is_some_and(|file| self.channel.send_with(&ended, &[file.as_fd()])) {
+            self.channel.send(&ended);
+        }
         Ok(())
     }
 
@@ -173,21 +173,25 @@ impl Init<'_> {
         inspector: &mut dyn Inspector,
     ) -> Result<Option<ExitStatus>> {
         descriptors::close_pipes(self.context.options.kept);
-        let (mut tick, mut settling) = (Instant::now() + TICK, sys::memory::Settling::begin());
+        let (mut looks, mut settling) = (Looks::new(), sys::memory::Settling::begin());
         // At a timeout a wrapper dies at once, while what it started may need the grace period to clean up.
         let (mut ended, mut is_in_grace) = (None, false);
         loop {
-            settling.advance();
             let sources = [
                 Some((exits.as_fd(), PollFlags::POLLIN)),
                 Some((self.channel.as_fd(), PollFlags::POLLIN)),
                 self.gateway.as_ref().map(AsFd::as_fd).map(|requests| (requests, PollFlags::POLLIN)),
                 self.masks.as_ref().and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
                 inspector.calls().map(|calls| (calls, PollFlags::POLLIN)),
+                looks.alarm(),
             ];
-            let wake = self.masks.as_ref().and_then(Masks::due).map_or(tick, |due| due.min(tick));
-            let [has_exit, has_order, has_request, mounts_changed, has_call] =
-                wait_for(sources, Some(wake.saturating_duration_since(Instant::now())))?;
+            let wakes = self.masks.as_ref().and_then(Masks::due).into_iter().chain(looks.due());
+            let patience = wakes.map(|wake| wake.saturating_duration_since(Instant::now())).chain(settling.advance());
+            let [has_exit, has_order, has_request, mounts_changed, has_call, has_changed] =
+                wait_for(sources, patience.min())?;
+            if has_call || has_changed {
+                looks.wake();
+            }
             if has_call {
                 inspector.answer();
             }
@@ -195,9 +199,8 @@ impl Init<'_> {
             let is_due = |masks: &&mut Masks| masks.due().is_some_and(|due| mounts_changed || began >= due);
             self.masks.as_mut().filter(is_due).map_or(Ok(()), Masks::start)?;
             // A dropped mount may mean that the host removed a guarded file, whose name is free from then on.
-            if mounts_changed || began >= tick {
-                self.tell(inspector.poll());
-                tick = next_tick(began);
+            if mounts_changed || looks.due().is_some_and(|due| began >= due) {
+                self.tell(looks.look(inspector));
             }
             if has_exit {
                 let has_children = self.reap(tree, exits, &mut ended);
@@ -294,11 +297,6 @@ pub(super) fn tell(channel: &InnerEnd, describe: fn(&Event) -> Option<String>, e
             describe(&event).iter().for_each(|line| say(line));
         }
     }
-}
-
-/// When the inspector looks again, after a look that `began` then.
-pub(super) fn next_tick(began: Instant) -> Instant {
-    Instant::now() + TICK.max(began.elapsed() * REST_FACTOR)
 }
 
 /// Takes up its ids, and moves into the view.

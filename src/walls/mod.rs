@@ -8,6 +8,7 @@ pub mod init;
 mod key_listener;
 mod landlock;
 mod listeners;
+mod looks;
 mod masks;
 mod mounts;
 mod network;
@@ -36,7 +37,7 @@ use crate::events::Event;
 use crate::plan::view::Content;
 use crate::plan::walls::Namespace;
 use crate::plan::{Plan, Staged};
-use crate::sys::files::Dir;
+use crate::sys::files::{Alarm, Dir};
 use crate::text::shown;
 
 /// What a run is asked to do, besides its plan.
@@ -83,8 +84,13 @@ pub trait Inspector {
     fn answer(&mut self);
     /// A few times a second, and when a mount changes.
     fn poll(&mut self) -> Vec<Event>;
+    /// Whether, as of the last `poll`, an alarm would tell of all that the next one could find.
+    fn is_quiet(&self) -> bool;
+    fn set_alarm(&self) -> std::io::Result<Alarm>;
     /// Once every other process inside is gone.
     fn sweep(&mut self) -> Vec<Event>;
+    /// After `sweep`: a file that may take long to close.
+    fn leftover(&mut self) -> Option<OwnedFd>;
 }
 
 fn clone_flag(namespace: Namespace) -> CloneFlags {

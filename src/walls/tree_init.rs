@@ -14,7 +14,8 @@ use nix::unistd::{Pid, setpgid};
 
 use super::channel::{Failure, InnerEnd, Notice};
 use super::ids::ForeignTree;
-use super::init::{next_tick, take_up_ids, tell};
+use super::init::{take_up_ids, tell};
+use super::looks::Looks;
 use super::masks::Masks;
 use super::root::HandBack;
 use super::{Inspector, mounts, probes, wait_for};
@@ -48,7 +49,7 @@ impl TreeInit<'_> {
         if let Err(error) = &watched {
             // The supervisor then ends the run.
             self.channel.send(&Notice::Failed(error.clone().into()));
-            while self.wait(None, None).is_ok_and(|(is_over, _)| !is_over) {}
+            while self.wait(None, None).is_ok_and(|[is_over, ..]| !is_over) {}
         }
         hand_back.iter().for_each(HandBack::finish);
         let (events, _) = masks.finish();
@@ -92,37 +93,41 @@ impl TreeInit<'_> {
     }
 
     fn watch(&self, masks: &mut Masks, inspector: &mut dyn Inspector) -> Result<()> {
-        let (has_guards, mut tick) = (!self.plan.quarantine.roots.is_empty(), Instant::now());
-        let mut settling = sys::memory::Settling::begin();
+        let (has_guards, mut looks) = (!self.plan.quarantine.roots.is_empty(), Looks::new());
+        let (mut settling, mut is_urgent) = (sys::memory::Settling::begin(), true);
         loop {
             let began = Instant::now();
             if masks.due().is_some_and(|due| began >= due) {
                 masks.start()?;
             }
-            if has_guards && began >= tick {
-                tell(&self.channel, self.describe, inspector.poll());
-                tick = next_tick(began);
+            if has_guards && (is_urgent || looks.due().is_some_and(|due| began >= due)) {
+                tell(&self.channel, self.describe, looks.look(inspector));
             }
-            let wake = masks.due().into_iter().chain(has_guards.then_some(tick)).min();
+            let wake = masks.due().into_iter().chain(looks.due().filter(|_| has_guards)).min();
             let patience = wake.map(|wake| wake.saturating_duration_since(Instant::now()));
-            match self.wait(Some(masks), patience.into_iter().chain(settling.advance()).min())? {
-                (true, _) => return Ok(()),
-                (false, true) => tick = Instant::now(),
-                (false, false) => masks.check_thread()?,
+            let [is_over, mounts_changed, has_changed] =
+                self.wait(Some((masks, &looks)), patience.into_iter().chain(settling.advance()).min())?;
+            if is_over {
+                return Ok(());
+            } else if has_changed {
+                looks.wake();
             }
+            is_urgent = mounts_changed;
+            masks.check_thread()?;
         }
     }
 
-    /// Whether no command is left, and whether a mount has changed.
-    fn wait(&self, masks: Option<&Masks>, patience: Option<std::time::Duration>) -> Result<(bool, bool)> {
-        let is_open = !self.channel.is_closed();
+    /// Whether no command is left, whether a mount has changed, and whether a directory has.
+    fn wait(&self, guards: Option<(&Masks, &Looks)>, patience: Option<std::time::Duration>) -> Result<[bool; 3]> {
+        let (is_open, (masks, looks)) = (!self.channel.is_closed(), guards.unzip());
         let sources = [
             is_open.then(|| (self.channel.as_fd(), PollFlags::POLLIN)),
             Some((self.sandbox.as_fd(), PollFlags::POLLIN)),
             masks.and_then(Masks::changes).map(|changes| (changes, PollFlags::POLLPRI)),
+            looks.and_then(Looks::alarm),
             masks.and_then(Masks::thread_end).map(|end| (end, PollFlags::empty())),
         ];
-        let [has_word, has_ended, mounts_changed, _] = wait_for(sources, patience)?;
-        Ok((has_ended || has_word && self.channel.wait_for_go().is_ok(), mounts_changed))
+        let [has_word, has_ended, mounts_changed, has_changed, _] = wait_for(sources, patience)?;
+        Ok([has_ended || has_word && self.channel.wait_for_go().is_ok(), mounts_changed, has_changed])
     }
 }

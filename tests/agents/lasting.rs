@@ -66,6 +66,37 @@ fn a_plugin_that_is_installed_inside_lasts_beside_the_hosts() {
 }
 
 #[test]
+fn each_of_many_plugins_is_shown_by_itself() {
+    let market = "~/.claude/plugins/cache/market";
+    let host = Host::new().file("home/.claude/plugins/cache/market/zz/file", CANARY);
+    (0..10).for_each(|index| host.write(format!("home/.claude/plugins/cache/market/{index}/file"), index.to_string()));
+    let read = format!("cd {market}; cat */file 0/../zz/file || true");
+    sh(&host, "--agent claude", &read).prints("0123456789").prints(CANARY);
+    let flags = format!("--agent claude --deny-read {market}/zz");
+    let change = format!("cd {market}; printf x >3/file; rm 4/file; mkdir new; printf n >new/file; {read}");
+    sh(&host, &flags, &change).prints_exactly("012x56789n");
+    host.shell(&format!("cd {market}; rm -r 9; cat ?/file")).prints_exactly("012345678");
+    sh(&host, &flags, &format!("test ! -e {market}/9 && {{ {read}; }}")).prints_exactly("012345678n");
+}
+
+#[test]
+fn settings_and_secrets_are_found_beside_a_long_history() {
+    let host = Host::new();
+    let (work, history) = (host.path("work").to_str().unwrap().to_owned(), vec![json!({"display": CANARY}); 5000]);
+    let other = json!({"mcpServers": {"db": {"command": "true", "env": {"API_TOKEN": "made-up-4f9a8b7c6d5e"}}}});
+    let own = json!({"history": history, "allowedTools": ["Read"], "disabledMcpServers": ["made-up-4f9a8b7c6d5e"]});
+    let print = |state: String| {
+        host.write("home/.claude.json", state);
+        sh(&host, "--agent claude --ephemeral", "cat ~/.claude.json").never_prints(CANARY).never_prints("4f9a").json()
+    };
+    let state = json!({"theme": "dark", "projects": {&work: own, "/other": other}});
+    // A comment makes it read all of the file.
+    let (part, whole) = (print(state.to_string()), print(format!("{state} // comment")));
+    assert_eq!((&part["theme"], &part["projects"][&work]["allowedTools"]), (&json!("dark"), &json!(["Read"])));
+    assert_eq!(part, whole);
+}
+
+#[test]
 fn a_launch_does_not_take_another_runs_start_for_a_crash() {
     let host = Host::new();
     let state = json!({"fullscreenBootPending": {"2": {}}, "numStartups": 7});

@@ -51,6 +51,23 @@ impl Running {
         Pid::from_raw(self.child.id() as i32)
     }
 
+    /// How often the threads of the process and of all below it have run so far.
+    pub fn wake_ups(&self) -> u64 {
+        let read = |path: std::path::PathBuf| std::fs::read_to_string(path.join("status")).unwrap_or_default();
+        let field = |status: &str, name: &str| {
+            status.lines().find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok()).unwrap_or_default()
+        };
+        let entries = |path: &str| std::fs::read_dir(path).into_iter().flatten().flatten().map(|entry| entry.path());
+        let all = Vec::from_iter(entries("/proc").map(read).map(|it| (field(&it, "PPid:"), field(&it, "Pid:"))));
+        let (mut pending, mut count) = (vec![self.child.id().into()], 0);
+        while let Some(pid) = pending.pop() {
+            pending.extend(all.iter().filter(|(parent, _)| *parent == pid).map(|(_, child)| *child));
+            let threads = entries(&format!("/proc/{pid}/task")).map(read);
+            count += threads.map(|status| field(&status, "voluntary_ctxt_switches:")).sum::<u64>();
+        }
+        count
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }

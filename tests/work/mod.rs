@@ -8,6 +8,7 @@ mod git_layouts;
 mod guards;
 mod held;
 mod hook_managers;
+mod idle;
 mod indexes;
 mod lists;
 mod litter;

@@ -33,7 +33,7 @@ pub struct Config {
     pub label: String,
     /// Where the relative names in it start.
     pub directory: PathBuf,
-    /// All of it, secrets too.
+    /// All of it, secrets too. Of a lasting file, maybe only the `keys_read`.
     pub tree: Value,
     /// What may enter the sandbox.
     pub copied: Value,
@@ -202,8 +202,11 @@ pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
 /// The user's file for `spec`, if there is one.
 pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<Config>> {
     let path = subject.host.locate(&spec.path);
+    // The agent keeps its history in such a file too.
+    let wanted = spec.lasting.then(|| keys_read(spec));
     let load = |source: Resolved| {
-        let tree = settings::bytes(&source.path).and_then(|bytes| settings::parse(&path, &bytes));
+        let tree =
+            settings::bytes(&source.path).and_then(|bytes| settings::parse_part(&path, &bytes, wanted.as_deref()));
         let tree = tree.with_context(|| format!("cannot read the agent's settings in {}", shown(&path)))?;
         Ok::<_, Error>(Config::from_file(subject, spec, &path, source, tree))
     };
@@ -229,6 +232,13 @@ pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> 
             Ok(None)
         }
     }
+}
+
+/// Every key that is looked up in the `tree` of a lasting file.
+fn keys_read(spec: &Settings) -> Vec<&Key> {
+    let Settings { shared, carried, secret, suspect, safety, key_endings, names, variables, mcp, .. } = spec;
+    let lists = [shared, carried, secret, suspect, safety, key_endings, &names.blocking].into_iter();
+    lists.chain(mcp.iter().map(|servers| &servers.each)).flatten().chain(variables.keys()).collect()
 }
 
 pub fn places<'a>(subject: &AgentOnHost<'a>) -> impl Iterator<Item = &'a Path> {

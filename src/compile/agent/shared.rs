@@ -102,7 +102,7 @@ pub fn hide_dot_envs(subject: &AgentOnHost, implied: &mut Implied, notes: &mut V
         if inputs.paths.kind(&place) != FileKind::Directory {
             continue;
         }
-        let directories = file::children(&place).filter(|(_, kind)| !kind.is_file()).map(|(path, _)| path);
+        let directories = inputs.paths.children(&place).filter(|(_, kind)| !kind.is_file()).map(|(path, _)| path);
         for named in directories.chain([place.clone()]).map(|directory| directory.join(".env")) {
             let file = inputs.paths.resolve(&named);
             if file.kind == FileKind::File

@@ -2,6 +2,7 @@
 
 mod refine;
 
+use std::cell::LazyCell;
 use std::path::{Path, PathBuf};
 
 use super::engine::EngineChoice;
@@ -15,7 +16,7 @@ use crate::host::paths::{FileKind, Lstat};
 use crate::plan::access::{Authority, Effect, Right};
 use crate::plan::agent::AgentPlan;
 use crate::plan::eval::Eval;
-use crate::plan::view::{EntryKind, GENERATED_DIR, HostTree, View, ViewEntry, below, moved, tree_order};
+use crate::plan::view::{EntryKind, GENERATED_DIR, HostTree, View, ViewEntry, below, lineage, moved, tree_order};
 use crate::text::shown;
 
 const DEVICE_LINKS: [(&str, &str); 5] = [
@@ -61,12 +62,18 @@ pub fn build(
         copy,
         masks: has_mounts,
         pins: engine.holds_denies,
+        has_rules: true,
     };
+    let ruled = LazyCell::new(|| {
+        let paths = rules.access.rules().chain(&rules.lasting).flat_map(|rule| lineage(&rule.path));
+        paths.map(Path::as_os_str).collect::<foldhash::HashSet<_>>()
+    });
     let aliases = placed.aliases.iter().map(|alias| Projection {
         grant: Some(&alias.grant),
         target: &alias.target,
         seed: alias.is_seed,
         rebuilt: Vec::new(),
+        has_rules: ruled.contains(alias.grant.path.as_os_str()),
         ..whole
     });
     let aliases: Vec<_> = aliases.collect();
@@ -103,6 +110,7 @@ pub fn build(
         refine::mirror_links(rules, &mut entries);
         refine::steady_ancestors(rules, cwd, &mut entries);
         refine::find_owners(rules, &mut entries);
+        refine::share_layers(&mut entries);
     }
     link_parents(&mut entries);
     let sockets = rules.sockets.iter().cloned().collect();

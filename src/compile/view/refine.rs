@@ -9,6 +9,9 @@ use crate::plan::Ids;
 use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::view::{EntryKind, ViewEntry, below, holder_among, tree_order};
 
+/// This many seeds of one directory share a layer.
+const CROWD: usize = 8;
+
 fn holder_of<'a>(entries: &'a [ViewEntry], path: &Path) -> &'a ViewEntry {
     holder_among(entries, path).unwrap_or(&entries[0])
 }
@@ -119,6 +122,27 @@ pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<ViewEntry>)
                 };
                 insert(entries, own(dir, what));
             }
+        }
+    }
+}
+
+/// A layer takes ten times as long to make as a mount of a part of one, and there may be hundreds of plugins.
+pub fn share_layers(entries: &mut [ViewEntry]) {
+    fn holder(entry: &ViewEntry) -> Option<&Path> {
+        match &entry.what {
+            EntryKind::Seed { source, absent, .. } if absent.is_empty() && entry.authority == Authority::Automatic => {
+                // Two names of one directory have a layer each.
+                source.parent().filter(|_| source.file_name() == entry.path.file_name())
+            }
+            _ => None,
+        }
+    }
+    let are_siblings = |a: &ViewEntry, b: &ViewEntry| {
+        holder(a).is_some_and(|it| holder(b) == Some(it) && a.path.parent() == b.path.parent())
+    };
+    for entry in entries.chunk_by_mut(are_siblings).filter(|siblings| siblings.len() >= CROWD).flatten() {
+        if let EntryKind::Seed { shares_layer, .. } = &mut entry.what {
+            *shares_layer = true;
         }
     }
 }

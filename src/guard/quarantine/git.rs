@@ -42,6 +42,8 @@ pub struct Inspection<'a> {
     known_git_dirs: HashSet<&'a Path>,
     /// With whether it is missing.
     last_directory: (PathBuf, bool),
+    /// Whether it has met a file or a git directory that the command can change.
+    pub has_met_any: bool,
     pub suspects: Vec<Suspect>,
     /// What could not be looked at, at exit.
     pub unchecked: Vec<Guarded>,
@@ -61,6 +63,7 @@ impl<'a> Inspection<'a> {
             planned: plan.lifted.iter().chain(plan.files.iter().map(|file| &file.path)).map(PathBuf::as_path).collect(),
             known_git_dirs: plan.git_dirs.iter().map(PathBuf::as_path).collect(),
             last_directory: Default::default(),
+            has_met_any: false,
             suspects: Vec::new(),
             unchecked: Vec::new(),
         }
@@ -71,7 +74,7 @@ impl<'a> Inspection<'a> {
         if self.is_in_missing_directory(path) {
             return;
         }
-        match disk::find(path, &self.plan.roots) {
+        match self.find(path) {
             Lookup::Missing => {}
             Lookup::Failed(errno) => self.cannot_check(path, errno.desc()),
             Lookup::Exists(meta) => {
@@ -91,6 +94,16 @@ impl<'a> Inspection<'a> {
                 }
             }
         }
+    }
+
+    pub fn find(&mut self, path: &Path) -> Lookup {
+        let found = disk::find(path, &self.plan.roots);
+        self.has_met_any |= match &found {
+            Lookup::Missing => false,
+            Lookup::Exists(meta) => !meta.is_dir() || !self.known_git_dirs.contains(path),
+            Lookup::LinkAbove(_) | Lookup::Failed(_) => true,
+        };
+        found
     }
 
     /// Until the run ends, the command may be changing it.
@@ -201,7 +214,7 @@ impl<'a> Inspection<'a> {
                 .iter()
                 .for_each(|&(name, purpose)| self.unplanned(&git_dir.join(name), purpose, since));
         }
-        if matches!(disk::find(&git_dir, &self.plan.roots), Lookup::Exists(meta) if meta.is_dir()) {
+        if matches!(self.find(&git_dir), Lookup::Exists(meta) if meta.is_dir()) {
             let inner =
                 layout::inner_git_dirs(&git_dir).into_iter().filter(|inner| !self.planned.contains(inner.as_path()));
             self.pending.extend(inner.map(|inner| (inner, since)).collect::<Vec<_>>());
@@ -215,7 +228,7 @@ impl<'a> Inspection<'a> {
 
     /// The host's `git status` enters every repository that the index names, whatever `.gitmodules` says.
     fn gitlinks(&mut self, worktree: &Path, git_dir: &Path) {
-        let Ok(index) = Index::read(git_dir) else { return self.search_all(worktree) };
+        let Ok(index) = Index::read_nested(git_dir) else { return self.search_all(worktree) };
         let is_below = |path: &&Path| path.components().all(|component| matches!(component, Component::Normal(_)));
         for gitlink in index.gitlinks().filter(is_below) {
             self.unplanned(&worktree.join(gitlink).join(".git"), GuardReason::DotGit, Some(self.started));

@@ -12,16 +12,19 @@ mod snapshot;
 mod verdict;
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::records::Records;
 use super::shadows::{Lifted, Shadows};
 use super::version::Version;
 use crate::events::{Event, Replacement};
+use crate::host::git::layout;
 use crate::plan::quarantine::{AtLaunch, GuardReason, Pattern, Quarantine, Watched};
+use crate::sys::files::{Alarm, Dir};
 pub use backstop::Backstop;
 pub use disk::reserve;
 use disk::{ChangeTime, Lookup};
@@ -41,6 +44,8 @@ pub struct Watch<'a> {
     reported: HashSet<(PathBuf, bool)>,
     /// Room on each root's disk for putting the originals back.
     reserves: Vec<OwnedFd>,
+    /// Whether the last look met nothing that the command can write, so that only a new name could matter.
+    pub(super) is_quiet: bool,
 }
 
 enum State {
@@ -100,11 +105,12 @@ impl<'a> Watch<'a> {
         };
         let (started, states) = (ChangeTime::now(), plan.files.iter().map(state).collect());
         let (dot_envs, (unsettled, reported, reserves)) = (dotenv::Originals::read(&plan), Default::default());
-        Self { plan, started, states, dot_envs, unsettled, reported, reserves }
+        Self { plan, started, states, dot_envs, unsettled, reported, reserves, is_quiet: false }
     }
 
     /// Runs a few times a second, and `at_exit` once every other process inside is gone.
     pub(super) fn check(&mut self, at_exit: bool, shadows: &mut Shadows, records: &mut Records) -> Vec<Event> {
+        self.is_quiet = shadows.lifted.is_empty();
         std::mem::take(&mut shadows.lifted).into_iter().for_each(|lifted| self.take_over(lifted, records));
         let mut inspection = Inspection::new(&self.plan, self.started, at_exit);
         for (file, state) in self.plan.files.iter().zip(&mut self.states) {
@@ -118,9 +124,31 @@ impl<'a> Watch<'a> {
             inspection.suspects.extend(self.dot_envs.suspects(&self.plan, self.started));
         }
         inspection.repositories();
-        let Inspection { suspects, unchecked, .. } = inspection;
+        let Inspection { suspects, unchecked, has_met_any, .. } = inspection;
+        self.is_quiet &= !has_met_any;
         let findings = self.deal_with(suspects, at_exit, shadows, records);
         findings.into_iter().chain(unchecked).map(Event::Guarded).collect()
+    }
+
+    /// Has `alarm` ring when a name comes or goes where `check` looks before the exit.
+    pub(super) fn watch(&self, alarm: &mut Alarm) -> io::Result<()> {
+        let Quarantine { files, patterns, roots, git_dirs, .. } = &*self.plan;
+        let parents = files.iter().filter(|file| !file.waits_for_exit).filter_map(|file| file.path.parent());
+        let listed = patterns.iter().filter(|it| patterns::is_due(it, false)).map(|it| &it.directory);
+        let mut directories = BTreeSet::new();
+        for directory in parents.chain(listed.chain(roots).chain(git_dirs).map(PathBuf::as_path)) {
+            if directories.insert(directory) {
+                directories.extend(directory.ancestors().take_while(|above| self.plan.holds([*above])));
+            }
+        }
+        // Each comes after its parent, which tells if it is missing now and made later.
+        directories.into_iter().try_for_each(|directory| alarm.add_path(directory))?;
+        let known: HashSet<_> = git_dirs.iter().collect();
+        for git_dir in git_dirs {
+            let leads_to_more = |path: &Path| layout::may_hold_git_dirs(path) && !known.contains(&git_dir.join(path));
+            Dir::open(git_dir).and_then(|top| alarm.add_tree(&top, leads_to_more))?;
+        }
+        Ok(())
     }
 
     fn take_over(&mut self, Lifted { path, originals }: Lifted, records: &mut Records) {
@@ -148,7 +176,7 @@ impl Inspection<'_> {
         match state {
             State::Missing => self.new_file(&file.path, file.purpose, None),
             State::Held(..) => {}
-            State::Unheld(snapshot) => match disk::find(&file.path, &plan.roots) {
+            State::Unheld(snapshot) => match self.find(&file.path) {
                 Lookup::Missing => {}
                 Lookup::Failed(errno) => self.cannot_check(&file.path, errno.desc()),
                 Lookup::LinkAbove(link) => self.suspects.push(Suspect::new(link, file.purpose)),

@@ -36,6 +36,7 @@ pub fn inspect<'a>(
         let new = entries.filter(|entry| pattern.fits(entry) && !at_launch.contains(entry));
         // The name with its `*` finds a link that stands in for the directory.
         for entry in new.chain([name.into()]).filter(|entry| !plan.lifted.contains(&directory.join(entry))) {
+            inspection.has_met_any |= entry != name.as_str();
             let path = pattern.below(entry);
             let target = paths.resolve(&path);
             let links = || target.links.iter().map(|link| &*link.path);

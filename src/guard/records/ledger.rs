@@ -16,7 +16,7 @@ use nix::time::{ClockId, clock_gettime};
 use super::store::Store;
 use crate::host::git::objects::ObjectId;
 use crate::host::git::refs;
-use crate::sys::files::Dir;
+use crate::sys::files::{Alarm, Dir};
 
 const HEADER: &[u8] = b"sandbox-run tips 1\n";
 const RUNNING: &[u8] = b"+\n";
@@ -51,7 +51,7 @@ impl Ledger {
         // Where there are no such locks, the mark in the file has to do.
         let _ = ledger.lock(libc::F_RDLCK, now.tv_sec() * 1_000_000_000 + now.tv_nsec(), 1);
         let before = ledger.oldest_other_run();
-        ledger.at_launch = refs::tips(&ledger.place()).unwrap_or_default();
+        ledger.at_launch = refs::tips(&ledger.common_dir).unwrap_or_default();
         ledger.others_began = before.or(ledger.oldest_other_run());
         ledger.text = match store {
             Some(store) if store.has(&ledger.name) => ledger.write(store).unwrap_or_default(),
@@ -74,6 +74,11 @@ impl Ledger {
         }
     }
 
+    /// Has `alarm` ring when `poll` may have something to do.
+    pub fn watch(&self, alarm: &mut Alarm) -> io::Result<()> {
+        if self.is_written { Ok(()) } else { alarm.add_tree(&self.common_dir, refs::holds_tips) }
+    }
+
     /// Runs once every process inside is gone.
     pub fn end(&mut self, store: &Store) -> io::Result<()> {
         if !self.is_written && (self.has_moved() || store.has(&self.name)) {
@@ -82,7 +87,7 @@ impl Ledger {
         let Some((file, text)) = self.is_written.then(|| self.open(store)).transpose()? else { return Ok(()) };
         let _ = self.lock(libc::F_UNLCK, 0, 0);
         // The last run to end speaks for all. While the mark stays, no new tip passes for the user's.
-        if let (None, Ok(tips)) = (self.oldest_other_run(), refs::tips(&self.place())) {
+        if let (None, Ok(tips)) = (self.oldest_other_run(), refs::tips(&self.common_dir)) {
             let _ = match lines(Author::Command, tips.keys(), &text) {
                 new if new.is_empty() && text.ends_with(RUNNING) => file.set_len((text.len() - RUNNING.len()) as u64),
                 new => (&file).write_all(&[&new, ENDED].concat()),
@@ -92,7 +97,7 @@ impl Ledger {
     }
 
     fn has_moved(&self) -> bool {
-        refs::tips(&self.place()).ok().is_none_or(|tips| tips.keys().any(|tip| !self.at_launch.contains_key(tip)))
+        refs::tips(&self.common_dir).ok().is_none_or(|tips| tips.keys().any(|tip| !self.at_launch.contains_key(tip)))
     }
 
     /// Gives the file's new text.

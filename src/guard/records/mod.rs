@@ -20,6 +20,7 @@ use super::version::Version;
 use crate::events::{Event, Guarded};
 use crate::plan::Plan;
 use crate::plan::view::moved;
+use crate::sys::files::Alarm;
 use crate::text::shown;
 use held::HeldChange;
 use history::History;
@@ -115,9 +116,19 @@ impl<'a> Records<'a> {
         self.histories.first_mut().zip(self.store.as_ref()).into_iter().for_each(|(it, store)| it.ledger.poll(store));
     }
 
+    /// Has `alarm` ring when `poll` may have something to do.
+    pub fn watch(&self, alarm: &mut Alarm) -> io::Result<()> {
+        self.histories.first().filter(|_| self.store.is_some()).map_or(Ok(()), |it| it.ledger.watch(alarm))
+    }
+
+    /// After `end`: the reserved room, unless a write has needed it. Dropping it frees the room.
+    pub fn unused_room(&self) -> Option<OwnedFd> {
+        self.store.as_ref()?.room.take()
+    }
+
     /// Runs once every process inside is gone, before anything is held.
     pub fn end(&mut self) -> Vec<Event> {
-        self.reserve = None;
+        self.store.iter().for_each(|store| store.room.set(self.reserve.take()));
         self.grants.iter().for_each(|grant| _ = grant.set_modified(SystemTime::now()));
         let Some(store) = &self.store else { return Vec::new() };
         let failure = |history: &mut History| {

@@ -1,9 +1,10 @@
 //! The guards' part of the state directory. Nothing is made until there is something to keep.
 
+use std::cell::Cell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,8 @@ pub struct Store {
     /// The state directory, or the nearest one above it that exists, and the way from there.
     base: Dir,
     rest: PathBuf,
+    /// A nameless file that is given up for the first write.
+    pub room: Cell<Option<OwnedFd>>,
 }
 
 impl Store {
@@ -30,7 +33,7 @@ impl Store {
             |opened: &(io::Result<Dir>, &Path)| !opened.0.as_ref().is_err_and(|it| it.kind() == ErrorKind::NotFound);
         let (base, existing) = state_dir.ancestors().map(|dir| (Dir::open(dir), dir)).find(is_there)?;
         access(existing, AccessFlags::W_OK).ok()?;
-        Some(Self { base: base.ok()?, rest: state_dir.strip_prefix(existing).ok()?.into() })
+        Some(Self { base: base.ok()?, rest: state_dir.strip_prefix(existing).ok()?.into(), room: Cell::new(None) })
     }
 
     pub fn descriptor(&self) -> RawFd {
@@ -42,6 +45,7 @@ impl Store {
     }
 
     pub fn made(&self, directory: &Path) -> io::Result<Dir> {
+        self.room.take();
         self.existing(directory).or_else(|_| self.base.make_dirs(self.rest.join(directory), 0o700))
     }
 

@@ -13,7 +13,7 @@ use super::{Difference, PrivateDirectory};
 use crate::guard::records::Records;
 use crate::guard::version::Version;
 use crate::plan::quarantine::Quarantine;
-use crate::sys::files::{Dir, Type};
+use crate::sys::files::{Alarm, Dir, Type};
 
 /// At the start. A directory with more gets no shadow.
 const MAX_FILES: usize = 4096;
@@ -32,7 +32,7 @@ pub struct DirectoryShadow<'a> {
     /// The role's held changes, as they were put in.
     at_start: BTreeMap<PathBuf, Version>,
     /// No command can have had the host's directory open, so what changes there is the user's doing.
-    is_sealed: bool,
+    pub is_sealed: bool,
     /// The command has removed it, while the host's still held something.
     pub is_removed: bool,
     has_returned: bool,
@@ -64,16 +64,17 @@ impl<'a> DirectoryShadow<'a> {
             has_returned: false,
             is_bypassed: false,
         };
-        let subdirectories = shadow.subdirectories()?;
+        let entries = shadow.host.dir.entries()?;
+        let subdirectories = shadow.subdirectories(&entries);
         if subdirectories.len() > MAX_SUBDIRECTORIES {
             return Err(io::Error::other(format!("it holds more than {MAX_SUBDIRECTORIES} directories")));
         }
-        shadow.host.look(|path| subdirectories.contains_key(path.as_os_str()), MAX_FILES)?;
+        shadow.host.look(entries, |path| subdirectories.contains_key(path.as_os_str()), MAX_FILES)?;
         for path in Vec::from_iter(shadow.host.paths().cloned()) {
             if shadow.is_suspect(&path, records) {
                 return Err(io::Error::other("it holds a file that may be the command's"));
             }
-            shadow.private.take(&shadow.host, &path)?;
+            shadow.private.fill(&shadow.host, &path)?;
             shadow.agree(&path);
         }
         for held in records.held_below(path) {
@@ -107,8 +108,9 @@ impl<'a> DirectoryShadow<'a> {
 
     /// Carries the changes of each side to the other. `by_git`: what is gone has left the index too, or is about to.
     pub fn exchange(&mut self, by_git: bool, records: &mut Records) -> io::Result<()> {
-        self.pass(self.subdirectories()?);
-        self.host.look(|path| self.passed.contains_key(path.as_os_str()), MAX_LATER_FILES)?;
+        let entries = self.host.dir.entries()?;
+        self.pass(self.subdirectories(&entries));
+        self.host.look(entries, |path| self.passed.contains_key(path.as_os_str()), MAX_LATER_FILES)?;
         self.look_inside()?;
         let changed = self.changed();
         let is_gone = |path: &&PathBuf| {
@@ -126,6 +128,7 @@ impl<'a> DirectoryShadow<'a> {
                 (true, false) => self.private.take(&self.host, path).is_ok(),
                 (false, true) if self.may_return(path, by_git, records) => {
                     self.has_returned = true;
+                    drop(records.unused_room());
                     self.host.take(&self.private, path).is_ok()
                 }
                 _ => false,
@@ -137,8 +140,17 @@ impl<'a> DirectoryShadow<'a> {
         Ok(())
     }
 
+    /// Has `alarm` ring when either side changes.
+    pub fn watch(&self, alarm: &mut Alarm) -> io::Result<()> {
+        [&self.host, &self.private].iter().try_for_each(|side| alarm.add_tree(&side.dir, |path| !self.is_passed(path)))
+    }
+
     pub fn look_inside(&mut self) -> io::Result<()> {
-        self.private.look(|path| self.passed.contains_key(path.as_os_str()), MAX_LATER_FILES)
+        self.private.look(
+            self.private.dir.entries()?,
+            |path| self.passed.contains_key(path.as_os_str()),
+            MAX_LATER_FILES,
+        )
     }
 
     /// The host's files as last seen, if they are known to be the user's.
@@ -209,8 +221,7 @@ impl<'a> DirectoryShadow<'a> {
     }
 
     fn changed(&self) -> BTreeSet<PathBuf> {
-        let paths = self.host.paths().chain(self.private.paths());
-        paths.filter(|path| self.host.has_changed(path) || self.private.has_changed(path)).cloned().collect()
+        self.host.changed().chain(self.private.changed()).cloned().collect()
     }
 
     fn agree(&mut self, path: &Path) {
@@ -219,12 +230,12 @@ impl<'a> DirectoryShadow<'a> {
     }
 
     /// The host's that are not guarded, and are not being copied, each with its inode.
-    fn subdirectories(&self) -> io::Result<BTreeMap<OsString, u64>> {
-        let directories = self.host.dir.entries()?.into_iter().filter(|(_, kind)| *kind == Type::Directory);
+    fn subdirectories(&self, entries: &[(OsString, Type)]) -> BTreeMap<OsString, u64> {
+        let directories = entries.iter().filter(|(_, kind)| *kind == Type::Directory);
         let is_own =
             |name: &OsString| !self.host.base.contains_key(Path::new(name)) && !self.is_guarded(name.as_ref(), true);
         let with_inode = |name: OsString| self.host.dir.stat(&name).ok().map(|stat| (name, stat.inode));
-        Ok(directories.map(|(name, _)| name).filter(is_own).filter_map(with_inode).collect())
+        directories.map(|(name, _)| name.clone()).filter(is_own).filter_map(with_inode).collect()
     }
 
     /// One that cannot be mounted, as when the command has made one of that name, is copied like the files.

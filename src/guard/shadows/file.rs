@@ -16,7 +16,7 @@ use crate::guard::settings::{self, Changes};
 use crate::guard::version::{MAX_BYTES, Version};
 use crate::host::git::file;
 use crate::plan::quarantine::Quarantine;
-use crate::sys::files::{Dir, Stat, Type};
+use crate::sys::files::{Alarm, Dir, Stat, Type};
 
 const COPY: &str = "copy";
 const LINK: &str = "link";
@@ -91,6 +91,12 @@ impl FileShadow {
         Ok(())
     }
 
+    /// Has `alarm` ring when either side changes.
+    pub fn watch(&self, alarm: &mut Alarm) -> io::Result<()> {
+        alarm.add_path(self.path.parent().unwrap_or(&self.path))?;
+        alarm.add_tree(&self.private, |_| false)
+    }
+
     /// `git init` changes its config's mode, sees no change in the link's, and turns `core.fileMode` off. This takes
     /// that back, in the copy or in the lock that is about to replace it.
     pub fn forget_mode_probe(&self, name: &str) {
@@ -162,6 +168,7 @@ impl FileShadow {
 
     fn give(&mut self, version: &Version, records: &mut Records) -> io::Result<()> {
         self.unmount();
+        drop(records.unused_room());
         let (root, path) = (Dir::open(Path::new("/"))?, self.path.clone());
         let (dir, name) = root.parent(&path)?;
         if !self.is_git_config {

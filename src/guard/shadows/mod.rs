@@ -17,7 +17,8 @@ use super::version::Version;
 use crate::events::{Event, Guarded};
 use crate::plan::Plan;
 use crate::plan::quarantine::GuardReason;
-use crate::sys::files::Dir;
+use crate::plan::view::below;
+use crate::sys::files::{Alarm, Dir};
 use crate::text::{quoted, shown};
 use directory::DirectoryShadow;
 use file::FileShadow;
@@ -29,6 +30,8 @@ pub struct Shadows<'a> {
     /// Whether the calls that a mount would make fail come to us.
     is_listening: bool,
     made: usize,
+    /// Whether the last `poll` could not look at a directory.
+    has_failed: bool,
     /// The shadows that are gone, until the quarantine has taken over from them.
     pub lifted: Vec<Lifted>,
     events: Vec<Event>,
@@ -58,7 +61,7 @@ struct PrivateDirectory {
 impl<'a> Shadows<'a> {
     pub fn new(plan: &'a Plan) -> Self {
         let (files, directories, lifted, events) = Default::default();
-        Self { plan, files, directories, is_listening: false, made: 0, lifted, events }
+        Self { plan, files, directories, is_listening: false, made: 0, has_failed: false, lifted, events }
     }
 
     /// Runs in the finished view, before the command starts.
@@ -84,7 +87,7 @@ impl<'a> Shadows<'a> {
     /// Whether git may have to remove or rename something that a mount of ours is in the way of.
     fn is_in_the_way(&self) -> bool {
         let is_in_worktree =
-            |path: &Path| !self.plan.quarantine.git_dirs.iter().any(|git_dir| path.starts_with(git_dir));
+            |path: &Path| !self.plan.quarantine.git_dirs.iter().any(|git_dir| below(path, git_dir).is_some());
         let files = self.files.iter().map(|file| &file.path);
         files.chain(self.directories.iter().map(|directory| &directory.path)).any(|path| is_in_worktree(path))
     }
@@ -104,17 +107,18 @@ impl<'a> Shadows<'a> {
 
     /// Whether the command sees a copy at `path`.
     pub fn covers(&self, path: &Path) -> bool {
-        let holds = |it: &DirectoryShadow| path.strip_prefix(&it.path).is_ok_and(|rest| !it.is_passed(rest));
-        self.files.iter().any(|file| file.path == path) || self.directories.iter().any(holds)
+        let holds = |it: &DirectoryShadow| below(path, &it.path).is_some_and(|rest| !it.is_passed(rest));
+        self.files.iter().any(|file| file.path.as_os_str() == path.as_os_str()) || self.directories.iter().any(holds)
     }
 
     /// Runs a few times a second, and when a mount changes.
     pub fn poll(&mut self, records: &mut Records) {
+        self.has_failed = false;
         for index in (0..self.directories.len()).rev() {
             let directory = &mut self.directories[index];
             let is_in_place = directory.is_in_place();
             // The command may be in the middle of a change. The look at exit tells of an error that lasts.
-            let _ = is_in_place.then(|| directory.exchange(false, records));
+            self.has_failed |= is_in_place && directory.exchange(false, records).is_err();
             if !is_in_place || directory.is_bypassed {
                 self.lift_directory(index, records);
             }
@@ -125,6 +129,18 @@ impl<'a> Shadows<'a> {
                 self.lift_file(index, records);
             }
         }
+    }
+
+    /// Whether `watch` tells of all that `poll` could find. It would miss a write through a mapping of the host's file.
+    pub fn is_quiet(&self) -> bool {
+        !self.has_failed
+            && self.files.iter().all(|file| file.is_sealed || is_pointer(&file.path))
+            && self.directories.iter().all(|directory| directory.is_sealed)
+    }
+
+    pub fn watch(&self, alarm: &mut Alarm) -> io::Result<()> {
+        self.files.iter().try_for_each(|file| file.watch(alarm))?;
+        self.directories.iter().try_for_each(|directory| directory.watch(alarm))
     }
 
     /// Where a shadow could show the `versions` that were just set aside from the `guarded` path.

@@ -1,6 +1,8 @@
 //! One side of a directory's shadow: the host's directory, or the private copy.
 
 use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -13,6 +15,9 @@ use crate::sys::files::{Copier, Dir, Stamp, Stat, Type};
 
 /// Of all the files that are kept in memory. The others are known by their stamps.
 const MAX_TOTAL_BYTES: u64 = 32 << 20;
+
+/// Makes a file of this name, which the function writes.
+type Put = fn(&Dir, &OsStr, &dyn Fn(&mut File) -> io::Result<()>) -> io::Result<()>;
 
 pub struct Tree {
     pub dir: Dir,
@@ -27,13 +32,19 @@ impl Tree {
         Self { dir, found: BTreeMap::new(), base: BTreeMap::new() }
     }
 
-    /// Reads what has changed since the last look, but for the entries at the top that it `skips`.
-    pub fn look(&mut self, skips: impl Fn(&Path) -> bool, limit: usize) -> io::Result<()> {
+    /// Reads what has changed since the last look, but for those of the entries at the `top` that it `skips`.
+    pub fn look(
+        &mut self,
+        mut top: Vec<(OsString, Type)>,
+        skips: impl Fn(&Path) -> bool,
+        limit: usize,
+    ) -> io::Result<()> {
         let (mut found, mut pending, mut room) = (BTreeMap::new(), vec![PathBuf::new()], MAX_TOTAL_BYTES);
         let old = clock_gettime(ClockId::CLOCK_REALTIME)? - TimeSpec::new(2, 0);
         while let Some(directory) = pending.pop() {
-            let dir = self.dir.dir(&directory)?;
-            for (name, _) in dir.entries()? {
+            let below = (!directory.as_os_str().is_empty()).then(|| self.dir.dir(&directory)).transpose()?;
+            let dir = below.as_ref().unwrap_or(&self.dir);
+            for (name, _) in below.as_ref().map_or_else(|| Ok(std::mem::take(&mut top)), Dir::entries)? {
                 let path = directory.join(&name);
                 let stat = match dir.stat(&name) {
                     Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -48,7 +59,7 @@ impl Tree {
                     Some((stamp, version)) if *stamp == Some(stat.stamp()) && version.git_mode() == git_mode(&stat) => {
                         version.clone()
                     }
-                    _ => Version::read_found(&dir, name.as_ref(), &stat, room.min(MAX_BYTES))?,
+                    _ => Version::read_found(dir, name.as_ref(), &stat, room.min(MAX_BYTES))?,
                 };
                 room = room.saturating_sub(version.bytes().len() as u64);
                 pending.extend(stat.is_dir().then(|| path.clone()));
@@ -75,6 +86,15 @@ impl Tree {
         self.now(path) != self.before(path)
     }
 
+    /// It may name a path twice.
+    pub fn changed(&self) -> impl Iterator<Item = &PathBuf> {
+        // Most often nothing has, which takes no search to tell.
+        let mut pairs = self.found.iter().zip(&self.base);
+        let is_same = self.found.len() == self.base.len()
+            && pairs.all(|((path, (_, now)), (other, before))| path.as_os_str() == other.as_os_str() && now == before);
+        self.paths().filter(move |path| !is_same && self.has_changed(path))
+    }
+
     pub fn agree(&mut self, path: &Path) {
         match self.now(path).clone() {
             Version::Missing => self.base.remove(path),
@@ -84,6 +104,15 @@ impl Tree {
 
     /// Takes what `other` has at `path`, with its time.
     pub fn take(&mut self, other: &Self, path: &Path) -> io::Result<()> {
+        self.copy(other, path, |dir, name, write| dir.replace(name, 0o600, write))
+    }
+
+    /// The same for a new path, while nobody else can see the tree.
+    pub fn fill(&mut self, other: &Self, path: &Path) -> io::Result<()> {
+        self.copy(other, path, |dir, name, write| write(&mut dir.create(name, 0o600)?))
+    }
+
+    fn copy(&mut self, other: &Self, path: &Path, put: Put) -> io::Result<()> {
         let mut version = other.now(path).clone();
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(ErrorKind::InvalidInput)?;
         let mut stamp = None;
@@ -97,7 +126,7 @@ impl Tree {
                     made = self.dir.make_dirs(parent, 0o777)?;
                     &made
                 };
-                dir.replace(name, 0o600, |file| {
+                put(dir, name, &|file| {
                     file.write_all(&bytes.0)?;
                     file.set_permissions(PermissionsExt::from_mode(*mode))?;
                     seen.map_or(Ok(()), |it| {

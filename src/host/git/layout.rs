@@ -14,6 +14,9 @@ const MAX_POINTER_BYTES: u64 = 8192;
 /// How many directories deep a submodule's name may be.
 const MAX_NAME_DEPTH: usize = 16;
 
+/// Where in a git directory others lie, and how deep.
+const INNER: [(&str, usize); 2] = [("worktrees", 1), ("modules", MAX_NAME_DEPTH)];
+
 /// The path in a pointer file, behind `prefix`.
 pub fn parse_pointer<'a>(text: &'a [u8], prefix: &str) -> Option<&'a Path> {
     let mut path = text.strip_prefix(prefix.as_bytes())?;
@@ -91,7 +94,7 @@ pub fn is_git_dir(directory: &Path) -> bool {
 /// The git directories of linked worktrees and submodules that lie in `git_dir`, and any link that stands in for one.
 pub fn inner_git_dirs(git_dir: &Path) -> Vec<PathBuf> {
     let mut found = Vec::new();
-    for (name, depth) in [("worktrees", 1), ("modules", MAX_NAME_DEPTH)] {
+    for (name, depth) in INNER {
         let directory = git_dir.join(name);
         match directory.symlink_metadata() {
             Ok(meta) if meta.is_symlink() => found.push(directory),
@@ -100,6 +103,11 @@ pub fn inner_git_dirs(git_dir: &Path) -> Vec<PathBuf> {
         }
     }
     found
+}
+
+/// Whether `inner_git_dirs` may look into `directory`, which is relative to the git directory.
+pub fn may_hold_git_dirs(directory: &Path) -> bool {
+    INNER.iter().any(|(name, _)| directory.starts_with(name))
 }
 
 fn collect_git_dirs(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) {

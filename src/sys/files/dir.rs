@@ -83,9 +83,13 @@ impl Dir {
     }
 
     pub fn entries(&self) -> Result<Vec<(OsString, Type)>> {
+        self.entries_of("")
+    }
+
+    pub fn entries_of(&self, path: impl AsRef<Path>) -> Result<Vec<(OsString, Type)>> {
         use nix::dir::Type as Listed;
-        let mut entries = Vec::new();
-        for entry in nix::dir::Dir::from_fd(self.dir("")?.0.into())? {
+        let (path, mut entries) = (path.as_ref(), Vec::new());
+        for entry in nix::dir::Dir::from_fd(self.dir(path)?.0.into())? {
             let entry = entry?;
             let name = OsStr::from_bytes(entry.file_name().to_bytes());
             let kind = match entry.file_type() {
@@ -94,7 +98,7 @@ impl Dir {
                 Some(Listed::File) => Type::File,
                 Some(Listed::Symlink) => Type::Link,
                 Some(_) => Type::Special,
-                None => unless_absent(self.stat(name))?.map_or(Type::Special, |stat| stat.kind()),
+                None => self.find(path.join(name))?.map_or(Type::Special, |stat| stat.kind()),
             };
             entries.push((name.to_owned(), kind));
         }

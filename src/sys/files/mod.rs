@@ -1,5 +1,6 @@
 //! File operations for copies and state. None of them follows a symbolic link.
 
+mod alarm;
 mod contents;
 mod dir;
 pub mod lease;
@@ -7,7 +8,8 @@ mod parallel;
 mod remove;
 mod stat;
 
+pub use alarm::Alarm;
 pub use contents::{Copier, copy_attributes, digest};
 pub use dir::Dir;
 pub use parallel::in_parallel;
-pub use stat::{Stamp, Stat, Type};
+pub use stat::{Stamp, Stat, Type, is_local};

@@ -31,12 +31,16 @@ pub fn in_parallel<J: Send, R: Send, E: Send>(
             let outcome = work(job, &mut more, &mut results);
             let mut queue = lock();
             queue.busy -= 1;
+            // Nobody waits while there are jobs, and each wake-up is a system call.
+            let may_be_awaited = queue.jobs.is_empty() || outcome.is_err() || queue.error.is_some();
             queue.jobs.append(&mut more);
             queue.error = queue.error.take().or(outcome.err());
             if queue.error.is_some() {
                 queue.jobs.clear();
             }
-            wake.notify_all();
+            if may_be_awaited {
+                wake.notify_all();
+            }
         }
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);

@@ -1,7 +1,28 @@
 //! What a name in a directory stands for.
 
+use std::os::fd::BorrowedFd;
+
 use nix::sys::stat::FileStat;
+use nix::sys::statfs::{self, FsType};
 use nix::sys::time::TimeSpec;
+
+const ZFS_MAGIC: FsType = FsType(0x2fc1_2fc1);
+
+/// The file systems that only this kernel changes.
+const LOCAL: [FsType; 7] = [
+    statfs::EXT4_SUPER_MAGIC,
+    statfs::XFS_SUPER_MAGIC,
+    statfs::BTRFS_SUPER_MAGIC,
+    statfs::F2FS_SUPER_MAGIC,
+    statfs::TMPFS_MAGIC,
+    statfs::OVERLAYFS_SUPER_MAGIC,
+    ZFS_MAGIC,
+];
+
+/// Whether the kernel hears of every change to the file system of `file`.
+pub fn is_local(file: BorrowedFd) -> bool {
+    statfs::fstatfs(file).is_ok_and(|found| LOCAL.contains(&found.filesystem_type()))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {

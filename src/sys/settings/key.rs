@@ -39,6 +39,17 @@ impl Key {
         Self([&self.0[..], &[name.into()]].concat())
     }
 
+    pub(super) fn depth(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether its name at `depth` stands for `name`, in some directory.
+    pub(super) fn may_pass(&self, depth: usize, name: &str) -> bool {
+        self.0.get(depth).is_some_and(|pattern| {
+            fits(name, pattern) || pattern.len() >= DIRECTORY.len() && pattern.contains(DIRECTORY)
+        })
+    }
+
     /// Whether this key is, or lies below, one that `pattern` stands for.
     pub fn is_within(&self, pattern: &Self) -> bool {
         self.0.len() >= pattern.0.len() && self.0.iter().zip(&pattern.0).all(|(name, pattern)| fits(name, pattern))
@@ -129,6 +140,7 @@ impl Key {
 
 fn fits(name: &str, pattern: &str) -> bool {
     match pattern.strip_prefix('*') {
+        Some("") => true,
         Some(ending) => name.to_lowercase().ends_with(&ending.to_lowercase()),
         None => name == pattern,
     }

@@ -2,6 +2,7 @@
 
 mod dotenv;
 mod key;
+mod part;
 mod yaml;
 
 use std::borrow::Cow;
@@ -21,6 +22,9 @@ use crate::text::shown;
 
 /// A file of a role's is as large as the command made it.
 const LARGEST: u64 = 64 << 20;
+
+/// Past this, it pays to skip what is not wanted.
+const LARGE: usize = 64 << 10;
 
 /// Node writes half an emoji as `\ud83d`, which no Rust string can hold. From reading to writing, this noncharacter
 /// stands for the `\u` of such an escape, and of its own.
@@ -60,6 +64,11 @@ pub fn bytes_in(dir: &Dir, path: &Path) -> Result<Vec<u8>> {
 
 /// Reads TOML, YAML or `.env` if `name` says so, and else JSON with comments. An error quotes nothing, since the file may hold secrets.
 pub fn parse(name: &Path, bytes: &[u8]) -> Result<Value> {
+    parse_part(name, bytes, None)
+}
+
+/// The same, but it may leave out what none of the `wanted` keys leads to or through.
+pub fn parse_part(name: &Path, bytes: &[u8], wanted: Option<&[&Key]>) -> Result<Value> {
     let text = input::decode(bytes).map_err(|_| Error::other("it is not UTF-8 or UTF-16 text"))?;
     let tree = if is_dotenv(name) {
         dotenv::parse(&text)
@@ -68,22 +77,27 @@ pub fn parse(name: &Path, bytes: &[u8]) -> Result<Value> {
     } else if name.extension().is_some_and(|extension| extension == "yml" || extension == "yaml") {
         yaml::parse(&text)?
     } else {
-        parse_json(&text)?
+        parse_json(&text, wanted)?
     };
     if tree.is_object() { Ok(tree) } else { Err(Error::other("it is not a mapping")) }
 }
 
-fn parse_json(text: &str) -> Result<Value> {
+fn parse_json(text: &str, wanted: Option<&[&Key]>) -> Result<Value> {
     let is_marked = |unit: &u16| input::SURROGATES.contains(unit) || *unit == ESCAPE as u16;
-    let text: Cow<str> = if text.contains(ESCAPE) { text.replace(ESCAPE, r"\ufdd0").into() } else { text.into() };
+    let has_escape = memchr::memmem::find(text.as_bytes(), ESCAPE.to_string().as_bytes()).is_some();
+    let text: Cow<str> = if has_escape { text.replace(ESCAPE, r"\ufdd0").into() } else { text.into() };
     let text = input::replace_escapes(&text, |unit| is_marked(&unit).then(|| format!("{ESCAPE}{unit:04x}")));
     if input::json_exceeds(&text, 3_000_000) {
         return Err(Error::other("it has more than 3,000,000 keys and values"));
     }
-    let tree = jsonc_parser::parse_to_serde_value(&text, &input::JSON).map_err(|error| match error.kind() {
-        ParseErrorKind::NestingDepthExceeded => too_deep(),
-        _ => Error::other(format!("invalid JSON at line {}", error.line_display())),
-    })?;
+    let part = wanted.filter(|_| text.len() > LARGE).and_then(|wanted| part::parse(&text, wanted));
+    let tree =
+        part.map_or_else(|| jsonc_parser::parse_to_serde_value(&text, &input::JSON), Ok).map_err(
+            |error| match error.kind() {
+                ParseErrorKind::NestingDepthExceeded => too_deep(),
+                _ => Error::other(format!("invalid JSON at line {}", error.line_display())),
+            },
+        )?;
     match tree {
         // The file has only comments, or nothing.
         Value::Null => Ok(empty()),

@@ -6,26 +6,13 @@ use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags, InitFlags, Inotify, WatchDescriptor};
-use nix::sys::statfs::{self, FsType};
 
 use crate::error::{Context, Result};
+use crate::sys::files::is_local;
 use crate::text::shown;
 
 /// A user has few instances, 128 by default. Many runs at once leave this many to editors and build tools.
 const SPARE_INSTANCES: usize = 16;
-
-const ZFS_MAGIC: FsType = FsType(0x2fc1_2fc1);
-
-/// The file systems that only this kernel changes, so that inotify hears of every change.
-const LOCAL: [FsType; 7] = [
-    statfs::EXT4_SUPER_MAGIC,
-    statfs::XFS_SUPER_MAGIC,
-    statfs::BTRFS_SUPER_MAGIC,
-    statfs::F2FS_SUPER_MAGIC,
-    statfs::TMPFS_MAGIC,
-    statfs::OVERLAYFS_SUPER_MAGIC,
-    ZFS_MAGIC,
-];
 
 /// The default watches nothing.
 #[derive(Default)]
@@ -64,7 +51,7 @@ impl Watches {
         let gap = match inotify.add_watch(path, names | AddWatchFlags::IN_ONLYDIR | AddWatchFlags::IN_DONT_FOLLOW) {
             Ok(watch) => {
                 self.directories.entry(watch).or_default().insert(path.into());
-                if statfs::fstatfs(directory).is_ok_and(|found| LOCAL.contains(&found.filesystem_type())) {
+                if is_local(directory) {
                     return;
                 }
                 "its file system may not tell of changes"

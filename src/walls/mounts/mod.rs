@@ -53,8 +53,15 @@ pub fn build<'a>(
     let hosts_proc =
         (!plan.walls.has(Namespace::Pid)).then(|| bind(Path::new("/proc"), NO_SET_ID | NO_DEVICES | READ_ONLY));
     let hosts_proc = hosts_proc.transpose().context("cannot show the host's /proc")?;
-    let mut builder =
-        Builder { plan, staged, hosts_proc, staging: Staging::new()?, parents: Vec::new(), watched: Vec::new() };
+    let mut builder = Builder {
+        plan,
+        staged,
+        hosts_proc,
+        staging: Staging::new()?,
+        parents: Vec::new(),
+        watched: Vec::new(),
+        layer: None,
+    };
     builder.staging.resists_root = plan.root().is_some();
     match (&plan.image, &plan.view.entries[0].what) {
         (Some(image), &EntryKind::Image { write, .. }) => builder.push_image(image, write)?,
@@ -92,6 +99,8 @@ struct Builder<'a> {
     /// The directories that hold the entry in hand, outermost first.
     parents: Vec<Parent<'a>>,
     watched: Vec<(std::path::PathBuf, Cover)>,
+    /// The last that seeds share, with the directories that hold them inside and on the host.
+    layer: Option<([&'a Path; 2], Option<OwnedFd>)>,
 }
 
 impl<'a> Builder<'a> {
@@ -178,8 +187,10 @@ impl<'a> Builder<'a> {
             }
             EntryKind::Host(tree) => (self.host_tree(entry, tree, &name)?, ParentKind::Host),
             EntryKind::Role { source } => (bind(source, NO_SET_ID | NO_DEVICES)?, ParentKind::Untrusted),
-            EntryKind::Seed { source, absent } => {
-                (self.staging.overlay(&name, locate(AT_FDCWD, source)?, absent)?, ParentKind::Untrusted)
+            EntryKind::Seed { source, absent, shares_layer } => {
+                let own = |staging: &Staging| staging.overlay(&name, locate(AT_FDCWD, source)?, absent);
+                let shared = shares_layer.then(|| self.part_of_layer(&name, path, source)).flatten();
+                (shared.map_or_else(|| own(&self.staging), Ok)?, ParentKind::Untrusted)
             }
             EntryKind::Terminals => (self.staging.terminals()?, ParentKind::Host),
             EntryKind::Proc | EntryKind::File { .. } => return Err(Errno::EINVAL),
@@ -187,6 +198,17 @@ impl<'a> Builder<'a> {
         self.parent().mount(mount.as_fd(), path, entry.what.is_directory())?;
         self.parents.push(Parent { path, mount: Some(mount), kind });
         Ok(())
+    }
+
+    /// Unset if the directory that holds `source` takes no layer, as when something is mounted in it.
+    fn part_of_layer(&mut self, name: &str, path: &'a Path, source: &'a Path) -> Option<OwnedFd> {
+        let holders = [path.parent()?, source.parent()?];
+        if self.layer.as_ref().is_none_or(|(known, _)| *known != holders) {
+            let cover = |lower| self.staging.overlay(&format!("{name}-shared"), lower, &[]);
+            self.layer = Some((holders, locate(AT_FDCWD, holders[1]).and_then(cover).ok()));
+        }
+        let part = locate(self.layer.as_ref()?.1.as_ref()?, source.file_name()?.as_ref());
+        part.and_then(|part| clone_tree(part, "")).ok()
     }
 
     fn in_memory(&mut self, entry: &ViewEntry, name: String, mode: u32) -> nix::Result<OwnedFd> {

@@ -107,10 +107,12 @@ impl Parent<'_> {
     }
 
     fn point(&self, path: &Path, directory: bool) -> nix::Result<OwnedFd> {
-        if self.kind == ParentKind::Untrusted {
-            return self.clear_way_to(path).and_then(|(parent, name)| clear_way(parent.as_fd(), name, directory));
+        let found = self.split(path).and_then(|(base, relative)| locate(base, relative));
+        let fits = |point: &OwnedFd| fstat(point).is_ok_and(|it| it.st_mode & libc::S_IFMT == format(directory));
+        if self.kind != ParentKind::Untrusted || found.as_ref().is_ok_and(fits) {
+            return found;
         }
-        self.split(path).and_then(|(base, relative)| locate(base, relative))
+        self.clear_way_to(path).and_then(|(parent, name)| clear_way(parent.as_fd(), name, directory))
     }
 
     fn clear_way_to<'p>(&self, path: &'p Path) -> nix::Result<(OwnedFd, &'p Path)> {
@@ -134,12 +136,15 @@ pub fn make(parent: BorrowedFd, name: &Path, directory: bool, mode: u32) -> nix:
     if directory { mkdirat(parent, name, mode) } else { mknodat(parent, name, SFlag::S_IFREG, mode, 0) }
 }
 
+fn format(directory: bool) -> u32 {
+    if directory { libc::S_IFDIR } else { libc::S_IFREG }
+}
+
 /// A handle on a directory or a regular file called `name`, whatever stood there before.
 fn clear_way(parent: BorrowedFd, name: &Path, directory: bool) -> nix::Result<OwnedFd> {
-    let wanted = if directory { libc::S_IFDIR } else { libc::S_IFREG };
     retry(Errno::EEXIST, || {
         match locate(parent, name) {
-            Ok(found) if fstat(&found)?.st_mode & libc::S_IFMT == wanted => return Ok(found),
+            Ok(found) if fstat(&found)?.st_mode & libc::S_IFMT == format(directory) => return Ok(found),
             Ok(_) => displace(parent, name)?,
             Err(Errno::ENOENT) => make(parent, name, directory, 0o700)?,
             Err(errno) => return Err(errno),
