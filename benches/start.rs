@@ -1,38 +1,27 @@
-//! Starting a sandbox and working in it, beside bubblewrap, srt, ripgrep and the bare command.
+//! Starting a sandbox, beside bubblewrap, srt, ripgrep and the bare command.
 //!
-//!     cargo bench --bench start [-- plain | exec | denies | globs | grep | crowd]
+//!     cargo bench --bench start [-- plain | exec | denies | globs | crowd]
 //!
 //! As root it measures twice: as root, then as an unprivileged user.
 
+mod rounds;
 #[path = "../tests/support/mod.rs"]
 #[allow(unused_imports)]
 mod support;
 
-use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Instant;
 
+use rounds::{compare, line, ours, tree};
 use serde_json::json;
-use support::{Host, baseline, binary, is_root, median, tools_dir};
-
-const CASES: [(&str, fn()); 6] =
-    [("plain", plain), ("exec", exec), ("denies", denies), ("globs", globs), ("grep", grep), ("crowd", crowd)];
-/// It has a line in `/etc/passwd`, as most users do.
-const UNPRIVILEGED: u32 = 65534;
+use support::{Host, baseline, is_root, tools_dir};
 
 fn main() {
-    let asked: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    println!("\nas uid {}", nix::unistd::geteuid());
-    for (_, case) in CASES.iter().filter(|(name, _)| asked.is_empty() || asked.iter().any(|word| word == name)) {
-        case();
-    }
+    let cases: [rounds::Case; _] =
+        [("plain", plain), ("exec", exec), ("denies", denies), ("globs", globs), ("crowd", crowd)];
+    rounds::run(&cases);
     if is_root() {
-        // Copies, because another user may be unable to reach the checkout.
-        let copies = Host::new().env("BENCH", std::env::current_exe().unwrap());
-        copies.shell("chmod 755 ..; cp $BENCH bench; cp $SR sandbox-run").succeeds();
-        let mut again = Command::new(copies.path("work/bench"));
-        again.env("SANDBOX_RUN_BINARY", copies.path("work/sandbox-run")).uid(UNPRIVILEGED).gid(UNPRIVILEGED);
-        assert!(again.args(asked).current_dir("/").status().unwrap().success());
+        rounds::run_again_unprivileged();
     }
 }
 
@@ -90,16 +79,6 @@ fn globs() {
     compare("globs over 100,000 files", ways, 21);
 }
 
-fn grep() {
-    let host = tree(100_000);
-    let search = ["grep", "-rc", "line", "."];
-    compare(
-        "`grep -r` over 100,000 files",
-        vec![("bare", line(&host, search[0], &search[1..])), ("inside", ours(&host, &[], &search))],
-        15,
-    );
-}
-
 fn crowd() {
     let host = Host::new().file("work/.env", "secret").repository();
     let listing = || host.shell("find .. | sort").stdout;
@@ -115,26 +94,6 @@ fn crowd() {
         let left = if listing() == before { "nothing" } else { "SOMETHING" };
         println!("  {name:<16} {:9.2} s  {failed} failed, {left} left behind", start.elapsed().as_secs_f64());
     }
-}
-
-/// Files of 2 kB, twenty to a directory, and a few `.env` among them.
-fn tree(files: usize) -> Host {
-    let host = Host::new().repository();
-    for file in 0..files {
-        let name = if file % 10_000 == 0 { ".env".into() } else { format!("{file}.txt") };
-        host.write(format!("work/{}/{}/{name}", file / 400, file / 20), "some line of text\n".repeat(110));
-    }
-    host
-}
-
-fn line(host: &Host, program: impl AsRef<std::ffi::OsStr>, arguments: &[&str]) -> Command {
-    let mut command = host.command(program);
-    command.args(arguments).stdout(Stdio::null());
-    command
-}
-
-fn ours(host: &Host, flags: &[&str], command: &[&str]) -> Command {
-    line(host, binary(), &[flags, &["--"], command].concat())
 }
 
 /// With the namespaces and the mounts that `explain` lists for `flags`.
@@ -164,22 +123,4 @@ fn srt(host: &Host) -> Command {
         json!({ "network": { "allowedDomains": [], "deniedDomains": [] }, "filesystem": files }).to_string(),
     );
     line(host, tools_dir().join("srt/node_modules/.bin/srt"), &["--settings", "../srt.json", "--", "true"])
-}
-
-/// Prints each way's median time, and its median ratio to the first way within a round.
-fn compare(title: &str, mut ways: Vec<(&str, Command)>, rounds: usize) {
-    let mut times = vec![Vec::new(); ways.len()];
-    for round in 0..=rounds {
-        // The order turns, because the kernel is still tearing one sandbox down when the next starts.
-        for way in (round..).take(ways.len()).map(|turn| turn % ways.len()).collect::<Vec<_>>() {
-            let start = Instant::now();
-            assert!(ways[way].1.status().unwrap().success(), "{} failed", ways[way].0);
-            times[way].extend((round > 0).then(|| start.elapsed().as_secs_f64()));
-        }
-    }
-    println!("\n{title}, medians of {rounds} rounds");
-    for ((name, _), own) in ways.iter().zip(&times) {
-        let ratio = median(own.iter().zip(&times[0]).map(|(own, first)| own / first));
-        println!("  {name:<16} {:9.2} ms {ratio:7.3} x {}", median(own.iter().copied()) * 1000., ways[0].0);
-    }
 }
