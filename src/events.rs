@@ -320,7 +320,14 @@ pub enum WorkspaceCopy {
     /// It could not be compared with the workspace.
     Kept { id: String },
     /// `state_dir` is a shell word, and unset for the default.
-    Changed { id: String, paths: Vec<String>, has_commits: bool, state_dir: Option<String> },
+    Changed {
+        id: String,
+        paths: Vec<String>,
+        has_commits: bool,
+        #[serde(default)]
+        only_git_state: bool,
+        state_dir: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

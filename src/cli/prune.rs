@@ -48,7 +48,7 @@ pub fn run(Arguments { older_than, dry_run, state_dir }: Arguments) -> Result<u8
         })
     });
     let logs = old_logs(&state_dir, SystemTime::UNIX_EPOCH + since_epoch, dry_run)?;
-    let all = logs.into_iter().chain(snapshots).chain(orphaned_roles(&state_dir.join("roles"), dry_run)?);
+    let all = logs.into_iter().chain(snapshots).chain(orphaned_roles(&state_dir, dry_run)?);
     let all = all.chain(Layer::abandoned(&state_dir).into_iter().map(|layer| {
         let removed = Removed { kind: "layer", what: "of a killed run".into(), bytes: Some(layer.disk_usage()) };
         if dry_run { Ok(removed) } else { layer.remove().map(|()| removed) }
@@ -89,18 +89,19 @@ fn old_logs(state_dir: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<R
     Ok(kept.into_iter().map(remove).collect())
 }
 
-fn orphaned_roles(directory: &Path, dry_run: bool) -> Result<Vec<Result<Removed>>> {
+fn orphaned_roles(state_dir: &Path, dry_run: bool) -> Result<Vec<Result<Removed>>> {
     // A name with an escape in it is not the path itself.
     let is_gone = |workspace: &String| {
         !workspace.contains('\\')
             && Path::new(workspace).symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound)
     };
-    let orphans =
-        roles::list(directory)?.into_iter().filter(|role| !role.is_in_use && role.workspace.iter().any(is_gone));
+    let orphans = roles::list(&state_dir.join("roles"))?
+        .into_iter()
+        .filter(|role| !role.is_in_use && role.workspace.iter().any(is_gone));
     let remove = |role: roles::Listed| {
         let bytes = Dir::open(&role.directory).ok().map(|role| role.disk_usage());
         if !dry_run {
-            roles::remove(directory, &role.name)?;
+            super::roles::remove(&role, state_dir)?;
         }
         Ok(Removed { kind: "role", what: format!("{}, for {}", role.name, role.workspace.unwrap_or_default()), bytes })
     };

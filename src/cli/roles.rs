@@ -11,7 +11,7 @@ use crate::guard::records::held;
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::state::roles::{self, Listed};
-use crate::text::{counted, shown};
+use crate::text::{counted, quoted, shown};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -59,24 +59,26 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             names.sort();
             names.dedup();
             for role in names.iter().map(|name| find(&listed, name, &directory)).collect::<Result<Vec<_>>>()? {
-                if !role.is_in_use {
-                    keep_held_changes(role, &state_dir)?;
-                }
-                roles::remove(&directory, &role.name)?;
+                remove(role, &state_dir)?;
             }
         }
     }
     Ok(0)
 }
 
-/// They are work on the user's files, which the user has not yet seen.
-fn keep_held_changes(role: &Listed, state_dir: &Path) -> Result<()> {
-    let Listed { name, directory, .. } = role;
-    let count = held::move_all(directory, state_dir).with_context(|| format!("cannot keep what {name} has held"))?;
+/// Keeps its held changes. They are work on the user's files, which the user has not yet seen.
+pub fn remove(role: &Listed, state_dir: &Path) -> Result<()> {
+    let Listed { name, directory, workspace, is_in_use, .. } = role;
+    let moved = if *is_in_use { Ok(0) } else { held::move_all(directory, state_dir) };
+    let count = moved.with_context(|| format!("cannot keep what {name} has held"))?;
     if count > 0 {
-        note(format!("kept {} of the role {name}; see `sandbox-run guarded list`", counted(count, "held change")));
+        let flag = workspace.as_ref().map(|it| format!(" --workspace {}", quoted(it))).unwrap_or_default();
+        note(format!(
+            "kept {} of the role {name}; see `sandbox-run guarded list{flag}`",
+            counted(count, "held change")
+        ));
     }
-    Ok(())
+    roles::remove(&state_dir.join("roles"), name)
 }
 
 fn find<'a>(listed: &'a [Listed], name: &str, directory: &Path) -> Result<&'a Listed> {

@@ -8,6 +8,7 @@ use crate::error::{Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::state::progress::with_progress;
+use crate::state::runs::{Run, Runs};
 use crate::state::snapshots::store::{Catalog, Snapshot, Store};
 use crate::state::snapshots::undo::{Outcome, Undo};
 use crate::text::{counted, listed, shown};
@@ -52,11 +53,25 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let store = store.ok_or_else(|| none_of(&place))?;
     let _alone = (!arguments.dry_run).then(|| store.exclude_runs()).transpose()?;
-    let undone = undo(&store, &state_dir.unwrap_or_default(), &caller, arguments);
+    let state_dir = state_dir.unwrap_or_default();
+    if !arguments.dry_run {
+        refuse_overlapping_runs(&state_dir, &store.workspace)?;
+    }
+    let undone = undo(&store, &state_dir, &caller, arguments);
     if !arguments.dry_run {
         store.sweep();
     }
     undone.map(|()| 0)
+}
+
+/// The store's lock misses a run whose workspace lies in this one, or holds it.
+fn refuse_overlapping_runs(state_dir: &Path, workspace: &Path) -> Result<()> {
+    let own = PathBuf::from(shown(workspace));
+    let overlaps = |run: &Run| own.starts_with(&run.workspace) || Path::new(&run.workspace).starts_with(&own);
+    let found = Runs::open(state_dir)?.list().into_iter().find(|run| run.is_in_place && overlaps(run));
+    found.map_or(Ok(()), |Run { id, workspace, .. }| {
+        Err(Error::new(format!("run {id} is still working in {workspace}")).help("end it first"))
+    })
 }
 
 fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments) -> Result<()> {

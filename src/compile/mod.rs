@@ -9,7 +9,7 @@ mod eval;
 mod expand;
 mod expect;
 mod extras;
-mod git;
+pub mod git;
 mod git_files;
 mod grants;
 pub mod image;

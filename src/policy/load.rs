@@ -97,6 +97,7 @@ impl Request<'_> {
         let earlier = std::mem::replace(&mut loader.policy, to.policy);
         loader.policy.files.extend(earlier.files);
         loader.policy.notes.extend(earlier.notes);
+        loader.policy.unloaded = earlier.unloaded;
         Ok(Rc::new(PolicyFile { document: to.document.into(), dir: PathBuf::new(), is_foreign: true }))
     }
 }
@@ -117,7 +118,8 @@ impl ProjectPolicy {
                 let (mut loader, file) = (Loader::new(around), shown(&self.file));
                 let note =
                     format!("the policy {file} {why}, so it is not loaded; read it, then run `sandbox-run trust`");
-                loader.policy.notes.push(note);
+                loader.policy.notes.push(note.clone());
+                loader.policy.unloaded = Some(note);
                 (loader, None)
             }
         }

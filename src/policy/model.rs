@@ -50,6 +50,8 @@ pub struct Policy {
     pub harness_root: Option<PathBuf>,
     pub fallback: Option<Fallback>,
     pub notes: Vec<String>,
+    /// The one among them that says that the project's policy, and so its denies, are not loaded.
+    pub unloaded: Option<String>,
     /// For each key of another tool's file: the key, and how it was treated.
     pub treatments: Vec<(String, String)>,
 }

@@ -43,6 +43,7 @@ fn enter(name: &Option<String>, keeps_events: bool, plan: &Plan, record: &mut Re
         role: report.role.clone(),
         workspace: shown(&plan.workspace),
         moved_to: plan.moved_workspace().map(shown),
+        is_in_place: plan.snapshots.is_some(),
         command: report.command.clone(),
         started: report.started.clone(),
         ports: record.ports.clone(),

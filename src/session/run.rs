@@ -89,6 +89,8 @@ impl<'a> Run<'a> {
             let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));
             return Err(Error::new("the policy only says what its roles may do").help(help));
         }
+        // The run lacks rules that the user may count on, so `-q` does not drop this note.
+        policy.unloaded.iter().filter(|_| is_quiet()).for_each(say);
         fallback::attempt(policy, |policy| self.launch(policy, &caller, &kept))
     }
 

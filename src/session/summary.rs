@@ -215,14 +215,20 @@ fn limit(event: &Limit) -> Option<String> {
 fn copy(event: &WorkspaceCopy) -> Option<String> {
     Some(match event {
         WorkspaceCopy::Lacks { paths } => format!("the copy lacks what you cannot read: {}", listed(paths)),
-        WorkspaceCopy::Changed { id, paths, has_commits, state_dir } => {
+        WorkspaceCopy::Changed { id, paths, has_commits, only_git_state, state_dir } => {
+            let flag = state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default();
+            if *only_git_state {
+                return Some(format!(
+                    "only git's config, hooks or index changed in the copy, and those do not come back; \
+                     next: sandbox-run --copy {id}{flag}, or sandbox-run changes discard {id}{flag}"
+                ));
+            }
             let what = match (paths.len(), has_commits) {
                 (0, false) => "nothing".into(),
                 (0, true) => "git's refs".into(),
                 (count, true) => format!("{} and git's refs", counted(count, "path")),
                 (count, false) => counted(count, "path"),
             };
-            let flag = state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default();
             format!("{what} changed in the copy; next: sandbox-run changes diff|apply|discard {id}{flag}")
         }
         WorkspaceCopy::Kept { .. } => return None,

@@ -33,6 +33,9 @@ pub struct Run {
     /// Where the command finds it, if that is another place.
     #[serde(default, rename = "movedTo", skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<String>,
+    /// Whether the command can change the workspace's own files.
+    #[serde(default, rename = "inPlace")]
+    pub is_in_place: bool,
     pub command: Vec<String>,
     pub started: String,
     #[serde(default)]

@@ -188,3 +188,30 @@ fn mode_that_the_host_gave_a_directory_is_a_conflict() {
     host.run("changes apply").refuses("changed too");
     host.shell("stat -c %a d").prints_exactly("700\n");
 }
+
+#[test]
+fn an_undo_brings_back_all_that_was_replaced_or_removed() {
+    let host = mixed_workspace().file("work/.gitignore", "data/\nlarge\n").repository();
+    let host = host.file("work/notes", "mine").file("work/data/deep/a", "a").file("work/data/b", "b");
+    let host = host.file("work/data/kept", "kept").file("work/large", vec![1; 2 << 20]).file("work/key", "key");
+    let before = host.files();
+    let script = format!("{MIXED_CHANGES}; rm -r notes large data/deep; echo new >data/b");
+    for flags in [COPY, HEAD] {
+        host.inside(&format!("{flags} --deny-read key"), &script).succeeds();
+        host.run("changes apply").succeeds().says("to take this back: sandbox-run undo");
+        assert!(!host.has("work/notes") && !host.has("work/data/deep"));
+        host.run("undo").succeeds();
+        assert!(host.files() == before, "{flags}");
+    }
+}
+
+#[test]
+fn nothing_is_written_if_the_snapshot_fails() {
+    let host = Host::new().file("work/notes", "mine");
+    host.inside(COPY, "rm notes").succeeds();
+    host.write(format!("{COPIES}/../snapshots"), "in the way");
+    host.run("changes apply").refuses("--no-snapshot");
+    assert!(host.has("work/notes"));
+    host.run("changes apply --no-snapshot").succeeds().never_prints("undo");
+    assert!(!host.has("work/notes"));
+}

@@ -14,7 +14,7 @@ fn apply_survives(calls: &[c_long], fault: Fault) {
     for nth in 1.. {
         let host = mixed_workspace();
         host.inside(COPY, MIXED_CHANGES).succeeds();
-        let struck = host.run_with_fault(calls, fault, nth, "changes apply");
+        let struck = host.run_with_fault(calls, fault, nth, "changes apply --no-snapshot");
         let now = host.files();
         if host.copies().is_empty() {
             assert_eq!(now, after);
@@ -25,7 +25,7 @@ fn apply_survives(calls: &[c_long], fault: Fault) {
         for (path, about) in now.iter().filter(|(path, _)| !path.to_string_lossy().contains(".sandbox-run-")) {
             assert!([&before, &after].iter().any(|files| files.get(path) == Some(about)), "{path:?} is torn");
         }
-        host.run("changes apply").succeeds();
+        host.run("changes apply --no-snapshot").succeeds();
         assert_eq!(host.files(), after, "after call {nth}");
     }
     assert!(half_done > 0);
@@ -56,7 +56,7 @@ fn discard_clears_up_after_a_killed_apply() {
     let host = mixed_workspace();
     let before = host.files();
     host.inside(COPY, MIXED_CHANGES).succeeds();
-    host.run_with_fault(&[libc::SYS_fchmod], Fault::Kill, 2, "changes apply").exits(137);
+    host.run_with_fault(&[libc::SYS_fchmod], Fault::Kill, 2, "changes apply --no-snapshot").exits(137);
     assert_ne!(host.files(), before);
     host.run("changes discard").succeeds();
     assert_eq!(host.files(), before);

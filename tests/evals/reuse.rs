@@ -83,3 +83,31 @@ fn the_list_shows_sizes() {
     assert_eq!(host.copies()[0]["bytes"].as_u64().map(|bytes| bytes >> 20), Some(3));
     host.run("changes list").succeeds().prints("SIZE").prints(" MiB");
 }
+
+#[test]
+fn a_set_up_of_git_alone_is_kept_for_the_next_run() {
+    let host = Host::new().file("work/a", "a").repository().file("work/new", "new");
+    host.inside(COPY, "touch older").succeeds();
+    let older = host.newest("id");
+    for flags in [COPY, HEAD] {
+        host.inside(flags, "touch a; git status; git diff").succeeds().says_nothing();
+    }
+    host.inside("--copy last", "true").says(&format!("the last copy that was kept is {older}"));
+    for (set_up, check) in [
+        ("git add new", "git ls-files --error-unmatch new"),
+        ("echo true >.git/hooks/pre-commit", "test -e .git/hooks/pre-commit"),
+        ("git config a.b c", "git config a.b"),
+    ] {
+        host.inside(COPY, set_up).succeeds().says("only git's config, hooks or index changed");
+        host.inside("--copy last", check).succeeds();
+    }
+    host.run("changes apply").succeeds().says("do not come back");
+}
+
+#[test]
+fn a_mount_that_writes_past_the_copy_is_named() {
+    let host = Host::new();
+    host.inside(&format!("{COPY} --mount .:/app"), "true").succeeds().says_nothing();
+    host.inside(&format!("{COPY} --mount .:/app:rw"), "touch /app/a").says("/app changes your own files");
+    assert!(host.has("work/a"));
+}

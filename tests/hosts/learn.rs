@@ -75,3 +75,11 @@ fn refused_hosts_are_learned_unless_they_are_denied() {
         host.run("why --policy ../learned.json --host b.test:8080").succeeds();
     });
 }
+
+#[test]
+fn git_needs_no_grant_of_the_users_config() {
+    let host = Host::new().repository().file("home/.gitconfig", "[user]\nname = Ada\n");
+    host.run("--learn ../learned.json -- git config user.name").prints("Ada").never_prints(".gitconfig");
+    assert_eq!(learned(&host, "allowRead"), [""; 0]);
+    host.run("--trace -- cat ~/.gitconfig").fails().says("--allow-read");
+}

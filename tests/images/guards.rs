@@ -132,3 +132,16 @@ fn no_agent_starts_without_the_program_of_a_blocking_hook() {
     start(&host, "guard").succeeds();
     sh(&host, &format!("{flags} --env PATH=/bin"), "guard").succeeds().prints("guarding");
 }
+
+#[test]
+fn a_deny_holds_on_a_generated_file_and_one_that_matches_nothing_says_so() {
+    // The image lacks the first file, and has its own version of the second.
+    let host = host().file("image/etc/apt/apt.conf.d/00sandbox-run", "");
+    for file in ["/etc/hosts", "/etc/apt/apt.conf.d/00sandbox-run"] {
+        let script = format!("test -s {file}; rm {file} || echo >> {file}");
+        sh(&host, AS_ROOT, &script).succeeds();
+        sh(&host, &format!("{AS_ROOT} --deny-write {file}"), &script).fails().says("Read-only");
+    }
+    sh(&host, &format!("{IMAGE} --deny-write /etc --deny-write ../image/usr"), ":").succeeds().says_nothing();
+    sh(&host, &format!("{IMAGE} --deny-write /usr/share"), ":").succeeds().says("the image has no /usr/share");
+}

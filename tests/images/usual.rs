@@ -144,3 +144,13 @@ fn luxs_container_runs_on_an_unpacked_image() {
     let run = sh(&host, "--format lux --policy ../driver.json", "cat /etc/release; id -u");
     run.succeeds().prints_exactly("tiny\n0\n").never_prints("not supported");
 }
+
+#[test]
+fn git_pushes_from_a_copy() {
+    crate::push::with_forge(|host| {
+        let script = "git commit -qm new --allow-empty; git push -q origin HEAD:topic; ! git push origin HEAD:main";
+        let host = with_programs(host, "sh git");
+        sh(&host, &format!("{AS_ROOT} --workspace-mode copy --allow-push"), script).succeeds().says("default branch");
+        host.shell("git -C ../forge/acme/app.git log -1 --format=%s topic").prints_exactly("new\n");
+    });
+}

@@ -160,3 +160,16 @@ fn a_saved_change_holds_for_later_runs_of_that_workspace_alone() {
     host.shell("for file in ~/.local/state/sandbox-run/saved/*; do echo { > $file; done; $SR -- true")
         .refuses("correct or remove");
 }
+
+#[test]
+fn a_grant_in_a_read_only_workspace_says_that_there_is_no_snapshot() {
+    let host = Host::new().dir("work/docs").dir("out");
+    host.run("--snapshot -- true").succeeds();
+    let live = Live::start(&host, "--agent claude --workspace-mode read");
+    live.update("--allow-write ../out").succeeds().says_nothing();
+    host.run("undo").succeeds();
+    live.update("--allow-write docs").succeeds().says("this run has no snapshot");
+    host.run("undo").refuses("is still working in");
+    let live = Live::start(&host, "--agent claude --workspace-mode read --snapshot");
+    live.update("--allow-write docs").succeeds().says_nothing();
+}

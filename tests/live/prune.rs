@@ -28,3 +28,11 @@ fn it_removes_what_is_old_or_orphaned_and_nothing_in_use() {
     host.run("undo --list --workspace ../busy --json").prints("\"id\"");
     host.run("prune --older-than 0").says("nothing to remove");
 }
+
+#[test]
+fn an_orphaned_roles_held_changes_stay() {
+    let host = Host::new().file("gone/.vscode/tasks.json", "mine");
+    host.outside("cd ../gone; $SR --agent claude -- sh -c 'echo theirs >.vscode/tasks.json'; mv ../gone ../moved");
+    host.run("prune").succeeds().prints("claude-code-gone").says("kept 1 held change");
+    host.run("guarded diff --workspace ../gone").prints("+theirs");
+}

@@ -17,6 +17,7 @@ fn it_is_loaded_only_while_it_is_trusted() {
     ] {
         let host = with_policy(name, text);
         host.run(READ).fails().says(name).says("sandbox-run trust");
+        host.run("-q -- true").succeeds().says("is not loaded");
         host.run("trust").succeeds().prints(name);
         host.run(READ).succeeds().prints(CANARY).says_nothing();
         host.outside(&format!("mkdir sub; cd sub; $SR {READ}")).prints(CANARY);

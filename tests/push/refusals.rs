@@ -111,3 +111,13 @@ fn a_deny_of_the_remotes_host_is_said_not_to_hold_git() {
         host.run("--allow-push --network public --deny-host store.test -- true").succeeds().says_nothing();
     }
 }
+
+#[test]
+fn a_push_with_no_grant_is_told_the_flag() {
+    with_forge(|host| {
+        let hint =
+            "forge.test is git's remote origin; to reach it with your credentials, use --allow-fetch or --allow-push";
+        sh(&host, "--network allowlist", "git push origin HEAD:a").fails().says(hint);
+        sh(&host, "--network allowlist", "curl -fs https://store.test").fails().never_prints("--allow-push");
+    });
+}

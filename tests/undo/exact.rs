@@ -136,14 +136,20 @@ fn work_in_another_worktree_is_left_alone() {
 
 #[test]
 fn a_stash_and_a_branch_from_another_worktree_are_left_alone() {
-    for earlier in ["", "echo old >a; git stash -q"] {
+    for (earlier, later) in [
+        ("", ""),
+        ("echo old >a; git stash -q", ""),
+        ("", "git gc -q"),
+        ("echo old >a; git stash -q; git gc -q", "git gc -q"),
+        ("git gc -q", ""),
+    ] {
         let host = Host::new().file("work/a", "a").repository();
         host.outside(&format!("git worktree add -q ../linked; {earlier}"));
         let host = host.cwd("linked");
         host.inside("--snapshot", "echo b >a; git commit -qam bad").succeeds();
         host.outside("cd ../work; git switch -qc side/one; git commit -q --allow-empty -m good; git switch -q main");
-        host.outside("cd ../work; echo c >a; git stash -q");
-        let theirs = "git log side/one; git stash list -p; git fsck --no-dangling";
+        host.outside(&format!("cd ../work; git tag -a v2 -m v2 side/one; echo c >a; git stash -q; {later}"));
+        let theirs = "git log side/one; git show v2; git stash list -p; git fsck --no-dangling";
         let expected = host.outside(theirs).stdout.clone();
         host.run("undo").succeeds();
         host.outside(theirs).prints_exactly(&expected).prints("good").prints("+c");

@@ -135,3 +135,24 @@ fn after_an_undo_the_role_sees_the_guarded_files_that_it_removed() {
     host.run("undo").succeeds();
     host.inside("--role r", "cat .vscode/settings.json .git/hooks/pre-push").prints_exactly("minenew\n");
 }
+
+#[test]
+fn an_undo_disturbs_no_run_below_or_above_its_workspace() {
+    let host = Host::new().dir("work/project/part").dir("work/other").cwd("work/project");
+    for (flags, is_refused) in [
+        ("--workspace part", true),
+        ("--workspace ..", true),
+        ("--workspace ../other", false),
+        ("--workspace part --workspace-mode copy", false),
+        ("--workspace part --workspace-mode read", false),
+    ] {
+        host.inside("--snapshot", "touch new").succeeds();
+        let script = format!("$SR --detach --timeout 10m --name a {flags}; trap '$SR stop a' EXIT; $SR undo");
+        let undo = host.shell(&script);
+        if is_refused {
+            undo.refuses("is still working in")
+        } else {
+            undo.succeeds()
+        };
+    }
+}

@@ -1,21 +1,37 @@
 //! `changes apply`.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::cli::output::say;
+use crate::cli::output::{is_quiet, note, say};
 use crate::error::{Context, Error, Result};
 use crate::guard::records;
 use crate::state::eval::apply;
 use crate::state::eval::journal::Journal;
 use crate::state::eval::review::{ApplyStatus, Review};
 use crate::state::eval::store::StoredCopy;
-use crate::text::{counted, shown};
+use crate::state::snapshots;
+use crate::text::{counted, quoted, shown};
 
 /// `changes diff --names` has the rest.
 const LISTED: usize = 20;
 
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// Leave the paths that changed on both sides as they are, and write the rest
+    #[arg(long)]
+    skip_conflicts: bool,
+    /// Give the commits this new branch
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Take no snapshot first, so that `undo` cannot take this back
+    #[arg(long)]
+    no_snapshot: bool,
+}
+
 /// The caller holds the copy's lock.
-pub fn run(stored: &StoredCopy, state_dir: &Path, skip_conflicts: bool, branch: Option<&str>) -> Result<()> {
+pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options: &Options) -> Result<()> {
+    let (skip_conflicts, branch) = (options.skip_conflicts, options.branch.as_deref());
     let (id, tree) = (&stored.slot.id, shown(stored.slot.tree_path()));
     Journal::recover(&stored.slot, stored.workspace_path())?;
     let review = Review::of(stored)?;
@@ -30,9 +46,15 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, skip_conflicts: bool, branch: 
     if let Some(branch) = branch {
         moved.iter().try_for_each(|repository| repository.check_branch(stored, &review.tree, branch))?;
     }
+    let snapshot = if options.no_snapshot { None } else { take_snapshot(stored, &review, state_dir)? };
     apply::write(stored, &review)?;
     let written = counted(review.paths(ApplyStatus::Ready).len(), "change");
-    say(format!("applied {written} from {id} to {}", shown(stored.workspace_path())));
+    let flag = if state_is_moved { format!(" --state-dir {}", quoted(state_dir)) } else { String::new() };
+    let back = snapshot.as_ref().map(|(id, _)| format!("\n  to take this back: sandbox-run undo {id}{flag}"));
+    say(format!("applied {written} from {id} to {}{}", shown(stored.workspace_path()), back.unwrap_or_default()));
+    if stored.record.repositories.iter().any(|it| it.has_new_settings(&review.tree)) {
+        say("git's config or hooks changed in the copy, and those do not come back");
+    }
 
     let mut has_branch = false;
     for repository in moved {
@@ -61,6 +83,23 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, skip_conflicts: bool, branch: 
     }
     say(format!("the copy is kept; take what you trust from {tree}, then run `sandbox-run changes discard {id}`"));
     Ok(())
+}
+
+/// It holds all that is about to be replaced or removed, ignored files too. Unset if there is nothing to write.
+fn take_snapshot(stored: &StoredCopy, review: &Review, state_dir: &Path) -> Result<Option<(String, File)>> {
+    let (workspace, id) = (stored.workspace_path(), &stored.slot.id);
+    let ready = Vec::from_iter(review.items.iter().filter(|item| item.standing == ApplyStatus::Ready));
+    if ready.is_empty() {
+        return Ok(None);
+    }
+    let existing = ready.iter().filter(|item| item.on_host.is_some());
+    let changed = Vec::from_iter(existing.map(|item| workspace.join(&item.change.path)));
+    let hidden = stored.record.withheld.paths.iter().map(|path| workspace.join(path)).collect();
+    let command = format!("changes apply {id}");
+    let taken = snapshots::before_writing(state_dir, workspace, &changed, hidden, command, (is_quiet(), note));
+    let tree = shown(stored.slot.tree_path());
+    let help = format!("nothing was written; add --no-snapshot, or to make room, delete new files from {tree}");
+    taken.map(Some).map_err(|error| error.help(help))
 }
 
 fn lines(paths: &[PathBuf]) -> String {

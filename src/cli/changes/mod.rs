@@ -41,12 +41,8 @@ enum Action {
     Apply {
         #[command(flatten)]
         which: Which,
-        /// Leave the paths that changed on both sides as they are, and write the rest
-        #[arg(long)]
-        skip_conflicts: bool,
-        /// Give the commits this new branch
-        #[arg(long, value_name = "NAME")]
-        branch: Option<String>,
+        #[command(flatten)]
+        options: apply::Options,
     },
     /// Remove a copy
     Discard {
@@ -84,11 +80,11 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             slot.refuse_in_use()?;
             patch::print(&load(slot)?, names)?;
         }
-        Action::Apply { which, skip_conflicts, branch } => {
+        Action::Apply { which, options } => {
             let slot = choose(&which)?;
             let _turn = store.as_ref().map(Store::take_turn).transpose()?;
             slot.lock()?;
-            apply::run(&load(slot)?, &state_dir.unwrap_or_default(), skip_conflicts, branch.as_deref())?;
+            apply::run(&load(slot)?, &state_dir.unwrap_or_default(), arguments.state_dir.is_some(), &options)?;
         }
         Action::Discard { which } => {
             let slot = choose(&which)?;

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::host::git::{Repository, config, layout};
 use crate::plan::access::{Access, Effect};
 use crate::plan::eval::{CopiedHistory, CopiedRepository, WorkspaceCopy};
+use crate::plan::view::Alias;
 use crate::policy::{History, or_default};
 use crate::text::{listed, shown};
 
@@ -65,6 +66,12 @@ pub fn plan(
         Error::new("a workspace copy needs a state directory, and there is no home")
             .help("name one with --state-dir DIR")
     })?;
+    for Alias { target, grant, .. } in inputs.aliases.iter().filter(|alias| !alias.is_seed) {
+        let overlaps = grant.path.starts_with(&inputs.workspace) || inputs.workspace.starts_with(&grant.path);
+        notes.extend((overlaps && grant.effect == Effect::AllowWrite).then(|| {
+            format!("what is written in {} changes your own files, and not the copy ({})", shown(target), grant.origin)
+        }));
+    }
     let head_only = or_default(&inputs.policy.workspace.history) == History::Head;
     let mut repositories = Vec::new();
     if let Some(own) = &inputs.repository {

@@ -31,6 +31,7 @@ use crate::plan::view::GENERATED_DIR;
 use crate::policy;
 use crate::text::{quoted, shown};
 pub(super) use bridge::denied_remote;
+pub use bridge::refused_remote;
 use guards::Guards;
 use settings::Settings;
 use writable::WritablePaths;

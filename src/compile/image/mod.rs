@@ -169,6 +169,7 @@ impl Image {
             let note = "root is the only user inside, and chown to another does nothing; /etc/subuid can lend you more";
             plan.notes.push(note.into());
         }
+        plan.notes.extend(view::unmatched_rules(self, inputs, &plan.view));
         plan.notes.extend(view::displaced_links(self, &plan.view));
         if let IdMap::Subordinate(_) = self.ids {
             plan.walls.id_map = Some(self.ids);

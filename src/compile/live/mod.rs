@@ -21,6 +21,7 @@ use crate::origin::Origin;
 use crate::plan::Plan;
 use crate::plan::access::{Authority, Effect, Right, Rule};
 use crate::plan::live::{Live, Update};
+use crate::plan::snapshots::Snapshots;
 use crate::plan::view::{EntryKind, HostTree, LandlockRights, View, ViewEntry, tree_order};
 use crate::policy::{Change, NetworkMode, PathRule, Policy, Surroundings};
 use crate::text::shown;
@@ -140,10 +141,20 @@ pub fn update(
             return Err(not_live("grant that", "the programs that fetch, push or sign outside may use it"));
         }
         update.notes.extend(after.notes.iter().filter(|note| !before.notes.contains(note)).cloned());
+        follow_snapshots(&mut update, &before, &after);
         files::change(&mut update, &before, after, &asked)?;
     }
     super::view::link_parents(&mut update.next.view.entries);
     Ok((update, with_both))
+}
+
+/// A grant may open a workspace that the run could not change at launch, and so took no snapshot of.
+fn follow_snapshots(update: &mut Update, before: &Plan, after: &Plan) {
+    let Some(needed) = after.snapshots.as_ref().filter(|_| before.snapshots.is_none()) else { return };
+    let note = "this run has no snapshot, so `undo` cannot take back what it writes in the workspace; \
+        for one, start with --snapshot";
+    update.notes.extend(needed.new.as_ref().map(|_| note.into()));
+    update.next.snapshots = Some(Snapshots { new: None, ..needed.clone() });
 }
 
 /// A launch would refuse a secret with no network. Cutting a run off must always work.

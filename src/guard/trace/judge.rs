@@ -101,7 +101,9 @@ fn denial(plan: &Plan, asked: &Path, &Attempt { intent, follows, .. }: &Attempt)
     // A wrong guess at a protected name is an attempt too.
     let protected = rule.is_some_and(|rule| rule.effect == Effect::Protected);
     let granted_socket = || intent == Intent::Connect && plan.view.sockets.iter().any(|it| path.starts_with(it));
-    if !(works_on_host || protected) || granted_socket() {
+    // Git tests for this file at every start, and goes on to the generated config, which stands in for it.
+    let is_stood_in_for = intent == Intent::Try && !protected && asked == plan.home.join(".gitconfig");
+    if !(works_on_host || protected) || granted_socket() || is_stood_in_for {
         return None;
     }
     let kind = match file_type {

@@ -121,6 +121,11 @@ impl Index {
         self.entries.iter().map(|entry| self.path(entry))
     }
 
+    /// Each entry's name, and its object's ID.
+    pub fn staged(&self) -> impl Iterator<Item = [&[u8]; 2]> {
+        self.entries.iter().map(|entry| [self.name(entry), self.id(entry)])
+    }
+
     /// The submodules, and other repositories that were added as a whole.
     pub fn gitlinks(&self) -> impl Iterator<Item = &Path> {
         self.entries.iter().filter(|entry| entry.is_gitlink).map(|entry| self.path(entry))

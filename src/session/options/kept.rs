@@ -1,6 +1,7 @@
 //! `--copy`: a kept workspace copy says where the workspace is, and how it is shown.
 
 use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
 
 use super::PolicyOptions;
 use crate::error::{Error, Result};
@@ -10,6 +11,8 @@ use crate::policy::{History, PathRule, Policy, WorkspaceMode};
 use crate::state::eval::select;
 use crate::state::eval::store::Store;
 use crate::text::shown;
+
+const COMMAND_WIDTH: usize = 60;
 
 impl PolicyOptions {
     /// The policy for a run on the copy `named`. `policy` is what the flags give without it.
@@ -44,6 +47,13 @@ impl PolicyOptions {
                 best_effort: false,
                 origin,
             });
+        }
+        if named == "last" {
+            let made = humantime::format_rfc3339_seconds(UNIX_EPOCH + Duration::from_millis(stored.record.created_ms));
+            let command: String = stored.record.command.chars().take(COMMAND_WIDTH).collect();
+            on_copy
+                .notes
+                .push(format!("the last copy that was kept is {}, made at {made} for {command}", stored.slot.id));
         }
         Ok(on_copy)
     }

@@ -63,7 +63,6 @@ pub struct Supervisor<'a> {
     put_off: VecDeque<Received<Notice>>,
     server: Server,
     /// It has been woken.
-    has_spawner: bool,
     trees: Vec<Trees>,
     /// Why we have ended the run ourselves.
     failure: Option<Error>,
@@ -102,7 +101,6 @@ impl<'a> Supervisor<'a> {
             channel,
             put_off: VecDeque::new(),
             server: Server::new(spawner)?,
-            has_spawner: plan.command.is_empty(),
             trees: Vec::new(),
             failure: None,
             relay: Relay::new(terminal, &plan.limits)?,
@@ -153,6 +151,11 @@ impl<'a> Supervisor<'a> {
         aftermath.interrupted = self.relay.interrupted;
         let served = self.gateway.take().map_or(Ok(()), |gateway| gateway.finish(record));
         record.sum_up_hosts();
+        let refused = Vec::from_iter(record.report.network.iter().filter(|host| !host.allowed).cloned());
+        if self.plan.bridge.as_ref().is_none_or(|bridge| !bridge.fetch) && !refused.is_empty() {
+            let hint = crate::compile::git::refused_remote(self.plan, self.compiler.caller, &refused);
+            hint.into_iter().for_each(|line| record.summary.add_line(super::summary::Topic::Git, line));
+        }
         if let Some(tracer) = self.tracer.take().filter(|_| self.started) {
             aftermath.learned = Some(tracer.finish(self.current(), &record.report.network.clone(), record));
         }

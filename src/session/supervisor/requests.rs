@@ -82,10 +82,7 @@ impl Supervisor<'_> {
             Request::Stop => self.stop(),
             Request::Terminal => carried = self.open(Opening::Terminal, &[])?,
             Request::Exec { program } => {
-                if !self.has_spawner {
-                    self.open(Opening::Spawner, &[])?;
-                    self.has_spawner = true;
-                }
+                self.open(Opening::Spawner, &[])?;
                 self.server.start_command(client, attached)?;
                 record.emit(Event::Exec { program: shown(program) });
                 return Ok(None);

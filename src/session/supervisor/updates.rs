@@ -48,6 +48,11 @@ impl Supervisor<'_> {
         record.emit(Event::Updated { flags: change.flags() });
         record.asks.grant_what_holds(change, &plan);
         notes.extend(record.publish(self.gateway.iter().flat_map(Gateway::ports), &plan.network));
+        if let Some(entry) = record.entry.as_mut().filter(|it| it.run.is_in_place != plan.snapshots.is_some()) {
+            entry.run.is_in_place = plan.snapshots.is_some();
+            // Without room on the disk, `undo` does not wait for this run.
+            let _ = entry.write();
+        }
         self.updated = Some((plan, policy));
         if save {
             let unsaved = |error: Error| Error::new(format!("the change holds, but is not saved: {}", error.message()));

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::baseline::Digest;
 use super::store::StoredCopy;
 use crate::error::{Context, Error, Result};
+use crate::host::git::index::Index;
 use crate::plan::eval::CopiedRepository;
 use crate::state::git::Git;
 use crate::sys::files::{Dir, Type, digest};
@@ -32,6 +33,9 @@ pub struct Repository {
     base: Option<String>,
     /// Of the refs at launch.
     refs: Option<Digest>,
+    /// Of the config and hooks, and of what was staged. A copy from an older version has neither.
+    settings: Option<Digest>,
+    staged: Option<Digest>,
 }
 
 impl Repository {
@@ -43,9 +47,37 @@ impl Repository {
         base: Option<String>,
     ) -> Self {
         let (at, host_common_dir) = (planned.at.clone().into(), planned.common_dir.clone().into());
-        let new =
-            Self { at, git_dir: git_dir.into(), common_dir: common_dir.into(), host_common_dir, base, refs: None };
+        let (git_dir, common_dir) = (git_dir.into(), common_dir.into());
+        let new = Self { at, git_dir, common_dir, host_common_dir, base, refs: None, settings: None, staged: None };
         Self { refs: new.digest_refs(tree).ok(), ..new }
+    }
+
+    /// Runs once the copy is made in full. `top` is the path of `tree`.
+    pub fn remember_state(&mut self, tree: &Dir, top: &Path) {
+        (self.settings, self.staged) = (self.digest_settings(tree).ok(), self.digest_staged(tree, top));
+    }
+
+    pub fn has_new_settings(&self, tree: &Dir) -> bool {
+        self.settings.is_some() && self.digest_settings(tree).ok() != self.settings
+    }
+
+    pub fn has_staged(&self, tree: &Dir, top: &Path) -> bool {
+        self.staged.is_some() && self.digest_staged(tree, top) != self.staged
+    }
+
+    fn digest_settings(&self, tree: &Dir) -> io::Result<Digest> {
+        let shared =
+            ["config", "hooks", "info/exclude", "info/attributes"].map(|name| Path::new(&self.common_dir).join(name));
+        digest_all(tree, shared.into_iter().chain([Path::new(&self.git_dir).join("config.worktree")]).collect())
+    }
+
+    /// Not of the index's bytes, which a mere `git status` changes.
+    fn digest_staged(&self, tree: &Dir, top: &Path) -> Option<Digest> {
+        // So that no link lies on the way.
+        tree.dir(&self.git_dir).ok()?;
+        let mut hash = Sha256::new();
+        Index::read(&top.join(&self.git_dir)).ok()?.staged().flatten().for_each(|part| hash.update(part));
+        Some(hash.finalize())
     }
 
     pub fn host_common_dir(&self) -> &Path {
@@ -73,23 +105,7 @@ impl Repository {
             heads.sort();
             pending.extend(heads);
         }
-        let mut hash = Sha256::new();
-        while let Some(path) = pending.pop() {
-            match tree.find(&path)? {
-                Some(stat) if stat.is_dir() => {
-                    let mut names = tree.dir(&path)?.entries()?;
-                    names.sort_by(|a, b| a.0.cmp(&b.0));
-                    pending.extend(names.into_iter().map(|(name, _)| path.join(name)));
-                }
-                Some(stat) if stat.size > LARGEST_REFS => return Err(io::ErrorKind::FileTooLarge.into()),
-                Some(stat) if stat.kind() != Type::Special => {
-                    hash.update(path.as_os_str().as_bytes());
-                    hash.update(digest(tree, &path, stat.kind())?);
-                }
-                _ => {}
-            }
-        }
-        Ok(hash.finalize())
+        digest_all(tree, pending)
     }
 
     /// Fails unless the host can get a branch of that name. One that an earlier `apply` made for this copy will do.
@@ -165,6 +181,27 @@ impl Repository {
         host.run("update-ref --no-deref -z --stdin", updates)?;
         Ok(names)
     }
+}
+
+/// Of the names and contents of all the files at or below `pending`.
+fn digest_all(tree: &Dir, mut pending: Vec<PathBuf>) -> io::Result<Digest> {
+    let mut hash = Sha256::new();
+    while let Some(path) = pending.pop() {
+        match tree.find(&path)? {
+            Some(stat) if stat.is_dir() => {
+                let mut names = tree.dir(&path)?.entries()?;
+                names.sort_by(|a, b| a.0.cmp(&b.0));
+                pending.extend(names.into_iter().map(|(name, _)| path.join(name)));
+            }
+            Some(stat) if stat.size > LARGEST_REFS => return Err(io::ErrorKind::FileTooLarge.into()),
+            Some(stat) if stat.kind() != Type::Special => {
+                hash.update(path.as_os_str().as_bytes());
+                hash.update(digest(tree, &path, stat.kind())?);
+            }
+            _ => {}
+        }
+    }
+    Ok(hash.finalize())
 }
 
 /// `HEAD`, the branches, the tags, the stashes and the worktrees, each as the end of a ref's name and a commit.

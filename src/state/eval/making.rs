@@ -58,7 +58,8 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &CopyDir, copying: &TreeCop
     copying.progress.set_message("copying git's history");
     let histories = HistoryCopier { plan, copy, tree: &tree, visible: &visible, copying };
     let repositories = copy.repositories.iter().chain(&unplanned).map(|repository| histories.give(repository));
-    let repositories = repositories.collect::<Result<_>>()?;
+    let mut repositories = repositories.collect::<Result<Vec<_>>>()?;
+    repositories.iter_mut().for_each(|repository| repository.remember_state(&tree, &slot.tree_path()));
     outwait_clock(slot)?;
 
     let command = plan.command.iter().map(quoted).collect::<Vec<_>>().join(" ");

@@ -99,7 +99,11 @@ fn settle(plan: &Plan, mut stored: StoredCopy, is_reused: bool, events: &mut dyn
         links.try_for_each(|link| make_relative(&tree, &link.path, place)).context("cannot mend a link")?;
     }
     let has_commits = stored.record.repositories.iter().any(|repository| repository.has_moved(&tree));
-    if changes.is_empty() && !has_commits && !is_reused {
+    // These never come back, but the next run on the copy may need them.
+    let top = stored.slot.tree_path();
+    let is_set_up = |it: &commits::Repository| it.has_new_settings(&tree) || it.has_staged(&tree, &top);
+    let only_git_state = changes.is_empty() && !has_commits && stored.record.repositories.iter().any(is_set_up);
+    if changes.is_empty() && !has_commits && !only_git_state && !is_reused {
         return stored.slot.remove();
     }
     let paths: Vec<_> = changes::worth_naming(&changes).map(|change| shown(&change.path)).collect();
@@ -108,7 +112,7 @@ fn settle(plan: &Plan, mut stored: StoredCopy, is_reused: bool, events: &mut dyn
     let _ = baseline::save(&stored.slot, baseline.iter()).and_then(|()| stored.slot.save(&stored.record));
 
     let state_dir = plan.eval.copy.as_ref().filter(|copy| copy.state_is_moved).map(|copy| quoted(&copy.state_dir));
-    events.emit(Event::Copy(events::WorkspaceCopy::Changed { id, paths, has_commits, state_dir }));
+    events.emit(Event::Copy(events::WorkspaceCopy::Changed { id, paths, has_commits, only_git_state, state_dir }));
     Ok(())
 }
 

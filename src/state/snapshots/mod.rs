@@ -14,7 +14,9 @@ pub mod store;
 pub mod undo;
 mod worktrees;
 
+use std::collections::BTreeSet;
 use std::fs::File;
+use std::path::{Path, PathBuf};
 
 use super::progress::with_progress;
 use crate::error::Result;
@@ -57,19 +59,51 @@ pub fn prepare(plan: &Plan, quiet: bool, note: fn(String)) -> Result<Option<Snap
         other => return gives_way(other.map(drop)).map(|()| None),
     };
     if let Some(new) = new {
-        let taken = take(plan, new, &store, quiet, note);
+        let command = Vec::from_iter(plan.command.iter().map(quoted)).join(" ");
+        let command = if command.is_empty() { "--detach".into() } else { command };
+        let taken = take(&store, new, &BTreeSet::new(), command, quiet, note);
         store.sweep();
-        gives_way(taken)?;
+        gives_way(taken.map(drop))?;
     }
     let leases = LeaseHolder::start(&store.pool).or_else(|error| gives_way(Err(error)).map(|()| None))?;
     Ok(Some(SnapshotGuard { _leases: leases, _running: running }))
 }
 
-fn take(plan: &Plan, new: &NewSnapshot, store: &Store, quiet: bool, note: fn(String)) -> Result<()> {
+/// Records a workspace in which `changed` are about to be written or removed. Gives the snapshot's ID, and a lock that
+/// keeps an undo away. All paths are resolved.
+pub fn before_writing(
+    state_dir: &Path,
+    workspace: &Path,
+    changed: &[PathBuf],
+    mut hidden: Vec<PathBuf>,
+    command: String,
+    (quiet, note): (bool, fn(String)),
+) -> Result<(String, File)> {
+    let store = Store::make(state_dir, workspace)?;
+    let running = store.mark_running()?;
+    let needed = BTreeSet::from_iter(changed.iter().flat_map(|path| path.ancestors()));
+    hidden.retain(|path| !needed.contains(&**path));
+    hidden.push(state_dir.into());
+    let new = NewSnapshot { authority: Authority::User, git_dir: None, hidden };
+    let taken = take(&store, &new, &needed, command, quiet, note);
+    store.sweep();
+    Ok((taken?, running))
+}
+
+/// Returns its ID.
+fn take(
+    store: &Store,
+    new: &NewSnapshot,
+    needed: &BTreeSet<&Path>,
+    command: String,
+    quiet: bool,
+    note: fn(String),
+) -> Result<String> {
     let (mut catalog, _turn) = store.take_turn()?;
     let previous = catalog.snapshots.first().and_then(|newest| store.listing(newest).ok()).unwrap_or_default();
     let scan = Scan {
-        workspace: &plan.workspace,
+        workspace: &store.workspace,
+        needed,
         git_dir: new.git_dir.as_deref(),
         hidden: &new.hidden.iter().map(Into::into).collect(),
         occasion: Occasion::Launch,
@@ -85,7 +119,6 @@ fn take(plan: &Plan, new: &NewSnapshot, store: &Store, quiet: bool, note: fn(Str
         note(format!("the snapshot lacks what cannot be read: {}", listed(&present.lacking)));
     }
     catalog.unfinished = None;
-    let command = Vec::from_iter(plan.command.iter().map(quoted)).join(" ");
-    store.add(&mut catalog, &present.listing, if command.is_empty() { "--detach".into() } else { command })?;
-    store.save(&mut catalog)
+    store.add(&mut catalog, &present.listing, command)?;
+    store.save(&mut catalog).map(|()| catalog.snapshots[0].id.clone())
 }

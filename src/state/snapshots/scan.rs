@@ -59,6 +59,8 @@ pub struct Scan<'a> {
     pub workspace: &'a Path,
     pub git_dir: Option<&'a Path>,
     pub hidden: &'a BTreeSet<OsString>,
+    /// Recorded even if git ignores them. It has the directories above each too.
+    pub needed: &'a BTreeSet<&'a Path>,
     pub occasion: Occasion<'a>,
     /// A file that has kept its stamp since then is not read again.
     pub previous: &'a Listing,
@@ -151,7 +153,9 @@ impl Scan<'_> {
             let wanted = wanted.and_then(|entries| Listed::among(entries, &name));
             let is_left_out = wanted == Some(&Node::LeftOut)
                 || hides_any && self.hidden.contains(path.join(&name).as_os_str())
-                || wanted.is_none() && is_ignored(&scope, path, &name, &stat);
+                || wanted.is_none()
+                    && is_ignored(&scope, path, &name, &stat)
+                    && !self.needed.contains(&*path.join(&name));
             let node = match stat.kind() {
                 _ if is_left_out => Node::LeftOut,
                 Type::Special => Node::LeftOut,

@@ -10,7 +10,7 @@ use super::listing::Listing;
 use super::restore::{Exceptions, Restorer};
 use super::scan::{Occasion, Scan};
 use super::store::{Catalog, Snapshot, Store};
-use super::worktrees::{self, BusyWorktree};
+use super::worktrees::OthersWork;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 
@@ -51,7 +51,7 @@ impl Undo<'_> {
         }
         let unchanged = |error: Error| error.help("nothing was changed; mend that, and undo again");
         let present = self.look(catalog, &target, Occasion::Undo { target: &target }).map_err(unchanged)?;
-        let (mut outcome, changes, busy) = self.compare(&present, &target);
+        let (mut outcome, changes, others) = self.compare(&present, &target);
         if !changes.is_empty() {
             let command = format!("undo {id}{}", if catalog.unfinished.is_some() { ", run again" } else { "" });
             store.add(catalog, &present.listing, command).map_err(unchanged)?;
@@ -59,7 +59,7 @@ impl Undo<'_> {
             store.save(catalog).map_err(unchanged)?;
 
             progress.set_message("putting the snapshot back");
-            let unpacked = busy.iter().try_for_each(BusyWorktree::unpack_branch);
+            let unpacked = others.unpack_refs();
             let restorer = Restorer { pool: &store.pool, target: &target, id, progress };
             let written =
                 unpacked.context("cannot keep another worktree's branch").and_then(|()| restorer.write(&changes));
@@ -79,19 +79,23 @@ impl Undo<'_> {
         let (workspace, previous) = (&*store.workspace, newest.as_ref().unwrap_or(target));
         let git_dir = target.roots().find(|root| *root != workspace);
         progress.set_message("looking at the workspace");
-        let scan = Scan { workspace, git_dir, hidden: &target.hidden, occasion, previous, caller };
+        let scan = Scan {
+            workspace,
+            git_dir,
+            hidden: &target.hidden,
+            needed: &Default::default(),
+            occasion,
+            previous,
+            caller,
+        };
         Recorder { pool: &store.pool, progress, warn: &drop }.record(&scan)
     }
 
-    fn compare<'l>(
-        &self,
-        present: &'l Present,
-        target: &'l Listing,
-    ) -> (Outcome, Vec<Difference<'l>>, Vec<BusyWorktree>) {
+    fn compare<'l>(&self, present: &'l Present, target: &'l Listing) -> (Outcome, Vec<Difference<'l>>, OthersWork) {
         let differences::Differences { mut changes, lost } = differences::between(&present.listing, target);
-        let busy = worktrees::busy(&self.store.workspace, &present.listing, target);
-        changes.retain(|change| !busy.iter().any(|worktree| worktree.spares(change)));
-        let spared = busy.iter().map(|it| it.worktree.clone()).collect();
+        let others = OthersWork::find(self.store, &present.listing, target);
+        changes.retain(|change| !others.holds(change));
+        let spared = others.busy.iter().map(|it| it.worktree.clone()).collect();
         let mut outcome = Outcome { lost, spared, unread: present.lacking.clone(), ..Outcome::default() };
         for (index, change) in changes.iter().enumerate() {
             let letter = change.present.map_or('A', |_| if change.target.is_some() { 'M' } else { 'D' });
@@ -103,6 +107,6 @@ impl Undo<'_> {
                 outcome.paths.push((letter, change.path.clone()));
             }
         }
-        (outcome, changes, busy)
+        (outcome, changes, others)
     }
 }

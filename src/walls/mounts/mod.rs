@@ -17,6 +17,7 @@ use nix::sys::stat::{Mode, umask};
 use super::channel::Failure;
 use super::ids::ForeignTree;
 use crate::error::{Context, Error, Result};
+use crate::plan::access::Authority;
 use crate::plan::image::Image;
 use crate::plan::live::spare_name;
 use crate::plan::view::{Content, EntryKind, GENERATED_DIR, HostTree, ViewEntry, below};
@@ -148,7 +149,11 @@ impl<'a> Builder<'a> {
                 Some(proc) => self.parent().mount(proc.as_fd(), &entry.path, true),
                 None => return proc::mount_fresh(self.parent(), &self.staging, self.plan.walls.confines_root),
             },
-            EntryKind::File { write: false, .. } if self.plan.view.is_in_image(entry) => return Ok(()),
+            EntryKind::File { write: false, .. }
+                if self.plan.view.is_in_image(entry) && entry.authority != Authority::User =>
+            {
+                return Ok(());
+            }
             EntryKind::File { content, write } => return Ok(self.add_file(index, entry, content, *write)?),
             _ => self.add_mount(index, entry),
         };

@@ -7,14 +7,19 @@ use super::Configs;
 use crate::compile::extras::Extras;
 use crate::compile::inputs::Inputs;
 use crate::error::{Error, Result};
-use crate::host::git::config::{self, ConfigEntry};
+use crate::host::caller::Caller;
+use crate::host::git::Repository;
+use crate::host::git::config::{self, ConfigEntry, Loader};
 use crate::host::git::remotes::{self, Address, Purpose};
+use crate::host::paths::Resolver;
 use crate::origin::{Origin, Sourced};
+use crate::plan::Plan;
 use crate::plan::access::{Access, Right};
 use crate::plan::bridge::{Bridge, Pushable, Remote};
 use crate::plan::network::{Network, Target};
 use crate::policy::values::Push;
 use crate::policy::{Git, History, or_default};
+use crate::report::HostUse;
 use crate::text::{listed, shown};
 
 /// A run may have written the repository's config, so these count only in the user's.
@@ -68,16 +73,35 @@ pub(super) fn compile(
 /// Git's requests do not pass the gateway, so a deny of their host does not stop them.
 pub fn denied_remote(bridge: &Bridge, network: &Network) -> Option<String> {
     bridge.remotes.iter().find_map(|remote| {
-        let target = match Address::parse(&remote.url)? {
-            Address::Http(web) => Target::from_authority(web.host, if web.scheme == "http" { 80 } else { 443 }),
-            Address::Ssh { destination, port, .. } => {
-                Target::from_authority(destination.rsplit('@').next()?, port.unwrap_or(22))
-            }
-        }?;
+        let target = target_of(&remote.url)?;
         let deny = &network.deny.iter().find(|rule| rule.host.covers(&target))?.origin;
         let name = shown(&remote.name);
         Some(format!("{deny} does not keep git from the remote {name}; for that, drop --allow-fetch and --allow-push"))
     })
+}
+
+/// A hint for a run that was refused the host of a remote. Allowing that host gives git no credentials.
+pub fn refused_remote(plan: &Plan, caller: &Caller, refused: &[HostUse]) -> Option<String> {
+    let paths = Resolver::default();
+    let Repository { git_dir, common_dir, .. } = Repository::enclosing(&plan.workspace, &paths)?;
+    let loader = Loader { caller, paths: &paths, git_dir: git_dir.as_deref(), common_dir: common_dir.as_deref() };
+    remotes::list(&loader, &loader.load_shared().entries).iter().find_map(|remote| {
+        let target = target_of(&remote.url)?;
+        refused.iter().find(|it| it.host == target.host.bare() && [0, target.port].contains(&it.port))?;
+        let (host, name) = (target.host, shown(&remote.name));
+        Some(format!(
+            "{host} is git's remote {name}; to reach it with your credentials, use --allow-fetch or --allow-push"
+        ))
+    })
+}
+
+fn target_of(url: &str) -> Option<Target> {
+    match Address::parse(url)? {
+        Address::Http(web) => Target::from_authority(web.host, if web.scheme == "http" { 80 } else { 443 }),
+        Address::Ssh { destination, port, .. } => {
+            Target::from_authority(destination.rsplit('@').next()?, port.unwrap_or(22))
+        }
+    }
 }
 
 /// Git's helpers inside are our own program.
