@@ -1,5 +1,6 @@
 """What Inspect's own checks leave out."""
 
+import logging
 import os
 import socket
 import subprocess
@@ -178,3 +179,12 @@ async def test_an_eval_can_start_anywhere(start: str, image: Path, monkeypatch: 
             workspace = Path((await sh(box, "pwd")).strip())
             assert workspace.exists()
         assert not workspace.parent.exists()
+
+
+async def test_files_that_cannot_be_collected_get_a_warning(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    logged: list[tuple[int, str]] = []
+    monkeypatch.setattr("inspect_sandbox_run.runs.logger.log", lambda *record: logged.append(record))
+    collect = [{"source": "results", "destination": str(tmp_path / "out"), "maxFiles": 1}]
+    async with started({"home": {"collect": collect}}) as box:
+        await sh(box, "mkdir ~/results; touch ~/results/a ~/results/b")
+    assert [level for level, text in logged if "collect" in text] == [logging.WARNING]

@@ -7,7 +7,7 @@ import secrets
 import shutil
 import tempfile
 from dataclasses import dataclass
-from logging import getLogger
+from logging import INFO, WARNING, getLogger
 from pathlib import Path
 from typing import Any
 
@@ -90,17 +90,21 @@ class Run:
             raise RuntimeError(listing.stderr.text)
         return next((run for run in json.loads(listing.stdout.bytes)["runs"] if run["name"] == self.name), None)
 
-    async def limits_reached(self) -> str:
+    async def _events(self, kind: str) -> list[dict[str, Any]]:
         log = await process.run(self.command("logs", self.name, "--json"), limit=64 << 20)
-        events = map(json.loads, log.stdout.bytes.splitlines())
-        return "; ".join(event["message"] for event in events if event["kind"] == "limit")
+        return [event for event in map(json.loads, log.stdout.bytes.splitlines()) if event["kind"] == kind]
+
+    async def limits_reached(self) -> str:
+        return "; ".join(event["message"] for event in await self._events("limit"))
 
     async def remove(self) -> None:
         with anyio.CancelScope(shield=True):
             stop = await process.run(self.command("stop", self.name))
             if stop.status != 0 and await self.status():
                 raise RuntimeError(stop.stderr.text)
-            logger.info(stop.stderr.text)
+            # Such as files that could not be collected, which are about to be removed.
+            ended = await self._events("ended") if stop.stderr.bytes else []
+            logger.log(WARNING if any(event.get("error") for event in ended) else INFO, stop.stderr.text)
             # The model may have left directories that `rmtree` could not enter.
             for copy in self.directory.glob("state/copies/*/tree"):
                 await process.run(self.command("changes", "discard", copy.parent.name))
