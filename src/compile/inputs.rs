@@ -122,6 +122,11 @@ impl<'a> Inputs<'a> {
         self.paths.resolve(&self.workspace.join(path))
     }
 
+    /// Whether a subcommand needs `--state-dir` to find what this run keeps.
+    pub fn state_is_moved(&self) -> bool {
+        self.caller.state_dir(None).map(|usual| self.paths.resolve(&usual).path) != self.state_dir
+    }
+
     pub fn is_copy(&self) -> bool {
         or_default(&self.policy.workspace.mode) == WorkspaceMode::Copy
     }

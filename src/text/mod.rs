@@ -24,6 +24,10 @@ pub fn shown(name: impl AsRef<OsStr>) -> String {
     text
 }
 
+pub fn command_line(words: &[impl AsRef<OsStr>]) -> String {
+    Vec::from_iter(words.iter().map(quoted)).join(" ")
+}
+
 /// `word` as one shell word, for a hint that the user will paste.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
     let text = shown(word);

@@ -13,7 +13,7 @@ use crate::plan::Plan;
 use crate::plan::access::Authority;
 use crate::plan::quarantine::AtLaunch;
 use crate::plan::view::{EntryKind, HostTree, ViewEntry, below};
-use crate::text::{counted, quoted, shown};
+use crate::text::{command_line, counted, quoted, shown};
 
 /// A longer name pushes its own line's columns to the right, and no other's.
 const WIDEST_NAME: usize = 56;
@@ -60,7 +60,7 @@ fn overview(plan: &Plan) -> Vec<(String, String)> {
     let missing = plan.quarantine.files.iter().filter(|file| file.at_launch == AtLaunch::Missing).count();
     let watched = format!("{} that the host would run later, quarantined if they appear", counted(missing, "path"));
     let rows = [
-        ("command", (!plan.command.is_empty()).then(|| plan.command.iter().map(quoted).collect::<Vec<_>>().join(" "))),
+        ("command", (!plan.command.is_empty()).then(|| command_line(&plan.command))),
         ("workspace", Some(format!("{}{copied}", shown(&plan.workspace)))),
         ("image", plan.image.as_ref().map(|image| shown(&image.source))),
         ("agent", plan.agent.name.as_ref().map(|name| format!("{name}{trusted}"))),

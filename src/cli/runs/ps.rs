@@ -4,7 +4,7 @@ use super::StateDir;
 use crate::cli::output::{Colour, Table, note, print};
 use crate::error::Result;
 use crate::state::runs::{Run, Runs, VERSION};
-use crate::text::quoted;
+use crate::text::command_line;
 
 const COMMAND_WIDTH: usize = 48;
 
@@ -33,7 +33,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 fn row(Run { id, name, role, workspace, command, started, refused, ports, .. }: Run) -> [(String, Option<Colour>); 8] {
     let ports: Vec<_> = ports.iter().map(|port| format!("{}:{}", port.outer, port.inner)).collect();
-    let command = command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+    let command = command_line(&command);
     let seconds = started.split_once('.').map_or(started.clone(), |(seconds, _)| format!("{seconds}Z"));
     [
         (id, None),

@@ -25,9 +25,7 @@ pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> 
         notes.push("the agent's sessions will not be kept: set HOME, or add --state-dir DIR".into());
         return Ok(None);
     };
-    let is_usual =
-        || inputs.caller.state_dir(None).is_some_and(|usual| inputs.paths.resolve(&usual).path == *state_dir);
-    if workspace.as_ref().is_some_and(|workspace| state_dir.starts_with(workspace)) && is_usual() {
+    if workspace.as_ref().is_some_and(|workspace| state_dir.starts_with(workspace)) && !inputs.state_is_moved() {
         notes.push(
             "the agent's sessions will not be kept, since they would lie in the workspace: add --state-dir DIR".into(),
         );

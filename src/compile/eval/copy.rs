@@ -85,8 +85,7 @@ pub fn plan(
     let protected =
         protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
     let (id, is_kept) = (inputs.copy_id.clone(), inputs.kept_copy.is_some());
-    let state_is_moved =
-        inputs.caller.state_dir(None).is_none_or(|usual| inputs.paths.resolve(&usual).path != state_dir);
+    let state_is_moved = inputs.state_is_moved();
     Ok(Some(WorkspaceCopy { tree, state_dir, state_is_moved, id, is_kept, head_only, repositories, protected }))
 }
 

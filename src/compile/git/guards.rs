@@ -195,8 +195,7 @@ impl<'a> Guards<'a> {
                 || writable.inside(dir).is_none() && !plan.roots.iter().any(|root| dir.starts_with(root))
         };
         plan.state_dir = inputs.state_dir.clone().filter(|dir| !plan.files.is_empty() && is_apart(dir));
-        plan.state_is_moved =
-            inputs.caller.state_dir(None).map(|usual| inputs.paths.resolve(&usual).path) != inputs.state_dir;
+        plan.state_is_moved = inputs.state_is_moved();
         plan.lifted = self.lifted.iter().filter_map(|path| writable.inside(path)).collect();
         let copied = self.lifted.iter().filter(|path| writable.is_copied(path));
         plan.held_back.lifted =

@@ -88,11 +88,10 @@ pub(super) fn prepare(inputs: &Inputs, plan: &mut Plan) {
             || links::within(&links::final_write_roots(inputs, &plan.access), directory.parent().unwrap_or(directory));
         !inputs.is_attended || inputs.paths.kind(directory).exists() || plan.agent.role.is_some() || !is_written()
     };
-    let usual = inputs.caller.state_dir(None).map(|usual| inputs.paths.resolve(&usual).path);
     let has_rules = plan.walls.has_mounts() && plan.walls.landlock.is_some();
     plan.live = Live {
         state_dir: inputs.state_dir.clone().filter(is_fit),
-        state_is_moved: usual != inputs.state_dir,
+        state_is_moved: inputs.state_is_moved(),
         open_directories: Vec::from_iter(has_rules.then(|| beside_workspace(plan)).flatten()),
         spare_directories: if has_rules { SPARE_DIRECTORIES } else { 0 },
     };

@@ -19,7 +19,7 @@ use crate::plan::access::Right;
 use crate::plan::eval::{CopiedHistory, CopiedRepository, TREE, WorkspaceCopy};
 use crate::plan::quarantine::HeldBack;
 use crate::sys::files::Dir;
-use crate::text::{quoted, shown};
+use crate::text::{command_line, shown};
 
 pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &CopyDir, copying: &TreeCopier) -> Result<Record> {
     let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -62,7 +62,7 @@ pub fn make(plan: &Plan, copy: &WorkspaceCopy, slot: &CopyDir, copying: &TreeCop
     repositories.iter_mut().for_each(|repository| repository.remember_state(&tree, &slot.tree_path()));
     outwait_clock(slot)?;
 
-    let command = plan.command.iter().map(quoted).collect::<Vec<_>>().join(" ");
+    let command = command_line(&plan.command);
     Ok(Record {
         version: VERSION,
         workspace: plan.workspace.clone().into(),

@@ -24,7 +24,7 @@ use crate::host::caller::Caller;
 use crate::plan::Plan;
 use crate::plan::access::Authority;
 use crate::plan::snapshots::{NewSnapshot, Snapshots};
-use crate::text::{listed, quoted};
+use crate::text::{command_line, listed};
 use contents::Recorder;
 use leases::LeaseHolder;
 use scan::{Occasion, Scan};
@@ -59,8 +59,7 @@ pub fn prepare(plan: &Plan, quiet: bool, note: fn(String)) -> Result<Option<Snap
         other => return gives_way(other.map(drop)).map(|()| None),
     };
     if let Some(new) = new {
-        let command = Vec::from_iter(plan.command.iter().map(quoted)).join(" ");
-        let command = if command.is_empty() { "--detach".into() } else { command };
+        let command = if plan.command.is_empty() { "--detach".into() } else { command_line(&plan.command) };
         let taken = take(&store, new, &BTreeSet::new(), command, quiet, note);
         store.sweep();
         gives_way(taken.map(drop))?;
