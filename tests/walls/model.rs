@@ -130,6 +130,8 @@ impl Case {
     fn places(&self, host: &Host, file: &str) -> (Vec<String>, Vec<String>) {
         let on_host = [Some(file.to_owned()), self.second.as_ref().and_then(|source| shown_at(file, source, "second"))];
         let on_host = on_host.into_iter().flatten().map(|path| host.path(path).display().to_string());
+        // Without mounts, a copy is at another path.
+        let on_host = on_host.chain(shown_at(file, "work", ".").filter(|_| self.copy));
         let by = |flags: &'static [Flag], place: &'static str| {
             let rules = self.rules.iter().enumerate().filter(move |(_, rule)| flags.contains(&rule.flag));
             rules.filter_map(move |(index, rule)| shown_at(file, &rule.path, &format!("{place}/{index}")))
