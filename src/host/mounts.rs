@@ -21,7 +21,6 @@ pub struct Mount {
     /// Where it is shown.
     pub point: PathBuf,
     pub read_only: bool,
-    pub fs_type: String,
     /// The directories that an overlay merges, as whoever mounted it named them.
     pub layers: Vec<PathBuf>,
 }
@@ -72,7 +71,6 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         root: unescape(root),
         point: unescape(point),
         read_only: options.split(|&byte| byte == b',').any(|option| option == b"ro"),
-        fs_type: String::from_utf8_lossy(fs_type).into_owned(),
         layers: if fs_type == b"overlay" { layers(fs_options) } else { Vec::new() },
     })
 }
@@ -121,8 +119,8 @@ not a mount
     fn reads_escapes_and_optional_fields() {
         let mounts = parse(TABLE);
         assert_eq!(mounts.len(), 5);
-        let Mount { device, root, point, read_only, fs_type, .. } = &mounts[2];
-        assert_eq!((*device, *read_only, fs_type.as_str()), ((8, 1), true, "ext4"));
+        let Mount { device, root, point, read_only, .. } = &mounts[2];
+        assert_eq!((*device, *read_only), ((8, 1), true));
         assert_eq!((root.as_path(), point.as_path()), (Path::new("/data/my set"), Path::new("/srv/old")));
     }
 

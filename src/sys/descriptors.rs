@@ -2,6 +2,7 @@
 
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::path::PathBuf;
 
 use nix::dir::Dir;
 use nix::errno::Errno;
@@ -58,6 +59,11 @@ pub fn all_inherited() -> std::io::Result<Vec<BorrowedFd<'static>>> {
     let numbers = names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|&number: &RawFd| number > 2);
     // SAFETY: it only asks.
     Ok(numbers.filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0).filter_map(inherited).collect())
+}
+
+/// The path that leads to the very object that we hold, whatever has become of its name.
+pub fn proc_path(object: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", object.as_raw_fd()).into()
 }
 
 /// How many bytes wait in a pipe.

@@ -116,13 +116,9 @@ pub fn close_pipes(kept: &[BorrowedFd<'static>]) {
     }
 }
 
-fn name(descriptor: impl AsRawFd) -> String {
-    format!("/proc/self/fd/{}", descriptor.as_raw_fd())
-}
-
 /// The descriptor's own mount is in the host's namespace, so the file is found again by its name.
 fn read_only_mount(passed: BorrowedFd) -> nix::Result<OwnedFd> {
-    let same = mount::locate(AT_FDCWD, Path::new(&readlink(name(passed).as_str())?))?;
+    let same = mount::locate(AT_FDCWD, Path::new(&readlink(&descriptors::proc_path(&passed))?))?;
     let identity = |file| fstat(file).map(|found| (found.st_dev, found.st_ino));
     if identity(same.as_fd())? != identity(passed)? {
         return Err(Errno::ENOENT);
@@ -134,7 +130,7 @@ fn read_only_mount(passed: BorrowedFd) -> nix::Result<OwnedFd> {
 fn through_read_only_mount(passed: BorrowedFd, flags: OFlag) -> nix::Result<(OwnedFd, i64)> {
     let tree = read_only_mount(passed)?;
     let again = open(
-        name(tree.as_fd()).as_str(),
+        &descriptors::proc_path(&tree),
         flags & (OFlag::O_ACCMODE | OFlag::O_NONBLOCK) | OFlag::O_CLOEXEC,
         Mode::empty(),
     )?;

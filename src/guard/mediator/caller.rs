@@ -2,9 +2,9 @@
 
 use std::ffi::OsStr;
 use std::io::IoSliceMut;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, open, openat2};
@@ -110,11 +110,6 @@ impl Caller<'_> {
         u64::from_str_radix(text.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))?, radix)
             .ok()
     }
-}
-
-/// The path by which we reach the very object that we hold, whatever has become of its name.
-pub fn held(object: &OwnedFd) -> PathBuf {
-    format!("/proc/self/fd/{}", object.as_raw_fd()).into()
 }
 
 fn through_descriptor(path: &Path) -> Option<(RawFd, &Path)> {

@@ -12,11 +12,12 @@ use nix::sys::stat::{FchmodatFlags, Mode, UtimensatFlags, fchmodat, fstat, utime
 use nix::sys::time::TimeSpec;
 use nix::unistd::{Gid, Uid, fchownat};
 
-use super::caller::{Caller, held};
+use super::caller::Caller;
 use super::unix::OWN_SOCKET;
 use crate::plan::Plan;
 use crate::plan::view::{EntryKind, HostTree, below};
 use crate::sys::attributes;
+use crate::sys::descriptors::proc_path;
 use Change::*;
 use Subject::*;
 
@@ -96,7 +97,7 @@ impl WriteRoots {
 }
 
 pub fn path_of(object: &OwnedFd) -> nix::Result<PathBuf> {
-    readlink(&held(object)).map(PathBuf::from)
+    readlink(&proc_path(object)).map(PathBuf::from)
 }
 
 pub fn change(caller: &Caller, roots: &WriteRoots) -> nix::Result<()> {
@@ -120,14 +121,14 @@ pub fn change(caller: &Caller, roots: &WriteRoots) -> nix::Result<()> {
         }
         Times(unit) => {
             let [accessed, modified] = times(caller, arguments[0], unit)?;
-            utimensat(AT_FDCWD, &held(&object), &accessed, &modified, UtimensatFlags::FollowSymlink)
+            utimensat(AT_FDCWD, &proc_path(&object), &accessed, &modified, UtimensatFlags::FollowSymlink)
         }
         SetAttribute if arguments[2] as usize > MOST_ATTRIBUTE_BYTES => Err(Errno::E2BIG),
         SetAttribute => {
             let value = caller.read(arguments[1], arguments[2] as usize)?;
-            attributes::set(&held(&object), &name()?, &value, arguments[3] as i32)
+            attributes::set(&proc_path(&object), &name()?, &value, arguments[3] as i32)
         }
-        RemoveAttribute => attributes::remove(&held(&object), &name()?),
+        RemoveAttribute => attributes::remove(&proc_path(&object), &name()?),
     }
 }
 
@@ -155,7 +156,7 @@ fn set_permissions(object: &OwnedFd, asked: u32) -> nix::Result<()> {
         libc::S_IFSOCK => asked & !OWN_SOCKET | old & OWN_SOCKET,
         _ => asked,
     };
-    fchmodat(AT_FDCWD, &held(object), Mode::from_bits_truncate(mode), FchmodatFlags::FollowSymlink)
+    fchmodat(AT_FDCWD, &proc_path(object), Mode::from_bits_truncate(mode), FchmodatFlags::FollowSymlink)
 }
 
 fn times(caller: &Caller, address: u64, unit: i64) -> nix::Result<[TimeSpec; 2]> {

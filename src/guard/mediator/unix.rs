@@ -9,12 +9,12 @@ use nix::errno::Errno;
 use nix::sys::socket::{SockType, UnixAddr, bind, connect, getsockopt, sockopt};
 use nix::sys::stat::{Mode, fchmod, fstat};
 
-use super::caller::{Caller, held};
+use super::caller::Caller;
 use super::metadata::{WriteRoots, path_of};
 use crate::plan::live::ASK_SOCKET;
 use crate::plan::network::OwnLoopback;
 use crate::plan::{Plan, bridge};
-use crate::sys::descriptors::without_waiting;
+use crate::sys::descriptors::{proc_path, without_waiting};
 use crate::sys::sha256::Sha256;
 use crate::text::hexadecimal;
 
@@ -64,7 +64,7 @@ impl Names {
         }
         let mode = fstat(socket)?.st_mode & !caller.field("status", "Umask", 8).ok_or(Errno::ESRCH)? as u32;
         fchmod(socket, Mode::from_bits_truncate(mode | OWN_SOCKET))?;
-        bind(socket.as_raw_fd(), &UnixAddr::new(&held(&directory).join(OsStr::from_bytes(name)))?)?;
+        bind(socket.as_raw_fd(), &UnixAddr::new(&proc_path(&directory).join(OsStr::from_bytes(name)))?)?;
         Ok(spell(path))
     }
 
@@ -91,7 +91,7 @@ impl Names {
         } else if !(mode & OWN_SOCKET != 0 && roots.hold(&found) || self.is_granted(socket, &found)) {
             return Err(Errno::EACCES);
         }
-        dial(UnixAddr::new(&held(&object))?).map(|()| spell(path))
+        dial(UnixAddr::new(&proc_path(&object))?).map(|()| spell(path))
     }
 
     /// A run's control channel would take us for the user, so a socket of its type has to be granted by its own name.

@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileType, Metadata, Permissions};
 use std::io::{self, ErrorKind, Write};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -17,6 +17,7 @@ use nix::unistd::{UnlinkatFlags, geteuid, unlinkat};
 
 use super::StandIn;
 use crate::plan::quarantine::set_aside_names;
+use crate::sys::descriptors::proc_path;
 
 /// What a file may need besides its content: the rest of its last block, and a block for its new name.
 const BYTES_PER_FILE: usize = 8 << 10;
@@ -143,7 +144,7 @@ pub fn reserve(directory: &Path, sizes: impl Iterator<Item = usize>) -> Option<O
 /// Only for a file that is about to be set aside. If the mount stays, so does the guard.
 pub fn unmount(path: &Path) {
     if let Some((Ok(parent), name)) = path.parent().map(locate).zip(path.file_name()) {
-        let point = Path::new("/proc/self/fd").join(parent.as_raw_fd().to_string()).join(name);
+        let point = proc_path(&parent).join(name);
         let _ = umount2(&point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW);
     }
 }
@@ -185,5 +186,5 @@ fn metadata(file: &File) -> nix::Result<Metadata> {
 
 // `fchmod` refuses an `O_PATH` descriptor.
 fn set_mode(directory: &File, mode: u32) -> std::io::Result<()> {
-    std::fs::set_permissions(format!("/proc/self/fd/{}", directory.as_raw_fd()), Permissions::from_mode(mode))
+    std::fs::set_permissions(proc_path(directory), Permissions::from_mode(mode))
 }

@@ -7,7 +7,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FcntlArg, fcntl};
@@ -16,6 +15,7 @@ use nix::time::{ClockId, clock_gettime};
 use super::store::Store;
 use crate::host::git::objects::ObjectId;
 use crate::host::git::refs;
+use crate::sys::descriptors::proc_path;
 use crate::sys::files::{Alarm, Dir};
 
 const HEADER: &[u8] = b"sandbox-run tips 1\n";
@@ -63,7 +63,7 @@ impl Ledger {
 
     /// A path to the common directory that works anywhere.
     pub fn place(&self) -> PathBuf {
-        format!("/proc/self/fd/{}", self.common_dir.as_file().as_raw_fd()).into()
+        proc_path(self.common_dir.as_file())
     }
 
     /// Makes the file as soon as a ref has moved, in case both the runner and init are killed.

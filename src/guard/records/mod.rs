@@ -20,6 +20,7 @@ use super::version::Version;
 use crate::events::{Event, Guarded};
 use crate::plan::Plan;
 use crate::plan::view::moved;
+use crate::sys::descriptors::proc_path;
 use crate::sys::files::Alarm;
 use crate::text::shown;
 use held::HeldChange;
@@ -107,8 +108,8 @@ impl<'a> Records<'a> {
 
     /// Runs in init once the command has started, which then need not wait for it.
     pub fn reserve_room(&mut self) {
-        let place = self.store.as_ref().map(|store| format!("/proc/self/fd/{}", store.descriptor()));
-        self.reserve = place.and_then(|place| reserve(place.as_ref(), [RESERVED_BYTES].into_iter()));
+        let place = self.store.as_ref().map(|store| proc_path(&store.descriptor()));
+        self.reserve = place.and_then(|place| reserve(&place, [RESERVED_BYTES].into_iter()));
     }
 
     /// Runs a few times a second.

@@ -1,13 +1,14 @@
 //! One mount that init makes in the view.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 
 use nix::fcntl::AT_FDCWD;
 use nix::mount::{MntFlags, umount2};
 use nix::sys::stat::{FileStat, fstat};
 
+use crate::sys::descriptors::proc_path;
 use crate::sys::mount::{attach, clone_tree, locate};
 
 pub struct Mount(OwnedFd);
@@ -28,6 +29,6 @@ impl Mount {
 
     /// It fails only for a mount that the kernel has dropped already.
     pub fn remove(self) {
-        let _ = umount2(format!("/proc/self/fd/{}", self.0.as_raw_fd()).as_str(), MntFlags::MNT_DETACH);
+        let _ = umount2(&proc_path(&self.0), MntFlags::MNT_DETACH);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Component, Path, PathBuf};
 
 use nix::errno::Errno;
@@ -14,6 +14,7 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 use super::watches::Watches;
 use crate::error::{Error, Result};
 use crate::plan::view::{EntryKind, HostTree, View, ViewEntry, holder_among, moved};
+use crate::sys::descriptors::proc_path;
 use crate::sys::mount::{READ_ONLY, attach, clone_mount, clone_tree, locate, restrict_tree, set_propagation};
 use crate::text::shown;
 use crate::walls::mounts::mask_name;
@@ -125,8 +126,8 @@ impl Places {
 
     /// A mount that stays is told of, if the quarantine fails to rename it.
     pub fn unmount(&self) {
-        let pins = (0..self.pins).map(|pin| format!("/proc/self/fd/{}/{}", self.staging.as_raw_fd(), pin_name(pin)));
-        for point in self.remounted().rev().cloned().chain(pins.map(PathBuf::from)) {
+        let pins = (0..self.pins).map(|pin| proc_path(&self.staging).join(pin_name(pin)));
+        for point in self.remounted().rev().cloned().chain(pins) {
             let _ = umount2(&point, MntFlags::MNT_DETACH | MntFlags::UMOUNT_NOFOLLOW);
         }
     }

@@ -1,6 +1,6 @@
 //! Adds to the view while the command runs.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -12,6 +12,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use super::points::{Parent, ParentKind, make, write_new};
 use crate::error::{Context, Error, Result};
 use crate::plan::live::{Added, Addition, Carried, Owner, spare_name};
+use crate::sys::descriptors::proc_path;
 use crate::sys::mount::{attach, clone_mount, clone_tree, freeze, locate, thaw};
 use crate::sys::random;
 use crate::text::shown;
@@ -28,7 +29,7 @@ pub fn add(additions: &[Addition], trees: Vec<OwnedFd>, masks: &mut Masks) -> Re
     let mut adder = Adder { staging: masks.staging(), attached: Vec::new(), moves: Vec::new(), covers: Vec::new() };
     if let Err(error) = adder.attach_all(additions, trees) {
         for mount in adder.attached.iter().rev() {
-            let _ = umount2(format!("/proc/self/fd/{}", mount.as_raw_fd()).as_str(), MntFlags::MNT_DETACH);
+            let _ = umount2(&proc_path(mount), MntFlags::MNT_DETACH);
         }
         return Ok(Err(error));
     }
