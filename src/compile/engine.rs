@@ -242,9 +242,9 @@ impl EngineChoice {
     fn check_moved_copy(&self, Rules { inputs, access, .. }: &Rules) -> Result<()> {
         let unheld = |rule: &&Rule| match rule.effect {
             Effect::AllowWrite => rule.path != inputs.workspace && inputs.workspace.starts_with(&rule.path),
-            Effect::DenyWrite => {
-                let in_copy = rule.path.parent().filter(|parent| parent.starts_with(&inputs.workspace));
-                rule.is_explicit() && in_copy.is_some_and(|parent| access.allows(parent, Right::Write))
+            Effect::DenyWrite | Effect::AllowRead if rule.is_explicit() => {
+                let mut above = rule.path.ancestors().skip(1).take_while(|it| it.starts_with(&inputs.workspace));
+                above.any(|it| access.allows(it, Right::Write)) && !access.allows(&rule.path, Right::Write)
             }
             _ => false,
         };

@@ -162,3 +162,36 @@ fn a_kept_copy_can_get_its_branch_later_and_one_without_commits_gets_none() {
     host.run("changes apply --branch none").succeeds().says("no branch was made");
     host.outside("git branch --format='%(refname:short)'; cat b").prints_exactly("late\nmain\nb\n");
 }
+
+#[test]
+fn what_an_unfinished_rebase_or_merge_put_aside_is_not_lost() {
+    for command in ["rebase", "merge"] {
+        let host = Host::new().file("work/a", "old").file("work/b", "old").repository();
+        host.outside("git switch -qc side; echo 1 >b; git commit -qam 1; git switch -q main; echo 2 >b; git commit -qam 2");
+        host.inside(COPY, &format!("echo work >a; ! git {command} --autostash side")).succeeds();
+        let id = host.newest("id");
+        host.run("changes apply").succeeds().says("-autostash/0");
+        host.outside(&format!("git show refs/sandbox-run/{id}-autostash/0:a")).prints_exactly("work\n");
+    }
+}
+
+#[test]
+fn a_copy_with_work_that_is_only_staged_outlasts_its_apply() {
+    let host = Host::new().file("work/a", "old").repository();
+    host.inside(COPY, "echo new >a; ln -s a link; git add -A").succeeds();
+    host.run("changes apply").succeeds().never_prints("kept");
+    host.inside(COPY, "echo work >n; git add n; rm n; echo newer >a").succeeds();
+    host.run("changes apply").succeeds().says("another version is staged").says("the copy is kept");
+    host.run("--copy last -- git show :n").prints_exactly("work\n");
+}
+
+#[test]
+fn an_undo_takes_adopted_commits_back_in_a_linked_worktree_too() {
+    let host = Host::new().file("work/a", "old").repository();
+    host.outside("git worktree add -q ../linked -b topic");
+    let host = host.cwd("linked");
+    host.inside(COPY, COMMIT).succeeds();
+    host.outside(&format!("git reset -q {}", apply(&host)));
+    host.run("undo").succeeds();
+    host.outside("git log --format=%s; git status -s").prints_exactly("first\n");
+}

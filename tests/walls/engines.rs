@@ -46,7 +46,7 @@ fn the_landlock_engine_carves_a_read_grant() {
 
 #[test]
 fn the_landlock_engine_refuses_what_it_cannot_hold() {
-    let host = Host::new().file("work/k", CANARY).dir("data");
+    let host = Host::new().file("work/k", CANARY).file("work/d/x", "").dir("data");
     for flags in [
         "--deny-read k",
         "--deny-write k",
@@ -57,6 +57,7 @@ fn the_landlock_engine_refuses_what_it_cannot_hold() {
         "--nested",
         "--workspace-mode copy --deny-write k",
         "--workspace-mode copy --allow-write ..",
+        "--workspace-mode copy --deny-read d --allow-read d/x",
     ] {
         host.run(&format!("--engine landlock {flags} -- touch ran")).refuses("landlock engine cannot");
     }

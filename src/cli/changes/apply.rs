@@ -78,7 +78,12 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options:
     if !held_back.is_empty() {
         say(format!("held back, since the host would run it later or the policy denies it:{}", lines(&held_back)));
     }
-    if review.items.iter().all(|item| matches!(item.standing, ApplyStatus::Ready | ApplyStatus::Done)) {
+    // If git cannot tell, the copy's index is past use.
+    let staged = stored.record.repositories.iter().flat_map(|it| it.only_staged(stored, &review.tree).unwrap_or_default());
+    let staged = Vec::from_iter(staged);
+    if !staged.is_empty() {
+        say(format!("another version is staged in the copy, and does not come back:{}", lines(&staged)));
+    } else if review.items.iter().all(|item| matches!(item.standing, ApplyStatus::Ready | ApplyStatus::Done)) {
         return stored.slot.remove();
     }
     say(format!("the copy is kept; take what you trust from {tree}, then run `sandbox-run changes discard {id}`"));
@@ -95,8 +100,10 @@ fn take_snapshot(stored: &StoredCopy, review: &Review, state_dir: &Path) -> Resu
     let existing = ready.iter().filter(|item| item.on_host.is_some());
     let changed = Vec::from_iter(existing.map(|item| workspace.join(&item.change.path)));
     let hidden = stored.record.withheld.paths.iter().map(|path| workspace.join(path)).collect();
+    let own = stored.record.repositories.iter().find(|it| it.at.is_empty() && workspace.join(".git").exists());
+    let git_dir = own.map(|it| it.host_common_dir()).filter(|it| !it.starts_with(workspace));
     let command = format!("changes apply {id}");
-    let taken = snapshots::before_writing(state_dir, workspace, &changed, hidden, command, (is_quiet(), note));
+    let taken = snapshots::before_writing(state_dir, (workspace, git_dir), &changed, hidden, command, (is_quiet(), note));
     let tree = shown(stored.slot.tree_path());
     let help = format!("nothing was written; add --no-snapshot, or to make room, delete new files from {tree}");
     taken.map(Some).map_err(|error| error.help(help))

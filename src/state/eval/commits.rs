@@ -1,7 +1,7 @@
 //! Brings the commits that were made in a copy back to the host, as refs that no branch depends on.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use super::baseline::Digest;
 use super::store::StoredCopy;
 use crate::error::{Context, Error, Result};
 use crate::host::git::index::Index;
+use crate::host::git::objects::ObjectId;
 use crate::plan::eval::CopiedRepository;
 use crate::state::git::Git;
 use crate::sys::files::{Dir, Type, digest};
@@ -20,6 +21,8 @@ use crate::text::shown;
 
 /// A file of refs that is larger than this is not read.
 const LARGEST_REFS: u64 = 1 << 30;
+/// Where an unfinished rebase or merge names the changes that it has put aside.
+const AUTOSTASHES: [&str; 3] = ["rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH"];
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -65,6 +68,27 @@ impl Repository {
         self.staged.is_some() && self.digest_staged(tree, top) != self.staged
     }
 
+    /// The paths whose staged content is in neither their file nor `HEAD`, and so would go with the copy.
+    pub fn only_staged(&self, stored: &StoredCopy, tree: &Dir) -> Result<Vec<PathBuf>> {
+        let is_gone = matches!(tree.find(Path::new(&self.git_dir).join("index")), Ok(None));
+        if is_gone || !self.has_staged(tree, &stored.slot.tree_path()) {
+            return Ok(Vec::new());
+        }
+        let (copy, _) = self.gits(stored, tree)?;
+        let Some(head) = copy.commits(["HEAD"])?.pop().flatten() else { return Ok(Vec::new()) };
+        let listing = copy.run(&format!("diff-index --cached -z --no-renames --diff-filter=AM {head}"), "")?;
+        let fields = Vec::from_iter(listing.split(|&byte| byte == 0));
+        let lost = |[change, name]: &[&[u8]; 2]| {
+            let [_, [b'1', b'0', ..], _, object, _] = Vec::from_iter(change.split(|&byte| byte == b' '))[..] else {
+                return None;
+            };
+            let (path, object) = (Path::new(&self.at).join(OsStr::from_bytes(name)), ObjectId::parse(object)?);
+            let is_in_file = tree.read(&path).is_ok_and(|text| text.is_some_and(|text| object.names("blob", &text)));
+            (!is_in_file).then_some(path)
+        };
+        Ok(fields.as_chunks().0.iter().filter_map(lost).collect())
+    }
+
     fn digest_settings(&self, tree: &Dir) -> io::Result<Digest> {
         let shared =
             ["config", "hooks", "info/exclude", "info/attributes"].map(|name| Path::new(&self.common_dir).join(name));
@@ -94,6 +118,7 @@ impl Repository {
         let (git_dir, common_dir) = (Path::new(&self.git_dir), Path::new(&self.common_dir));
         let mut pending: Vec<_> = ["packed-refs", "refs", "reftable"].map(|name| common_dir.join(name)).into();
         pending.push(git_dir.join("HEAD"));
+        pending.extend(AUTOSTASHES.map(|name| git_dir.join(name)));
         let worktrees = common_dir.join("worktrees");
         if tree.find(&worktrees)?.is_some_and(|stat| stat.is_dir()) {
             let mut heads: Vec<_> = tree
@@ -144,7 +169,8 @@ impl Repository {
     /// the others.
     pub fn bring_back(&self, stored: &StoredCopy, tree: &Dir, branch: Option<&str>) -> Result<Vec<String>> {
         let (copy, host) = self.gits(stored, tree)?;
-        let mut tips = tips(&copy)?;
+        let put_aside = AUTOSTASHES.iter().filter_map(|name| tree.read(Path::new(&self.git_dir).join(name)).ok()?);
+        let mut tips = tips(&copy, put_aside.filter_map(|text| ObjectId::parse(text.trim_ascii())))?;
         let mut seen: HashSet<_> = self.base.iter().cloned().collect();
         tips.retain(|(_, commit)| seen.insert(commit.clone()));
         let wanted: String = tips.iter().map(|(_, commit)| format!("{commit}\n")).collect();
@@ -205,7 +231,7 @@ fn digest_all(tree: &Dir, mut pending: Vec<PathBuf>) -> io::Result<Digest> {
 }
 
 /// `HEAD`, the branches, the tags, the stashes and the worktrees, each as the end of a ref's name and a commit.
-fn tips(git: &Git) -> Result<Vec<(String, String)>> {
+fn tips(git: &Git, autostashes: impl Iterator<Item = ObjectId>) -> Result<Vec<(String, String)>> {
     let refs = git.lines("for-each-ref --format=%(objectname):%(refname) refs/heads refs/tags refs/stash", "")?;
     let mut named = vec![(String::new(), "HEAD".to_owned())];
     for (object, name) in refs.iter().filter_map(|line| line.split_once(':')) {
@@ -219,6 +245,7 @@ fn tips(git: &Git) -> Result<Vec<(String, String)>> {
     let worktrees = git.lines("worktree list --porcelain", "")?;
     let heads = worktrees.iter().filter_map(|line| line.strip_prefix("HEAD "));
     named.extend(heads.enumerate().map(|(number, commit)| (format!("-worktree/{number}"), commit.to_owned())));
+    named.extend(autostashes.enumerate().map(|(number, commit)| (format!("-autostash/{number}"), commit.text())));
     let commits = git.commits(named.iter().map(|(_, revision)| revision))?;
     let tips = named.into_iter().zip(commits).filter_map(|((suffix, _), commit)| match commit {
         Some(commit) => Some(Ok((suffix, commit))),

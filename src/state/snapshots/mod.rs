@@ -69,10 +69,10 @@ pub fn prepare(plan: &Plan, quiet: bool, note: fn(String)) -> Result<Option<Snap
 }
 
 /// Records a workspace in which `changed` are about to be written or removed. Gives the snapshot's ID, and a lock that
-/// keeps an undo away. All paths are resolved.
+/// keeps an undo away. All paths are resolved. `git_dir` is the repository's, if that lies outside the workspace.
 pub fn before_writing(
     state_dir: &Path,
-    workspace: &Path,
+    (workspace, git_dir): (&Path, Option<&Path>),
     changed: &[PathBuf],
     mut hidden: Vec<PathBuf>,
     command: String,
@@ -83,7 +83,7 @@ pub fn before_writing(
     let needed = BTreeSet::from_iter(changed.iter().flat_map(|path| path.ancestors()));
     hidden.retain(|path| !needed.contains(&**path));
     hidden.push(state_dir.into());
-    let new = NewSnapshot { authority: Authority::User, git_dir: None, hidden };
+    let new = NewSnapshot { authority: Authority::User, git_dir: git_dir.map(PathBuf::from), hidden };
     let taken = take(&store, &new, &needed, command, quiet, note);
     store.sweep();
     Ok((taken?, running))
