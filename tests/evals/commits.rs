@@ -167,7 +167,9 @@ fn a_kept_copy_can_get_its_branch_later_and_one_without_commits_gets_none() {
 fn what_an_unfinished_rebase_or_merge_put_aside_is_not_lost() {
     for command in ["rebase", "merge"] {
         let host = Host::new().file("work/a", "old").file("work/b", "old").repository();
-        host.outside("git switch -qc side; echo 1 >b; git commit -qam 1; git switch -q main; echo 2 >b; git commit -qam 2");
+        host.outside(
+            "git switch -qc side; echo 1 >b; git commit -qam 1; git switch -q main; echo 2 >b; git commit -qam 2",
+        );
         host.inside(COPY, &format!("echo work >a; ! git {command} --autostash side")).succeeds();
         let id = host.newest("id");
         host.run("changes apply").succeeds().says("-autostash/0");

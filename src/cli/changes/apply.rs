@@ -79,7 +79,8 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options:
         say(format!("held back, since the host would run it later or the policy denies it:{}", lines(&held_back)));
     }
     // If git cannot tell, the copy's index is past use.
-    let staged = stored.record.repositories.iter().flat_map(|it| it.only_staged(stored, &review.tree).unwrap_or_default());
+    let staged =
+        stored.record.repositories.iter().flat_map(|it| it.only_staged(stored, &review.tree).unwrap_or_default());
     let staged = Vec::from_iter(staged);
     if !staged.is_empty() {
         say(format!("another version is staged in the copy, and does not come back:{}", lines(&staged)));
@@ -103,7 +104,8 @@ fn take_snapshot(stored: &StoredCopy, review: &Review, state_dir: &Path) -> Resu
     let own = stored.record.repositories.iter().find(|it| it.at.is_empty() && workspace.join(".git").exists());
     let git_dir = own.map(|it| it.host_common_dir()).filter(|it| !it.starts_with(workspace));
     let command = format!("changes apply {id}");
-    let taken = snapshots::before_writing(state_dir, (workspace, git_dir), &changed, hidden, command, (is_quiet(), note));
+    let taken =
+        snapshots::before_writing(state_dir, (workspace, git_dir), &changed, hidden, command, (is_quiet(), note));
     let tree = shown(stored.slot.tree_path());
     let help = format!("nothing was written; add --no-snapshot, or to make room, delete new files from {tree}");
     taken.map(Some).map_err(|error| error.help(help))
