@@ -83,7 +83,7 @@ impl Repository {
                 return None;
             };
             let (path, object) = (Path::new(&self.at).join(OsStr::from_bytes(name)), ObjectId::parse(object)?);
-            let is_in_file = tree.read(&path).is_ok_and(|text| text.is_some_and(|text| object.names("blob", &text)));
+            let is_in_file = read(tree, &path).is_some_and(|text| object.names("blob", &text));
             (!is_in_file).then_some(path)
         };
         Ok(fields.as_chunks().0.iter().filter_map(lost).collect())
@@ -169,7 +169,7 @@ impl Repository {
     /// the others.
     pub fn bring_back(&self, stored: &StoredCopy, tree: &Dir, branch: Option<&str>) -> Result<Vec<String>> {
         let (copy, host) = self.gits(stored, tree)?;
-        let put_aside = AUTOSTASHES.iter().filter_map(|name| tree.read(Path::new(&self.git_dir).join(name)).ok()?);
+        let put_aside = AUTOSTASHES.iter().filter_map(|name| read(tree, &Path::new(&self.git_dir).join(name)));
         let mut tips = tips(&copy, put_aside.filter_map(|text| ObjectId::parse(text.trim_ascii())))?;
         let mut seen: HashSet<_> = self.base.iter().cloned().collect();
         tips.retain(|(_, commit)| seen.insert(commit.clone()));
@@ -207,6 +207,12 @@ impl Repository {
         host.run("update-ref --no-deref -z --stdin", updates)?;
         Ok(names)
     }
+}
+
+/// Unset unless it is a file of a size that can be held.
+fn read(tree: &Dir, path: &Path) -> Option<Vec<u8>> {
+    tree.find(path).ok()?.filter(|stat| stat.size <= LARGEST_REFS)?;
+    tree.read(path).ok()?
 }
 
 /// Of the names and contents of all the files at or below `pending`.
