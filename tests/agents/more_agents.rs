@@ -87,7 +87,9 @@ fn aider_works_without_holding_the_key_in_its_settings() {
              test-cmd: sh run.sh\nmap-tokens: 0\nauto-commits: false\nshow-release-notes: false\nread:\n  - {}\n",
             style.display()
         );
-        completes_a_tool_call(&model, host.file("home/.aider.conf.yml", settings), "aider --yes-always -m");
+        // It asks one new user in ten for analytics, and would take the yes.
+        let aider = "aider --no-analytics --yes-always -m";
+        completes_a_tool_call(&model, host.file("home/.aider.conf.yml", settings), aider);
     });
 }
 
