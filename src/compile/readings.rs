@@ -6,7 +6,7 @@ use std::path::Path;
 use super::inputs::Inputs;
 use crate::host::globs::remainders;
 use crate::policy::PathRule;
-use crate::text::escaped;
+use crate::text::plain_glob;
 
 /// The rules that `rule` stands for. The walk matches such names too, but only a rule of its own treats one as any
 /// plain name is treated: links are followed, exceptions start below it, and what is missing in it is missed.
@@ -33,7 +33,7 @@ pub fn of<'a>(inputs: &Inputs, rule: &'a PathRule, grants: bool) -> Vec<Cow<'a, 
         }
         if !(grants && is_own) {
             let mut others = PathRule { optional: true, ..PathRule::clone(&rule) };
-            others.glob.iter_mut().for_each(|glob| glob.except.push(escaped(name)));
+            others.glob.iter_mut().for_each(|glob| glob.except.push(plain_glob(name)));
             readings.push(Cow::Owned(others));
         }
         rule = Cow::Owned(plain);

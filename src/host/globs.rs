@@ -9,7 +9,7 @@ use globset::{Candidate, Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 use ignore::{DirEntry, WalkBuilder, WalkState};
 
 use super::paths::FileKind;
-use crate::text::escaped;
+use crate::text::plain_glob;
 
 /// The kernel's own file systems are endless or slow to walk, and hold nobody's files. Only a search that
 /// starts in one enters it.
@@ -200,7 +200,8 @@ fn both_readings(name: &str) -> String {
     if !name.contains(['[', '{', '\\']) || one_reading(name).is_err() {
         return name.into();
     }
-    let plain = if name.contains('\\') { escaped(name) } else { escaped(name).replace(r"\*", "*").replace(r"\?", "?") };
+    let plain =
+        if name.contains('\\') { plain_glob(name) } else { plain_glob(name).replace(r"\*", "*").replace(r"\?", "?") };
     // A comma that is plain in `name` would end the first choice.
     let (mut pattern, mut depth, mut rest) = (String::new(), 0, name);
     while let Some(first) = rest.chars().next() {

@@ -61,13 +61,15 @@ impl Change {
         }
         for path in self.allow_read.iter_mut().chain(&mut self.allow_write) {
             if !path.is_empty() && !path.starts_with(['/', '~', '$', '!']) {
-                // A glob of one name matches at any depth.
-                let start = if path.contains('*') && !path.contains('/') { cwd.join("**") } else { cwd.into() };
+                // A glob of one name matches at any depth, and one that ends in a slash only directories.
+                let (is_glob, name) = (path.contains('*'), path.trim_end_matches('/'));
+                let ending = if is_glob { &path[name.len()..] } else { "" };
+                let start = if is_glob && !name.contains('/') { cwd.join("**") } else { cwd.into() };
                 let climbs = Path::new(path).iter().take_while(|name| *name == ".." || *name == ".").count();
                 let (up, down) = (Path::new(path).iter().take(climbs), Path::new(path).iter().skip(climbs));
                 let whole = down.fold(tidy(&up.fold(start, |all, name| all.join(name))), |all, name| all.join(name));
                 let not_text = |whole| Error::new(format!("{} is not UTF-8", shown(whole))).help("name it by a glob");
-                *path = whole.into_os_string().into_string().map_err(not_text)?;
+                *path = whole.into_os_string().into_string().map_err(not_text)? + ending;
             }
         }
         Ok(self)

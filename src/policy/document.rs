@@ -96,8 +96,8 @@ fn prune(json: &mut serde_json::Value, is_roles: bool) {
         Array(items) => items.iter_mut().for_each(|item| prune(item, false)),
         Object(entries) => entries.retain(|key, value| {
             prune(value, !is_roles && key == "roles");
-            // An empty list of mutations allows none.
-            let says_none = key == "mutations" && value.is_array();
+            // An empty list of mutations or branches allows none.
+            let says_none = (key == "mutations" || key == "push") && value.is_array();
             is_roles
                 || says_none
                 || !(*value == Null || *value == Array(Vec::new()) || *value == Object(Default::default()))
@@ -322,7 +322,7 @@ pub struct Git {
     /// Fetch from this repository's remotes.
     pub fetch: Scalar<bool>,
     /// Fetch, and push: true for every branch but the default, or globs of branches. It replaces a lower layer's.
-    pub push: Pushes,
+    pub push: Option<Pushes>,
     /// Let this forge's CLI read the repository, and open and comment on pull requests: "github" or "none".
     pub forge: Scalar<String>,
     /// Sign commits and tags with your key.

@@ -22,11 +22,16 @@ pub struct Layer<'a> {
     start: &'a Path,
     /// The entries of every list so far, those of lower layers too.
     rules: Cell<usize>,
+    is_built_in: bool,
 }
 
 impl<'a> Layer<'a> {
     pub fn of_file(around: Surroundings<'a>) -> Self {
-        Self { around, start: Path::new(""), rules: Cell::new(0) }
+        Self { around, start: Path::new(""), rules: Cell::new(0), is_built_in: false }
+    }
+
+    pub fn of_built_in(around: Surroundings<'a>) -> Self {
+        Self { is_built_in: true, ..Self::of_file(around) }
     }
 
     pub fn of_flags(around: Surroundings<'a>) -> Self {
@@ -66,7 +71,7 @@ impl<'a> Layer<'a> {
         self.network(network, &mut policy.network)?;
         merge_git(git, &mut policy.git);
         merge_limits(limits, &mut policy.limits);
-        merge_agent(agent, &mut policy.agent);
+        merge_agent(agent, self.is_built_in, &mut policy.agent);
         if let Some(uid) = uid.as_ref().filter(|uid| uid.value == u32::MAX) {
             return Err(uid.place.error(format!("{} is not a valid uid", uid.value)));
         }
@@ -294,7 +299,7 @@ fn merge_git(from: &document::Git, to: &mut super::Git) {
     set(&mut to.fetch, fetch);
     set(&mut to.sign, sign);
     // So that a glob narrows the `github` policy.
-    if !push.0.is_empty() {
+    if let Some(push) = push {
         to.push = push.0.iter().map(|entry| entry.sourced(entry.value.clone())).collect();
     }
 }
@@ -309,14 +314,14 @@ fn merge_limits(from: &document::Limits, to: &mut super::Limits) {
     set(&mut to.require_cgroup, require_cgroup);
 }
 
-fn merge_agent(from: &document::Agent, to: &mut super::Agent) {
+fn merge_agent(from: &document::Agent, is_built_in: bool, to: &mut super::Agent) {
     let was_asked = to.hosted_tools.as_ref().is_some_and(|set| !set.value) && !to.hosted_tools_is_default;
     let document::Agent { name, login, share_config, trust_workspace, mcp, share_history, briefing, hosted_tools } =
         from;
     set(&mut to.hosted_tools, hosted_tools);
-    if let Some(set) = hosted_tools {
+    if hosted_tools.is_some() {
         // A default does not weaken what a lower layer has asked for.
-        to.hosted_tools_is_default = super::load::is_built_in(&set.place) && !was_asked;
+        to.hosted_tools_is_default = is_built_in && !was_asked;
     }
     set(&mut to.briefing, briefing);
     set(&mut to.name, name);

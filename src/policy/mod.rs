@@ -21,7 +21,7 @@ pub mod values;
 
 pub use change::Change;
 pub use formats::Format;
-pub use load::{ProjectPolicy, Request, survey};
+pub use load::{ProjectPolicy, Request, is_built_in, survey};
 pub use located::{At, Place};
 pub use model::*;
 pub use native::check_role_name;

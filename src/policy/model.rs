@@ -56,6 +56,13 @@ pub struct Policy {
     pub treatments: Vec<(String, String)>,
 }
 
+impl Policy {
+    pub fn note_unloaded(&mut self, note: String) {
+        self.notes.push(note.clone());
+        self.unloaded = Some(note);
+    }
+}
+
 /// What another tool's role does on a host without user namespaces.
 #[derive(Clone, Debug)]
 pub struct Fallback {
@@ -272,7 +279,7 @@ pub struct HostPort {
 #[derive(Clone, Debug, Default)]
 pub struct Git {
     pub fetch: Setting<bool>,
-    /// Of the last layer that has any.
+    /// Of the last layer that has the key.
     pub push: Vec<Sourced<Push>>,
     pub forge: Setting<String>,
     pub sign: Setting<bool>,

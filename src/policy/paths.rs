@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::{Glob, PathRule, PolicyReader};
 use crate::error::{Error, Result};
-use crate::text::{GLOB_MARKS, escaped, quoted, shown};
+use crate::text::{GLOB_MARKS, plain_glob, quoted, shown};
 
 /// What a policy's paths are read against.
 #[derive(Clone, Copy)]
@@ -157,7 +157,7 @@ impl PathRule {
         let patterns: Vec<_> = glob.pattern.split_inclusive('/').collect();
         // Less the `**/` of a name that stands alone.
         let patterns = patterns.get(patterns.len().checked_sub(names.len())?..)?;
-        let is_plain = |&at: &usize| patterns[at].trim_end_matches('/') == escaped(&names[at].to_string_lossy());
+        let is_plain = |&at: &usize| patterns[at].trim_end_matches('/') == plain_glob(&names[at].to_string_lossy());
         let (front, rest) = names.split_at_checked(1 + (1..names.len()).take_while(is_plain).count())?;
         let glob = (!rest.is_empty()).then(|| Glob {
             pattern: patterns[front.len()..].concat(),
@@ -258,7 +258,7 @@ fn anchored(glob: &str, has_front: bool) -> Result<String> {
     if is_valid(&pattern) {
         return Ok(pattern);
     }
-    let repaired = |name: &str| if name.contains('*') || is_valid(name) { name.into() } else { escaped(name) };
+    let repaired = |name: &str| if name.contains('*') || is_valid(name) { name.into() } else { plain_glob(name) };
     let pattern = pattern.split('/').map(repaired).collect::<Vec<_>>().join("/");
     let help = "put \\ in front of a character that is no wildcard, or write { path, literal: true }";
     globset::Glob::new(&pattern).map_err(|error| invalid_glob(glob, &error).help(help))?;

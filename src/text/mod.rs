@@ -53,7 +53,7 @@ pub fn forwarding_script(comment: &str, words: &[impl AsRef<OsStr>]) -> Vec<u8> 
 pub const GLOB_MARKS: &str = r"*?[]{},\";
 
 /// The glob that matches just `text`.
-pub fn escaped(text: &str) -> String {
+pub fn plain_glob(text: &str) -> String {
     text.chars().flat_map(|c| GLOB_MARKS.contains(c).then_some('\\').into_iter().chain([c])).collect()
 }
 

@@ -30,7 +30,7 @@ impl Refusal {
     }
 
     fn denied(rule: &Rule) -> Self {
-        Self { reason: format!("it is denied by {} ({})", rule.host, rule.origin), fix: None, entry: None }
+        Self::plain(format!("it is denied by {} ({})", rule.host, rule.origin))
     }
 
     fn needs_entry(reason: String, target: &Target) -> Self {
@@ -109,7 +109,7 @@ impl Network {
             || (claimed.is_loopback() && target.host.is_loopback())
             || (matches!(target.host, Host::Ip(_)) && is_allowed_name());
         let reason = || format!("it was named inside a connection to {target}");
-        if holds { Ok(()) } else { Err(Refusal { reason: reason(), fix: None, entry: None }) }
+        if holds { Ok(()) } else { Err(Refusal::plain(reason())) }
     }
 
     /// The ports on which `name` is relayed. An error means that it does not resolve inside.

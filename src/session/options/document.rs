@@ -58,7 +58,7 @@ impl PolicyOptions {
             },
             git: Git {
                 fetch: switch("--allow-fetch", self.allow_fetch),
-                push: Pushes(list("--allow-push", &self.allow_push)),
+                push: (!self.allow_push.is_empty()).then(|| Pushes(list("--allow-push", &self.allow_push))),
                 forge: None,
                 sign: switch("--sign", self.sign),
             },

@@ -11,7 +11,7 @@ use crate::policy::At;
 use crate::policy::document::{List, PathEntry, Paths};
 use crate::policy::formats::Translation;
 use crate::policy::formats::translation::{exactly, rule, unexpanded};
-use crate::text::escaped;
+use crate::text::plain_glob;
 
 /// The rules for the `targets` of `entries`, less those that a grant has `lifted`.
 pub fn rules(
@@ -47,6 +47,6 @@ fn glob(entry: &At<PathPattern>, spared: &[&Target], held: &mut Vec<&Target>, to
     held.retain(|it| {
         !it.named.strip_prefix(&front).is_ok_and(|path| matcher.is_match(path) && !lies_in(&skipped, path))
     });
-    let except = spared.iter().filter_map(|path| Some(format!("./{}", escaped(path.to_str()?)))).collect();
+    let except = spared.iter().filter_map(|path| Some(format!("./{}", plain_glob(path.to_str()?)))).collect();
     Ok(PathEntry { path: unexpanded(&entry.front).join(pattern), optional: true, except, ..PathEntry::default() })
 }

@@ -1,6 +1,8 @@
 //! Finds the layers, and puts them in order.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+mod project;
+
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -12,17 +14,17 @@ use super::native::{self, check_role};
 use super::tree::{Syntax, files_in, suggestion};
 use super::{Policy, Surroundings};
 use crate::error::{Error, Result};
-use crate::sys::sha256::Sha256;
-use crate::text::{hexadecimal, shown};
+use crate::text::{input, shown};
+pub use project::{ProjectPolicy, survey};
 
 const MAX_EXTENDS: usize = 16;
 
 const BUILT_IN: [(&str, &str); 5] = [
-    ("dev", include_str!("../../policies/dev.json")),
-    ("strict", include_str!("../../policies/strict.json")),
-    ("review", include_str!("../../policies/review.json")),
-    ("eval", include_str!("../../policies/eval.json")),
-    ("github", include_str!("../../policies/github.json")),
+    ("dev", include_str!("../../../policies/dev.json")),
+    ("strict", include_str!("../../../policies/strict.json")),
+    ("review", include_str!("../../../policies/review.json")),
+    ("eval", include_str!("../../../policies/eval.json")),
+    ("github", include_str!("../../../policies/github.json")),
 ];
 
 /// The layers of one run, lowest first.
@@ -40,24 +42,6 @@ pub struct Request<'a> {
     pub flags: Document,
 }
 
-/// A policy that came with the workspace.
-pub struct ProjectPolicy {
-    pub file: PathBuf,
-    pub trusted: Digests,
-}
-
-/// One for each file, of its real path and its content.
-pub type Digests = BTreeSet<String>;
-
-/// Checks a project's policy. Gives it and all that it extends, and what to record to trust them as they are.
-pub fn survey(file: &Path, around: Surroundings) -> Result<(Vec<PathBuf>, Digests)> {
-    let mut loader = Loader::new(around);
-    let (top, digests) = loader.open_project(file, None)?;
-    loader.push(top)?;
-    loader.select(None)?;
-    Ok((loader.merged()?.files, digests))
-}
-
 impl Request<'_> {
     pub fn load(self, around: Surroundings) -> Result<Policy> {
         let (mut loader, project) = self.project.map_or_else(|| (Loader::new(around), None), |it| it.open(around));
@@ -70,11 +54,11 @@ impl Request<'_> {
             loader.push(Rc::new(PolicyFile {
                 document: document.clone().into(),
                 dir: PathBuf::new(),
-                is_foreign: false,
+                writer: Writer::User,
             }))?;
         }
         // Another tool's files make one layer, which stands where the first of them does.
-        let is_foreign = |name: &&PathBuf| self.format.is_some() && built_in(name).is_none();
+        let is_foreign = |name: &&PathBuf| self.format.is_some() && !is_built_in(name);
         let foreign: Vec<_> = self.policies.iter().filter(is_foreign).cloned().collect();
         let mut translated = self.format.map(|format| self.translate(format, &foreign, &mut loader)).transpose()?;
         for name in self.policies {
@@ -98,37 +82,12 @@ impl Request<'_> {
         loader.policy.files.extend(earlier.files);
         loader.policy.notes.extend(earlier.notes);
         loader.policy.unloaded = earlier.unloaded;
-        Ok(Rc::new(PolicyFile { document: to.document.into(), dir: PathBuf::new(), is_foreign: true }))
+        Ok(Rc::new(PolicyFile { document: to.document.into(), dir: PathBuf::new(), writer: Writer::OtherTool }))
     }
 }
 
-impl ProjectPolicy {
-    /// One that is not trusted gives a note, and can neither stop the run nor take part in it.
-    fn open<'a>(&self, around: Surroundings<'a>) -> (Loader<'a>, Option<Rc<PolicyFile>>) {
-        let mut loader = Loader::new(around);
-        match loader.open_project(&self.file, Some(&self.trusted)) {
-            Ok((top, digests)) if digests == self.trusted => {
-                // It is a guarded file, which git may replace inside.
-                loader.policy.files.retain(|file| *file != self.file);
-                (loader, Some(top))
-            }
-            _ => {
-                let why =
-                    if self.trusted.is_empty() { "is not trusted" } else { "has changed, or what it extends has" };
-                let (mut loader, file) = (Loader::new(around), shown(&self.file));
-                let note =
-                    format!("the policy {file} {why}, so it is not loaded; read it, then run `sandbox-run trust`");
-                loader.policy.notes.push(note.clone());
-                loader.policy.unloaded = Some(note);
-                (loader, None)
-            }
-        }
-    }
-}
-
-pub(super) fn is_built_in(place: &super::Place) -> bool {
-    let name = if let super::Place::File { file, .. } = place { file.strip_prefix("built-in ") } else { None };
-    name.is_some_and(|name| built_in(name.as_ref()).is_some())
+pub fn is_built_in(name: &Path) -> bool {
+    built_in(name).is_some()
 }
 
 fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
@@ -139,8 +98,15 @@ fn built_in(name: &Path) -> Option<&'static (&'static str, &'static str)> {
 struct PolicyFile {
     document: Arc<Document>,
     dir: PathBuf,
+    writer: Writer,
+}
+
+#[derive(Clone, Copy)]
+enum Writer {
+    User,
+    BuiltIn,
     /// Its relative paths start at the current directory, wherever the workspace is.
-    is_foreign: bool,
+    OtherTool,
 }
 
 /// Takes a file's path, and its name for messages.
@@ -161,37 +127,6 @@ impl<'a> Loader<'a> {
         Self { around, policy: Policy::default(), read: HashMap::new(), verified: HashMap::new(), layers: Vec::new() }
     }
 
-    /// Reads the file and all that it or its roles extend. Nothing is parsed unless it is among the `trusted`.
-    fn open_project(&mut self, file: &Path, trusted: Option<&Digests>) -> Result<(Rc<PolicyFile>, Digests)> {
-        let mut digests = Digests::new();
-        let mut read = |path: &Path, named: &str| {
-            let real = path.canonicalize().ok().filter(|real| real.is_file());
-            let real = real.ok_or_else(|| Error::new(format!("the policy {named} is not a regular file")))?;
-            let bytes = self.around.reader.read(path, named)?;
-            let digest = hexadecimal(&Sha256::digest([real.as_os_str().as_encoded_bytes(), b"\0", &bytes].concat()));
-            if trusted.is_some_and(|trusted| !trusted.contains(&digest)) {
-                return Err(Error::new(format!("the policy {named} is not trusted")));
-            }
-            digests.insert(digest);
-            Ok(bytes)
-        };
-        let mut project = Loader::new(self.around);
-        // The directory's name is no place for `~` or a variable.
-        let (dir, name) = (file.parent().unwrap_or(file), Path::new(file.file_name().unwrap_or_default()));
-        let top = project.open_with(name, dir, &mut read)?;
-        let (mut pending, mut seen) = (vec![top.clone()], HashSet::from([Rc::as_ptr(&top)]));
-        while let Some(file) = pending.pop() {
-            let roles = file.document.roles.0.iter().map(|(_, role)| role);
-            for name in roles.chain([&*file.document]).flat_map(|document| &document.extends.0) {
-                let base = project.open_with(name, &file.dir, &mut read).map_err(|error| error.origin(&name.place))?;
-                project.verified.insert((file.dir.clone(), name.value.clone()), base.clone());
-                pending.extend(seen.insert(Rc::as_ptr(&base)).then_some(base));
-            }
-        }
-        *self = project;
-        Ok((top, digests))
-    }
-
     fn open(&mut self, name: &Path, dir: &Path) -> Result<Rc<PolicyFile>> {
         if let Some(file) = self.verified.get(&(dir.into(), name.into())) {
             return Ok(file.clone());
@@ -203,7 +138,7 @@ impl<'a> Loader<'a> {
     fn open_with(&mut self, name: &Path, dir: &Path, read: &mut ReadFile) -> Result<Rc<PolicyFile>> {
         if let Some((built_in, text)) = built_in(name) {
             let parse = || native::parse(Syntax::Json, &format!("built-in {built_in}"), text.as_bytes()).map(Arc::new);
-            return self.once(name.into(), PathBuf::new(), parse);
+            return self.once(name.into(), PathBuf::new(), Writer::BuiltIn, parse);
         }
         let named = dir.join(self.around.expand(name)?);
         let path = self.around.cwd.join(&named);
@@ -222,7 +157,7 @@ impl<'a> Loader<'a> {
             self.policy.notes.push(format!("the policy {} is empty", shown(&named)));
         }
         let reader = self.around.reader;
-        self.once(real, dir, || {
+        self.once(real, dir, Writer::User, || {
             let (bytes, name) = (read(&path, &shown(&named))?, shown(&named));
             reader.parse_once(&name, &bytes, || native::parse(syntax(&path, &named, &bytes)?, &name, &bytes))
         })
@@ -232,12 +167,13 @@ impl<'a> Loader<'a> {
         &mut self,
         id: PathBuf,
         dir: PathBuf,
+        writer: Writer,
         parse: impl FnOnce() -> Result<Arc<Document>>,
     ) -> Result<Rc<PolicyFile>> {
         if let Some(file) = self.read.get(&id) {
             return Ok(file.clone());
         }
-        let file = Rc::new(PolicyFile { document: parse()?, dir, is_foreign: false });
+        let file = Rc::new(PolicyFile { document: parse()?, dir, writer });
         self.read.insert(id, file.clone());
         Ok(file)
     }
@@ -311,7 +247,11 @@ impl<'a> Loader<'a> {
 
     fn merged(mut self) -> Result<Policy> {
         for file in &self.layers {
-            let layer = if file.is_foreign { Layer::of_flags } else { Layer::of_file };
+            let layer = match file.writer {
+                Writer::User => Layer::of_file,
+                Writer::BuiltIn => Layer::of_built_in,
+                Writer::OtherTool => Layer::of_flags,
+            };
             layer(self.around).merge(&file.document, &mut self.policy)?;
         }
         Ok(self.policy)
@@ -326,7 +266,8 @@ fn syntax(path: &Path, named: &Path, bytes: &[u8]) -> Result<Syntax> {
     match Syntax::of(path) {
         Some(syntax) => Ok(syntax),
         None if path.starts_with("/dev") || path.starts_with("/proc") => {
-            Ok(if matches!(bytes.trim_ascii_start(), [b'{' | b'/', ..]) { Syntax::Json } else { Syntax::Yaml })
+            let (Ok(text) | Err(text)) = input::decode(bytes);
+            Ok(if text.trim_start().starts_with(['{', '/']) { Syntax::Json } else { Syntax::Yaml })
         }
         None => Err(Error::new(format!("cannot tell the syntax of the policy {}", shown(named)))
             .help("end its name in .json, .yaml or .toml")),
