@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::options::PolicyOptions;
-use super::output::{Colour, print};
+use super::output::{Colour, print, say};
 use crate::compile::image::questions;
 use crate::error::Result;
 use crate::host::caller::Caller;
@@ -40,7 +40,9 @@ pub struct Arguments {
 /// Returns the exit status: 0 for allowed, 1 for denied.
 pub fn run(Arguments { path, write, host, request, command, options }: &Arguments) -> Result<u8> {
     let caller = Caller::current()?;
-    let plan = options.plan(&caller, command)?;
+    let policy = options.load(&caller)?;
+    policy.unloaded.iter().for_each(say);
+    let plan = options.compile(&policy, &caller, command, &[])?;
     let (allowed, answer) = match (host, request) {
         (_, Some(request)) => {
             let (allowed, reason) = plan.network.why_request(request)?;
@@ -50,7 +52,7 @@ pub fn run(Arguments { path, write, host, request, command, options }: &Argument
             plan.network.why(host).map(|(allowed, reason)| (allowed, format!("{}\n  why: {reason}", shown(host))))?
         }
         (None, None) => {
-            let named = caller.cwd.join(path.as_deref().unwrap_or(Path::new("")));
+            let named = caller.locate(path.as_deref().unwrap_or(Path::new("")));
             let (right, verb) = if *write { (Right::Write, "write") } else { (Right::Read, "read") };
             match questions::about(&plan, &named, right) {
                 Some(answer) => (answer.allowed, format!("{verb} {}\n  why: {}", shown(&named), answer.reason)),

@@ -84,7 +84,13 @@ impl Caller {
     /// The root of our state: `--state-dir`, or the usual place.
     pub fn state_dir(&self, given: Option<&Path>) -> Option<PathBuf> {
         let usual = || Some(self.xdg_dir("XDG_STATE_HOME", ".local/state")?.join("sandbox-run"));
-        given.map(|dir| self.cwd.join(dir)).or_else(usual)
+        given.map(|dir| self.locate(dir)).or_else(usual)
+    }
+
+    /// A flag's path, from the root. A shell leaves the `~` in `--flag=~/x`.
+    pub fn locate(&self, typed: &Path) -> PathBuf {
+        let in_home = typed.strip_prefix("~").ok().zip(self.homes().next());
+        in_home.map_or_else(|| self.cwd.join(typed), |(rest, home)| home.join(rest))
     }
 }
 

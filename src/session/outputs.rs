@@ -44,8 +44,7 @@ enum Location {
 impl Outputs {
     /// Finds the files, so that a run whose result could not be kept never starts.
     pub fn locate(&mut self, Arguments { report, learn, events, .. }: &Arguments, caller: &Caller) -> Result<()> {
-        let locate =
-            |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.cwd.join(path), flag));
+        let locate = |path: &Option<PathBuf>, flag| path.as_ref().map(|path| Output::locate(caller.locate(path), flag));
         self.report = locate(report, "--report").transpose()?;
         self.learned = locate(learn, "--learn").transpose()?;
         self.events = locate(events, "--events").transpose()?;

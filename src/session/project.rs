@@ -8,7 +8,8 @@ use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::host::second_mounts::SecondMounts;
 use crate::policy::ProjectPolicy;
-use crate::state::trust::Record;
+use crate::state::trust::{self, Record};
+use crate::text::{quoted, shown};
 
 const NAMES: [&str; 4] = [".sandbox-run.yaml", ".sandbox-run.yml", ".sandbox-run.json", ".sandbox-run.toml"];
 
@@ -20,7 +21,7 @@ pub fn files(workspace: &Path) -> impl Iterator<Item = PathBuf> {
 pub fn workspace(named: Option<&Path>, caller: &Caller) -> Result<PathBuf> {
     let paths = Resolver::default();
     match named {
-        Some(named) => Ok(paths.resolve(&caller.cwd.join(named)).path),
+        Some(named) => Ok(paths.resolve(&caller.locate(named)).path),
         None => Ok(workspace::default_for(caller, &paths, &SecondMounts::read(&paths)?)),
     }
 }
@@ -40,4 +41,26 @@ pub fn find(named: Option<&Path>, caller: &Caller) -> Result<Option<ProjectPolic
     let Some(file) = files(&workspace).next() else { return Ok(None) };
     let trusted = record(&workspace, caller).map(|record| record.read()).unwrap_or_default();
     Ok(Some(ProjectPolicy { file, trusted }))
+}
+
+/// A note on a policy that the user may count on, and that is not the one `found`.
+pub fn passed_over(found: Option<&ProjectPolicy>, named: Option<&Path>, caller: &Caller) -> Result<Option<String>> {
+    if let Some(ProjectPolicy { file, .. }) = found {
+        let second = file.parent().and_then(|workspace| files(workspace).nth(1));
+        return Ok(second.map(|it| format!("the policy {} is not loaded, since there is {}", shown(it), shown(file))));
+    }
+    let place = if named.is_some() { &workspace(named, caller)? } else { &caller.cwd };
+    let Some(project) = caller.state_dir(None).and_then(|state_dir| trust::around(place, &state_dir)) else {
+        return Ok(None);
+    };
+    let workspace = workspace(named, caller)?;
+    Ok(match files(project).next() {
+        Some(file) => {
+            Some(format!("the policy {} is not loaded, since the workspace is {}", shown(file), shown(workspace)))
+        }
+        None => (project == workspace).then(|| {
+            let revoke = format!("sandbox-run trust --revoke --workspace {}", quoted(project));
+            format!("the policy that you trusted in {} is gone; if that is meant, run `{revoke}`", shown(project))
+        }),
+    })
 }

@@ -13,6 +13,7 @@ use crate::sys::sha256::Sha256;
 use crate::text::{hexadecimal, shown};
 
 const VERSION: u32 = 1;
+const DIRECTORY: &str = "trusted";
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -31,8 +32,11 @@ pub struct Record<'a> {
 impl<'a> Record<'a> {
     /// `workspace` is resolved.
     pub fn of(workspace: &'a Path, state_dir: &Path) -> Self {
-        let name = hexadecimal(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())) + ".json";
-        Self { workspace, directory: Resolver::default().resolve(state_dir).path.join("trusted"), name }
+        Self {
+            workspace,
+            directory: Resolver::default().resolve(state_dir).path.join(DIRECTORY),
+            name: name(workspace),
+        }
     }
 
     /// A record that cannot be read trusts nothing.
@@ -57,4 +61,14 @@ impl<'a> Record<'a> {
             removed => removed.map(|()| true).with_context(|| format!("cannot write in {}", shown(&self.directory))),
         }
     }
+}
+
+/// The nearest workspace that has a record, at or above the resolved `place`. Without records it costs one system call.
+pub fn around<'a>(place: &'a Path, state_dir: &Path) -> Option<&'a Path> {
+    let directory = Some(state_dir.join(DIRECTORY)).filter(|directory| directory.exists())?;
+    place.ancestors().find(|workspace| directory.join(name(workspace)).exists())
+}
+
+fn name(workspace: &Path) -> String {
+    hexadecimal(&Sha256::digest(workspace.as_os_str().as_encoded_bytes())) + ".json"
 }

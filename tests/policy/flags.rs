@@ -101,3 +101,23 @@ fn a_malformed_flag_says_what_it_takes() {
         host.run(&format!("{flags} -- echo ran")).refuses(words).prints_exactly("");
     }
 }
+
+#[test]
+fn a_tilde_that_the_shell_leaves_is_the_home_in_every_flag() {
+    let host = Host::new().file("home/app/a", "");
+    let flags = "--workspace=~/app --state-dir=~/state";
+    host.run(&format!("{flags} --snapshot --report=~/report.json -- rm a")).succeeds();
+    host.run(&format!("undo {flags}")).succeeds();
+    host.run("why '~/app/a'").exits(1);
+    assert!(["home/app/a", "home/state", "home/report.json"].iter().all(|path| host.has(path)) && !host.has("work/~"));
+}
+
+#[test]
+fn an_agents_flag_without_an_agent_gets_a_note() {
+    let host = Host::new().file("p.yaml", "agent: {login: own, mcp: [docs], shareHistory: true}");
+    for flag in ["--login own", "--mcp docs", "--share-history"] {
+        host.run(&format!("{flag} -- true")).succeeds().says("has no effect").says("--agent");
+    }
+    // One policy serves agents and plain commands.
+    host.run("--policy ../p.yaml -- true").succeeds().says_nothing();
+}

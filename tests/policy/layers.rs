@@ -156,3 +156,12 @@ fn a_policy_can_come_from_a_pipe() {
     host.shell("cat ../text | $SR check --policy /dev/stdin").refuses("cannot run: role b").prints("ok    role a");
     host.shell("false | $SR --policy /dev/stdin -- true").refuses("is empty");
 }
+
+#[test]
+fn an_empty_list_of_branches_takes_pushing_away_and_null_does_not() {
+    for (branches, may_push) in [("[]", false), ("null", true)] {
+        let host = Host::new().file("p.yaml", format!("git: {{push: {branches}}}")).repository();
+        let plan = host.run("explain --json --policy github --policy ../p.yaml").succeeds().json();
+        assert_eq!(plan["git"]["push"].is_object(), may_push, "{branches}");
+    }
+}

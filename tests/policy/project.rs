@@ -77,3 +77,18 @@ fn one_that_is_not_trusted_cannot_stop_a_run() {
     Host::new().run("trust").refuses("has no policy");
     with_policy(".sandbox-run.yaml", "{}").file("work/.sandbox-run.json", "{}").run("trust").refuses("more than one");
 }
+
+#[test]
+fn whenever_a_trusted_one_does_not_count_a_note_says_so() {
+    let host = with_policy(".sandbox-run.yaml", "filesystem: {denyRead: [sub/key]}").file("work/sub/key", CANARY);
+    host.run("why sub/key").succeeds().says("is not trusted");
+    host.run("trust").succeeds();
+    host.run("why sub/key").exits(1).says_nothing();
+    host.run("-q --workspace sub -- cat key").prints(CANARY).says("is not loaded, since the workspace is");
+    host.write("work/.sandbox-run.json", "{}");
+    host.run("-q -- cat sub/key").fails().says(".sandbox-run.json is not loaded");
+    host.outside("rm .sandbox-run.*");
+    host.run("-q -- cat sub/key").prints(CANARY).says("is gone");
+    host.run("trust --revoke").succeeds();
+    host.run("-- true").succeeds().says_nothing();
+}

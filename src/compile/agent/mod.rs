@@ -80,6 +80,9 @@ pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Re
     if chosen.is_none() && inputs.policy.agent.name.is_none() {
         extras.notes.extend(catalog.hint(inputs.command)?);
     }
+    if chosen.is_none() {
+        extras.notes.extend(idle_flag(&inputs.policy.agent));
+    }
     for known in catalog.all() {
         hide(inputs, &known.footprint, implied, extras);
         // The chosen agent's config is guarded when its profile is read.
@@ -110,6 +113,14 @@ impl AgentSelection {
         let subject = AgentOnHost::new(rules.inputs, &agent.profile);
         named::show(rules, &self.catalog, &subject, &agent.named, extras)
     }
+}
+
+/// A policy file may serve plain commands too, but a flag was meant for this one.
+fn idle_flag(asked: &crate::policy::Agent) -> Option<String> {
+    let origins = asked.mcp.iter().map(|it| &it.origin).chain(asked.login.iter().map(|it| &it.origin));
+    let mut origins = origins.chain(asked.share_history.iter().map(|it| &it.origin));
+    let flag = origins.find(|origin| matches!(origin, Origin::Flag(_)))?;
+    Some(format!("{flag} has no effect: the command is no known agent; --agent NAME names one"))
 }
 
 fn hide(inputs: &Inputs, footprint: &Footprint, implied: &mut Implied, extras: &mut Extras) {

@@ -300,7 +300,13 @@ impl PolicyOptions {
             return others;
         }
         let (project, saved) = (project::find(named, caller)?, saved::find(named, caller)?);
-        if project.is_none() && saved.is_empty() { others } else { self.load_with(caller, project.as_ref(), &saved) }
+        let passed_over = project::passed_over(project.as_ref(), named, caller)?;
+        let has_more = project.is_some() || !saved.is_empty();
+        let mut policy = if has_more { self.load_with(caller, project.as_ref(), &saved) } else { others }?;
+        if let Some(note) = passed_over.filter(|_| policy.unloaded.is_none()) {
+            policy.note_unloaded(note);
+        }
+        Ok(policy)
     }
 
     fn load_with(&self, caller: &Caller, project: Option<&ProjectPolicy>, saved: &[Document]) -> Result<Policy> {
