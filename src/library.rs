@@ -6,6 +6,7 @@ use std::process::{Command, Stdio};
 
 use clap::{Args, FromArgMatches, Parser};
 
+use crate::compile::image::questions;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::second_mounts::SecondMounts;
@@ -196,7 +197,10 @@ impl Plan {
     }
 
     fn allows(&self, path: &Path, right: Right) -> bool {
-        let paths = SecondMounts::paths_of(&self.cwd.join(path));
-        paths.is_ok_and(|paths| self.plan.best_route(&paths, right).decision.allowed)
+        let named = self.cwd.join(path);
+        if let Some(answer) = questions::about(&self.plan, &named, right) {
+            return answer.allowed;
+        }
+        SecondMounts::paths_of(&named).is_ok_and(|paths| self.plan.best_route(&paths, right).decision.allowed)
     }
 }

@@ -1,14 +1,15 @@
 //! `sandbox-run guarded`.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::io::{self, ErrorKind};
-use std::os::unix::ffi::OsStrExt;
+
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use similar::TextDiff;
 
-use super::output::{Colour, note, print};
+use super::output::{Colour, change_letter, note, print, shown_line};
+use super::places::StateDir;
 use crate::error::{Context, Error, Result};
 use crate::guard::records::Store;
 use crate::guard::records::held::{self, HeldChange};
@@ -31,9 +32,8 @@ pub struct Arguments {
     /// The workspace [default: the repository around the current directory]
     #[arg(long, value_name = "DIR", global = true)]
     workspace: Option<PathBuf>,
-    /// Where held changes are kept [default: $XDG_STATE_HOME/sandbox-run]
-    #[arg(long, value_name = "DIR", global = true)]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    state_dir: StateDir,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -66,11 +66,9 @@ struct Stored {
 /// Returns the exit status.
 pub fn run(arguments: Arguments) -> Result<u8> {
     let (caller, resolver) = (Caller::current()?, Resolver::default());
-    let state_dir = caller.state_dir(arguments.state_dir.as_deref()).map(|dir| resolver.resolve(&dir).path);
-    let state_dir =
-        state_dir.ok_or_else(|| Error::new("cannot find the held changes").help("set HOME, or add --state-dir DIR"))?;
+    let state_dir = arguments.state_dir.resolved()?;
     let place = match &arguments.workspace {
-        Some(workspace) => resolver.resolve(&caller.cwd.join(workspace)).path,
+        Some(workspace) => resolver.resolve(&caller.locate(workspace)).path,
         None => Repository::enclosing(&caller.cwd, &resolver).map_or(caller.cwd.clone(), |it| it.worktree),
     };
     let mut all = stored(&state_dir)?;
@@ -88,19 +86,26 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             .zip(path.file_name())
             .map_or_else(|| resolver.resolve(&path).path, |(dir, name)| resolver.resolve(dir).path.join(name))
     };
-    let only: Vec<_> = only.paths.iter().map(|path| resolve(caller.cwd.join(path))).collect();
+    let only: Vec<_> = only.paths.iter().map(|path| resolve(caller.locate(path))).collect();
     if let Some(path) = only.iter().find(|path| !all.iter().any(|it| it.change.path.starts_with(path))) {
         return Err(Error::new(format!("no change to {} is held", shown(path)))
-            .help("`sandbox-run guarded list` shows those that are"));
+            .help(format!("`{}` shows those that are", arguments.state_dir.hint("guarded list", Some(&place)))));
     }
     all.retain(|it| only.is_empty() || only.iter().any(|path| it.change.path.starts_with(path)));
+    if all.is_empty() {
+        let of_role = arguments.role.map(|role| format!(" for the role {}", shown(role))).unwrap_or_default();
+        note(format!(
+            "no change is held in {}{of_role}; a run that was given --state-dir needs the same here",
+            shown(&place)
+        ));
+    }
     let name = |it: &Stored| shown(it.change.path.strip_prefix(&place).unwrap_or(&it.change.path));
     match action {
         Action::List(_) => print(all.iter().map(|it| row(it, &name(it))).collect::<String>())?,
         Action::Diff(_) => print(all.iter().map(|it| diff(it, &name(it))).collect::<String>())?,
         Action::Accept(_) => all
             .chunk_by(|a, b| a.change.path == b.change.path)
-            .map(accepted)
+            .map(|changes| accepted(changes, &arguments.state_dir))
             .collect::<Result<Vec<_>>>()?
             .into_iter()
             .try_for_each(|(changes, version)| {
@@ -146,23 +151,15 @@ fn stored(state_dir: &Path) -> Result<Vec<Stored>> {
 }
 
 fn row(Stored { change, role, time, .. }: &Stored, name: &str) -> String {
-    let letter = match (&change.base, &change.held) {
-        (Version::Missing, _) => Colour::Green.paint('A'),
-        (_, Version::Missing) => Colour::Red.paint('D'),
-        _ => Colour::Yellow.paint('M'),
-    };
+    let letter = change_letter(change.base != Version::Missing, change.held != Version::Missing);
     let time = time.map(|time| Colour::Dim.paint(humantime::format_rfc3339_seconds(time))).unwrap_or_default();
     format!("{letter}\t{name}\t{time}\t{}", role.as_deref().unwrap_or_default()).trim_end().to_owned() + "\n"
 }
 
 /// It is for reading, so nothing in it can steer a terminal or hide a line.
 fn diff(Stored { change: HeldChange { base, held, .. }, role, .. }: &Stored, name: &str) -> String {
-    let [old, new] = [base, held].map(|version| {
-        let escaped = |line: &[u8]| {
-            Vec::from_iter(line.split(|&byte| byte == b'\t').map(|part| shown(OsStr::from_bytes(part)))).join("\t")
-        };
-        Vec::from_iter(version.bytes().split(|&byte| byte == b'\n').map(escaped)).join("\n")
-    });
+    let [old, new] =
+        [base, held].map(|it| Vec::from_iter(it.bytes().split(|&byte| byte == b'\n').map(shown_line)).join("\n"));
     let kind = |version: &Version| match version {
         Version::File { mode, .. } => format!("mode {mode:o}"),
         Version::Link(_) => "a link".into(),
@@ -184,7 +181,7 @@ fn diff(Stored { change: HeldChange { base, held, .. }, role, .. }: &Stored, nam
 }
 
 /// What the changes to one file make of it.
-fn accepted(changes: &[Stored]) -> Result<(&[Stored], Version)> {
+fn accepted<'a>(changes: &'a [Stored], state_dir: &StateDir) -> Result<(&'a [Stored], Version)> {
     let path = &changes[0].change.path;
     let current = Version::at(path, MAX_BYTES).with_context(|| format!("cannot read {}", shown(path)))?;
     let version = changes.iter().try_fold(current, |version, it| it.change.applied_to(&version)).ok_or_else(|| {
@@ -195,8 +192,9 @@ fn accepted(changes: &[Stored]) -> Result<(&[Stored], Version)> {
                 "choose one with --role NAME, or copy what you want from",
             ),
         };
+        let diff = state_dir.hint(&format!("guarded diff {}", quoted(path)), Some(&changes[0].change.workspace));
         Error::new(format!("cannot accept {}: {why}", shown(path)))
-            .help(format!("{how} `sandbox-run guarded diff {}`, then discard it; nothing was written", quoted(path)))
+            .help(format!("{how} `{diff}`, then discard it; nothing was written"))
     })?;
     Ok((changes, version))
 }
@@ -208,9 +206,9 @@ fn write(state_dir: &Path, path: &Path, version: &Version) -> io::Result<()> {
 
 /// With the file that it was set aside as, if that is still the same.
 fn forget(Stored { change, directory, name, .. }: &Stored) -> Result<()> {
-    let twins =
-        set_aside_names(change.path.as_os_str()).map(PathBuf::from).take_while(|twin| twin.symlink_metadata().is_ok());
-    let same = twins.filter(|twin| Version::at(twin, MAX_BYTES).is_ok_and(|version| version == change.held));
+    let set_aside =
+        set_aside_names(change.path.as_os_str()).map(PathBuf::from).take_while(|file| file.symlink_metadata().is_ok());
+    let same = set_aside.filter(|file| Version::at(file, MAX_BYTES).is_ok_and(|version| version == change.held));
     let mut files = Vec::from_iter(same).into_iter().chain([directory.join(name)]);
     files.try_for_each(|file| std::fs::remove_file(&file).with_context(|| format!("cannot remove {}", shown(&file))))
 }

@@ -27,5 +27,5 @@ pub fn run(Arguments { format, role, files }: Arguments) -> Result<u8> {
     let (document, notes) = format.import(&files, role.as_deref(), surroundings(&caller, &PolicyReader::default()))?;
     let json = document.to_json()?;
     notes.iter().for_each(output::note);
-    output::print(format!("{json:#}\n")).map(|()| 0)
+    output::print_json(&json).map(|()| 0)
 }

@@ -8,6 +8,7 @@ mod guarded;
 mod import;
 mod output;
 mod overlaps;
+mod places;
 mod prune;
 mod reference;
 mod roles;

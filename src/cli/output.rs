@@ -1,13 +1,16 @@
 //! Where our words go.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::time::{Duration, SystemTime};
 
 use console::measure_text_width;
 
 use crate::error::{Context, Result};
 pub use crate::session::stderr::{is_quiet, note, say};
+use crate::text::shown;
 
 /// Writes to stdout. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
@@ -15,6 +18,29 @@ pub fn print(text: impl AsRef<[u8]>) -> Result<()> {
     match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to standard output"),
+    }
+}
+
+pub fn print_json(value: &serde_json::Value) -> Result<()> {
+    print(format!("{value:#}\n"))
+}
+
+/// As much of a command as a list has room for.
+pub fn shortened(command: &str) -> String {
+    command.chars().take(60).collect()
+}
+
+/// A line of a file, with nothing left that could steer a terminal but its tabs.
+pub fn shown_line(line: &[u8]) -> String {
+    Vec::from_iter(line.split(|&byte| byte == b'\t').map(|piece| shown(OsStr::from_bytes(piece)))).join("\t")
+}
+
+/// A for added, D for deleted, or M for modified.
+pub fn change_letter(was_there: bool, is_there: bool) -> String {
+    match (was_there, is_there) {
+        (false, _) => Colour::Green.paint('A'),
+        (_, false) => Colour::Red.paint('D'),
+        _ => Colour::Yellow.paint('M'),
     }
 }
 

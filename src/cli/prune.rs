@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use bytesize::ByteSize;
 
 use super::output::{Colour, Table, note, print, say};
-use super::runs::StateDir;
+use super::places::StateDir;
 use crate::error::{Context, Result};
 use crate::policy::values::time_or_zero;
 use crate::report::EXIT_REFUSED;
@@ -36,8 +36,8 @@ struct Removed {
     bytes: Option<u64>,
 }
 
-pub fn run(Arguments { older_than, dry_run, state_dir }: Arguments) -> Result<u8> {
-    let state_dir = state_dir.resolved()?;
+pub fn run(Arguments { older_than, dry_run, state_dir: named }: Arguments) -> Result<u8> {
+    let state_dir = named.resolved()?;
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(older_than);
     let snapshots = prune(&state_dir, since_epoch.as_millis() as u64, dry_run).into_iter().map(|pruned| {
         let Pruned { workspace, count, bytes } = pruned?;
@@ -48,7 +48,7 @@ pub fn run(Arguments { older_than, dry_run, state_dir }: Arguments) -> Result<u8
         })
     });
     let logs = old_logs(&state_dir, SystemTime::UNIX_EPOCH + since_epoch, dry_run)?;
-    let all = logs.into_iter().chain(snapshots).chain(orphaned_roles(&state_dir, dry_run)?);
+    let all = logs.into_iter().chain(snapshots).chain(orphaned_roles(&named, dry_run)?);
     let all = all.chain(Layer::abandoned(&state_dir).into_iter().map(|layer| {
         let removed = Removed { kind: "layer", what: "of a killed run".into(), bytes: Some(layer.disk_usage()) };
         if dry_run { Ok(removed) } else { layer.remove().map(|()| removed) }
@@ -89,13 +89,13 @@ fn old_logs(state_dir: &Path, before: SystemTime, dry_run: bool) -> Result<Vec<R
     Ok(kept.into_iter().map(remove).collect())
 }
 
-fn orphaned_roles(state_dir: &Path, dry_run: bool) -> Result<Vec<Result<Removed>>> {
+fn orphaned_roles(state_dir: &StateDir, dry_run: bool) -> Result<Vec<Result<Removed>>> {
     // A name with an escape in it is not the path itself.
     let is_gone = |workspace: &String| {
         !workspace.contains('\\')
             && Path::new(workspace).symlink_metadata().is_err_and(|it| it.kind() == ErrorKind::NotFound)
     };
-    let orphans = roles::list(&state_dir.join("roles"))?
+    let orphans = roles::list(&state_dir.resolved()?.join("roles"))?
         .into_iter()
         .filter(|role| !role.is_in_use && role.workspace.iter().any(is_gone));
     let remove = |role: roles::Listed| {

@@ -4,7 +4,7 @@ use clap::CommandFactory;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
 
-use super::output::print;
+use super::output::{print, print_json};
 use super::{Line, NAME};
 use crate::error::{Context, Result};
 use crate::policy::document::Document;
@@ -25,7 +25,7 @@ pub fn schema(of: Schema) -> Result<u8> {
         Schema::Report => schemars::schema_for!(Report).to_value(),
         Schema::Events => schemars::schema_for!(crate::log::Event).to_value(),
     };
-    print(format!("{schema:#}\n")).map(|()| 0)
+    print_json(&schema).map(|()| 0)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {

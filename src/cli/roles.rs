@@ -1,25 +1,24 @@
 //! `sandbox-run roles`.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::output::{Colour, note, print};
+use super::output::{Colour, note, print, print_json};
+use super::places::StateDir;
 use crate::error::{Context, Error, Result};
 use crate::guard::records::held;
-use crate::host::caller::Caller;
-use crate::host::paths::Resolver;
+
 use crate::state::roles::{self, Listed};
-use crate::text::{counted, quoted, shown};
+use crate::text::{counted, shown};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
     action: Option<Action>,
-    /// Where roles are kept [default: $XDG_STATE_HOME/sandbox-run]
-    #[arg(long, value_name = "DIR", global = true)]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    state_dir: StateDir,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -41,16 +40,12 @@ enum Action {
 
 /// Returns the exit status.
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let state_dir = Caller::current()?.state_dir(arguments.state_dir.as_deref());
-    let state_dir =
-        state_dir.ok_or_else(|| Error::new("cannot find the roles").help("set HOME, or add --state-dir DIR"))?;
-    let state_dir = Resolver::default().resolve(&state_dir).path;
-    let directory = state_dir.join("roles");
+    let directory = arguments.state_dir.resolved()?.join("roles");
     let listed = roles::list(&directory)?;
     match arguments.action.unwrap_or(Action::List { json: false }) {
         Action::List { json: false } => print(table(&listed))?,
         Action::List { json: true } => {
-            print(format!("{:#}\n", json!({ "version": 1, "roles": Vec::from_iter(listed.iter().map(as_json)) })))?
+            print_json(&json!({ "version": 1, "roles": Vec::from_iter(listed.iter().map(as_json)) }))?
         }
         Action::Path { name } => {
             print([find(&listed, &name, &directory)?.directory.as_os_str().as_bytes(), b"\n"].concat())?
@@ -59,7 +54,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             names.sort();
             names.dedup();
             for role in names.iter().map(|name| find(&listed, name, &directory)).collect::<Result<Vec<_>>>()? {
-                remove(role, &state_dir)?;
+                remove(role, &arguments.state_dir)?;
             }
         }
     }
@@ -67,18 +62,16 @@ pub fn run(arguments: Arguments) -> Result<u8> {
 }
 
 /// Keeps its held changes. They are work on the user's files, which the user has not yet seen.
-pub fn remove(role: &Listed, state_dir: &Path) -> Result<()> {
+pub fn remove(role: &Listed, state_dir: &StateDir) -> Result<()> {
     let Listed { name, directory, workspace, is_in_use, .. } = role;
-    let moved = if *is_in_use { Ok(0) } else { held::move_all(directory, state_dir) };
+    let root = state_dir.resolved()?;
+    let moved = if *is_in_use { Ok(0) } else { held::move_all(directory, &root) };
     let count = moved.with_context(|| format!("cannot keep what {name} has held"))?;
     if count > 0 {
-        let flag = workspace.as_ref().map(|it| format!(" --workspace {}", quoted(it))).unwrap_or_default();
-        note(format!(
-            "kept {} of the role {name}; see `sandbox-run guarded list{flag}`",
-            counted(count, "held change")
-        ));
+        let list = state_dir.hint("guarded list", workspace.as_ref().map(Path::new));
+        note(format!("kept {} of the role {name}; see `{list}`", counted(count, "held change")));
     }
-    roles::remove(&state_dir.join("roles"), name)
+    roles::remove(&root.join("roles"), name)
 }
 
 fn find<'a>(listed: &'a [Listed], name: &str, directory: &Path) -> Result<&'a Listed> {

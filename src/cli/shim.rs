@@ -10,6 +10,7 @@ use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
 use crate::host::paths::Resolver;
 use crate::host::toolchains::{SHIM_MARK, is_shim, programs};
+use crate::policy::is_built_in;
 use crate::session::arguments::{self, NAME};
 use crate::sys::files::Dir;
 use crate::text::{forwarding_script, quoted, shown};
@@ -28,7 +29,8 @@ pub struct Arguments {
 pub fn run(Arguments { directory, run }: &Arguments, words: &[OsString]) -> Result<u8> {
     let (caller, paths) = (Caller::current()?, Resolver::default());
     let path: Vec<_> = std::env::split_paths(caller.var("PATH").unwrap_or_default()).collect();
-    let agent = Path::new(&run.command[0]);
+    let missing = || Error::new("a shim needs a program to start").help("write: shim DIR [OPTIONS] -- AGENT");
+    let agent = Path::new(run.command.first().ok_or_else(missing)?);
     let name = agent.file_name().ok_or_else(|| Error::new(format!("{} is no program's name", quoted(agent))))?;
     let file = caller.cwd.join(directory).join(name);
     if file.symlink_metadata().is_ok() && !is_shim(&file, &paths) {
@@ -41,6 +43,10 @@ pub fn run(Arguments { directory, run }: &Arguments, words: &[OsString]) -> Resu
         return Err(Error::new(format!("{} is a shim itself", shown(&agent))).help("name the real program"));
     }
     run.options.load(&caller)?;
+    if let Some(pipe) = run.options.policy_files().find(|file| file.starts_with("/dev") && !file.is_file()) {
+        let error = Error::new(format!("a shim cannot read the policy {} again", shown(pipe)));
+        return Err(error.help("save it as a file, and name that"));
+    }
 
     let mut line = vec![runner(&path, &paths)?.into()];
     line.extend(anchored(options(words, directory)?, &caller.cwd));
@@ -71,9 +77,12 @@ fn options(words: &[OsString], directory: &Path) -> Result<Vec<OsString>> {
 /// The shim runs in any directory, and must not take a stranger's file of the same name for its policy.
 fn anchored(mut options: Vec<OsString>, cwd: &Path) -> Vec<OsString> {
     let anchor = |flag: &str, value: &OsStr| -> OsString {
-        let is_file = cwd.join(value).is_file() && Path::new(value).extension().is_some();
-        let is_expanded = value.as_bytes().starts_with(b"~") || value.as_bytes().starts_with(b"$");
-        if flag == "--policy" && !is_file || is_expanded { value.into() } else { cwd.join(value).into() }
+        let stands_alone = value.as_bytes().starts_with(b"${") || is_built_in(value.as_ref());
+        if flag == "--policy" && stands_alone || Path::new(value).starts_with("~") {
+            value.into()
+        } else {
+            cwd.join(value).into()
+        }
     };
     for flag in ["--policy", "--state-dir"] {
         for index in 0..options.len() {

@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::output::{self, Colour, is_quiet, note, say, timestamp};
+use super::output::{self, Table, is_quiet, note, say, shortened, timestamp};
+use super::places::{StateDir, named_or_current};
 use crate::error::{Error, Result};
 use crate::host::caller::Caller;
-use crate::host::paths::Resolver;
+
 use crate::state::progress::with_progress;
 use crate::state::runs::{Run, Runs};
 use crate::state::snapshots::store::{Catalog, Snapshot, Store};
 use crate::state::snapshots::undo::{Outcome, Undo};
 use crate::text::{counted, listed, shown};
-
-const COMMAND_WIDTH: usize = 60;
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -31,21 +30,18 @@ pub struct Arguments {
     /// Take the snapshots of this workspace [default: the one that you stand in]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
-    /// Look for the snapshots here
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    state_dir: StateDir,
 }
 
 /// Returns the exit status.
 pub fn run(arguments: &Arguments) -> Result<u8> {
-    let (caller, paths) = (Caller::current()?, Resolver::default());
-    let place = paths.resolve(&caller.cwd.join(arguments.workspace.as_deref().unwrap_or(Path::new("")))).path;
-    let state_dir = caller.state_dir(arguments.state_dir.as_deref()).map(|dir| paths.resolve(&dir).path);
+    let (caller, state_dir) = (Caller::current()?, arguments.state_dir.resolved()?);
+    let place = named_or_current(arguments.workspace.as_deref(), &caller);
     // From inside one repository, an undo of everything around it would be a surprise.
     let beyond = place.ancestors().find(|dir| dir.join(".git").exists()).and_then(Path::parent);
-    let workspaces = || place.ancestors().take_while(|dir| Some(*dir) != beyond);
-    let mut around = state_dir.iter().flat_map(|dir| workspaces().map(|workspace| Store::find(dir, workspace)));
-    let store = around.find_map(Result::transpose).transpose()?;
+    let mut around = place.ancestors().take_while(|dir| Some(*dir) != beyond);
+    let store = around.find_map(|workspace| Store::find(&state_dir, workspace).transpose()).transpose()?;
     if arguments.list {
         let catalog = store.as_ref().map(Store::take_turn).transpose()?;
         return list(catalog.as_ref().map_or(&[], |(catalog, _)| &catalog.snapshots), &place, arguments.json)
@@ -53,7 +49,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
     }
     let store = store.ok_or_else(|| none_of(&place))?;
     let _alone = (!arguments.dry_run).then(|| store.exclude_runs()).transpose()?;
-    let state_dir = state_dir.unwrap_or_default();
+
     if !arguments.dry_run {
         refuse_overlapping_runs(&state_dir, &store.workspace)?;
     }
@@ -76,7 +72,9 @@ fn refuse_overlapping_runs(state_dir: &Path, workspace: &Path) -> Result<()> {
 
 fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments) -> Result<()> {
     let (mut catalog, _turn) = store.take_turn()?;
-    let snapshot = &choose(&catalog, arguments.id.as_deref(), &store.workspace)?.clone();
+    let hint = |words: &str| arguments.state_dir.hint(words, Some(&store.workspace));
+    let list = hint("undo --list");
+    let snapshot = &choose(&catalog, arguments.id.as_deref(), &store.workspace, &list)?.clone();
     let outcome = with_progress(is_quiet(), |progress| {
         let undo = Undo { store, caller, snapshot, progress };
         if arguments.dry_run { undo.rehearse(&catalog) } else { undo.run(&mut catalog) }
@@ -92,19 +90,19 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
     };
     let named = |paths: &[PathBuf]| (!paths.is_empty()).then(|| listed(&Vec::from_iter(paths.iter().map(relative))));
     let Outcome { paths, object_files, lost, unread, spared, exceptions } = &outcome;
-    let state = format!("as it was at {}, before {}", timestamp(snapshot.created_ms), command(snapshot));
+    let state = format!("as it was at {}, before {}", timestamp(snapshot.created_ms), shortened(&snapshot.command));
     let amount = format!("{} and {}", counted(paths.len(), "path"), counted(*object_files, "object file"));
     let workspace = shown(&store.workspace);
     if paths.is_empty() && *object_files == 0 {
-        note(format!("nothing to change: {workspace} is {state}; `sandbox-run undo --list` shows older snapshots"));
+        note(format!("nothing to change: {workspace} is {state}; `{list}` shows older snapshots"));
     } else if arguments.dry_run {
         output::print(String::from_iter(
             paths.iter().map(|(how, path)| format!("{how}\t{}\n", shown(relative(path)))),
         ))?;
         note(format!("this would change {amount}, and leave {workspace} {state}"));
     } else if exceptions.damaged.is_empty() {
-        let back = catalog.latest().map_or("", |latest| &latest.id);
-        note(format!("changed {amount}: {workspace} is {state}\n  to take this back: sandbox-run undo {back}"));
+        let back = hint(&format!("undo {}", catalog.latest().map_or("", |latest| &latest.id)));
+        note(format!("changed {amount}: {workspace} is {state}\n  to take this back: {back}"));
     }
     for (paths, words) in [
         (lost, "gone, and not in the snapshot, which leaves out large ignored files and ignored directories"),
@@ -116,11 +114,11 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
     }
     named(&exceptions.damaged).map_or(Ok(()), |paths| {
         let message = format!("snapshot {} is damaged, so all is back but {paths}", snapshot.id);
-        Err(Error::new(message).help("`sandbox-run undo --list` shows the others, and the state before this undo"))
+        Err(Error::new(message).help(format!("`{list}` shows the others, and the state before this undo")))
     })
 }
 
-fn choose<'a>(catalog: &'a Catalog, start: Option<&str>, workspace: &Path) -> Result<&'a Snapshot> {
+fn choose<'a>(catalog: &'a Catalog, start: Option<&str>, workspace: &Path, list: &str) -> Result<&'a Snapshot> {
     let Some(start) = start else { return catalog.latest().ok_or_else(|| none_of(workspace)) };
     let wanted = start.trim().to_ascii_lowercase();
     let mut matches = catalog.snapshots.iter().filter(|it| !wanted.is_empty() && it.id.starts_with(&wanted));
@@ -129,7 +127,7 @@ fn choose<'a>(catalog: &'a Catalog, start: Option<&str>, workspace: &Path) -> Re
         (Some(_), Some(_)) => format!("more than one snapshot has an ID that starts with `{}`", shown(start)),
         (None, _) => format!("{} has no snapshot `{}`", shown(workspace), shown(start)),
     };
-    Err(Error::new(message).help("`sandbox-run undo --list` shows them"))
+    Err(Error::new(message).help(format!("`{list}` shows them")))
 }
 
 fn none_of(place: &Path) -> Error {
@@ -137,20 +135,18 @@ fn none_of(place: &Path) -> Error {
         .help("a run with --snapshot takes one; if it had a --state-dir, give the same here")
 }
 
-fn command(snapshot: &Snapshot) -> String {
-    snapshot.command.chars().take(COMMAND_WIDTH).collect()
-}
-
 fn list(snapshots: &[Snapshot], place: &Path, json: bool) -> Result<()> {
     if json {
         let row = |it: &Snapshot| serde_json::json!({ "id": it.id, "created": timestamp(it.created_ms), "command": it.command });
         let rows = Vec::from_iter(snapshots.iter().map(row));
-        return output::print(format!("{:#}\n", serde_json::json!({ "version": 1, "snapshots": rows })));
+        return output::print_json(&serde_json::json!({ "version": 1, "snapshots": rows }));
     } else if snapshots.is_empty() {
         say(none_of(place));
         return Ok(());
     }
-    let line = |id: &str, created: &str, command: &str| format!("{id:8}  {created:20}  {command}");
-    let rows = snapshots.iter().map(|it| line(&it.id, &timestamp(it.created_ms), &command(it)) + "\n");
-    output::print(Colour::Bold.paint(line("ID", "CREATED", "BEFORE")) + "\n" + &String::from_iter(rows))
+    let mut table = Table::new(["ID", "CREATED", "BEFORE"]);
+    for it in snapshots {
+        table.add([it.id.clone(), timestamp(it.created_ms), shortened(&it.command)].map(|text| (text, None)));
+    }
+    output::print(table.render())
 }

@@ -82,7 +82,10 @@ fn about_file(plan: &Plan, paths: &[PathBuf], right: Right) -> (bool, String) {
             format!("write {}\n  why: {why}\n  help: {}", shown(path), remedy(plan, route.decision, path, right)),
         );
     } else if !route.decision.allowed {
-        return (false, format!("{answer}\n  help: {}", remedy(plan, route.decision, path, right)));
+        let is_generated =
+            plan.view.holder(path).is_some_and(|it| it.path == *path && matches!(it.what, EntryKind::File { .. }));
+        let note = if is_generated { "\n  note: inside, a generated file stands in its place" } else { "" };
+        return (false, format!("{answer}{note}\n  help: {}", remedy(plan, route.decision, path, right)));
     }
     let caveat = if right == Right::Read { read_caveat(plan, &route.inside) } else { write_caveat(plan, &route) };
     let place = match route.by {

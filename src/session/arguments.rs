@@ -100,9 +100,12 @@ pub fn usage_error(wrong: &clap::Error) -> Error {
     let words = paragraphs.next().unwrap_or_default().split_whitespace();
     let message = words.map(crate::text::shown).collect::<Vec<_>>().join(" ");
     let tip = paragraphs.flat_map(str::lines).find_map(|line| line.trim().strip_prefix("tip: "));
+    let is_about_a_flag = message.contains("argument '--");
     let help = match (tip, wrong.kind()) {
         (Some(tip), _) if tip.contains("similar") => crate::text::shown(tip),
-        (_, ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict) => {
+        (_, ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict)
+            if !is_about_a_flag =>
+        {
             "a command goes after --, as in `sandbox-run -- ls -l`; see --help".into()
         }
         _ => "see --help".into(),

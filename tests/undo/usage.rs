@@ -156,3 +156,21 @@ fn an_undo_disturbs_no_run_below_or_above_its_workspace() {
         };
     }
 }
+
+#[test]
+fn the_commands_in_the_hints_work_where_they_are_given() {
+    let (host, state) = (Host::new().file("work/.mcp.json", "{}"), "--state-dir ../state");
+    host.inside(&format!("{state} --workspace-mode copy"), "echo new | tee file .mcp.json").succeeds();
+    let host = host.cwd("other");
+    let follow = |said: &str, start: &str| {
+        let words = said.split_once(&format!("sandbox-run {start}")).unwrap().1.split(['`', '\n']).next().unwrap();
+        host.run(&format!("{start}{words}")).succeeds().stderr.clone()
+    };
+    let applied = host.run(&format!("changes apply --workspace ../work {state}")).succeeds().stderr.clone();
+    let undone = follow(&applied, "undo");
+    assert!(!host.has("work/file"));
+    follow(&undone, "undo");
+    assert!(host.has("work/file"));
+    follow(&applied, "changes discard");
+    host.run("guarded accept").succeeds().says("no change is held");
+}

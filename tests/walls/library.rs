@@ -35,6 +35,10 @@ fn the_plan_answers_and_a_refusal_is_in_the_report() {
         let plan = Sandbox::new().option("--allow-read", "../data").option("--allow-host", "a.test").plan().unwrap();
         assert!(plan.can_read("../data/k") && !plan.can_write("../data/k") && plan.can_write("new"));
         assert!(plan.can_reach("a.test").unwrap() && !plan.can_reach("b.test").unwrap());
+        std::fs::create_dir_all("../image/etc").and_then(|()| std::fs::create_dir("../image/solution")).unwrap();
+        let on_image = Sandbox::new().option("--rootfs", "../image");
+        assert!(on_image.plan().unwrap().can_read("/solution"));
+        assert!(!on_image.option("--protect", "/solution").plan().unwrap().can_read("/solution"));
         assert!(Sandbox::new().flag("--no-such").plan().unwrap_err().to_string().contains("--no-such"));
         let report = Sandbox::new().policy("--nested").run(["true"]).unwrap();
         assert!(

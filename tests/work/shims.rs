@@ -46,6 +46,15 @@ fn the_written_shim_keeps_its_options_in_any_directory() {
     host.run("shim ~/bin --policy team.yaml -- pilot first").succeeds().prints("bin/pilot").says_nothing();
     host.outside("cd ../other; pilot second").prints_exactly("pilot[1][team][first][second]");
 
+    for (directory, value) in [("work", "team"), ("other", CANARY)] {
+        host.write(
+            format!("{directory}/driver"),
+            format!(r#"{{"name": "x", "config": {{"env": {{"WORD": "{value}"}}}}}}"#),
+        );
+    }
+    host.run("shim ~/bin --format lux --policy driver --policy review -- pilot").succeeds();
+    host.outside("cd ../other; pilot").prints("[team]");
+
     let word = "it's $(touch ran) \"a\"\nb";
     host.run(&format!("shim ~/bin --env WORD={} -- pilot", crate::support::word(word))).succeeds();
     host.outside("pilot").prints_exactly(&format!("pilot[1][{word}]"));
@@ -58,6 +67,8 @@ fn writing_a_shim_replaces_no_program_and_says_what_is_missing() {
     host.run("shim ~/real -- pilot").refuses("is no shim");
     assert_eq!(host.read("home/real/pilot"), PILOT);
     host.run("shim ~/bin --policy missing.yaml -- pilot").refuses("missing.yaml");
+    host.run("shim ~/bin --detach").refuses("needs a program");
+    host.shell("echo {} | $SR shim ~/bin --policy /dev/stdin -- pilot").refuses("save it as a file");
     assert!(!host.has("home/bin"));
     host.run("shim ~/elsewhere -- pilot").succeeds().says("export PATH=");
     host.run("shim ~/bin -- absent").succeeds().says("no other absent");

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use crate::cli::output::{is_quiet, note, say};
+use crate::cli::places::StateDir;
 use crate::error::{Context, Error, Result};
 use crate::guard::records;
 use crate::state::eval::apply;
@@ -11,7 +12,7 @@ use crate::state::eval::journal::Journal;
 use crate::state::eval::review::{ApplyStatus, Review};
 use crate::state::eval::store::StoredCopy;
 use crate::state::snapshots;
-use crate::text::{counted, quoted, shown};
+use crate::text::{counted, shown};
 
 /// `changes diff --names` has the rest.
 const LISTED: usize = 20;
@@ -30,9 +31,11 @@ pub struct Options {
 }
 
 /// The caller holds the copy's lock.
-pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options: &Options) -> Result<()> {
+pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Result<()> {
+    let state_dir = &named_state.resolved()?;
     let (skip_conflicts, branch) = (options.skip_conflicts, options.branch.as_deref());
     let (id, tree) = (&stored.slot.id, shown(stored.slot.tree_path()));
+    let discard = named_state.hint(&format!("changes discard {id}"), None);
     Journal::recover(&stored.slot, stored.workspace_path())?;
     let review = Review::of(stored)?;
     let (conflicts, held_back) = (review.paths(ApplyStatus::Conflict), review.paths(ApplyStatus::HeldBack));
@@ -49,8 +52,8 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options:
     let snapshot = if options.no_snapshot { None } else { take_snapshot(stored, &review, state_dir)? };
     apply::write(stored, &review)?;
     let written = counted(review.paths(ApplyStatus::Ready).len(), "change");
-    let flag = if state_is_moved { format!(" --state-dir {}", quoted(state_dir)) } else { String::new() };
-    let back = snapshot.as_ref().map(|(id, _)| format!("\n  to take this back: sandbox-run undo {id}{flag}"));
+    let undo = snapshot.as_ref().map(|(id, _)| named_state.hint(&format!("undo {id}"), Some(stored.workspace_path())));
+    let back = undo.map(|undo| format!("\n  to take this back: {undo}"));
     say(format!("applied {written} from {id} to {}{}", shown(stored.workspace_path()), back.unwrap_or_default()));
     if stored.record.repositories.iter().any(|it| it.has_new_settings(&review.tree)) {
         say("git's config or hooks changed in the copy, and those do not come back");
@@ -60,11 +63,10 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options:
     for repository in moved {
         let bring = || repository.bring_back(stored, &review.tree, branch);
         let brought = records::importing(state_dir, repository.host_common_dir(), bring);
-        let refs = brought.context("cannot record whose commits these are").flatten().map_err(|error| {
-            error.help(format!(
-                "the commits are still in {tree}; apply again, or run `sandbox-run changes discard {id}`"
-            ))
-        })?;
+        let refs = brought
+            .context("cannot record whose commits these are")
+            .flatten()
+            .map_err(|error| error.help(format!("the commits are still in {tree}; apply again, or run `{discard}`")))?;
         let place = if repository.at.is_empty() { String::new() } else { format!(" in {}", shown(&repository.at)) };
         refs.iter().for_each(|name| say(format!("commits are at {}{place}", shown(name))));
         has_branch |= refs.iter().any(|name| name.starts_with("refs/heads/"));
@@ -87,7 +89,7 @@ pub fn run(stored: &StoredCopy, state_dir: &Path, state_is_moved: bool, options:
     } else if review.items.iter().all(|item| matches!(item.standing, ApplyStatus::Ready | ApplyStatus::Done)) {
         return stored.slot.remove();
     }
-    say(format!("the copy is kept; take what you trust from {tree}, then run `sandbox-run changes discard {id}`"));
+    say(format!("the copy is kept; take what you trust from {tree}, then run `{discard}`"));
     Ok(())
 }
 

@@ -3,13 +3,11 @@
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use crate::cli::output::{self, Colour};
+use crate::cli::output::{self, Table};
 use crate::error::Result;
 use crate::state::eval::select;
 use crate::state::eval::store::Store;
 use crate::text::{counted, shown};
-
-const COMMAND_WIDTH: usize = 60;
 
 #[derive(Serialize)]
 struct Row {
@@ -49,21 +47,16 @@ pub fn print(store: Option<&Store>, json: bool) -> Result<()> {
     }
     rows.sort_by_key(|row| std::cmp::Reverse(row.created_ms));
     if json {
-        return output::print(format!("{:#}\n", serde_json::json!({ "version": 1, "copies": rows })));
+        return output::print_json(&serde_json::json!({ "version": 1, "copies": rows }));
     } else if rows.is_empty() {
         output::say("there are no copies; --workspace-mode copy makes one");
         return Ok(());
     }
-    let width = rows.iter().map(|row| row.workspace.chars().count()).max().unwrap_or(0);
-    let line = |[id, created, changed, size, workspace, command]: [&str; 6]| {
-        format!("{id:12}  {created:20}  {changed:12}  {size:>10}  {workspace:width$}  {command}")
-    };
-    let mut table = Colour::Bold.paint(line(["ID", "CREATED", "CHANGED", "SIZE", "WORKSPACE", "COMMAND"])) + "\n";
-    for row in &rows {
-        let changed = row.changed.map_or_else(|| row.state.into(), |count| counted(count, "path"));
-        let command: String = row.command.chars().take(COMMAND_WIDTH).collect();
-        table += &(line([&row.id, &row.created, &changed, &ByteSize(row.bytes).to_string(), &row.workspace, &command])
-            + "\n");
+    let mut table = Table::new(["ID", "CREATED", "CHANGED", "SIZE", "WORKSPACE", "COMMAND"]);
+    for Row { id, state, created, changed, bytes, workspace, command, .. } in rows {
+        let changed = changed.map_or_else(|| state.into(), |count| counted(count, "path"));
+        let cells = [id, created, changed, ByteSize(bytes).to_string(), workspace, output::shortened(&command)];
+        table.add(cells.map(|text| (text, None)));
     }
-    output::print(table)
+    output::print(table.render())
 }

@@ -4,11 +4,12 @@ mod apply;
 mod list;
 mod patch;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use super::places::{StateDir, named_or_current};
 use crate::error::Result;
 use crate::host::caller::Caller;
-use crate::host::paths::Resolver;
+
 use crate::state::eval::select::{by_id, load, newest};
 use crate::state::eval::store::Store;
 
@@ -16,9 +17,8 @@ use crate::state::eval::store::Store;
 pub struct Arguments {
     #[command(subcommand)]
     action: Action,
-    /// Look for the copies here
-    #[arg(long, value_name = "DIR", global = true)]
-    state_dir: Option<PathBuf>,
+    #[command(flatten)]
+    state_dir: StateDir,
 }
 
 #[derive(Debug, clap::Subcommand)]
@@ -62,16 +62,11 @@ struct Which {
 
 /// Returns the exit status.
 pub fn run(arguments: Arguments) -> Result<u8> {
-    let (caller, paths) = (Caller::current()?, Resolver::default());
-    let state_dir = caller.state_dir(arguments.state_dir.as_deref()).map(|dir| paths.resolve(&dir).path);
-    let store = state_dir.as_deref().map(Store::open).transpose()?.flatten();
+    let (caller, store) = (Caller::current()?, Store::open(&arguments.state_dir.resolved()?)?);
     store.iter().for_each(Store::sweep);
-    let choose = |which: &Which| {
-        let place = paths.resolve(&caller.cwd.join(which.workspace.as_deref().unwrap_or(Path::new("")))).path;
-        match &which.id {
-            Some(start) => by_id(store.as_ref(), start),
-            None => newest(store.as_ref(), &place),
-        }
+    let choose = |which: &Which| match &which.id {
+        Some(start) => by_id(store.as_ref(), start),
+        None => newest(store.as_ref(), &named_or_current(which.workspace.as_deref(), &caller)),
     };
     match arguments.action {
         Action::List { json } => list::print(store.as_ref(), json)?,
@@ -84,7 +79,7 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             let slot = choose(&which)?;
             let _turn = store.as_ref().map(Store::take_turn).transpose()?;
             slot.lock()?;
-            apply::run(&load(slot)?, &state_dir.unwrap_or_default(), arguments.state_dir.is_some(), &options)?;
+            apply::run(&load(slot)?, &arguments.state_dir, &options)?;
         }
         Action::Discard { which } => {
             let slot = choose(&which)?;

@@ -1,7 +1,7 @@
 //! `changes diff`: a patch in git's format. In a pipe it is exact; on a terminal it is coloured and escaped.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
+
 use std::io::{self, IsTerminal, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -56,11 +56,8 @@ fn remark(standing: ApplyStatus) -> Option<&'static str> {
 }
 
 fn name_line(item: &ReviewedChange) -> String {
-    let letter = match item.change.kinds() {
-        (None, _) => Colour::Green.paint('A'),
-        (_, None) => Colour::Red.paint('D'),
-        _ => Colour::Yellow.paint('M'),
-    };
+    let (before, after) = item.change.kinds();
+    let letter = output::change_letter(before.is_some(), after.is_some());
     let remark = remark(item.standing).map(|remark| format!("\t({remark})")).unwrap_or_default();
     format!("{letter}\t{}{remark}\n", shown(&item.change.path))
 }
@@ -203,9 +200,7 @@ impl Patch {
     fn content(&mut self, tag: ChangeTag, line: &[u8]) {
         let bare = line.strip_suffix(b"\n").unwrap_or(line);
         if self.on_terminal {
-            let pieces: Vec<_> =
-                bare.split(|&byte| byte == b'\t').map(|piece| shown(OsStr::from_bytes(piece))).collect();
-            let text = format!("{tag}{}", pieces.join("\t"));
+            let text = format!("{tag}{}", output::shown_line(bare));
             self.line(match tag {
                 ChangeTag::Equal => text,
                 ChangeTag::Delete => Colour::Red.paint(text),

@@ -7,23 +7,16 @@ pub mod logs;
 pub mod ps;
 
 use std::fs::File;
-use std::path::PathBuf;
 
 use super::output::{note, say};
+use super::places::StateDir;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
 use crate::log::Kind;
 use crate::policy::Change;
 use crate::report::EXIT_REFUSED;
-use crate::session::control::client::{self, Handle};
+use crate::session::control::client::Handle;
 use crate::state::{self, logs::OUTPUT};
-
-#[derive(clap::Args)]
-pub struct StateDir {
-    /// The run's --state-dir, if it was given one
-    #[arg(long, value_name = "DIR")]
-    state_dir: Option<PathBuf>,
-}
 
 #[derive(clap::Args)]
 pub struct WhichRun {
@@ -51,12 +44,6 @@ pub struct Stop {
     runs: Vec<String>,
     #[command(flatten)]
     state_dir: StateDir,
-}
-
-impl StateDir {
-    pub fn resolved(&self) -> Result<PathBuf> {
-        client::state_dir(self.state_dir.as_deref())
-    }
 }
 
 impl WhichRun {

@@ -1,12 +1,10 @@
 //! `sandbox-run ps`.
 
-use super::StateDir;
-use crate::cli::output::{Colour, Table, note, print};
+use crate::cli::output::{Colour, Table, note, print, print_json, shortened};
+use crate::cli::places::StateDir;
 use crate::error::Result;
 use crate::state::runs::{Run, Runs, VERSION};
 use crate::text::command_line;
-
-const COMMAND_WIDTH: usize = 48;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -20,7 +18,7 @@ pub struct Arguments {
 pub fn run(arguments: &Arguments) -> Result<u8> {
     let runs = Runs::open(&arguments.state_dir.resolved()?)?.list();
     if arguments.json {
-        print(format!("{:#}\n", serde_json::json!({ "version": VERSION, "runs": runs })))?;
+        print_json(&serde_json::json!({ "version": VERSION, "runs": runs }))?;
     } else if runs.is_empty() {
         note("no sandbox is running");
     } else {
@@ -33,7 +31,7 @@ pub fn run(arguments: &Arguments) -> Result<u8> {
 
 fn row(Run { id, name, role, workspace, command, started, refused, ports, .. }: Run) -> [(String, Option<Colour>); 8] {
     let ports: Vec<_> = ports.iter().map(|port| format!("{}:{}", port.outer, port.inner)).collect();
-    let command = command_line(&command);
+
     let seconds = started.split_once('.').map_or(started.clone(), |(seconds, _)| format!("{seconds}Z"));
     [
         (id, None),
@@ -43,6 +41,6 @@ fn row(Run { id, name, role, workspace, command, started, refused, ports, .. }: 
         (ports.join(","), Some(Colour::Green)),
         (role.unwrap_or_default(), None),
         (workspace, None),
-        (command.chars().take(COMMAND_WIDTH).collect(), None),
+        (shortened(&command_line(&command)), None),
     ]
 }
