@@ -279,7 +279,13 @@ impl<'a> Layer<'a> {
         self.add(&mut to.allow, allow, copied)?;
         self.add(&mut to.deny, deny, copied)?;
         self.add(&mut to.allow_requests, allow_requests, copied)?;
-        self.add(&mut to.deny_requests, deny_requests, copied)?;
+        self.add(&mut to.deny_requests, deny_requests, |rule| match &rule.value {
+            Either::Long(long) if long.mutations.as_ref().is_some_and(Vec::is_empty) => {
+                let help = "name those that may not run; to let none run, give an allow rule the empty list";
+                Err(Error::new("a deny with an empty list of `mutations` denies nothing").help(help))
+            }
+            _ => copied(rule),
+        })?;
         self.add(&mut to.host_ports, host_ports, copied)?;
         self.add(&mut to.publish, publish, copied)
     }

@@ -138,3 +138,10 @@ fn a_file_that_many_roles_extend_is_followed_once() {
     let host = Host::new().file("p.yaml", format!("roles:\n{roles}")).file("base.yaml", base);
     host.shell("timeout 20 \"$SR\" --policy ../p.yaml -- true").succeeds();
 }
+
+#[test]
+fn an_empty_list_of_mutations_is_for_an_allow_rule_alone() {
+    let with = |key| Host::new().file("p.yaml", format!("network: {{{key}: [{{host: a.test, mutations: []}}]}}"));
+    with("allowRequests").run("check --policy ../p.yaml").succeeds();
+    with("denyRequests").run("check --policy ../p.yaml").refuses("denies nothing").says("p.yaml:1");
+}
