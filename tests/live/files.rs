@@ -173,3 +173,11 @@ fn a_grant_in_a_read_only_workspace_says_that_there_is_no_snapshot() {
     let live = Live::start(&host, "--agent claude --workspace-mode read --snapshot");
     live.update("--allow-write docs").succeeds().says_nothing();
 }
+
+#[test]
+fn a_glob_that_ends_in_a_slash_grants_directories_alone_as_at_launch() {
+    let host = Host::new().file("lib/out/file", "wanted").file("lib/out.key", CANARY);
+    let live = Live::start(&host, "");
+    live.update("--allow-read '../lib/out*/'").succeeds();
+    live.sh("cat ../lib/out/file ../lib/out.key").fails().prints_exactly("wanted");
+}
