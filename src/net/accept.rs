@@ -5,7 +5,6 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{setsockopt, sockopt};
 use tokio::net::TcpStream;
 use tokio::sync::{Notify, RwLock, Semaphore};
@@ -44,9 +43,7 @@ pub enum Side {
 
 /// The limit that results decides how many connections are served at once.
 pub fn raise_descriptor_limit() {
-    let (soft, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((1024, 1024));
-    let wanted = (MAX_CONNECTIONS * DESCRIPTORS_PER_CONNECTION + SPARE_DESCRIPTORS).min(hard).max(soft);
-    let limit = setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).map_or(soft, |()| wanted);
+    let limit = sys::descriptors::raise_limit().unwrap_or(1024);
     let connections = limit.saturating_sub(SPARE_DESCRIPTORS) / DESCRIPTORS_PER_CONNECTION;
     CONNECTIONS.add_permits(connections.clamp(16, MAX_CONNECTIONS) as usize);
 }

@@ -18,10 +18,10 @@ static KEYS_SENT: AtomicU64 = AtomicU64::new(0);
 
 /// What one connection from the sandbox has been admitted to, so that new rules can judge it again.
 #[derive(Clone, Default)]
-pub struct Gate(Arc<Mutex<Option<Destination>>>);
+pub struct Gate(Arc<Mutex<Option<Route>>>);
 
 #[derive(Clone)]
-struct Destination {
+struct Route {
     target: Target,
     addresses: Vec<(IpAddr, Scope)>,
     claimed: Option<Host>,
@@ -62,7 +62,7 @@ impl Gate {
     /// Judges all that is known of the way to `target`. Nothing is resolved, dialled or sent before it has passed.
     pub fn admit_connection(&self, target: &Target, learned: Learned) -> Result<(), Failure> {
         let earlier = self.0.lock().unwrap().clone().filter(|route| route.target == *target);
-        let mut route = earlier.unwrap_or_else(|| Destination {
+        let mut route = earlier.unwrap_or_else(|| Route {
             target: target.clone(),
             addresses: Vec::new(),
             claimed: None,
@@ -90,7 +90,7 @@ impl Gate {
     }
 
     pub async fn until_revoked(&self) {
-        let is_revoked = |route: &mut Destination, rules: &Network| {
+        let is_revoked = |route: &mut Route, rules: &Network| {
             let now = route.strictness_under(rules);
             route.judge(rules).is_err() || route.strictness.replace(now).is_some_and(|earlier| now > earlier)
         };
@@ -113,7 +113,7 @@ async fn until(holds: impl Fn(&Network) -> bool) {
     drop(RULES.subscribe().wait_for(|rules| holds(rules)).await);
 }
 
-impl Destination {
+impl Route {
     fn strictness_under(&self, rules: &Network) -> usize {
         let claimed = self.claimed.clone().map(|host| Target { host, port: self.target.port });
         claimed.iter().chain([&self.target]).map(|end| rules.strictness(end)).sum()

@@ -75,9 +75,11 @@ impl NameServer {
         let (rules, wants_address) = (admit::rules(), question.qtype == TYPE::A.into());
         let name = Host::parse(&question.qname.to_string()).filter(|host| matches!(host, Host::Name(_)));
         let name = name.filter(|name| self.init.is_some() || !resolver_files::is_search_attempt(name));
+        let own_name = rules.own_name(&nix::unistd::gethostname().unwrap_or_default());
+        let is_own =
+            |name: &Host| name.bare().rsplit('.').next() == Some("localhost") || own_name.as_ref() == Some(name);
         let address = match name.map(|name| (rules.relayed_ports(&name), name)) {
-            Some((_, name)) if name.bare().rsplit('.').next() == Some("localhost") => Some(Ipv4Addr::LOCALHOST),
-            Some((_, name)) if self.init.is_none() && resolver_files::is_own_name(&name) => Some(Ipv4Addr::LOCALHOST),
+            Some((_, name)) if is_own(&name) => Some(Ipv4Addr::LOCALHOST),
             Some((Ok(ports), name)) if wants_address => Some(self.relay(&name, &ports).await),
             Some((Ok(_), _)) => None,
             refused => {

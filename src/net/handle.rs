@@ -155,17 +155,8 @@ impl Gateway {
             }
             _ => {}
         }
-        let deadline = Instant::now() + ANSWER_TIME;
-        while let State::Running { process, unanswered: 1.., .. } = &mut self.state {
-            // It must not go on under rules that are too wide.
-            if Instant::now() >= deadline {
-                let _ = process.kill();
-            }
-            if self.is_ready_within(Duration::from_secs(1)) {
-                self.serve(sink);
-            }
-        }
-        if let State::Ended(result) = &self.state { result.clone() } else { Ok(()) }
+        // It must not go on under rules that are too wide.
+        self.serve_while(|unanswered| unanswered > 0, ANSWER_TIME, sink)
     }
 
     /// Call `serve` when one of these is readable.
@@ -197,9 +188,18 @@ impl Gateway {
         while matches!(self.state, State::Unused(_)) && self.is_ready_within(Duration::ZERO) {
             self.serve(sink);
         }
-        let deadline = Instant::now() + LAST_WORK_TIME;
-        while let State::Running { process, orders, .. } = &mut self.state {
+        if let State::Running { orders, .. } = &mut self.state {
             *orders = None;
+        }
+        self.serve_while(|_| true, LAST_WORK_TIME, sink)
+    }
+
+    /// `waits` is given the number of unanswered rules. A gateway that takes longer than `patience` is killed.
+    fn serve_while(&mut self, waits: fn(usize) -> bool, patience: Duration, sink: &mut dyn Sink) -> Result<()> {
+        let deadline = Instant::now() + patience;
+        while let State::Running { process, unanswered, .. } = &mut self.state
+            && waits(*unanswered)
+        {
             if Instant::now() >= deadline {
                 let _ = process.kill();
             }
@@ -207,7 +207,7 @@ impl Gateway {
                 self.serve(sink);
             }
         }
-        if let State::Ended(result) = self.state { result } else { Ok(()) }
+        if let State::Ended(result) = &self.state { result.clone() } else { Ok(()) }
     }
 
     fn is_ready_within(&self, time: Duration) -> bool {

@@ -1,8 +1,9 @@
 //! The gateway: proxy, name relay, port forwards and secret broker, in a confined process of its own.
 //!
 //! The sandbox's network namespace has only loopback. Init makes sockets in it, and the gateway accepts on them and
-//! dials from the host's namespace. Without namespaces, the mediator hands it each connection. `handle` is the supervisor's side and `process` the gateway's. `admit` decides
-//! on each connection and request, and the rest carries bytes.
+//! dials from the host's namespace. Without namespaces, the mediator hands it each connection. `handle` is the
+//! supervisor's side and `process` the gateway's. `admit` decides on each connection and request, and the rest carries
+//! bytes.
 //!
 //! The process serves one run, so its rules and its bounded pools are statics.
 

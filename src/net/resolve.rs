@@ -12,6 +12,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use crate::plan::network::{Host, LOCALHOST_ADDRESSES, Scope};
+use crate::sys::net::own_addresses;
 
 /// How long one address has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -60,19 +61,11 @@ pub async fn resolve(host: &Host) -> io::Result<Vec<IpAddr>> {
 }
 
 pub fn scoped(addresses: Vec<IpAddr>) -> io::Result<Vec<(IpAddr, Scope)>> {
-    let mut scoped: Vec<_> = addresses.into_iter().map(|address| (address, Scope::of(address))).collect();
-    let may_be_own = |scope| matches!(scope, Scope::Public | Scope::Private);
-    if scoped.iter().any(|(_, scope)| may_be_own(*scope)) {
-        // Read each time, because interfaces come and go during a run.
-        for own in nix::ifaddrs::getifaddrs()?.filter_map(|interface| interface.address) {
-            let v4 = own.as_sockaddr_in().map(|own| IpAddr::V4(own.ip()));
-            let own = v4.or(own.as_sockaddr_in6().map(|own| IpAddr::V6(own.ip())));
-            for (_, scope) in scoped.iter_mut().filter(|found| Some(found.0) == own && may_be_own(found.1)) {
-                *scope = Scope::Own;
-            }
-        }
-    }
-    Ok(scoped)
+    let may_be_own = |address: &IpAddr| matches!(Scope::of(*address), Scope::Public | Scope::Private);
+    // Read each time, because interfaces come and go during a run.
+    let own = if addresses.iter().any(may_be_own) { own_addresses()? } else { Vec::new() };
+    let scope = |address| if may_be_own(&address) && own.contains(&address) { Scope::Own } else { Scope::of(address) };
+    Ok(addresses.into_iter().map(|address| (address, scope(address))).collect())
 }
 
 /// Takes the first address that answers, so that a broken IPv6 route costs only a moment.

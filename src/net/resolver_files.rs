@@ -1,4 +1,6 @@
 //! A run that has no mounts reads the host's own `/etc/hosts` and `/etc/resolv.conf`. This undoes their effects.
+//!
+//! They are read each time, as the command does: a VPN or a container runtime changes them during a run.
 
 use std::time::Duration;
 
@@ -47,15 +49,8 @@ pub fn is_search_attempt(name: &Host) -> bool {
     let entries = || rules.allow.iter().map(|rule| &rule.host.hosts).filter(|hosts| **hosts != Hosts::Any);
     let is_listed = |name: &Host| entries().any(|hosts| hosts.contain(name));
     // A wildcard for the domain must not capture a name that is listed by itself.
-    let is_meant =
-        entries().any(|hosts| *hosts == Hosts::One(name.clone())) || is_listed(name) && !fronts.iter().any(is_listed);
+    let is_meant = rules.lists(name) || is_listed(name) && !fronts.iter().any(is_listed);
     // Otherwise the name itself is tried first, and one that gets an answer was meant as it stands.
     let comes_first = settings.split_whitespace().filter_map(|it| it.strip_prefix("ndots:")).any(|it| it > "1");
     !fronts.is_empty() && !is_meant && (comes_first || rules.relayed_ports(name).is_err())
-}
-
-/// Programs look their machine up, and a sandbox's own `/etc/hosts` would have it.
-pub fn is_own_name(name: &Host) -> bool {
-    let own = nix::unistd::gethostname().ok().and_then(|own| Host::parse(own.to_str()?));
-    own.as_ref() == Some(name) && !rules().allow.iter().any(|rule| rule.host.hosts == Hosts::One(name.clone()))
 }

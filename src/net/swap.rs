@@ -20,7 +20,7 @@ pub struct Swap {
     pub real: String,
 }
 
-/// The values that stay the same for the whole run, and the hosts that may receive each.
+/// The secrets and API keys, and the hosts that may receive each.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Secrets(Vec<(BTreeSet<Pattern>, Swap)>);
 

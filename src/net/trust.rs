@@ -41,12 +41,7 @@ impl Roots {
         Ok(Self { system: trust.system.clone(), extra, client: OnceLock::new() })
     }
 
-    /// Shakes hands with `server`, which must prove that it is `name`.
-    pub async fn connect(&self, name: &Host, server: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
-        Ok(self.negotiate(name, server, false).await?.0)
-    }
-
-    /// The same, with an offer of HTTP/2. Also says whether the server has taken it.
+    /// Shakes hands with `server`, which must prove that it is `name`. Also says whether it took an offer of HTTP/2.
     pub async fn negotiate(&self, name: &Host, server: Box<dyn Io>, http2: bool) -> io::Result<(Box<dyn Io>, bool)> {
         let name = ServerName::try_from(name.bare()).map_err(io::Error::other)?;
         let mut config = self.client.get_or_init(|| self.client_config()).clone().map_err(io::Error::other)?;

@@ -39,7 +39,8 @@ pub struct Upload {
     consent: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
     /// Once it has been read whole.
     read: Option<Bytes>,
-    room: Vec<SemaphorePermit<'static>>,
+    /// Its share of `ROOM`.
+    room: Option<SemaphorePermit<'static>>,
     /// With the last bytes that have passed.
     watch: Option<(IsForbidden, Vec<u8>)>,
 }
@@ -47,14 +48,12 @@ pub struct Upload {
 type IsForbidden = fn(&[u8]) -> bool;
 
 impl Upload {
+    fn new(body: Either<Incoming, Full<Bytes>>) -> Self {
+        Self { body, consent: None, read: None, room: None, watch: None }
+    }
+
     pub fn of(request: Request<Incoming>) -> Request<Self> {
-        let mut request = request.map(|body| Self {
-            body: Either::Left(body),
-            consent: None,
-            read: None,
-            room: Vec::new(),
-            watch: None,
-        });
+        let mut request = request.map(|body| Self::new(Either::Left(body)));
         if request.headers().get(EXPECT).is_some_and(|value| value.as_bytes().eq_ignore_ascii_case(b"100-continue")) {
             let given = Arc::new(Notify::new());
             let awaited = given.clone();
@@ -71,8 +70,7 @@ impl Upload {
 
     /// A request of our own to the same URL, with the same login.
     pub fn beside(other: &Request<Self>, bytes: Bytes) -> Request<Self> {
-        let body = Either::Right(Full::default());
-        let mut request = Request::new(Self { body, consent: None, read: None, room: Vec::new(), watch: None });
+        let mut request = Request::new(Self::new(Either::Right(Full::default())));
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, other.uri().clone());
         for name in [AUTHORIZATION, CONTENT_TYPE, HOST, USER_AGENT] {
             request.headers_mut().extend(other.headers().get(&name).map(|value| (name, value.clone())));
@@ -98,7 +96,7 @@ impl Upload {
             (None, _, false) => {}
             (Some(encoding), None, false) => {
                 bytes = decode(encoding.as_bytes(), &bytes, MAX_READ_BYTES).ok_or(unknown)?;
-                request.body_mut().room.clear();
+                request.body_mut().room = None;
                 request.body_mut().take_room(bytes.len())?;
             }
             _ => return Err(unknown),
@@ -137,9 +135,9 @@ impl Upload {
 
     fn take_room(&mut self, bytes: usize) -> Result<(), &'static str> {
         let more = ROOM.try_acquire_many(bytes as u32).map_err(|_| TOO_LARGE)?;
-        match self.room.first_mut() {
+        match &mut self.room {
             Some(room) => room.merge(more),
-            None => self.room.push(more),
+            None => self.room = Some(more),
         }
         Ok(())
     }

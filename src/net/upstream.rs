@@ -32,7 +32,7 @@ pub async fn reach(
     let link = |stream, proxy_headers| Link { stream, is_loopback: false, proxy_headers };
     let stream: Box<dyn Io> = match scheme {
         Scheme::Http => Box::new(tcp),
-        Scheme::Https => roots.connect(&address.host, Box::new(tcp)).await?,
+        Scheme::Https => roots.negotiate(&address.host, Box::new(tcp), false).await?.0,
         Scheme::Socks5 => {
             socks::request(&mut tcp, target, credentials.map(|(user, password)| (&**user, &**password))).await?;
             return Ok(link(Stream::Tcp(tcp), None));

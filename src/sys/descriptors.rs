@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use nix::dir::Dir;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::socket::{
     AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixCredentials, recv, recvmsg,
     sendmsg, socketpair,
@@ -20,6 +21,12 @@ const MOST_ATTACHED: usize = 253;
 // SAFETY: the runner's entry opens any of them that is closed, and nothing closes them.
 pub const STREAMS: [BorrowedFd<'static>; 3] =
     unsafe { [BorrowedFd::borrow_raw(0), BorrowedFd::borrow_raw(1), BorrowedFd::borrow_raw(2)] };
+
+/// Lets this process open as many as it may, and gives that number.
+pub fn raise_limit() -> nix::Result<u64> {
+    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most, most).map(|()| most)
+}
 
 /// A descriptor that we were started with, if it is open. Ask before anything else is opened.
 pub fn inherited(number: RawFd) -> Option<BorrowedFd<'static>> {

@@ -1,6 +1,7 @@
 //! The only `unsafe`: small safe wrappers over what `nix` lacks.
 #![allow(unsafe_code)]
 
+pub mod accounts;
 pub mod attributes;
 pub mod clone;
 pub mod descriptors;

@@ -1,6 +1,6 @@
 //! System calls for the sandbox's network and the gateway.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::time::Duration;
 
@@ -122,6 +122,11 @@ pub fn raw_socket(family: i32, style: i32, protocol: i32) -> nix::Result<OwnedFd
 
 pub fn inet_address(address: &SockaddrStorage) -> Option<SocketAddr> {
     address.as_sockaddr_in().map(|it| (*it).into()).or_else(|| address.as_sockaddr_in6().map(|it| (*it).into()))
+}
+
+/// Those of this machine's interfaces.
+pub fn own_addresses() -> nix::Result<Vec<IpAddr>> {
+    Ok(nix::ifaddrs::getifaddrs()?.filter_map(|interface| Some(inet_address(&interface.address?)?.ip())).collect())
 }
 
 /// Fails if anything listens there, or on every address.

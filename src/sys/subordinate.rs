@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 use nix::unistd::{Pid, getegid, geteuid};
 use serde::Serialize;
 
+use super::accounts::{read, rows};
+
 /// The caller's `PATH` may lead into a write root.
 const PROGRAM_DIRECTORIES: [&str; 3] = ["/usr/bin", "/bin", "/run/wrappers/bin"];
 
@@ -24,14 +26,14 @@ pub struct Range {
 impl Subordinate {
     /// Unset if the caller has none, or no way to use them.
     pub fn of_caller() -> Option<Self> {
-        let (uid, passwd) = (geteuid().to_string(), text("/etc/passwd"));
-        let listed = records(&passwd).find(|fields| fields.get(2) == Some(&&*uid)).map(|fields| fields[0].to_owned());
+        let (uid, passwd) = (geteuid().to_string(), read("/etc/passwd"));
+        let listed = rows(&passwd).find(|fields| fields.get(2) == Some(&&*uid)).map(|fields| fields[0].to_owned());
         // For a user from a directory service. The programs check it themselves.
         let name = listed.or_else(|| std::env::var("USER").ok()).unwrap_or_default();
         let range = |kind: &str| {
             program(kind)?;
-            let lent = text(format!("/etc/sub{kind}"));
-            let own = records(&lent).filter_map(|fields| match fields[..] {
+            let lent = read(format!("/etc/sub{kind}"));
+            let own = rows(&lent).filter_map(|fields| match fields[..] {
                 [user, start, count] if user == name || user == uid => {
                     Some(Range { start: start.parse().ok()?, count: count.parse().ok()? })
                 }
@@ -72,19 +74,11 @@ impl Range {
 
 /// The ids that exist in our user namespace. `kind` is `uid` or `gid`.
 pub fn own_ids(kind: &str) -> Vec<std::ops::Range<u64>> {
-    let map = text(format!("/proc/self/{kind}_map"));
+    let map = read(format!("/proc/self/{kind}_map"));
     let numbers: Vec<u64> = map.split_whitespace().filter_map(|number| number.parse().ok()).collect();
     numbers.chunks_exact(3).map(|line| line[0]..line[0] + line[2]).collect()
 }
 
 fn program(kind: &str) -> Option<PathBuf> {
     PROGRAM_DIRECTORIES.iter().map(|dir| Path::new(dir).join(format!("new{kind}map"))).find(|file| file.is_file())
-}
-
-fn text(path: impl AsRef<Path>) -> String {
-    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
-}
-
-fn records(text: &str) -> impl Iterator<Item = Vec<&str>> {
-    text.lines().map(|line| line.trim().split(':').collect())
 }

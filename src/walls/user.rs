@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use nix::unistd::{Gid, Uid, geteuid, setgid, setgroups, setuid};
 
 use crate::error::{Error, Result};
+use crate::sys::accounts::{read, rows};
 use crate::text::shown;
 
 pub struct User {
@@ -49,14 +50,4 @@ impl User {
 
 fn refusal(name: &str, why: &str) -> Error {
     Error::new(format!("cannot run as {}: {why}", shown(name)))
-}
-
-/// The command may have put a FIFO or a device there.
-fn read(path: &str) -> String {
-    let bytes = std::path::Path::new(path).is_file().then(|| std::fs::read(path).ok()).flatten();
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
-}
-
-fn rows(text: &str) -> impl Iterator<Item = Vec<&str>> {
-    text.lines().map(|line| line.split(':').collect())
 }

@@ -7,12 +7,14 @@ use super::Image;
 use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::compile::links;
+use crate::compile::network::hosts_file;
 use crate::compile::rules::Rules;
 use crate::host::git::file;
 use crate::origin::Origin;
 use crate::plan::access::{Authority, Right, Rule};
 use crate::plan::network::{Mode, Network};
 use crate::plan::view::Content;
+use crate::sys::accounts::rows;
 
 const ORIGIN: Origin = Origin::BuiltIn("the image");
 const MOST_LINKS: usize = 256;
@@ -20,7 +22,7 @@ const MOST_LINKS: usize = 256;
 pub fn add(image: &Image, rules: &Rules, network: &Network, is_agent: bool, extras: &mut Extras) {
     let inputs = rules.inputs;
     if !network.mode.has_gateway() {
-        place_resolver(rules, network.mode, extras);
+        place_resolver(rules, network, extras);
     }
     let root_files = image.facts.root_files.iter().filter(|_| inputs.engine.uid == 0);
     for (path, text) in root_files.filter(|(path, _)| path.parent().is_some_and(|directory| image.has(directory))) {
@@ -56,10 +58,9 @@ fn place(path: impl Into<PathBuf>, text: impl Into<Vec<u8>>, extras: &mut Extras
 }
 
 /// An image has those of the machine that built it, or empty ones.
-fn place_resolver(Rules { inputs, access, .. }: &Rules, mode: Mode, extras: &mut Extras) {
-    let own_name = nix::unistd::gethostname().unwrap_or_default();
-    place("/etc/hosts", format!("127.0.0.1 localhost {}\n::1 ip6-localhost\n", own_name.display()), extras);
-    for path in ["/etc/hosts", "/etc/resolv.conf"].into_iter().filter(|_| mode == Mode::Host) {
+fn place_resolver(Rules { inputs, access, .. }: &Rules, network: &Network, extras: &mut Extras) {
+    place("/etc/hosts", hosts_file(network), extras);
+    for path in ["/etc/hosts", "/etc/resolv.conf"].into_iter().filter(|_| network.mode == Mode::Host) {
         let source = inputs.paths.resolve(path.as_ref()).path;
         if let (None, Ok(text)) = (access.hiding(&source), std::fs::read(&source)) {
             place(path, text, extras);
@@ -110,11 +111,10 @@ fn account(image: &Image, inputs: &Inputs, shell: &Path, extras: &mut Extras) ->
     let field = |path: &Path| path.to_string_lossy().replace([':', '\n'], "_");
     let mut name_in = |path: &str, id: u32, rest: String| {
         let (text, id) = (image.text(path).unwrap_or_default(), id.to_string());
-        let accounts = || text.lines().map(|line| Vec::from_iter(line.split(':')));
-        if let Some(fields) = accounts().find(|fields| fields.get(2) == Some(&&*id) && is_plain(&fields[0])) {
+        if let Some(fields) = rows(&text).find(|fields| fields.get(2) == Some(&&*id) && is_plain(&fields[0])) {
             return (fields[0].to_owned(), fields.get(5).map(PathBuf::from));
         }
-        let name = if accounts().any(|fields| fields[0] == wanted) { format!("{wanted}{id}") } else { wanted.into() };
+        let name = if rows(&text).any(|fields| fields[0] == wanted) { format!("{wanted}{id}") } else { wanted.into() };
         let lines: String = text.lines().flat_map(|line| [line, "\n"]).collect();
         place(path, format!("{lines}{name}:x:{id}:{rest}\n"), extras);
         (name, None)

@@ -6,7 +6,7 @@ use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
-use crate::plan::network::{Host, Hosts, Network};
+use crate::plan::network::Network;
 use crate::plan::view::Content;
 
 pub const PROXY: Origin = Origin::BuiltIn("the proxy");
@@ -41,10 +41,9 @@ fn place_resolver(inputs: &Inputs, network: &Network, extras: &mut Extras) {
 }
 
 /// The host's own entries would lead past the relay, to addresses that do not exist inside.
-fn hosts_file(network: &Network) -> String {
-    let own_name = nix::unistd::gethostname().ok().and_then(|name| Host::parse(name.to_str()?));
-    let is_relayed = |name: &Host| network.allow.iter().any(|rule| rule.host.hosts == Hosts::One(name.clone()));
-    let own_name = own_name.filter(|name| !is_relayed(name)).map(|name| format!(" {name}")).unwrap_or_default();
+pub fn hosts_file(network: &Network) -> String {
+    let own_name = network.own_name(&nix::unistd::gethostname().unwrap_or_default());
+    let own_name = own_name.map(|name| format!(" {name}")).unwrap_or_default();
     // With `::1` as `localhost` too, a server and its client could each pick a different family.
     format!("127.0.0.1 localhost{own_name}\n::1 ip6-localhost ip6-loopback\n")
 }

@@ -8,7 +8,7 @@ mod sources;
 mod trust;
 mod upstream;
 
-pub use files::PROXY;
+pub use files::{PROXY, hosts_file};
 pub use secrets::{check_value, is_overridden};
 pub use sources::locate_sources;
 pub use trust::{SYSTEM_BUNDLES, add_trust, bundle};

@@ -28,7 +28,7 @@ pub fn start_scope(socket: &Path, unit: &str) -> io::Result<()> {
     (&stream).write_all(&request(unit))?;
     loop {
         let (kind, header, body) = receive(&mut replies)?;
-        let holds = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|inputs| inputs == text.as_bytes());
+        let holds = |bytes: &[u8], text: &str| bytes.windows(text.len()).any(|window| window == text.as_bytes());
         match kind {
             // The body is one string: its length, the text and a NUL.
             ERROR => {

@@ -88,7 +88,9 @@ impl Limiter {
 
     /// Adds a file system in memory that the command can now write to.
     pub fn count(&mut self, private: OwnedFd) {
-        self.sampler.as_mut().into_iter().zip([private]).for_each(|(sampler, private)| sampler.count(private));
+        if let Some(sampler) = &mut self.sampler {
+            sampler.count(private);
+        }
     }
 
     /// How long the supervisor may sleep before the next `check`.

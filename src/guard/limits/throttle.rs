@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use super::tree::{Sample, Tree};
+use super::tree::{Snapshot, Tree};
 use crate::sys::processes::Process;
 
 /// The unit of the times in `/proc`, on every architecture that we build for.
@@ -32,7 +32,7 @@ impl Throttle {
     }
 
     /// Charges what was used since the last call. If that is too much, pauses the run and says for how long.
-    pub fn charge(&mut self, tree: &Tree, snapshot: &Sample) -> Option<Duration> {
+    pub fn charge(&mut self, tree: &Tree, snapshot: &Snapshot) -> Option<Duration> {
         let used = snapshot.ticks.saturating_sub(self.charged_ticks) as f64 * TICK.as_secs_f64();
         // A child that is reaped during a listing is missing from that one total. One that nobody waits for stays so.
         self.dipped = snapshot.ticks < self.charged_ticks && !self.dipped;

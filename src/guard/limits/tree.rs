@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use crate::sys::process::signal_by_directory;
 use crate::sys::processes::{Process, Table, take_descendants};
 
-pub struct Sample {
+pub struct Snapshot {
     /// Without init, and each after its parent.
     pub processes: Vec<Process>,
     /// The CPU time of them all, and of those that are gone.
@@ -30,7 +30,7 @@ impl Tree {
         })
     }
 
-    pub fn snapshot(&self) -> nix::Result<Sample> {
+    pub fn snapshot(&self) -> nix::Result<Snapshot> {
         let mut children = self.table.by_parent()?;
         let mut processes = take_descendants(&mut children, self.supervisor);
         // In the sandbox's own `/proc`, one whose parent ended during the listing is still ours.
@@ -39,7 +39,7 @@ impl Tree {
         }
         let reaped: u64 = processes.iter().map(|process| process.reaped_ticks).sum();
         processes.retain(|process| process.parent != self.supervisor);
-        Ok(Sample { ticks: reaped + processes.iter().map(|process| process.own_ticks).sum::<u64>(), processes })
+        Ok(Snapshot { ticks: reaped + processes.iter().map(|process| process.own_ticks).sum::<u64>(), processes })
     }
 
     /// One of a process's files. `ENOENT` and `ESRCH` mean that it has ended.

@@ -16,7 +16,7 @@ use nix::sys::socket::{
 
 use super::{Channels, SharedRoutes};
 use crate::plan::network::OwnLoopback;
-use crate::sys::net::{inet_address, is_taken, listen_alone, tcp_socket};
+use crate::sys::net::{inet_address, is_taken, listen_alone, own_addresses, tcp_socket};
 use crate::sys::{descriptors, random, sockets};
 
 /// For a connection to a listener of ours, which the kernel makes at once unless something diverts it.
@@ -99,8 +99,7 @@ impl Loopback {
 
     /// A program may find its own machine by name, and so at an interface's address.
     fn is_local(&self, ip: IpAddr) -> bool {
-        let read = || nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|it| inet_address(&it.address?));
-        let is_interface = || self.interfaces.get_or_init(|| read().map(|it| it.ip()).collect()).contains(&ip);
+        let is_interface = || self.interfaces.get_or_init(|| own_addresses().unwrap_or_default()).contains(&ip);
         ip.is_loopback() || ip.is_unspecified() || is_interface()
     }
 

@@ -14,6 +14,7 @@ use nix::unistd::{Gid, Uid, fchownat};
 
 use super::caller::Caller;
 use super::unix::OWN_SOCKET;
+use crate::guard::trace::calls::SYS_FCHMODAT2;
 use crate::plan::Plan;
 use crate::plan::view::{EntryKind, HostTree, below};
 use crate::sys::attributes;
@@ -21,8 +22,6 @@ use crate::sys::descriptors::proc_path;
 use Change::*;
 use Subject::*;
 
-/// The same on every architecture, and not in `libc` for all of ours.
-const SYS_FCHMODAT2: c_long = 452;
 const MOST_ATTRIBUTE_BYTES: usize = 65536;
 
 /// How a call's first arguments name its file.

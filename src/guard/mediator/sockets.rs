@@ -35,10 +35,10 @@ impl Sockets {
         Self { table: SocketTable::new(), loopback: Loopback::new(addresses, routes), unix, connecting: Vec::new() }
     }
 
-    /// Lets go of what is no longer needed. Gives the time until it should be called again.
+    /// Closes the guards and copies that are no longer needed. Gives the time until it should be called again.
     pub fn tend(&mut self) -> Option<Duration> {
         self.connecting.retain(|inode| self.table.sockets.get_mut(inode).is_some_and(|socket| !settle(socket)));
-        self.table.due().into_iter().chain((!self.connecting.is_empty()).then_some(RETRY)).min()
+        self.table.tend().into_iter().chain((!self.connecting.is_empty()).then_some(RETRY)).min()
     }
 
     pub fn answer(&mut self, caller: &Caller, roots: &WriteRoots) -> nix::Result<Answer> {
@@ -177,6 +177,7 @@ impl Sockets {
         match (number, socket.kind) {
             (libc::SYS_getsockname, Kind::Lookups { is_ipv6 }) => {
                 let ip = if is_ipv6 { IpAddr::from(Ipv6Addr::LOCALHOST) } else { Ipv4Addr::LOCALHOST.into() };
+                // A made-up port, in the range that the kernel would choose from.
                 Some(tell(&spell((ip, inode as u16 | 0x8000).into()), arguments[1], arguments[2]))
             }
             (libc::SYS_getsockname, _) => Some(tell(socket.name.as_ref()?, arguments[1], arguments[2])),

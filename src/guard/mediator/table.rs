@@ -9,10 +9,9 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
 use super::RETRY;
 use super::caller::Descriptor;
+use crate::sys::descriptors;
 use crate::sys::processes::{self, Table};
 
 /// So long after a bind, a port that was only tried is free again for the host.
@@ -58,7 +57,7 @@ pub struct SocketTable {
 impl SocketTable {
     pub fn new() -> Self {
         // The command has its own limit by now.
-        let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
+        let _ = descriptors::raise_limit();
         Self { sockets: HashMap::new(), after_sweep: 0, due: None, failed: HashMap::new(), looked: Instant::now() }
     }
 
@@ -79,7 +78,7 @@ impl SocketTable {
     }
 
     /// Does what is due, and gives the time until it should be called again.
-    pub fn due(&mut self) -> Option<Duration> {
+    pub fn tend(&mut self) -> Option<Duration> {
         if self.looked.elapsed() >= RETRY {
             self.looked = Instant::now();
             self.failed.retain(|inode, since| {

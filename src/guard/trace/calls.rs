@@ -17,7 +17,7 @@ use Intent::*;
 /// No page is smaller, and no path longer.
 const PAGE: usize = 4096;
 /// The same on every architecture, and not in `libc` for all of ours.
-const SYS_FCHMODAT2: c_long = 452;
+pub const SYS_FCHMODAT2: c_long = 452;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Intent {

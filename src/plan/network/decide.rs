@@ -132,6 +132,16 @@ impl Network {
         self.allow.iter().any(|rule| matches!(rule.host.hosts, Hosts::One(_)) && rule.host.covers(target))
     }
 
+    /// Whether an entry is for `host` alone, on any port.
+    pub fn lists(&self, host: &Host) -> bool {
+        self.allow.iter().any(|rule| matches!(&rule.host.hosts, Hosts::One(listed) if listed == host))
+    }
+
+    /// Programs look their machine up, so its name leads to the sandbox's own loopback, unless it is listed.
+    pub fn own_name(&self, machine: &std::ffi::OsStr) -> Option<Host> {
+        Host::parse(machine.to_str()?).filter(|name| !self.lists(name))
+    }
+
     /// Whether the run needs a certificate authority of its own.
     pub fn ends_tls(&self) -> bool {
         self.has_keys() || self.expects_rules || self.read_hosts().next().is_some()

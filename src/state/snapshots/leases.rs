@@ -11,7 +11,6 @@ use std::os::unix::net::UnixStream;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::CloneFlags;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use nix::unistd::Pid;
@@ -64,8 +63,7 @@ fn hold(pool: &Pool, names: impl Iterator<Item = OsString>, mut socket: &UnixStr
     SigSet::all().thread_block()?;
     sys::descriptors::release_others(pool.descriptors().into_iter().chain([socket.as_raw_fd()]))?;
     let signals = SignalFd::new(&SigSet::from(Signal::SIGIO))?;
-    let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
+    let most = sys::descriptors::raise_limit()?;
     let mut leased: Vec<(OsString, File)> = Vec::new();
     for name in names {
         // Another launch may have swept it away, or git may have let go of it.
