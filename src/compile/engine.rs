@@ -4,6 +4,8 @@ use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::unistd::{AccessFlags, eaccess};
+
 use super::rules::Rules;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
@@ -304,9 +306,15 @@ fn landlock(abi: u32) -> Landlock {
     Landlock { abi, handled_abi: abi.min(SOCKETS_ABI), guards_sockets: abi >= SOCKETS_ABI, missing }
 }
 
+/// Where runs without mounts have their private directories. `/tmp` comes last, since such runs are often granted it.
+pub fn scratch_parent(caller: &Caller) -> &Path {
+    let usual = || if eaccess("/var/tmp", AccessFlags::W_OK | AccessFlags::X_OK).is_ok() { "/var/tmp" } else { "/tmp" };
+    // An outer sandbox of ours may let us write in neither.
+    caller.var("SANDBOX_RUN").and(caller.var("TMPDIR")).map_or_else(|| Path::new(usual()), Path::new)
+}
+
 fn scratch_path(caller: &Caller) -> Result<PathBuf> {
-    // An outer sandbox of ours may have no `/tmp` to write in.
-    let parent = caller.var("SANDBOX_RUN").and(caller.var("TMPDIR")).map_or(Path::new("/tmp"), Path::new);
+    let parent = scratch_parent(caller);
     let name = format!("{SCRATCH_PREFIX}{:016x}", random::number().context("cannot get random bytes")?);
     Ok(parent.canonicalize().with_context(|| format!("cannot find {}", shown(parent)))?.join(name))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::engine::EngineChoice;
 use super::extras::Extras;
@@ -19,7 +19,7 @@ pub fn runtime_dir(engine: &EngineChoice) -> PathBuf {
 }
 
 /// The variables, and the names that the policy drops.
-pub fn compile(inputs: &Inputs, extras: &Extras) -> Result<(Vec<Variable>, Vec<OsString>)> {
+pub fn compile(inputs: &Inputs, home: &Path, extras: &Extras) -> Result<(Vec<Variable>, Vec<OsString>)> {
     let Inputs { defaults, engine, .. } = inputs;
     let (policy, callers) = (&inputs.policy.env, &inputs.caller.env);
     let mut env = BTreeMap::<OsString, (Option<OsString>, Authority, Origin)>::new();
@@ -50,8 +50,8 @@ pub fn compile(inputs: &Inputs, extras: &Extras) -> Result<(Vec<Variable>, Vec<O
 
     let temporary = engine.scratch.as_ref().map_or_else(|| "/tmp".into(), |dir| dir.join("tmp"));
     // As the caller spells it, since programs compare it with paths that they have stored.
-    let spelled = inputs.caller.home.clone().filter(|home| inputs.paths.resolve(home).path == inputs.home);
-    let home = spelled.unwrap_or_else(|| inputs.home.clone());
+    let spelled = inputs.caller.home.clone().filter(|own| inputs.paths.resolve(own).path == home);
+    let home = spelled.unwrap_or_else(|| home.into());
     let ours =
         [("HOME", home), ("TMPDIR", temporary), ("XDG_RUNTIME_DIR", runtime_dir(engine)), ("SANDBOX_RUN", "1".into())];
     for Sourced { value: (name, value), origin } in &policy.set {

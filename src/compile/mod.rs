@@ -189,17 +189,18 @@ fn lay_out(
     let starts_here = rules.access.allows(&caller.cwd, Right::Read);
     let cwd = if starts_here { caller.cwd.clone() } else { inputs.workspace.clone() };
     let view = view::build(&rules, placed, &eval, &agent, &cwd)?;
-    let ((env, dropped_env), limits) = (env::compile(inputs, &extras)?, limits(&policy.limits));
+    let home = view::home(inputs, &view);
+    let ((env, dropped_env), limits) = (env::compile(inputs, &home, &extras)?, limits(&policy.limits));
     let copied = eval.copy.as_ref().map(|_| inputs.workspace.as_path());
     let routes = Routes { access: &rules.access, aliases: &view.aliases, copied };
     let walls = engine.walls(caller, &network, &limits);
-    extras.notes.splice(..0, weaker::note(inputs, &walls, &quarantine, &agent));
+    extras.notes.splice(..0, weaker::note(&rules, &walls, &view, &quarantine, &agent));
     let mut plan = Plan {
         command: Vec::from_iter(
             extras.command.as_deref().unwrap_or(inputs.command).iter().map(|it| inputs.word_inside(it)),
         ),
         workspace: inputs.workspace.clone(),
-        home: inputs.home.clone(),
+        home,
         engine: engine.capabilities.name,
         walls,
         nested: or_default(&policy.nested),

@@ -83,6 +83,7 @@ impl<'a> Scratch<'a> {
 
     /// Copies what the command made in `made`, which is at `path`, to the role's directory `role`, which is at `source`.
     fn keep(&self, path: &Path, made: &Dir, role: &Dir, source: &Path, depth: usize) -> std::io::Result<()> {
+        let renamed = follow_renames(made, role, source);
         let keep_one = |(name, kind): (OsString, Type)| {
             let (path, source) = (path.join(&name), source.join(&name));
             match kind {
@@ -105,8 +106,27 @@ impl<'a> Scratch<'a> {
             }
         };
         // One failure must not cost the role its other files.
-        made.entries()?.into_iter().map(keep_one).collect::<Vec<_>>().into_iter().collect()
+        made.entries()?.into_iter().map(keep_one).chain([renamed]).collect::<Vec<_>>().into_iter().collect()
     }
+}
+
+/// Renames in the role's directory what the command renamed in `made`. After `mv log log.1; echo > log`, the new file
+/// would otherwise replace the one that `log.1` leads to.
+fn follow_renames(made: &Dir, role: &Dir, source: &Path) -> std::io::Result<()> {
+    let original = |name: &OsStr| Some(Path::new(&made.link_text(name).ok()?).strip_prefix(source).ok()?.to_owned());
+    let moved = |(name, _): (OsString, Type)| {
+        let old = original(&name).filter(|old| old.file_name() == Some(old.as_os_str()))?;
+        (original(old.as_os_str()).as_ref() != Some(&old)).then(|| (old.into_os_string(), name))
+    };
+    let mut pending = Vec::from_iter(made.entries()?.into_iter().filter_map(moved));
+    // A name is only taken once its own file has moved on.
+    while let Some(next) = pending.iter().position(|(_, new)| pending.iter().all(|(old, _)| old != new)) {
+        let (old, new) = pending.swap_remove(next);
+        if role.find(&old)?.is_some() {
+            role.rename(&old, role, &new)?;
+        }
+    }
+    Ok(())
 }
 
 /// Links each name of the role's directory into `mirror`, unless something of ours has that name.

@@ -104,18 +104,62 @@ fn paths_into_the_workspace_follow_its_copy_there_and_back() {
 }
 
 #[test]
-fn a_grant_of_tmp_does_not_show_another_runs_home() {
-    let host = Host::new();
-    let script = format!("echo {CANARY} > ~/key; echo ~ > up; until [ -e done ]; do sleep 0.02; done");
-    // In a `/tmp` of their own, which other tests' runs leave alone.
+fn a_grant_of_tmp_shows_no_other_runs_home_and_one_of_var_tmp_says_what_it_shows() {
+    let wait = |name| format!("until [ -s {name} ]; do sleep 0.02; done");
+    let (up, done) = (wait("up"), wait("done"));
     let runs = format!(
-        "$SR {ENGINE} -- sh -c '{script}' & until [ -s up ]; do sleep 0.02; done; cat $(cat up)/key
-        for engine in namespaces landlock; do $SR --engine $engine --allow-read /tmp -- cat $(cat up)/key || :; done >&2
-        $SR --engine landlock --allow-write /tmp -- touch done; wait"
+        "for engine in namespaces landlock; do
+            $SR --engine $engine --allow-write /tmp -- sh -c 'echo > $0; {up}; cat $(cat up)/key; echo > $0.end' $engine >&2 &
+        done; {}; {}
+        $SR {ENGINE} -- sh -c 'echo {CANARY} > ~/key; echo ~ > up; {done}' & {}; {}; cat $(cat up)/key
+        for engine in namespaces landlock; do $SR --engine $engine --allow-read /var/tmp -- cat $(cat up)/key || :; done >&2
+        $SR --engine landlock --allow-write /var/tmp -- sh -c 'echo > done'; wait",
+        wait("namespaces"),
+        wait("landlock"),
+        wait("namespaces.end"),
+        wait("landlock.end"),
     );
-    let set_up = "mount --bind $ROOT /mnt; cp $SR /mnt/runner; mount -t tmpfs none /tmp; cd /mnt/work";
+    // In temporary directories of their own, which other tests' runs leave alone.
+    let set_up = "mount --bind $ROOT /mnt; cp $SR /mnt/runner; mount -t tmpfs none /tmp; mount -t tmpfs none /var/tmp";
+    let host = Host::new();
     let run = host.spawn_with_mounts(set_up, &format!("cd /mnt/work; HOME=/mnt/home SR=/mnt/runner; {runs}")).wait();
-    assert!(!run.succeeds().prints(CANARY).says("private homes of other runs").stderr.contains(CANARY));
+    run.succeeds().prints(CANARY).says("sees those that start later").says("can change them");
+    assert!(!run.stderr.contains(CANARY));
+}
+
+#[test]
+fn the_note_calls_closed_only_what_is_not_granted() {
+    let explain = |flags: &str| Host::new().run(&format!("explain --engine landlock {flags}"));
+    explain("").prints("; /tmp, /dev/shm and System V IPC are closed");
+    explain("--allow-write /dev/shm").prints("; /tmp and System V IPC are closed");
+}
+
+#[test]
+fn a_roles_home_keeps_its_path_and_its_files_are_ordinary_ones() {
+    let steps = [
+        r##"mkdir ~/env ~/old; echo 1 > ~/log; cp /bin/echo ~/env; echo "#!$HOME/env/echo ran" > ~/tool; chmod +x ~/tool"##,
+        "cd; mv log log.1; echo 2 > log; rmdir old; cp -r env copy; touch copy/new",
+        r#"cd; ./tool | cut -d" " -f1; cat log.1 log; ls . env; git config user.name"#,
+    ];
+    let host = Host::new().file("home/.gitconfig", "[user]\nname = Ada\n");
+    let all = |start: &str| {
+        String::from_iter(steps.map(|step| host.shell(&format!("{start} sh -ec '{step}'")).succeeds().stdout.clone()))
+    };
+    let inside = all(&format!("$SR {ENGINE} --role r --"));
+    assert_eq!(inside, all(""));
+    let rotate = "sh -ec 'cd; mv log.1 log.2; mv log log.1; echo 3 > log'";
+    host.run(&format!("--engine landlock --role r --home-file ~/log:given -- {rotate}")).says("holds only links");
+    host.run("--role r -- sh -c 'cd; cat log.2 log.1 log'").prints_exactly("1\n2\n3\n");
+}
+
+#[test]
+#[ignore = "second tier: needs wget"]
+fn wget_trusts_a_brokered_host() {
+    on_mock_network(|host, authority| {
+        let _server = https(authority, "api.test");
+        let fetch = "env -u SSL_CERT_FILE wget -qO- https://api.test/";
+        host.run(&format!("{ENGINE} --secret TOKEN=api.test -- {fetch}")).prints_exactly("hello");
+    });
 }
 
 #[test]

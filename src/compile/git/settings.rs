@@ -54,7 +54,8 @@ impl Settings<'_> {
         extras.certificates.extend(self.certificates());
 
         let usual = inputs.home.join(".config/git");
-        let is_taken = self.is_taken(&usual.join("config"));
+        let leaves_home = is_role_alone_in_home(inputs, extras);
+        let is_taken = leaves_home || self.is_taken(&usual.join("config"));
         let directory = match inputs.engine.capabilities.has_mounts() {
             _ if !is_taken => usual.clone(),
             false => inputs.home.with_file_name("run/git"),
@@ -66,7 +67,8 @@ impl Settings<'_> {
             entries.extend([IGNORE, ATTRIBUTES].map(|(name, key)| naming(key, directory.join(name))));
             // With that variable set, git would pass over a config that the policy brings in.
             let own = [usual.join("config"), inputs.home.join(".gitconfig")];
-            entries.extend(own.into_iter().filter(|own| self.is_asked_for(own)).map(|own| naming("include.path", own)));
+            let own = own.into_iter().filter(|own| leaves_home || self.is_asked_for(own));
+            entries.extend(own.map(|own| naming("include.path", own)));
         }
         // Git renames over its config, which a mount point in a role's home would stop.
         if !is_taken && extras.placements.iter().any(|placement| placement.target == inputs.home) {
@@ -175,4 +177,16 @@ impl Settings<'_> {
             env.set.iter().any(|set| set.value.0 == name) || may_pass(name) && self.inputs.caller.var(name).is_some()
         })
     }
+}
+
+/// Without mounts, a file of ours in the home would keep the role's directory from being the home itself. A role that has
+/// a `.gitconfig` still gets ours there, or `git config --global` would no longer write to the role's.
+fn is_role_alone_in_home(inputs: &Inputs, extras: &Extras) -> bool {
+    let mut in_home = extras.placements.iter().filter(|it| it.target.starts_with(&inputs.home)).map(|it| &it.what);
+    !inputs.engine.capabilities.has_mounts()
+        && inputs.policy.home.files.is_empty()
+        && matches!(
+            (in_home.next(), in_home.next()),
+            (Some(PlacementKind::RoleDirectory(role)), None) if !inputs.paths.kind(&role.join(".gitconfig")).exists()
+        )
 }

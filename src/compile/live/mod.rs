@@ -8,7 +8,7 @@ mod trees;
 
 use std::path::{Path, PathBuf};
 
-use super::engine::SCRATCH_PREFIX;
+use super::engine::{SCRATCH_PREFIX, scratch_parent};
 use super::extras::Extras;
 use super::inputs::Inputs;
 use super::links;
@@ -38,21 +38,23 @@ pub(super) fn hide_other_runs(rules: &mut Rules) {
     }
 }
 
-/// Runs without mounts have their homes in `/tmp`. Only those that exist by now can be hidden.
+/// Of the homes of runs without mounts, only those that exist by now can be hidden.
 pub(super) fn hide_other_homes(rules: &mut Rules, notes: &mut Vec<String>) {
     let (inputs, origin) = (rules.inputs, Origin::BuiltIn("another run's home"));
-    let shared = inputs.paths.resolve(Path::new("/tmp")).path;
+    let shared = inputs.paths.resolve(scratch_parent(inputs.caller)).path;
+    if inputs.routes(&rules.access, &shared, Right::Read).is_empty() {
+        return;
+    }
+    let can_hide = inputs.engine.capabilities.has_mounts() || !rules.writes_host(&shared);
+    let reach = if can_hide { "sees those that start later" } else { "can change them" };
+    notes
+        .push(format!("{} holds the private homes of runs under Landlock alone, and this run {reach}", shown(&shared)));
     let is_scratch = |name: &str| {
         name.strip_prefix(SCRATCH_PREFIX).is_some_and(|id| id.len() == 16 && u64::from_str_radix(id, 16).is_ok())
     };
-    let is_shown = !inputs.routes(&rules.access, &shared, Right::Read).is_empty();
-    let entries = is_shown.then(|| shared.read_dir()).into_iter().flatten().flatten().flatten();
-    let mut others = entries.filter(|entry| entry.file_name().to_str().is_some_and(is_scratch)).peekable();
-    if others.peek().is_some() && !inputs.engine.capabilities.has_mounts() && rules.writes_host(&shared) {
-        return notes
-            .push(format!("{} holds the private homes of other runs, which this one can change", shown(shared)));
-    }
-    for other in others.map(|entry| inputs.paths.resolve(&entry.path())) {
+    let entries = shared.read_dir().into_iter().flatten().flatten();
+    for entry in entries.filter(|entry| can_hide && entry.file_name().to_str().is_some_and(is_scratch)) {
+        let other = inputs.paths.resolve(&entry.path());
         rules.restrict(Rule::automatic(&other.path, Effect::DenyRead, &origin), &other);
     }
 }

@@ -49,6 +49,7 @@ const NPM_VARIABLES: [&str; 2] = ["npm_config_cafile", "NPM_CONFIG_CAFILE"];
 /// It makes a JVM print a line at every start, so it is only set where its store cannot be replaced.
 const JAVA_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 const DIRECTORY_VARIABLE: &str = "SSL_CERT_DIR";
+const WGET_SETTINGS: &str = "/etc/wgetrc";
 
 /// Inside: every trusted certificate, if a setting names any.
 pub fn bundle(inputs: &Inputs) -> PathBuf {
@@ -103,6 +104,7 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
     // The machine's own settings may name the system's bundle, which only a mount can replace.
     if trust.replaced.is_some() && !inputs.engine.capabilities.has_mounts() {
         extras.set_env(NPM_VARIABLES[0], trust.bundle(), ORIGIN);
+        tell_wget(rules, trust, extras);
     }
     if let Some(store) = &trust.moved_java {
         let own = inputs.caller.var(JAVA_VARIABLE).filter(|_| env::is_passed(inputs, JAVA_VARIABLE));
@@ -110,6 +112,16 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
         extras.set_env(JAVA_VARIABLE, options.trim_end(), ORIGIN);
     }
     place(trust, extras)
+}
+
+/// GNU wget reads no variable for its certificates, but one for the machine's settings.
+fn tell_wget(Rules { inputs, access, .. }: &Rules, trust: &Trust, extras: &mut Extras) {
+    let own = existing(inputs, WGET_SETTINGS).filter(|path| access.allows(path, Right::Read));
+    let own = own.and_then(|path| std::fs::read(path).ok()).unwrap_or_default();
+    let text = [&own, &b"\nca_certificate = "[..], trust.bundle().as_os_str().as_encoded_bytes(), b"\n"].concat();
+    let path = trust.directory.join("wgetrc");
+    extras.place(&path, PlacementKind::File { content: Content::Bytes(text), writable: false }, ORIGIN);
+    extras.set_env("SYSTEM_WGETRC", path, ORIGIN);
 }
 
 /// The certificates in the caller's directories of them, where those are out of view.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::engine::EngineChoice;
 use super::env::runtime_dir;
+use super::inputs::Inputs;
 use super::placements::ResolvedPlacements;
 use super::projection::{ProjectedEntry, Projection};
 use super::rules::Rules;
@@ -111,10 +112,31 @@ pub fn build(
         refine::steady_ancestors(rules, cwd, &mut entries);
         refine::find_owners(rules, &mut entries);
         refine::share_layers(&mut entries);
+    } else {
+        use_role_as_home(&inputs.home, &mut entries);
     }
     link_parents(&mut entries);
     let sockets = rules.sockets.iter().cloned().collect();
     Ok(View { entries, aliases: placed.aliases, sockets, scratch: engine.scratch.clone() })
+}
+
+/// Without mounts, a role's directory can only be shown through links. If nothing of ours has to stand in the home, that
+/// directory is the home itself, at the same path in every run.
+fn use_role_as_home(home: &Path, entries: &mut Vec<ViewEntry>) {
+    let mut in_home = entries.iter_mut().filter(|entry| entry.path.starts_with(home));
+    let (Some(entry), None) = (in_home.next(), in_home.next()) else { return };
+    let EntryKind::Role { source } = entry.what.clone() else { return };
+    let link = EntryKind::Link { text: source.clone() };
+    let role = ViewEntry::new(source, std::mem::replace(&mut entry.what, link), entry.authority, &entry.origin);
+    entries.insert(entries.partition_point(|entry| tree_order(&entry.path, &role.path).is_le()), role);
+}
+
+/// `$HOME` inside, resolved.
+pub fn home(inputs: &Inputs, view: &View) -> PathBuf {
+    match view.scratch.as_ref().and_then(|_| view.holder(&inputs.home)).map(|entry| &entry.what) {
+        Some(EntryKind::Link { text }) => text.clone(),
+        _ => inputs.home.clone(),
+    }
 }
 
 impl Candidate {
