@@ -32,8 +32,9 @@ pub async fn outward(
     }
     let target = names::named(Target { host: Host::Ip(dialled.ip()), port: dialled.port() });
     let target = resolver_files::by_name(setup, target, Some(&client)).await;
-    // A listener on every address also gets what was meant for the sandbox's own loopback.
-    if target.host.is_loopback() && rules().admit(&target).is_err() {
+    // A listener on every address also gets what was meant for the sandbox's own loopback. That is no refusal.
+    let is_stray = target.host.is_loopback() && !rules().listeners.addresses.contains(&dialled);
+    if is_stray && rules().admit(&target).is_err() {
         return client.set_zero_linger();
     }
     match setup.dialer.dial_tunnel(gate, &target).await {

@@ -24,6 +24,7 @@ fn a_host_database_is_reached_only_with_its_host_port() {
         for options in [String::new(), "--network public".into(), format!("--host-port {other}")] {
             host.run(&format!("{options} -- {client} {four}")).fails();
         }
+        host.run(&format!("--host-port {four} --deny-host localhost -- {client} {four}")).fails().says("--deny-host");
         host.run(&format!("--network public -- curl -s --noproxy '' localhost:{four}"))
             .says(&format!("use --host-port {four}"));
     });
