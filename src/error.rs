@@ -1,6 +1,7 @@
 //! The one error type: what happened, where the rule came from, and what to do.
 
 use std::fmt::{self, Display};
+use std::io::Write;
 
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +76,11 @@ impl Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+/// Writes a note or an error to stderr, in one piece.
+pub fn say(message: impl Display) {
+    let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
+}
 
 /// Puts the failing step in front of a lower-level error.
 pub(crate) trait Context<T> {

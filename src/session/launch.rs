@@ -61,7 +61,7 @@ pub fn launch(
     aftermath: &mut Aftermath,
 ) -> Result<()> {
     let remove = |layer: Layer| layer.remove().unwrap_or_else(note);
-    plan.live.state_dir.iter().flat_map(|state_dir| Layer::abandoned(state_dir)).for_each(remove);
+    plan.image.iter().flat_map(|image| Layer::abandoned(&image.state_dir)).for_each(remove);
     let layer = plan.image.as_ref().map(|image| Layer::make(&image.state_dir)).transpose()?;
     let staged = Staged { layer: layer.as_ref().map(|layer| layer.path.clone()), ..Staged::default() };
     let ran = run(plan, staged, options, compiler, record, aftermath);

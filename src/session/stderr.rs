@@ -6,10 +6,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Writes a note or an error to stderr, in one piece.
-pub fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
-}
+pub use crate::error::say;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
 

@@ -3,7 +3,6 @@
 //!
 //! It keeps its capabilities, to put masks back. That also keeps the command from tracing it or reading its memory.
 
-use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -28,7 +27,7 @@ use super::root::HandBack;
 use super::scratch::Scratch;
 use super::tree::{self, ProcessTree};
 use super::{Inspector, LaunchContext, listeners, mounts, network, spawner, wait_for};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, say};
 use crate::events::Event;
 use crate::plan::live::ASK_SOCKET;
 use crate::plan::live::SPAWNER_NAME;
@@ -74,7 +73,7 @@ pub fn run(
     // The supervisor may still read the view. It closes the channel when it is done.
     while context.pauses && channel.receive().is_some() {}
     if let Some(Err(error)) = init.scratch.take().map(Scratch::remove) {
-        say(&error.to_string());
+        say(&error);
     }
     0
 }
@@ -294,7 +293,7 @@ impl Init<'_> {
 pub(super) fn tell(channel: &InnerEnd, describe: fn(&Event) -> Option<String>, events: Vec<Event>) {
     for event in events {
         if !channel.send(&Notice::Happened(event.clone())) {
-            describe(&event).iter().for_each(|line| say(line));
+            describe(&event).iter().for_each(say);
         }
     }
 }
@@ -330,9 +329,4 @@ pub(super) fn take_up_ids(plan: &Plan, channel: &InnerEnd) -> Result<(), Failure
 
 fn hide_memory() -> Result<()> {
     prctl::set_dumpable(false).context("cannot hide init's memory")
-}
-
-/// For when there is no supervisor left to say it.
-fn say(message: &str) {
-    let _ = std::io::stderr().write_all(format!("sandbox-run: {message}\n").as_bytes());
 }

@@ -28,7 +28,7 @@ fn waiting(host: &Host, name: &str) -> Running {
 fn a_killed_runs_layer_is_removed_and_a_living_ones_is_not() {
     let host = host();
     let living = waiting(&host, "living");
-    for remover in ["prune", "-- true"] {
+    for remover in ["prune", &format!("{IMAGE} -- sh -c :")] {
         let killed = waiting(&host, &format!("killed{}", remover.len()));
         host.shell(&format!("cat ../{LAYERS}/*/upper/etc/release")).prints("killed").prints("living");
         killed.signal(Signal::SIGKILL);
