@@ -59,6 +59,23 @@ fn a_commit_of_the_commands_does_not_count_in_this_run_or_the_next() {
 }
 
 #[test]
+fn a_commit_does_not_count_wherever_its_ref_is_hidden() {
+    for hide in [
+        "cp -p .git/refs/heads/side /tmp/old; echo $id 1<>.git/refs/heads/side; touch -r /tmp/old .git/refs/heads/side",
+        "echo $id >.git/refs/tags/new",
+        "echo $id refs/heads/packed >.git/packed-refs",
+        "mkdir -p .git/worktrees/new; echo $id >.git/worktrees/new/HEAD",
+    ] {
+        let host = project();
+        // Only refs that are older than a step of the clock are taken for unchanged.
+        host.outside("git branch side; sleep 0.05");
+        let commit = COMMIT.replace("git branch evil ", "id=");
+        host.inside("", &format!("{commit}; echo $id >id; {hide}")).succeeds();
+        assert_eq!(reaching(&host, "$(cat id)"), 0, "{hide}");
+    }
+}
+
+#[test]
 fn the_users_commits_count_again_after_the_commands() {
     let host = project();
     host.inside("", "git commit -q --allow-empty -m inside").succeeds();

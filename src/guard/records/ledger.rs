@@ -3,18 +3,19 @@
 //! One line for each, in the order in which they were first seen: `u ID` or `c ID`. A last `+` says that a run is going,
 //! or was killed, so what is new is not known to be the user's. The file is made when a run first moves a ref.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::time::{ClockId, clock_gettime};
 
 use super::store::Store;
 use crate::host::git::objects::ObjectId;
-use crate::host::git::refs;
+use crate::host::git::refs::{self, Tips};
 use crate::sys::descriptors::proc_path;
 use crate::sys::files::{Alarm, Dir};
 
@@ -33,8 +34,9 @@ pub struct Ledger {
     /// which tells other runs of it and leaves nothing behind.
     pub common_dir: Dir,
     name: OsString,
-    /// Each with the time at which its file last changed.
-    at_launch: BTreeMap<ObjectId, i64>,
+    at_launch: Tips,
+    /// In nanoseconds, like the next.
+    began: i64,
     /// When the oldest of the other runs began.
     others_began: Option<i64>,
     /// As of the launch, with the user's new tips. Empty if nothing can be recorded.
@@ -45,13 +47,20 @@ pub struct Ledger {
 impl Ledger {
     /// Runs before the command starts.
     pub fn begin(common_dir: &Path, name: OsString, store: Option<&Store>) -> io::Result<Self> {
-        let (common_dir, (at_launch, others_began, text, is_written)) = (Dir::open(common_dir)?, Default::default());
-        let mut ledger = Self { common_dir, name, at_launch, others_began, text, is_written };
         let now = clock_gettime(ClockId::CLOCK_REALTIME_COARSE)?;
+        let mut ledger = Self {
+            common_dir: Dir::open(common_dir)?,
+            name,
+            at_launch: Tips::default(),
+            began: now.tv_sec() * 1_000_000_000 + now.tv_nsec(),
+            others_began: None,
+            text: Vec::new(),
+            is_written: false,
+        };
         // Where there are no such locks, the mark in the file has to do.
-        let _ = ledger.lock(libc::F_RDLCK, now.tv_sec() * 1_000_000_000 + now.tv_nsec(), 1);
+        let _ = ledger.lock(libc::F_RDLCK, ledger.began, 1);
         let before = ledger.oldest_other_run();
-        ledger.at_launch = refs::tips(&ledger.common_dir).unwrap_or_default();
+        ledger.at_launch = Tips::read(&ledger.common_dir).unwrap_or_default();
         ledger.others_began = before.or(ledger.oldest_other_run());
         ledger.text = match store {
             Some(store) if store.has(&ledger.name) => ledger.write(store).unwrap_or_default(),
@@ -87,8 +96,8 @@ impl Ledger {
         let Some((file, text)) = self.is_written.then(|| self.open(store)).transpose()? else { return Ok(()) };
         let _ = self.lock(libc::F_UNLCK, 0, 0);
         // The last run to end speaks for all. While the mark stays, no new tip passes for the user's.
-        if let (None, Ok(tips)) = (self.oldest_other_run(), refs::tips(&self.common_dir)) {
-            let _ = match lines(Author::Command, tips.keys(), &text) {
+        if let (None, Ok(tips)) = (self.oldest_other_run(), self.present_tips()) {
+            let _ = match lines(Author::Command, tips.iter(), &text) {
                 new if new.is_empty() && text.ends_with(RUNNING) => file.set_len((text.len() - RUNNING.len()) as u64),
                 new => (&file).write_all(&[&new, ENDED].concat()),
             };
@@ -97,7 +106,16 @@ impl Ledger {
     }
 
     fn has_moved(&self) -> bool {
-        refs::tips(&self.common_dir).ok().is_none_or(|tips| tips.keys().any(|tip| !self.at_launch.contains_key(tip)))
+        self.present_tips().ok().is_none_or(|tips| tips.iter().any(|tip| !self.at_launch.objects.contains_key(tip)))
+    }
+
+    fn present_tips(&self) -> io::Result<Vec<ObjectId>> {
+        // Another run may have a file mapped, and only its first write to that moves the stamp.
+        let first_began = self.began.min(self.others_began.unwrap_or(self.began));
+        if self.at_launch.are_current(&self.common_dir, UNIX_EPOCH + Duration::from_nanos(first_began as u64)) {
+            return Ok(self.at_launch.objects.keys().cloned().collect());
+        }
+        Tips::read(&self.common_dir).map(|tips| tips.objects.into_keys().collect())
     }
 
     /// Gives the file's new text.
@@ -114,8 +132,11 @@ impl Ledger {
         if text.iter().rfind(|byte| b"+-".contains(byte)) == RUNNING.first() {
             return Vec::new();
         }
-        let users =
-            self.at_launch.iter().filter(|(_, changed)| self.others_began.is_none_or(|began| **changed < began));
+        let users = self
+            .at_launch
+            .objects
+            .iter()
+            .filter(|(_, changed)| self.others_began.is_none_or(|began| **changed < began));
         [if text.is_empty() { HEADER } else { b"" }, &lines(Author::User, users.map(|(tip, _)| tip), text), RUNNING]
             .concat()
     }

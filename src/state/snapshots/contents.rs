@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytesize::ByteSize;
 use indicatif::ProgressBar;
@@ -132,7 +132,7 @@ impl Recorder<'_> {
         if stat.has_holes() && stat.size > LARGEST_SPARSE {
             return Err(ErrorKind::FileTooLarge.into());
         }
-        let (is_settled, digest) = (is_settled(&stat), digest_file(&file)?);
+        let (is_settled, digest) = (stat.is_settled(SystemTime::now()), digest_file(&file)?);
         let mut listed = ListedFile { permissions, stamp: stat.stamp(), digest, source: Source::Whole };
         let finder = blobs.zip(job.checkout).filter(|_| stat.size <= packs::LARGEST);
         if matches!(occasion, Occasion::DryRun { .. }) || self.pool.has_copy(&digest, stat.size) {
@@ -156,13 +156,6 @@ impl Unread<'_> {
     fn path(&self) -> PathBuf {
         self.directory.join(&self.entry.name)
     }
-}
-
-/// Whether any later write will move the file's stamp. File times move in steps, of up to two seconds.
-fn is_settled(stat: &Stat) -> bool {
-    let step = Duration::from_millis(if stat.changed.tv_nsec() == 0 { 2000 } else { 20 });
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    u128::from(stat.stamp().changed) + step.as_nanos() < now.as_nanos()
 }
 
 fn unread(directories: &mut [ScannedDirectory]) -> Vec<Unread<'_>> {

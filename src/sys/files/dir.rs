@@ -5,7 +5,7 @@ use std::fs::{File, Permissions};
 use std::io::{Error, ErrorKind, Read, Result, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
@@ -142,6 +142,21 @@ impl Dir {
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
         Ok(Some(bytes))
+    }
+
+    /// The bytes of a regular file, and what it is once they are read. A short one takes the fewest system calls.
+    pub fn read_then_stat(&self, path: &Path, limit: u64) -> Result<(Vec<u8>, Stat)> {
+        let (file, mut bytes) = (open(&self.0, path, OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?, vec![0; 256]);
+        // It fails on a directory and on a FIFO.
+        let count = file.read_at(&mut bytes, 0)?;
+        let stat = Stat::of(&file)?;
+        if stat.size == count as u64 {
+            bytes.truncate(count);
+            return Ok((bytes, stat));
+        }
+        bytes.clear();
+        let is_cut = (&file).take(limit).read_to_end(&mut bytes)? as u64 == limit;
+        if is_cut { Err(ErrorKind::FileTooLarge.into()) } else { Ok((bytes, Stat::of(&file)?)) }
     }
 
     pub fn link_text(&self, name: &OsStr) -> Result<OsString> {

@@ -12,4 +12,4 @@ pub use alarm::Alarm;
 pub use contents::{Copier, copy_attributes, digest};
 pub use dir::Dir;
 pub use parallel::in_parallel;
-pub use stat::{Stamp, Stat, Type, is_local};
+pub use stat::{Stamp, Stat, Type, is_local, stamps_every_write};

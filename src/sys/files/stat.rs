@@ -1,6 +1,7 @@
 //! What a name in a directory stands for.
 
 use std::os::fd::BorrowedFd;
+use std::time::{Duration, SystemTime};
 
 use nix::sys::stat::FileStat;
 use nix::sys::statfs::{self, FsType};
@@ -22,6 +23,12 @@ const LOCAL: [FsType; 7] = [
 /// Whether the kernel hears of every change to the file system of `file`.
 pub fn is_local(file: BorrowedFd) -> bool {
     statfs::fstatfs(file).is_ok_and(|found| LOCAL.contains(&found.filesystem_type()))
+}
+
+/// Whether every write on the file system of `file` moves a `Stamp`. On tmpfs, one through a mapping does not.
+pub fn stamps_every_write(file: BorrowedFd) -> bool {
+    let known = [statfs::EXT4_SUPER_MAGIC, statfs::XFS_SUPER_MAGIC, statfs::BTRFS_SUPER_MAGIC];
+    statfs::fstatfs(file).is_ok_and(|found| known.contains(&found.filesystem_type()))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +82,12 @@ impl Stat {
         let [modified, changed] = [self.modified, self.changed]
             .map(|time| (time.tv_sec() as u64).wrapping_mul(1_000_000_000).wrapping_add(time.tv_nsec() as u64));
         Stamp { inode: self.inode, size: self.size, modified, changed }
+    }
+
+    /// Whether any write after `now` will move the stamp. File times move in steps, of up to two seconds.
+    pub fn is_settled(&self, now: SystemTime) -> bool {
+        let step = Duration::from_millis(if self.changed.tv_nsec() == 0 { 2000 } else { 20 });
+        SystemTime::UNIX_EPOCH + Duration::from_nanos(self.stamp().changed) + step < now
     }
 
     pub fn kind(&self) -> Type {
