@@ -1,7 +1,6 @@
 //! `sandbox-run undo`.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
 
 use super::output::{self, Table, is_quiet, note, say, shortened, timestamp};
 use super::places::{StateDir, named_or_current};
@@ -80,16 +79,14 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
         if arguments.dry_run { undo.rehearse(&catalog) } else { undo.run(&mut catalog) }
     })?;
     if !arguments.dry_run {
-        // A file's time comes from a coarser clock.
-        let since = UNIX_EPOCH + Duration::from_millis(snapshot.created_ms.saturating_sub(10));
-        super::guarded::forget_removals(state_dir, &store.workspace, since)?;
+        super::guarded::forget_removals(state_dir, &store.workspace, snapshot.file_time())?;
     }
     let relative = |path: &PathBuf| match path.strip_prefix(&store.workspace) {
         Ok(inside) if inside.as_os_str().is_empty() => ".".into(),
         inside => PathBuf::from(inside.unwrap_or(path)),
     };
     let named = |paths: &[PathBuf]| (!paths.is_empty()).then(|| listed(&Vec::from_iter(paths.iter().map(relative))));
-    let Outcome { paths, object_files, lost, unread, spared, exceptions } = &outcome;
+    let Outcome { paths, object_files, lost, rewritten, unread, spared, exceptions } = &outcome;
     let state = format!("as it was at {}, before {}", timestamp(snapshot.created_ms), shortened(&snapshot.command));
     let amount = format!("{} and {}", counted(paths.len(), "path"), counted(*object_files, "object file"));
     let workspace = shown(&store.workspace);
@@ -106,6 +103,7 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
     }
     for (paths, words) in [
         (lost, "gone, and not in the snapshot, which leaves out large ignored files and ignored directories"),
+        (rewritten, "changed since, and left so: the snapshot leaves these ignored files out"),
         (unread, "cannot be read, and so not compared"),
         (spared, "left alone, with its branch and any new branch or stash, since it has been worked in"),
         (&exceptions.set_aside, "in the way and in no snapshot, so renamed to"),

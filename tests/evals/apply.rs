@@ -206,6 +206,20 @@ fn an_undo_brings_back_all_that_was_replaced_or_removed() {
 }
 
 #[test]
+fn an_undo_removes_the_ignored_files_that_were_added_and_no_others() {
+    let host = Host::new().file("work/.gitignore", "data/\nmodules/\n").repository();
+    let host = host.file("work/data/old", "old").file("work/data/gone", "gone");
+    host.inside(COPY, "mkdir -p modules/deep; touch modules/deep/a data/new; rm data/gone").succeeds();
+    host.run("changes apply").succeeds();
+    host.write("work/data/mine", "mine");
+    let (before, after) =
+        ("data data/gone data/mine data/old", "data data/mine data/new data/old modules modules/deep modules/deep/a");
+    for expected in [before, after, before] {
+        host.outside("$SR -q undo; find * | LC_ALL=C sort | tr '\\n' ' '").prints_exactly(&format!("{expected} "));
+    }
+}
+
+#[test]
 fn nothing_is_written_if_the_snapshot_fails() {
     let host = Host::new().file("work/notes", "mine");
     host.inside(COPY, "rm notes").succeeds();

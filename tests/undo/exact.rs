@@ -158,6 +158,59 @@ fn a_stash_and_a_branch_from_another_worktree_are_left_alone() {
 }
 
 #[test]
+fn a_branch_stays_that_another_worktree_has_worked_on_and_left() {
+    const COMMIT: &str = "git commit -q --allow-empty -m good";
+    for work in [
+        format!("git switch -q topic; {COMMIT}; git switch -q linked; git merge -q main"),
+        format!("{COMMIT}; git rebase -q linked topic; git switch -q --detach main; git gc -q"),
+        format!("{COMMIT}; git branch -q -c linked copied; cd ../work; git worktree remove ../linked"),
+        format!("{COMMIT}; cd ../work; git worktree move ../linked ../moved"),
+    ] {
+        let host = Host::new().file("work/a", "a").repository();
+        host.outside("git branch topic; git branch old; git worktree add -q ../linked");
+        host.inside("--snapshot", "echo b >a; git commit -qam bad; git branch -qf old").succeeds();
+        host.outside(&format!("cd ../linked; {work}"));
+        let theirs = "git log linked; git log topic; git worktree list | tail -n +2; git fsck --no-dangling";
+        let expected = host.outside(theirs).stdout.clone();
+        host.run("undo").succeeds().says("left alone");
+        host.outside(theirs).prints_exactly(&expected).prints("good");
+        host.outside("git log main old").never_prints("bad");
+    }
+}
+
+#[test]
+fn the_commits_stay_that_an_apply_has_brought_to_another_worktree() {
+    for flags in ["", "--branch new"] {
+        let host = Host::new().file("work/a", "a").repository();
+        host.outside("git worktree add -q ../linked");
+        host.inside("--snapshot", "echo b >a").succeeds();
+        let commit = "$SR --workspace-mode copy -- sh -c 'echo c >a; git commit -qam good'";
+        host.outside(&format!("cd ../linked; {commit}; $SR changes apply {flags}"));
+        host.run("undo").succeeds().says("left alone");
+        host.outside("cat a; git log --all -1 --format=%s --grep good").prints_exactly("agood\n");
+    }
+}
+
+#[test]
+fn another_worktrees_stash_joins_those_that_the_command_dropped() {
+    let host = Host::new().file("work/a", "a").repository();
+    host.outside("git worktree add -q ../linked; for n in one two; do echo $n >a; git stash push -qm $n; done");
+    host.inside("--snapshot", "git stash clear").succeeds();
+    host.outside("cd ../linked; echo three >a; git stash push -qm three");
+    host.run("undo").succeeds();
+    host.outside("git stash list --format=%s; git show stash@{0}:a stash@{2}:a 2>&1")
+        .prints_exactly("On linked: three\nOn main: two\nOn main: one\nthree\none\n");
+}
+
+#[test]
+fn a_large_ignored_file_that_has_changed_is_named() {
+    let host = Host::new().file("work/.gitignore", "*.db\n").file("work/app.db", vec![1; 2 << 20]).repository();
+    host.outside("cp app.db same.db; touch -d yesterday *.db");
+    host.inside("--snapshot", "echo row >>app.db").succeeds();
+    host.run("undo").succeeds().says("changed since").says(": app.db\n");
+}
+
+#[test]
 fn a_new_directory_stays_for_what_is_ignored_in_it() {
     let host = Host::new().file("work/.gitignore", "cache/\n").repository();
     host.inside("--snapshot", "mkdir -p new/cache; touch new/a new/cache/b").succeeds();

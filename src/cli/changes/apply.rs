@@ -100,12 +100,11 @@ fn take_snapshot(stored: &StoredCopy, review: &Review, state_dir: &Path) -> Resu
     if ready.is_empty() {
         return Ok(None);
     }
-    let existing = ready.iter().filter(|item| item.on_host.is_some());
-    let changed = Vec::from_iter(existing.map(|item| workspace.join(&item.change.path)));
+    let changed = Vec::from_iter(ready.iter().map(|item| workspace.join(&item.change.path)));
     let hidden = stored.record.withheld.paths.iter().map(|path| workspace.join(path)).collect();
     let own = stored.record.repositories.iter().find(|it| it.at.is_empty() && workspace.join(".git").exists());
     let git_dir = own.map(|it| it.host_common_dir()).filter(|it| !it.starts_with(workspace));
-    let command = format!("changes apply {id}");
+    let command = format!("{} {id}", snapshots::store::APPLY);
     let taken =
         snapshots::before_writing(state_dir, (workspace, git_dir), &changed, hidden, command, (is_quiet(), note));
     let tree = shown(stored.slot.tree_path());

@@ -23,6 +23,8 @@ pub struct Differences<'a> {
     pub changes: Vec<Difference<'a>>,
     /// The target left these out, and they are gone.
     pub lost: Vec<PathBuf>,
+    /// The target left these out, and they are still there.
+    pub left_out: Vec<PathBuf>,
 }
 
 pub fn is_dir(node: Option<&Node>) -> bool {
@@ -30,7 +32,7 @@ pub fn is_dir(node: Option<&Node>) -> bool {
 }
 
 pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a> {
-    let (mut changes, mut lost, mut inhabited) = (Vec::new(), Vec::new(), BTreeSet::new());
+    let (mut changes, mut lost, mut left_out, mut inhabited) = (Vec::new(), Vec::new(), Vec::new(), BTreeSet::new());
     for directory in BTreeSet::from_iter(present.directories.keys().chain(target.directories.keys())) {
         let directory = Path::new(directory);
         let (now, then) = (present.entries(directory), target.entries(directory));
@@ -40,7 +42,7 @@ pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a>
         for (name, present, target) in old.chain(new) {
             match (present, target) {
                 (None, Some(Node::LeftOut)) => lost.push(directory.join(name)),
-                (_, Some(Node::LeftOut)) => {}
+                (_, Some(Node::LeftOut)) => left_out.push(directory.join(name)),
                 (Some(Node::LeftOut), None) => inhabited.extend(directory.ancestors()),
                 (Some(Node::File(a)), Some(Node::File(b)))
                     if (a.digest, a.permissions) == (b.digest, b.permissions) => {}
@@ -52,5 +54,5 @@ pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a>
     // What is left out stays, and so does its directory.
     changes.retain(|change| change.target.is_some() || !inhabited.contains(&*change.path));
     changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-    Differences { changes, lost }
+    Differences { changes, lost, left_out }
 }

@@ -75,6 +75,10 @@ impl Listing {
         root.or_else(|| Listed::among(self.entries(path.parent()?), path.file_name()?))
     }
 
+    pub fn file(&self, path: &Path) -> Option<&ListedFile> {
+        if let Node::File(file) = self.get(path)? { Some(file) } else { None }
+    }
+
     /// The files of the pool that it cannot do without.
     pub fn needs(&self) -> BTreeSet<Digest> {
         let mut needs = Vec::from_iter(self.directories.values().flatten().filter_map(|entry| match entry.node {

@@ -68,7 +68,7 @@ pub fn prepare(plan: &Plan, quiet: bool, note: fn(String)) -> Result<Option<Snap
     Ok(Some(SnapshotGuard { _leases: leases, _running: running }))
 }
 
-/// Records a workspace in which `changed` are about to be written or removed. Gives the snapshot's ID, and a lock that
+/// Records a workspace in which `changed` are about to be made, written or removed. Gives the snapshot's ID, and a lock that
 /// keeps an undo away. All paths are resolved. `git_dir` is the repository's, if that lies outside the workspace.
 pub fn before_writing(
     state_dir: &Path,
@@ -80,7 +80,8 @@ pub fn before_writing(
 ) -> Result<(String, File)> {
     let store = Store::make(state_dir, workspace)?;
     let running = store.mark_running()?;
-    let needed = BTreeSet::from_iter(changed.iter().flat_map(|path| path.ancestors()));
+    let needed =
+        BTreeSet::from_iter(changed.iter().flat_map(|path| path.ancestors().take_while(|it| *it != workspace)));
     hidden.retain(|path| !needed.contains(&**path));
     hidden.push(state_dir.into());
     let new = NewSnapshot { authority: Authority::User, git_dir: git_dir.map(PathBuf::from), hidden };
@@ -118,6 +119,7 @@ fn take(
         note(format!("the snapshot lacks what cannot be read: {}", listed(&present.lacking)));
     }
     catalog.unfinished = None;
-    store.add(&mut catalog, &present.listing, command)?;
+    let coming = Vec::from_iter(needed.iter().copied().filter(|path| present.listing.get(path).is_none()));
+    store.add(&mut catalog, &present.listing, &coming, command)?;
     store.save(&mut catalog).map(|()| catalog.snapshots[0].id.clone())
 }

@@ -4,12 +4,12 @@
 //! them holds a lock on the directory. Each run holds a shared lock on `running`, which keeps an undo away.
 
 use std::collections::BTreeSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +24,8 @@ use crate::text::{hexadecimal, shown};
 const VERSION: u32 = 1;
 pub(super) const CATALOG: &str = "catalog.json";
 const KEPT: usize = 10;
+/// How the `command` of an apply's snapshot starts.
+pub const APPLY: &str = "changes apply";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,6 +51,16 @@ pub struct Snapshot {
     listing: Digest,
     /// The digests of the files that the listing needs, end to end.
     needs: Digest,
+    /// The paths that were about to be made, each with a NUL after it. An undo removes them even if git ignores them.
+    #[serde(default)]
+    coming: Option<Digest>,
+}
+
+impl Snapshot {
+    /// No file that was written after it has an earlier time, though those come from a coarser clock.
+    pub fn file_time(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + Duration::from_millis(self.created_ms.saturating_sub(10))
+    }
 }
 
 impl Catalog {
@@ -81,9 +93,18 @@ impl Store {
     }
 
     fn open(state_dir: &Path, workspace: &Path, open: fn(&Path) -> io::Result<Dir>) -> io::Result<Self> {
-        let path = state_dir.join("snapshots").join(hexadecimal(&pool::digest(workspace.as_os_str().as_bytes())));
+        let path = state_dir.join("snapshots").join(name_for(workspace));
         let dir = open(&path)?;
         Ok(Self { workspace: workspace.into(), pool: Pool::open(&dir)?, path, dir })
+    }
+
+    /// Whether a copy has been applied to another `workspace` since `snapshot`. It takes no lock, since an undo there
+    /// may be asking the same of us.
+    pub fn has_applied_elsewhere(&self, workspace: &Path, snapshot: &Snapshot) -> bool {
+        let bytes = Dir::open(&self.path.with_file_name(name_for(workspace))).and_then(|dir| dir.read(CATALOG));
+        let catalog = serde_json::from_slice::<Catalog>(&bytes.ok().flatten().unwrap_or_default());
+        let is_since = |it: &Snapshot| it.created_ms >= snapshot.created_ms && it.command.starts_with(APPLY);
+        catalog.is_ok_and(|catalog| catalog.snapshots.iter().any(is_since))
     }
 
     /// Waits for an undo to end, and keeps the next away until the result is dropped.
@@ -127,8 +148,16 @@ impl Store {
         })
     }
 
+    /// The paths that an apply or an undo went on to make.
+    pub fn coming(&self, snapshot: &Snapshot) -> Vec<PathBuf> {
+        let bytes = snapshot.coming.and_then(|list| self.pool.read(&list)).unwrap_or_default();
+        let paths = bytes.split(|&byte| byte == 0).filter(|path| !path.is_empty());
+        paths.map(|path| OsStr::from_bytes(path).into()).collect()
+    }
+
     /// Puts a snapshot at the head of the catalog, which is still to be saved.
-    pub fn add(&self, catalog: &mut Catalog, listing: &Listing, command: String) -> Result<()> {
+    pub fn add(&self, catalog: &mut Catalog, listing: &Listing, coming: &[&Path], command: String) -> Result<()> {
+        let coming = Vec::from_iter(coming.iter().flat_map(|path| [path.as_os_str().as_bytes(), b"\0"])).concat();
         let add = || {
             io::Result::Ok(Snapshot {
                 id: format!("{:08x}", random::number()? >> 32),
@@ -137,6 +166,7 @@ impl Store {
                 is_half_way: catalog.unfinished.is_some(),
                 listing: self.pool.add_bytes(&listing.encode())?,
                 needs: self.pool.add_bytes(Vec::from_iter(listing.needs()).as_flattened())?,
+                coming: (!coming.is_empty()).then(|| self.pool.add_bytes(&coming)).transpose()?,
             })
         };
         let snapshot = add().with_context(|| self.cannot("write"))?;
@@ -163,11 +193,15 @@ impl Store {
         let mut needed: BTreeSet<_> = catalog.snapshots.iter().map(|it| it.needs).collect();
         let Some(lists) = needed.iter().map(|list| self.pool.read(list)).collect::<Option<Vec<_>>>() else { return };
         needed.extend(lists.iter().flat_map(|list| list.as_chunks().0));
-        needed.extend(catalog.snapshots.iter().map(|it| it.listing));
+        needed.extend(catalog.snapshots.iter().flat_map(|it| it.coming.into_iter().chain([it.listing])));
         let _ = self.pool.remove_all_but(&needed);
     }
 
     fn cannot(&self, verb: &str) -> String {
         format!("cannot {verb} the snapshots in {}", shown(&self.path))
     }
+}
+
+fn name_for(workspace: &Path) -> String {
+    hexadecimal(&pool::digest(workspace.as_os_str().as_bytes()))
 }

@@ -1,5 +1,6 @@
 //! Records the present state of a workspace, and puts a snapshot back.
 
+use std::fs::Metadata;
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
@@ -21,6 +22,8 @@ pub struct Outcome {
     pub object_files: usize,
     /// The snapshot left these out, and they are gone.
     pub lost: Vec<PathBuf>,
+    /// The snapshot left these files out, and they have been written since.
+    pub rewritten: Vec<PathBuf>,
     /// They cannot be read, so they were not compared.
     pub unread: Vec<PathBuf>,
     /// The other worktrees whose work was left alone.
@@ -52,17 +55,17 @@ impl Undo<'_> {
         let unchanged = |error: Error| error.help("nothing was changed; mend that, and undo again");
         let present = self.look(catalog, &target, Occasion::Undo { target: &target }).map_err(unchanged)?;
         let (mut outcome, changes, others) = self.compare(&present, &target);
-        if !changes.is_empty() {
+        if !changes.is_empty() || others.merged_log().is_some() {
             let command = format!("undo {id}{}", if catalog.unfinished.is_some() { ", run again" } else { "" });
-            store.add(catalog, &present.listing, command).map_err(unchanged)?;
+            let coming = Vec::from_iter(changes.iter().filter(|it| it.present.is_none()).map(|it| &*it.path));
+            store.add(catalog, &present.listing, &coming, command).map_err(unchanged)?;
             catalog.unfinished = Some(id.clone());
             store.save(catalog).map_err(unchanged)?;
 
             progress.set_message("putting the snapshot back");
-            let unpacked = others.unpack_refs();
             let restorer = Restorer { pool: &store.pool, target: &target, id, progress };
             let written =
-                unpacked.context("cannot keep another worktree's branch").and_then(|()| restorer.write(&changes));
+                others.keep().context("cannot keep another worktree's work").and_then(|()| restorer.write(&changes));
             outcome.exceptions =
                 written.map_err(|it| it.help("nothing is lost; mend that, and undo again for the rest"))?;
         }
@@ -78,12 +81,13 @@ impl Undo<'_> {
         let newest = newest.and_then(|newest| store.listing(newest).ok());
         let (workspace, previous) = (&*store.workspace, newest.as_ref().unwrap_or(target));
         let git_dir = target.roots().find(|root| *root != workspace);
+        let coming = store.coming(self.snapshot);
         progress.set_message("looking at the workspace");
         let scan = Scan {
             workspace,
             git_dir,
             hidden: &target.hidden,
-            needed: &Default::default(),
+            needed: &coming.iter().map(PathBuf::as_path).collect(),
             occasion,
             previous,
             caller,
@@ -92,11 +96,16 @@ impl Undo<'_> {
     }
 
     fn compare<'l>(&self, present: &'l Present, target: &'l Listing) -> (Outcome, Vec<Difference<'l>>, OthersWork) {
-        let differences::Differences { mut changes, lost } = differences::between(&present.listing, target);
-        let others = OthersWork::find(self.store, &present.listing, target);
+        let differences::Differences { mut changes, lost, left_out } = differences::between(&present.listing, target);
+        let others = OthersWork::find(self.store, self.snapshot, &present.listing, target);
         changes.retain(|change| !others.holds(change));
         let spared = others.busy.iter().map(|it| it.worktree.clone()).collect();
-        let mut outcome = Outcome { lost, spared, unread: present.lacking.clone(), ..Outcome::default() };
+        let is_rewritten = |path: &PathBuf| {
+            let written = path.symlink_metadata().ok().filter(Metadata::is_file).and_then(|it| it.modified().ok());
+            !target.hidden.contains(path.as_os_str()) && written.is_some_and(|time| time >= self.snapshot.file_time())
+        };
+        let rewritten = left_out.into_iter().filter(is_rewritten).collect();
+        let mut outcome = Outcome { lost, rewritten, spared, unread: present.lacking.clone(), ..Outcome::default() };
         for (index, change) in changes.iter().enumerate() {
             let letter = change.present.map_or('A', |_| if change.target.is_some() { 'M' } else { 'D' });
             // A directory that comes or goes goes without saying if anything in it is named.
@@ -107,6 +116,7 @@ impl Undo<'_> {
                 outcome.paths.push((letter, change.path.clone()));
             }
         }
+        outcome.paths.extend(others.merged_log().map(|log| ('M', log)));
         (outcome, changes, others)
     }
 }

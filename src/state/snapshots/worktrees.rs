@@ -1,16 +1,16 @@
 //! A repository's other worktrees share its git directory. Work that was done in them since a snapshot is not the
-//! command's, so an undo leaves their state and their branches alone. So it does new objects, branches, tags and
-//! stashes, which may be theirs.
+//! command's, so an undo leaves their state and the branches that they moved alone. So it does new objects, branches,
+//! tags and stashes, which may be theirs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use super::differences::{Difference, is_dir};
-use super::listing::{Listing, Node};
-use super::store::Store;
+use super::listing::Listing;
+use super::store::{Snapshot, Store};
 use crate::host::git::{file, layout};
 use crate::host::paths::Resolver;
 use crate::sys::files::Dir;
@@ -23,7 +23,7 @@ const PACKED: &str = "packed-refs";
 const STASH: &str = "refs/stash";
 const STASH_LOG: &str = "logs/refs/stash";
 
-const LARGEST_PACKED_REFS: u64 = 1 << 30;
+const LARGEST_FILE: u64 = 1 << 30;
 
 /// By name, as in `refs/heads/main`, with the ID of the object.
 type PackedRefs = BTreeMap<PathBuf, Vec<u8>>;
@@ -33,48 +33,59 @@ type PackedRefs = BTreeMap<PathBuf, Vec<u8>>;
 pub struct OthersWork {
     pub busy: Vec<BusyWorktree>,
     common_dir: PathBuf,
-    has_stash_grown: bool,
+    /// The refs of the snapshot that stay as they are now.
+    refs: BTreeSet<PathBuf>,
     /// The snapshot's. A file for one of these is no new ref.
     packed_then: PackedRefs,
-    /// Those to keep that only `packed-refs` has.
-    to_unpack: PackedRefs,
+    /// Files of the common directory that the work needs once the snapshot is back.
+    to_write: Vec<(PathBuf, Vec<u8>)>,
 }
 
 /// A worktree that the snapshot does not hold, in which someone has worked.
 pub struct BusyWorktree {
     pub worktree: PathBuf,
     git_dir: PathBuf,
-    /// If it exists.
-    branch: Option<PathBuf>,
+}
+
+/// The common directory, now and in the snapshot. A name is relative to it, or a whole path.
+struct Versions<'a> {
+    store: &'a Store,
+    snapshot: &'a Snapshot,
+    common_dir: &'a Path,
+    present: &'a Listing,
+    target: &'a Listing,
 }
 
 impl OthersWork {
-    pub fn find(store: &Store, present: &Listing, target: &Listing) -> Self {
+    pub fn find(store: &Store, snapshot: &Snapshot, present: &Listing, target: &Listing) -> Self {
         let outside = target.roots().find(|root| *root != store.workspace);
-        let common_dir = outside.map_or_else(|| store.workspace.join(".git"), PathBuf::from);
-        let worktrees = busy_worktrees(&common_dir, outside, present, target);
-        if worktrees.is_empty() {
+        let common_dir = &outside.map_or_else(|| store.workspace.join(".git"), PathBuf::from);
+        let versions = Versions { store, snapshot, common_dir, present, target };
+        let (mut busy, removed) = (versions.busy_worktrees(outside), versions.removed_worktrees());
+        if busy.is_empty() && removed.is_empty() {
             return Self::default();
         }
-        let file_in = |listing: &Listing, name: &Path| match listing.get(&common_dir.join(name)) {
-            Some(Node::File(file)) => Some((file.stamp.size, file.digest)),
-            _ => None,
-        };
-        let packed_now = parse_packed(file::read(&common_dir.join(PACKED), LARGEST_PACKED_REFS).ok());
-        let packed_then = parse_packed(file_in(target, PACKED.as_ref()).and_then(|(_, it)| store.pool.read(&it)));
-        let exists = |name: &Path| file_in(present, name).is_some() || packed_now.contains_key(name);
-        let with_branch = |(worktree, git_dir): (PathBuf, PathBuf)| {
-            let head = layout::read_pointer(&git_dir.join("HEAD")).unwrap_or_default();
-            let branch = layout::parse_pointer(&head, "ref: ").filter(|it| it.starts_with("refs/heads") && exists(it));
-            BusyWorktree { branch: branch.map(PathBuf::from), worktree, git_dir }
-        };
-        let busy = worktrees.into_iter().map(with_branch).collect();
-        let log_size = |listing| file_in(listing, STASH_LOG.as_ref()).map_or(0, |(size, _)| size);
-        let has_stash_grown = exists(STASH.as_ref()) && log_size(present) > log_size(target);
-        let mut work = Self { busy, common_dir: common_dir.clone(), has_stash_grown, packed_then, ..Self::default() };
-        let is_kept =
-            |name: &Path| file_in(present, name).is_none() && work.has_ref(name, file_in(target, name).is_some());
-        work.to_unpack = packed_now.into_iter().filter(|(name, _)| is_kept(name)).collect();
+        let mut refs = versions.branches_of(&busy);
+        for (worktree, branch) in removed {
+            busy.push(worktree);
+            refs.insert(branch);
+        }
+        let (packed_now, packed_then) = (parse_packed(&versions.now(PACKED)), parse_packed(&versions.then(PACKED)));
+        let has_file = |listing: &Listing, name: &Path| listing.file(&common_dir.join(name)).is_some();
+        let exists = |name: &Path| has_file(present, name) || packed_now.contains_key(name);
+        refs.retain(|name| exists(name));
+        let mut to_write = Vec::new();
+        if exists(STASH.as_ref()) && !versions.new_entries(STASH_LOG).is_empty() {
+            refs.insert(STASH.into());
+            to_write.extend(versions.with_dropped_stashes().map(|log| (STASH_LOG.into(), log)));
+        }
+        let mut work = Self { busy, common_dir: common_dir.clone(), refs, packed_then, to_write };
+        for (name, object) in packed_now {
+            // A file of its own outlasts the return of the old `packed-refs`.
+            if !has_file(present, &name) && work.has_ref(&name, has_file(target, &name)) {
+                work.to_write.push((name, [&object[..], b"\n"].concat()));
+            }
+        }
         work
     }
 
@@ -98,59 +109,140 @@ impl OthersWork {
 
     fn has_ref(&self, name: &Path, had_a_file: bool) -> bool {
         let is_new = !had_a_file && !self.packed_then.contains_key(name);
-        is_new && (name.starts_with("refs/heads") || name.starts_with("refs/tags"))
-            || self.has_stash_grown && name == Path::new(STASH)
-            || self.busy.iter().any(|worktree| worktree.branch.as_deref() == Some(name))
+        is_new && ["refs/heads", "refs/tags", "refs/sandbox-run"].iter().any(|it| name.starts_with(it))
+            || self.refs.contains(name)
     }
 
-    /// Gives each packed ref a file of its own, which outlasts the return of the old `packed-refs`.
-    pub fn unpack_refs(&self) -> io::Result<()> {
-        self.to_unpack.iter().try_for_each(|(name, object)| {
+    /// The log of stashes, if `keep` brings any back into it.
+    pub fn merged_log(&self) -> Option<PathBuf> {
+        self.to_write.iter().any(|(name, _)| name == Path::new(STASH_LOG)).then(|| self.common_dir.join(STASH_LOG))
+    }
+
+    /// Runs before the snapshot is put back.
+    pub fn keep(&self) -> io::Result<()> {
+        self.to_write.iter().try_for_each(|(name, bytes)| {
             let dir = Dir::open(&self.common_dir)?.make_dirs(name.parent().unwrap_or(name), 0o777)?;
-            dir.replace(name.file_name().unwrap_or_default(), 0o666, |file| {
-                file.write_all(&[object, &b"\n"[..]].concat())
-            })
+            dir.replace(name.file_name().unwrap_or_default(), 0o666, |file| file.write_all(bytes))
         })
     }
 }
 
-/// Each with its git directory. `outside` is the common directory, if the workspace does not hold it.
-fn busy_worktrees(
-    common_dir: &Path,
-    outside: Option<&Path>,
-    present: &Listing,
-    target: &Listing,
-) -> Vec<(PathBuf, PathBuf)> {
-    let paths = Resolver::default();
-    let main = outside.and_then(layout::main_worktree).map(|worktree| (worktree, common_dir.into()));
-    let records = common_dir.join("worktrees");
-    let linked = present.entries(&records).iter().map(|entry| records.join(&entry.name)).filter_map(|git_dir| {
-        let worktree = layout::linked_worktree(&git_dir)?;
-        let points_back = paths.resolve(&layout::pointer_target(&worktree.join(".git"))?).path == git_dir;
-        points_back.then_some((worktree, git_dir))
-    });
-    let others = main.into_iter().chain(linked).map(|(worktree, git_dir)| (paths.resolve(&worktree).path, git_dir));
-    others.filter(|(worktree, dir)| !is_dir(present.get(worktree)) && has_moved(dir, present, target)).collect()
+impl Versions<'_> {
+    /// Empty if it is missing, like `then`.
+    fn now(&self, name: impl AsRef<Path>) -> Vec<u8> {
+        let path = self.common_dir.join(name);
+        self.present.file(&path).and_then(|_| file::read(&path, LARGEST_FILE).ok()).unwrap_or_default()
+    }
+
+    fn then(&self, name: impl AsRef<Path>) -> Vec<u8> {
+        let file = self.target.file(&self.common_dir.join(name));
+        file.and_then(|file| self.store.pool.read(&file.digest)).unwrap_or_default()
+    }
+
+    /// Whether a file is there now, and the snapshot has another or none.
+    fn differs(&self, name: impl AsRef<Path>) -> bool {
+        let path = self.common_dir.join(name);
+        let [now, then] = [self.present, self.target].map(|listing| listing.file(&path).map(|file| file.digest));
+        now.is_some() && now != then
+    }
+
+    /// What has been added to a reflog. Its size does not tell, since a `gc` anywhere may shorten it.
+    fn new_entries(&self, log: impl AsRef<Path>) -> BTreeSet<Vec<u8>> {
+        if !self.differs(&log) {
+            return BTreeSet::new();
+        }
+        let (now, then) = (self.now(&log), self.then(&log));
+        let old = BTreeSet::from_iter(reflog(&then));
+        reflog(&now).filter(|entry| !old.contains(entry)).map(Vec::from).collect()
+    }
+
+    /// `outside` is the common directory, if the workspace does not hold it.
+    fn busy_worktrees(&self, outside: Option<&Path>) -> Vec<BusyWorktree> {
+        let paths = Resolver::default();
+        let main = outside.and_then(layout::main_worktree).map(|worktree| (worktree, self.common_dir.into()));
+        let linked = self.linked_git_dirs(self.present).into_iter().filter_map(|git_dir| {
+            let worktree = layout::linked_worktree(&git_dir)?;
+            let points_back = paths.resolve(&layout::pointer_target(&worktree.join(".git"))?).path == git_dir;
+            points_back.then_some((worktree, git_dir))
+        });
+        let is_busy = |BusyWorktree { worktree, git_dir }: &BusyWorktree| {
+            let has_worked = ["HEAD", "index", "gitdir"].iter().any(|name| self.differs(git_dir.join(name)))
+                || !self.new_entries(git_dir.join("logs/HEAD")).is_empty()
+                || self.store.has_applied_elsewhere(worktree, self.snapshot);
+            !is_dir(self.present.get(worktree)) && self.present.file(&git_dir.join("HEAD")).is_some() && has_worked
+        };
+        let others = main.into_iter().chain(linked);
+        let others = others.map(|(path, git_dir)| BusyWorktree { worktree: paths.resolve(&path).path, git_dir });
+        others.filter(is_busy).collect()
+    }
+
+    /// Those that were removed after a commit, each with its branch. Their own logs have gone with them.
+    fn removed_worktrees(&self) -> Vec<(BusyWorktree, PathBuf)> {
+        let removed = |git_dir: PathBuf| {
+            let branch = branch_in(&self.then(git_dir.join("HEAD")))?;
+            let worktree = git_dir.join(layout::parse_pointer(&self.then(git_dir.join("gitdir")), "")?.parent()?);
+            let worktree = Resolver::default().resolve(&worktree).path;
+            let is_others = !worktree.exists() && !is_dir(self.target.get(&worktree));
+            let has_commits = !self.new_entries(Path::new("logs").join(&branch)).is_empty();
+            (is_others && has_commits).then_some((BusyWorktree { worktree, git_dir }, branch))
+        };
+        let gone = self.linked_git_dirs(self.target).into_iter().filter(|it| self.present.get(it).is_none());
+        gone.filter_map(removed).collect()
+    }
+
+    fn linked_git_dirs(&self, listing: &Listing) -> Vec<PathBuf> {
+        let records = self.common_dir.join("worktrees");
+        listing.entries(&records).iter().map(|entry| records.join(&entry.name)).collect()
+    }
+
+    /// The branches that these worktrees are on, or have moved. Git logs a move alike for `HEAD` and for its branch,
+    /// except that the end of a rebase names the branch.
+    fn branches_of(&self, worktrees: &[BusyWorktree]) -> BTreeSet<PathBuf> {
+        let moves = BTreeSet::from_iter(worktrees.iter().flat_map(|it| self.new_entries(it.git_dir.join("logs/HEAD"))));
+        let rebased = moves.iter().filter_map(|entry| {
+            let at = memchr::memmem::rfind(entry, b"(finish): returning to ")?;
+            layout::parse_pointer(&entry[at..], "(finish): returning to ").map(PathBuf::from)
+        });
+        let logs = self.common_dir.join("logs");
+        let directories = self.present.directories.iter().map(|(path, entries)| (Path::new(path), entries));
+        let of_branches = directories
+            .filter(|(path, _)| path.strip_prefix(&logs).is_ok_and(|it| it.starts_with("refs/heads")))
+            .flat_map(|(path, entries)| entries.iter().map(|entry| path.join(&entry.name)));
+        let moved = of_branches.filter(|log| !self.new_entries(log).is_disjoint(&moves));
+        let moved = moved.filter_map(|log| log.strip_prefix(&logs).ok().map(PathBuf::from));
+        let current = worktrees.iter().filter_map(|it| branch_in(&self.now(it.git_dir.join("HEAD"))));
+        current.chain(rebased).chain(moved).collect()
+    }
+
+    /// The present log of stashes, on top of those that only the snapshot has. Unset if it has no such.
+    fn with_dropped_stashes(&self) -> Option<Vec<u8>> {
+        let (now, then) = (self.now(STASH_LOG), self.then(STASH_LOG));
+        let kept = BTreeSet::from_iter(reflog(&now));
+        let dropped = Vec::from_iter(reflog(&then).filter(|entry| !kept.contains(entry)));
+        let id = |entry: &[u8]| Vec::from_iter(entry.iter().copied().take_while(|&byte| byte != b' '));
+        let (mut log, mut previous) = (Vec::new(), vec![b'0'; id(dropped.first()?).len()]);
+        for entry in dropped.into_iter().chain(reflog(&now)) {
+            log.extend([&previous[..], b" ", entry, b"\n"].concat());
+            previous = id(entry);
+        }
+        Some(log)
+    }
 }
 
-fn has_moved(git_dir: &Path, present: &Listing, target: &Listing) -> bool {
-    let versions = |name| {
-        [present, target].map(|listing| match listing.get(&git_dir.join(name)) {
-            Some(Node::File(file)) => Some((file.stamp.size, file.digest)),
-            _ => None,
-        })
-    };
-    let differs = |name| matches!(versions(name), [now @ Some(_), then] if now != then);
-    // A `gc` anywhere may shorten the log.
-    let [log_now, log_then] = versions("logs/HEAD").map(|log| log.map_or(0, |(size, _)| size));
-    versions("HEAD")[0].is_some() && (differs("HEAD") || differs("index") || log_now > log_then)
+/// Each line less its first ID, which git rewrites when it drops the line before.
+fn reflog(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| byte == b'\n').filter_map(|line| line.splitn(2, |&byte| byte == b' ').nth(1))
 }
 
-fn parse_packed(text: Option<Vec<u8>>) -> PackedRefs {
+fn branch_in(head: &[u8]) -> Option<PathBuf> {
+    layout::parse_pointer(head, "ref: ").filter(|it| it.starts_with("refs/heads")).map(PathBuf::from)
+}
+
+fn parse_packed(text: &[u8]) -> PackedRefs {
     let entry = |line: &[u8]| {
         let (object, name) = line.split_at(line.iter().position(|&byte| byte == b' ')?);
         let name = Path::new(OsStr::from_bytes(&name[1..]));
         name.components().all(|part| matches!(part, Component::Normal(_))).then(|| (name.into(), object.into()))
     };
-    text.unwrap_or_default().split(|&byte| byte == b'\n').filter_map(entry).collect()
+    text.split(|&byte| byte == b'\n').filter_map(entry).collect()
 }
