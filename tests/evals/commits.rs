@@ -37,6 +37,40 @@ fn other_branches_and_stashes_are_not_lost() {
 }
 
 #[test]
+fn new_tags_and_notes_come_back_with_their_messages() {
+    for (flags, commit) in [(COPY, COMMIT), (HEAD, COMMIT), (HEAD, "true")] {
+        let host = Host::new().file("work/a", "old").repository();
+        host.outside("git tag -am older v1");
+        host.inside(flags, &format!("git tag light; {commit}; git tag -am release v2; git notes add -m noted"))
+            .succeeds();
+        let name = format!("refs/sandbox-run/{}", host.newest("id"));
+        host.run("changes apply").succeeds().says(&format!("{name}-tags/v2")).never_prints("tags/v1");
+        host.outside(&format!("git fsck --strict; git for-each-ref --format='%(subject)' {name}-tags; git tag"))
+            .prints_exactly("first\nrelease\nv1\n");
+        host.outside(&format!("git show {name}-notes/commits")).prints("+noted");
+    }
+}
+
+#[test]
+fn the_objects_of_git_lfs_come_back_if_they_are_what_their_names_say() {
+    let host = Host::new().file("work/a", "old").repository();
+    let store =
+        "store() { name=$(echo $1 | sha256sum | cut -c1-64); place=$(echo $name | sed -E 's|(..)(..).*|\\1/\\2|')
+        mkdir -p .git/lfs/objects/$place; echo $2 >.git/lfs/objects/$place/$name; }";
+    host.inside(COPY, &format!("{store}; store large large; store other forged; {COMMIT}")).succeeds();
+    apply(&host);
+    host.outside("cat .git/lfs/objects/*/*/*").prints_exactly("large\n");
+}
+
+#[test]
+fn what_is_only_staged_before_the_first_commit_keeps_the_copy() {
+    let host = Host::new();
+    host.outside("git init -q");
+    host.inside(COPY, "echo one >a; git add a; echo two >a").succeeds();
+    host.run("changes apply").succeeds().says("another version is staged").says("the copy is kept");
+}
+
+#[test]
 fn linked_worktree_gets_a_git_directory_of_its_own() {
     for flags in [COPY, HEAD] {
         let host = Host::new().file("work/a", "old").repository();

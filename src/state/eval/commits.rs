@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -15,12 +16,14 @@ use crate::host::git::index::Index;
 use crate::host::git::objects::ObjectId;
 use crate::plan::eval::CopiedRepository;
 use crate::state::git::Git;
-use crate::sys::files::{Dir, Type, digest};
+use crate::sys::files::{Copier, Dir, Type, digest};
 use crate::sys::sha256::Sha256;
-use crate::text::shown;
+use crate::text::{hexadecimal, shown};
 
 /// A file of refs that is larger than this is not read.
 const LARGEST_REFS: u64 = 1 << 30;
+/// A larger file with holes costs the command nothing to make, and would take long to read.
+const LARGEST_SPARSE: u64 = 16 << 30;
 /// Where an unfinished rebase or merge names the changes that it has put aside.
 const AUTOSTASHES: [&str; 3] = ["rebase-merge/autostash", "rebase-apply/autostash", "MERGE_AUTOSTASH"];
 
@@ -75,7 +78,8 @@ impl Repository {
             return Ok(Vec::new());
         }
         let (copy, _) = self.gits(stored, tree)?;
-        let Some(head) = copy.commits(["HEAD"])?.pop().flatten() else { return Ok(Vec::new()) };
+        let empty_tree = || copy.lines("hash-object -t tree --stdin", "").map(|lines| lines.concat());
+        let head = copy.commits(["HEAD"])?.pop().flatten().map_or_else(empty_tree, Ok)?;
         let listing = copy.run(&format!("diff-index --cached -z --no-renames --diff-filter=AM {head}"), "")?;
         let fields = Vec::from_iter(listing.split(|&byte| byte == 0));
         let lost = |[change, name]: &[&[u8]; 2]| {
@@ -169,13 +173,14 @@ impl Repository {
     /// the others.
     pub fn bring_back(&self, stored: &StoredCopy, tree: &Dir, branch: Option<&str>) -> Result<Vec<String>> {
         let (copy, host) = self.gits(stored, tree)?;
+        self.bring_back_lfs_objects(tree).context("cannot bring back the objects of Git LFS")?;
         let put_aside = AUTOSTASHES.iter().filter_map(|name| read(tree, &Path::new(&self.git_dir).join(name)));
         let mut tips = tips(&copy, put_aside.filter_map(|text| ObjectId::parse(text.trim_ascii())))?;
         let mut seen: HashSet<_> = self.base.iter().cloned().collect();
         tips.retain(|(_, commit)| seen.insert(commit.clone()));
         let wanted: String = tips.iter().map(|(_, commit)| format!("{commit}\n")).collect();
         if wanted.is_empty() {
-            return Ok(Vec::new());
+            return bring_back_tags(&copy, &host, &stored.slot.id);
         }
         let history = copy.lines("rev-list --stdin", &wanted)?;
         let shared: Vec<_> = host.commits(&history)?.into_iter().flatten().collect();
@@ -198,15 +203,69 @@ impl Repository {
                 } else if host.commits([&name])? == [Some(commit)] {
                     names.push(name);
                 }
-            } else if unreachable.contains(&commit) {
+            } else if unreachable.contains(&commit) && !suffix.starts_with("-tags/") {
                 let name = format!("refs/sandbox-run/{}{suffix}", stored.slot.id);
                 updates += &format!("update {name}\0{commit}\0\0");
                 names.push(name);
             }
         }
         host.run("update-ref --no-deref -z --stdin", updates)?;
-        Ok(names)
+        Ok([names, bring_back_tags(&copy, &host, &stored.slot.id)?].concat())
     }
+
+    /// A commit holds only a pointer to such a file. Each is named by its SHA-256, and one that is not stays back.
+    fn bring_back_lfs_objects(&self, tree: &Dir) -> io::Result<()> {
+        let (host, copier) = (Dir::open(self.host_common_dir())?, Copier::default());
+        let in_copy = |path: &Path| Path::new(&self.common_dir).join(path);
+        let mut directories = vec![PathBuf::from("lfs/objects")];
+        for _ in 0..2 {
+            let below = |path: &PathBuf| {
+                let entries = tree.entries_of(in_copy(path)).into_iter().flatten();
+                Vec::from_iter(entries.filter(|(name, _)| name.len() == 2).map(|(name, _)| path.join(name)))
+            };
+            directories = directories.iter().flat_map(below).collect();
+        }
+        for directory in directories {
+            for (name, _) in tree.entries_of(in_copy(&directory)).unwrap_or_default() {
+                let path = directory.join(&name);
+                let Ok((source, stat)) = tree.file(in_copy(&path)) else { continue };
+                if host.find(&path)?.is_some() || stat.has_holes() && stat.size > LARGEST_SPARSE {
+                    continue;
+                }
+                let hash = hexadecimal(&digest(tree, &in_copy(&path), Type::File)?);
+                if path == Path::new("lfs/objects").join(&hash[..2]).join(&hash[2..4]).join(&hash) {
+                    let fill = |file: &mut File| copier.copy(&source, &stat, file).and_then(|()| file.sync_all());
+                    host.make_dirs(&directory, 0o777)?.replace(&name, 0o666, fill)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Gives each tag that the host lacks a ref, which keeps its message. The host has got the commits by now.
+fn bring_back_tags(copy: &Git, host: &Git, id: &str) -> Result<Vec<String>> {
+    const LIST: &str = "for-each-ref --format=%(objectname):%(refname) refs/tags";
+    let listed = copy.lines(LIST, "")?;
+    let (objects, names): (Vec<_>, Vec<_>) = listed.iter().filter_map(|line| line.split_once(':')).unzip();
+    // By their commits, since a copy with less history has the host's tags without their messages.
+    let (commits, on_host) = (copy.commits(&objects)?, host.commits(&names)?);
+    let new = objects.iter().zip(names).zip(commits.into_iter().zip(on_host));
+    let new = new.filter_map(|(tag, (commit, on_host))| Some((tag, commit.filter(|it| on_host.as_ref() != Some(it))?)));
+    let new = Vec::from_iter(new);
+    let known = host.commits(new.iter().map(|(_, commit)| commit))?;
+    let (mut names, mut wanted, mut updates) = (Vec::new(), String::new(), String::new());
+    for (((object, name), commit), _) in new.iter().zip(known).filter(|(_, known)| known.is_some()) {
+        let name = name.replacen("refs/", &format!("refs/sandbox-run/{id}-"), 1);
+        wanted += &format!("{object}\n^{commit}\n");
+        updates += &format!("update {name}\0{object}\0\0");
+        names.push(name);
+    }
+    if !names.is_empty() {
+        copy.send("--revs", wanted, host, "--strict")?;
+        host.run("update-ref --no-deref -z --stdin", updates)?;
+    }
+    Ok(names)
 }
 
 /// Unset unless it is a file of a size that can be held.
@@ -236,9 +295,12 @@ fn digest_all(tree: &Dir, mut pending: Vec<PathBuf>) -> io::Result<Digest> {
     Ok(hash.finalize())
 }
 
-/// `HEAD`, the branches, the tags, the stashes and the worktrees, each as the end of a ref's name and a commit.
+/// `HEAD`, the refs but the remotes', the stashes and the worktrees, each as the end of a ref's name and a commit.
 fn tips(git: &Git, autostashes: impl Iterator<Item = ObjectId>) -> Result<Vec<(String, String)>> {
-    let refs = git.lines("for-each-ref --format=%(objectname):%(refname) refs/heads refs/tags refs/stash", "")?;
+    let mut refs = git.lines("for-each-ref --format=%(objectname):%(refname)", "")?;
+    refs.retain(|line| !line.contains(":refs/remotes/") && !line.contains(":refs/prefetch/"));
+    // Of several names for one commit, the first is kept.
+    refs.sort_by_key(|line| !line.contains(":refs/heads/"));
     let mut named = vec![(String::new(), "HEAD".to_owned())];
     for (object, name) in refs.iter().filter_map(|line| line.split_once(':')) {
         if name == "refs/stash" {
