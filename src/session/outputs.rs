@@ -199,7 +199,7 @@ fn is_the_systems(link: &Path) -> bool {
 
 /// Opens the directory anew, so that a link which has appeared since is an error.
 fn in_parent(path: &Path, action: impl FnOnce(&Dir, &OsStr) -> io::Result<()>) -> io::Result<()> {
-    action(&Dir::open(path.parent().unwrap_or(path))?, path.file_name().unwrap_or_default())
+    Dir::open_parent(path).and_then(|(directory, name)| action(&directory, name))
 }
 
 fn unless(harmless: ErrorKind, path: &Path, action: impl FnOnce(&Dir, &OsStr) -> io::Result<()>) -> Result<()> {

@@ -23,6 +23,7 @@ const EXIT_NOT_EXECUTABLE: u8 = 126;
 const EXIT_NOT_FOUND: u8 = 127;
 const EXIT_KILLED: u8 = 128 + libc::SIGKILL as u8;
 
+#[derive(Default)]
 pub struct Record {
     pub report: Report,
     pub summary: Summary,
@@ -41,11 +42,11 @@ impl Record {
         // It only has to differ from the user's other runs.
         let number = random::number().unwrap_or_else(|_| std::process::id().into());
         let (id, command) = (format!("{:012x}", number & 0xffff_ffff_ffff), command.iter().map(shown).collect());
-        let (summary, mut log, entry, address, asks, ports, hosts): (_, Log, _, _, _, _, _) = Default::default();
-        log.run.clone_from(&id);
         let report =
             Report { version: 1, id, started: log::now(), command, exit_code: EXIT_REFUSED, ..Report::default() };
-        Self { report, summary, log, entry, address, asks, ports, hosts }
+        let mut record = Self { report, ..Self::default() };
+        record.log.run.clone_from(&record.report.id);
+        record
     }
 
     /// For a hint: how the user gives this run a subcommand.
@@ -71,15 +72,15 @@ impl Record {
 
     /// Counts a refusal, and keeps it for `approve` if a flag would lift it.
     fn remember(&mut self, event: &Event) {
+        let without_hint = |reason: &str| reason.split("; to allow it").next().unwrap_or_default().to_owned();
         let (change, why) = match event {
             Event::Network(Traffic::Refused { is_telemetry: false, entry, reason, .. }) => {
-                let why = reason.split("; to allow it").next().unwrap_or_default();
-                (entry.as_ref().map(allowing), why.to_owned())
+                (entry.as_ref().map(allowing), without_hint(reason))
             }
-            Event::Network(Traffic::RequestRefused { reason, rule, .. }) => {
-                let why = reason.split("; to allow it").next().unwrap_or_default();
-                (rule.clone().map(|rule| Change { allow_request: vec![rule], ..Change::default() }), why.to_owned())
-            }
+            Event::Network(Traffic::RequestRefused { reason, rule, .. }) => (
+                rule.clone().map(|rule| Change { allow_request: vec![rule], ..Change::default() }),
+                without_hint(reason),
+            ),
             Event::JustDenied { denial, grant } => {
                 let granting = |(path, write): &(String, bool)| match write {
                     true => Change { allow_write: vec![path.clone()], ..Change::default() },
@@ -90,7 +91,9 @@ impl Record {
             _ => return,
         };
         self.entry.iter_mut().for_each(Entry::count_refusal);
-        change.into_iter().zip([why]).for_each(|(change, why)| self.asks.add_refusal(change, why));
+        if let Some(change) = change {
+            self.asks.add_refusal(change, why);
+        }
     }
 
     /// Runs once the gateway has ended.

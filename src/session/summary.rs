@@ -141,8 +141,12 @@ pub fn line(event: &Event) -> Option<String> {
     })
 }
 
+fn state_dir_flag(state_dir: &Option<String>) -> String {
+    state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default()
+}
+
 fn held(paths: &[impl AsRef<OsStr>], state_dir: &Option<String>) -> String {
-    let flag = state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default();
+    let flag = state_dir_flag(state_dir);
     format!(
         "held the changes to {}, which the host would run later; next: sandbox-run guarded diff|accept|discard{flag}",
         listed(paths)
@@ -216,7 +220,7 @@ fn copy(event: &WorkspaceCopy) -> Option<String> {
     Some(match event {
         WorkspaceCopy::Lacks { paths } => format!("the copy lacks what you cannot read: {}", listed(paths)),
         WorkspaceCopy::Changed { id, paths, has_commits, only_git_state, state_dir } => {
-            let flag = state_dir.as_ref().map(|directory| format!(" --state-dir {directory}")).unwrap_or_default();
+            let flag = state_dir_flag(state_dir);
             if *only_git_state {
                 return Some(format!(
                     "only git's config, hooks or index changed in the copy, and those do not come back; \

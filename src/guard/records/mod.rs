@@ -77,19 +77,17 @@ impl<'a> Records<'a> {
         });
         let grant = |path: &PathBuf| store.as_ref()?.file(&name("grant", path, &Version::Missing)).ok();
         let grants = quarantine.granted.iter().filter_map(grant).filter(|it| it.lock_shared().is_ok()).collect();
-        let (histories, (reserve, vouched, earlier, newly_held, held_bytes)) =
-            (histories.collect(), Default::default());
         let mut records = Self {
             plan,
             is_outside: false,
+            histories: histories.collect(),
             store,
-            reserve,
-            histories,
+            reserve: None,
             grants,
-            vouched,
-            earlier,
-            newly_held,
-            held_bytes,
+            vouched: HashSet::new(),
+            earlier: BTreeMap::new(),
+            newly_held: BTreeSet::new(),
+            held_bytes: 0,
         };
         let of_role = records.store.as_ref().filter(|_| plan.agent.role.is_some());
         if let Some(Ok(directory)) = of_role.map(|store| store.existing(&records.place())) {
@@ -114,7 +112,9 @@ impl<'a> Records<'a> {
 
     /// Runs a few times a second.
     pub fn poll(&mut self) {
-        self.histories.first_mut().zip(self.store.as_ref()).into_iter().for_each(|(it, store)| it.ledger.poll(store));
+        if let (Some(history), Some(store)) = (self.histories.first_mut(), &self.store) {
+            history.ledger.poll(store);
+        }
     }
 
     /// Has `alarm` ring when `poll` may have something to do.

@@ -62,7 +62,6 @@ pub struct Supervisor<'a> {
     /// What init said while we waited for something else.
     put_off: VecDeque<Received<Notice>>,
     server: Server,
-    /// It has been woken.
     trees: Vec<Trees>,
     /// Why we have ended the run ourselves.
     failure: Option<Error>,

@@ -34,10 +34,9 @@ impl Supervisor<'_> {
             Source::Control(source) => {
                 let call = record.entry.as_ref().and_then(|entry| self.server.serve(source, &entry.control));
                 let Some(Call { client, request, attached }) = call else { return };
-                self.answer(client, request, &attached, record)
-                    .transpose()
-                    .into_iter()
-                    .for_each(|it| self.server.reply(client, it));
+                if let Some(reply) = self.answer(client, request, &attached, record).transpose() {
+                    self.server.reply(client, reply);
+                }
             }
             Source::Ask(asker) => {
                 let Some(request) = record.asks.serve(asker, self.current()) else { return };
@@ -71,10 +70,9 @@ impl Supervisor<'_> {
             Request::Update { change, save, answers } => {
                 let updated = self.update(&change, save, record);
                 // The command learns that it has no grant, and not why.
-                answers
-                    .filter(|_| updated.is_err())
-                    .into_iter()
-                    .for_each(|it| record.asks.decide(it, Answer::Declined));
+                if let (Some(number), Err(_)) = (answers, &updated) {
+                    record.asks.decide(number, Answer::Declined);
+                }
                 notes = updated?;
             }
             Request::Decline(number) => record.asks.decide(number, Answer::Declined),

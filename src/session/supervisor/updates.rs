@@ -91,10 +91,9 @@ impl Supervisor<'_> {
         if let Some(trees) = trees {
             trees.channel.send(&Order::Go);
             if mounted.is_ok() && trees.is_needed() {
-                self.limiter
-                    .iter_mut()
-                    .zip(clones.into_iter().last())
-                    .for_each(|(limiter, memory)| limiter.count(memory));
+                if let (Some(limiter), Some(memory)) = (&mut self.limiter, clones.into_iter().last()) {
+                    limiter.count(memory);
+                }
                 self.trees.push(trees);
             } else {
                 trees.finish(record);

@@ -233,9 +233,8 @@ impl CopyDir {
     /// The caller holds the lock.
     pub fn remove(&self) -> Result<()> {
         let _ = self.dir.unlink(OsStr::new(RECORD));
-        let store = Dir::open(self.path.parent().unwrap_or(&self.path));
-        store
-            .and_then(|store| store.remove_tree(self.id.as_ref()))
+        Dir::open_parent(&self.path)
+            .and_then(|(store, name)| store.remove_tree(name))
             .with_context(|| format!("cannot remove {}", shown(&self.path)))
     }
 }

@@ -34,7 +34,7 @@ fn read(role: &Role) -> Record {
 }
 
 fn open(path: &Path) -> io::Result<(File, Stamp)> {
-    let (file, stat) = Dir::open(path.parent().unwrap_or(path))?.file(path.file_name().unwrap_or_default())?;
+    let (file, stat) = Dir::open_parent(path).and_then(|(dir, name)| dir.file(name))?;
     let modified = file.metadata()?.modified()?;
     Ok((file, (stat.size, modified)))
 }
@@ -75,8 +75,7 @@ pub fn give_back(role: &Role) {
     let copies = read(role).copies;
     for (path, stamp) in copies.iter().map(|(path, stamp)| (Path::new(path), stamp)) {
         if open(path).is_ok_and(|(_, copy)| copy == *stamp) {
-            let _ =
-                Dir::open(path.parent().unwrap_or(path)).map(|dir| dir.unlink(path.file_name().unwrap_or_default()));
+            let _ = Dir::open_parent(path).map(|(dir, name)| dir.unlink(name));
         }
     }
     if !copies.is_empty() {

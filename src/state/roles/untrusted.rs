@@ -59,8 +59,7 @@ pub fn remove_mount_points(role: &Role) {
     remove_empty_files(&role.mount_points);
     for path in &role.mount_directories {
         // It fails on one that holds anything.
-        let _ =
-            Dir::open(path.parent().unwrap_or(path)).map(|dir| dir.remove_dir(path.file_name().unwrap_or_default()));
+        let _ = Dir::open_parent(path).map(|(dir, name)| dir.remove_dir(name));
     }
 }
 
