@@ -307,6 +307,10 @@ pub enum Role {
         path: String,
         cause: String,
     },
+    PluginsLost {
+        path: String,
+        cause: String,
+    },
     LoginRefreshed {
         path: String,
     },

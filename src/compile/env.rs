@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::origin::{Origin, Sourced};
 use crate::plan::Variable;
 use crate::plan::access::Authority::{self, System, User};
+use crate::policy::or_default;
 use crate::text::shown;
 
 pub fn runtime_dir(engine: &EngineChoice) -> PathBuf {
@@ -48,12 +49,16 @@ pub fn compile(inputs: &Inputs, home: &Path, extras: &Extras) -> Result<(Vec<Var
     let dropped: Vec<_> = env.keys().filter(|name| dropping.iter().any(|matches| matches(name))).cloned().collect();
     env.retain(|name, _| dropped.binary_search(name).is_err());
 
-    let temporary = engine.scratch.as_ref().map_or_else(|| "/tmp".into(), |dir| dir.join("tmp"));
+    let temporary: PathBuf = engine.scratch.as_ref().map_or_else(|| "/tmp".into(), |dir| dir.join("tmp"));
     // As the caller spells it, since programs compare it with paths that they have stored.
     let spelled = inputs.caller.home.clone().filter(|own| inputs.paths.resolve(own).path == home);
     let home = spelled.unwrap_or_else(|| home.into());
-    let ours =
-        [("HOME", home), ("TMPDIR", temporary), ("XDG_RUNTIME_DIR", runtime_dir(engine)), ("SANDBOX_RUN", "1".into())];
+    let ours = [
+        ("HOME", home),
+        ("TMPDIR", temporary.clone()),
+        ("XDG_RUNTIME_DIR", runtime_dir(engine)),
+        ("SANDBOX_RUN", "1".into()),
+    ];
     for Sourced { value: (name, value), origin } in &policy.set {
         if ours.iter().any(|(own, _)| own == name) {
             return Err(Error::new(format!("cannot set {name}: the sandbox sets it"))
@@ -65,24 +70,26 @@ pub fn compile(inputs: &Inputs, home: &Path, extras: &Extras) -> Result<(Vec<Var
     if let Some((Some(path), ..)) = env.get_mut(OsStr::new("PATH")) {
         extras.last_on_path.iter().for_each(|last| path.extend([OsStr::new(":"), last.as_os_str()]));
     }
-    if let (Some(first), Some((path, ..))) = (&extras.first_on_path, env.get_mut(OsStr::new("PATH"))) {
-        let rest = path.as_deref().or(inputs.caller.var("PATH")).unwrap_or_default();
-        *path = Some([first.as_os_str(), rest].join(OsStr::new(":")));
+    let mut amend = |name: &str, change: &dyn Fn(Option<&OsStr>) -> Option<OsString>| {
+        let (value, authority, origin) = env.get(OsStr::new(name)).cloned().unwrap_or((None, System, OWN));
+        let old = value.as_deref().or(inputs.caller.var(name).filter(|_| env.contains_key(OsStr::new(name))));
+        if let Some(new) = change(old).filter(|new| Some(&**new) != old) {
+            env.insert(name.into(), (Some(new), authority, origin));
+        }
+    };
+    if let Some(first) = &extras.first_on_path {
+        amend("PATH", &|old| Some([first.as_os_str(), old?].join(OsStr::new(":"))));
     }
+    let mut java_options = extras.java_options.clone();
     if engine.scratch.is_some() {
-        let mut amend = |name: &str, change: &dyn Fn(Option<&OsStr>) -> Option<OsString>| {
-            let (value, authority, origin) = env.get(OsStr::new(name)).cloned().unwrap_or((None, System, OWN));
-            let old = value.as_deref().or(inputs.caller.var(name).filter(|_| env.contains_key(OsStr::new(name))));
-            if let Some(new) = change(old).filter(|new| Some(&**new) != old) {
-                env.insert(name.into(), (Some(new), authority, origin));
-            }
-        };
         amend("PATH", &|old| std::env::join_paths(std::env::split_paths(old?).map(|it| inputs.inside(&it))).ok());
         // These ignore TMPDIR, and `/tmp` is closed.
-        let own = ours[1].1.as_os_str();
-        amend("TMUX_TMPDIR", &|old| Some(old.unwrap_or(own).into()));
-        let option = OsString::from_iter(["-Djava.io.tmpdir=".as_ref(), own]);
-        amend("JAVA_TOOL_OPTIONS", &|old| Some(Vec::from_iter([&*option].into_iter().chain(old)).join(" ".as_ref())));
+        amend("TMUX_TMPDIR", &|old| Some(old.unwrap_or(temporary.as_os_str()).into()));
+        java_options.push(java_option("java.io.tmpdir", &temporary));
+    }
+    if !java_options.is_empty() {
+        let ours = || java_options.iter().map(OsString::as_os_str);
+        amend("JAVA_TOOL_OPTIONS", &|old| Some(Vec::from_iter(ours().chain(old)).join(" ".as_ref())));
     }
     env.extend(ours.map(|(name, value)| (name.into(), (Some(value.into()), System, OWN))));
     let variables =
@@ -90,12 +97,21 @@ pub fn compile(inputs: &Inputs, home: &Path, extras: &Extras) -> Result<(Vec<Var
     Ok((variables.collect(), dropped))
 }
 
-/// Whether the policy itself passes this variable of the caller's.
+pub fn java_option(property: &str, path: &Path) -> OsString {
+    OsString::from_iter([format!("-D{property}=").as_ref(), path.as_os_str()])
+}
+
+/// Whether the policy itself asks for this variable of the caller's, though it may drop it too.
+pub fn is_asked(inputs: &Inputs, name: &str) -> bool {
+    or_default(&inputs.policy.env.inherit) || is_among(&inputs.policy.env.pass, name)
+}
+
 pub fn is_passed(inputs: &Inputs, name: &str) -> bool {
-    let policy = &inputs.policy.env;
-    let names = |pattern| matcher(pattern).is_ok_and(|matches| matches(name.as_ref()));
-    (policy.inherit.as_ref().is_some_and(|inherit| inherit.value) || policy.pass.iter().any(names))
-        && !policy.drop.iter().any(names)
+    is_asked(inputs, name) && !is_among(&inputs.policy.env.drop, name)
+}
+
+fn is_among(patterns: &[Sourced<String>], name: &str) -> bool {
+    patterns.iter().any(|pattern| matcher(pattern).is_ok_and(|matches| matches(name.as_ref())))
 }
 
 pub fn matcher(pattern: &Sourced<String>) -> Result<impl Fn(&OsStr) -> bool> {

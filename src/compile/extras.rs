@@ -21,6 +21,8 @@ pub struct Extras {
     pub first_on_path: Option<PathBuf>,
     /// Those that go behind one that is set.
     pub last_on_path: Vec<PathBuf>,
+    /// They go in front of whatever `JAVA_TOOL_OPTIONS` the command gets. A JVM prints that variable at every start.
+    pub java_options: Vec<OsString>,
     /// The files of trusted certificates that the user's settings name.
     pub certificates: Vec<PathBuf>,
     pub notes: Vec<String>,

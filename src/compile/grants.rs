@@ -44,6 +44,15 @@ impl Rules<'_> {
         Ok(())
     }
 
+    /// Only a deny takes back a write grant, so a wide one in the user's policy undoes a read-only workspace.
+    pub fn note_on_written_workspace(&self) -> Option<String> {
+        let workspace = &self.inputs.workspace;
+        let decision = self.access.decide(workspace, Right::Write);
+        let Rule { path, origin, .. } = decision.rule.filter(|rule| decision.allowed && rule.path != *workspace)?;
+        let (path, workspace) = (shown(path), quoted(workspace));
+        Some(format!("the workspace is not read-only, since {origin} grants {path}; add --deny-write {workspace}"))
+    }
+
     pub fn grant_named(&mut self, named: &NamedPaths, notes: &mut Vec<String>) -> Result<()> {
         let mut is_kept = |path: &NamedPath, judged: Result<()>| match judged {
             Err(refusal) if path.best_effort => {

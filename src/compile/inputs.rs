@@ -136,9 +136,14 @@ impl<'a> Inputs<'a> {
         Some(self.state_dir.as_ref().filter(|_| self.is_copy())?.join(COPIES).join(&self.copy_id).join(TREE))
     }
 
-    /// Where the command finds `path`. Only a mount can put a copy in the workspace's place.
+    /// Only a mount can put a copy in the workspace's place.
+    pub fn copy_is_moved(&self) -> bool {
+        self.is_copy() && !self.engine.capabilities.has_mounts()
+    }
+
+    /// Where the command finds `path`.
     pub fn inside(&self, path: &Path) -> PathBuf {
-        let copy = self.copy_tree().filter(|_| !self.engine.capabilities.has_mounts());
+        let copy = self.copy_tree().filter(|_| self.copy_is_moved());
         copy.map_or_else(|| path.into(), |copy| moved(path, &self.workspace, &copy))
     }
 

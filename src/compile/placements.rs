@@ -23,7 +23,7 @@ pub struct ResolvedPlacements {
     pub aliases: Vec<Alias>,
     /// What is not the host's. Of two at one path, the later wins.
     pub entries: Vec<ViewEntry>,
-    /// The paths that an alias may have to take over. There may be thousands, and few are wanted twice.
+    /// The paths of both, so that a new alias searches them only if it replaces one.
     taken: foldhash::HashSet<OsString>,
 }
 
@@ -116,6 +116,10 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
             HomeFileSource::File(source) => Content::HostFile(file_source(rules, source, &file.origin)?),
         };
         let path = place(rules, &inputs.home.join(&file.destination), false);
+        if let Some(Alias { grant, .. }) = placed.aliases.iter().find(|it| it.target == path && it.grant.is_explicit())
+        {
+            return Err(cannot_show(grant, &path, &format!("{} puts a file there", file.origin)));
+        }
         placed.entries.push(ViewEntry::new(
             path,
             EntryKind::File { content, write: true },
@@ -159,9 +163,13 @@ impl ResolvedPlacements {
             self.alias(target, grant, seed);
             return Ok(());
         };
-        let message = format!("cannot show {} at {}: {why}", shown(&grant.path), shown(&target));
-        Err(Error::new(message).origin(&grant.origin).help("choose another target"))
+        Err(cannot_show(&grant, &target, &why))
     }
+}
+
+fn cannot_show(grant: &Rule, target: &Path, why: &str) -> Error {
+    let message = format!("cannot show {} at {}: {why}", shown(&grant.path), shown(target));
+    Error::new(message).origin(&grant.origin).help("choose another target")
 }
 
 /// A link that one run left must not choose what the next run's mount covers.

@@ -90,6 +90,7 @@ impl<'a> Rules<'a> {
         self.grant_workspace(&self.inputs.named_workspace)?;
         self.grant_named(named, notes)?;
         self.refuse_missing(named)?;
+        notes.extend(self.note_on_written_workspace());
         if !self.access.allows(&self.inputs.home, Right::Read) {
             self.access.add(Rule::system(&self.inputs.home, Effect::Private, &Origin::BuiltIn("the private home")));
         }

@@ -12,7 +12,7 @@ use crate::host::git::file;
 use crate::policy;
 
 /// What stands in a text where its secret was.
-const LEFT_OUT: &str = "left-out";
+pub const LEFT_OUT: &str = "left-out";
 
 /// A shorter value is a switch or a number.
 const MIN_LENGTH: usize = 8;
@@ -98,16 +98,22 @@ impl SecretShapes {
     }
 
     /// Removes each value that is a secret, and cuts them out of longer texts, since a hook or a rule has to stay.
-    /// Adds the dotted keys of both to `found`.
+    /// Adds the dotted keys of both to `found`. `key` is that of `tree`.
     pub fn remove_from(&self, tree: &mut Value, key: &str, found: &mut Vec<String>) {
+        self.remove_below(tree, &mut key.into(), found);
+    }
+
+    fn remove_below(&self, tree: &mut Value, key: &mut String, found: &mut Vec<String>) {
         match tree {
             Value::Object(fields) => fields.retain(|name, value| {
-                let key = if key.is_empty() { name.clone() } else { format!("{key}.{name}") };
+                let length = key.len();
+                key.extend([if length == 0 { "" } else { "." }, name]);
                 let is_secret = value.as_str().is_some_and(may_be_secret) && self.names_secret(name);
                 match is_secret {
-                    true => found.push(key),
-                    false => self.remove_from(value, &key, found),
+                    true => found.push(key.clone()),
+                    false => self.remove_below(value, key, found),
                 }
+                key.truncate(length);
                 !is_secret
             }),
             Value::Array(items) => {
@@ -116,7 +122,7 @@ impl SecretShapes {
                 for item in items {
                     match item {
                         Value::String(text) => self.cut_from(text, &option, key, found),
-                        _ => self.remove_from(item, key, found),
+                        _ => self.remove_below(item, key, found),
                     }
                     option = item.as_str().filter(|text| text.starts_with('-')).unwrap_or_default().into();
                 }

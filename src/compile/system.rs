@@ -9,6 +9,7 @@ use super::extras::{Extras, PlacementKind};
 use super::inputs::Inputs;
 use super::rules::Rules;
 use crate::error::{Error, Result};
+use crate::host::git::file;
 use crate::host::paths::FileKind;
 use crate::origin::{Origin, Sourced};
 use crate::plan::access::{Authority, Effect, Right, Rule};
@@ -134,5 +135,5 @@ pub fn copy_owner_checked(rules: &Rules, extras: &mut Extras) {
 }
 
 fn entries(directory: &Path) -> impl Iterator<Item = PathBuf> {
-    directory.read_dir().into_iter().flatten().flatten().map(|entry| entry.path())
+    file::children(directory).map(|(path, _)| path)
 }

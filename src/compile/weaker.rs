@@ -39,7 +39,7 @@ pub fn note(rules: &Rules, walls: &Walls, view: &View, quarantine: &Quarantine, 
         (walls.seccomp.denies_unix_sockets, "it can make no Unix socket"),
         (walls.seccomp.denies_truncation, "it cannot call truncate(2)"),
         (!has_mounts && !inputs.is_copy() && !quarantine.roots.is_empty(), "guarded files have no shadows"),
-        (!has_mounts && inputs.is_copy(), &copy),
+        (inputs.copy_is_moved(), &copy),
     ];
     let points = Vec::from_iter(points.into_iter().filter_map(|(holds, point)| holds.then_some(point))).join("; ");
     let name = engine.capabilities.name.name();

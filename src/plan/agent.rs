@@ -34,7 +34,7 @@ pub struct AgentPlan {
     pub stored_keys: Vec<StoredKey>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Role {
     pub name: String,
     #[serde(with = "any_path")]
@@ -51,12 +51,21 @@ pub struct Role {
     /// The same for directories, which the agent would take for its extensions.
     #[serde(with = "any_path")]
     pub mount_directories: Vec<PathBuf>,
-    /// The mount points of files that the next run may not have, and so would not know to remove.
-    #[serde(with = "any_path")]
-    pub passing_mount_points: Vec<PathBuf>,
     /// Where the agent may have put a login in place of our link, and where the link leads.
     #[serde(with = "any_path")]
     pub own_logins: Vec<(PathBuf, PathBuf)>,
+    pub plugin_caches: Vec<PluginCache>,
+}
+
+/// A directory of marketplaces with many plugins, shown as one seed. Those that a run adds are copied to `kept`.
+#[derive(Clone, Debug, Serialize)]
+pub struct PluginCache {
+    #[serde(with = "any_path")]
+    pub source: PathBuf,
+    #[serde(with = "any_path")]
+    pub inside: PathBuf,
+    #[serde(with = "any_path")]
+    pub kept: PathBuf,
 }
 
 /// The private copy of one of the agent's settings files.

@@ -22,9 +22,12 @@ pub struct Eval {
 
 #[derive(Clone, Debug, Serialize)]
 pub struct WorkspaceCopy {
-    /// The directory that is shown at the workspace's path. Resolved, and made at launch.
+    /// Resolved, and made at launch.
     #[serde(with = "any_path")]
     pub tree: PathBuf,
+    /// Whether the command finds it at `tree`, and not at the workspace's path.
+    #[serde(skip)]
+    pub is_moved: bool,
     #[serde(with = "any_path")]
     pub state_dir: PathBuf,
     /// Whether `changes` has to be told of `state_dir`.

@@ -118,7 +118,7 @@ impl Plan {
 
     /// Where the command finds a workspace copy, if no mount puts that in the workspace's place.
     pub fn moved_workspace(&self) -> Option<&Path> {
-        self.eval.copy.as_ref().filter(|_| !self.walls.has_mounts()).map(|copy| copy.tree.as_path())
+        self.eval.copy.as_ref().filter(|copy| copy.is_moved).map(|copy| copy.tree.as_path())
     }
 
     /// Whether a directory can be listed where there are no mounts. Landlock's right covers all below it too.

@@ -210,6 +210,18 @@ impl View {
         std::iter::successors(up(&index), up).map(|index| &self.entries[index])
     }
 
+    /// Where, on the host, a role holds the mount point of a file.
+    pub fn files_over_role(&self) -> Vec<PathBuf> {
+        let on_host = |(index, entry): (usize, &ViewEntry)| {
+            let is_file = !entry.what.is_directory() && !matches!(entry.what, EntryKind::Link { .. });
+            match self.above(index).find(|above| is_file && !matches!(above.what, EntryKind::Fixed))? {
+                ViewEntry { path, what: EntryKind::Role { source }, .. } => Some(moved(&entry.path, path, source)),
+                _ => None,
+            }
+        };
+        self.entries.iter().enumerate().filter_map(on_host).collect()
+    }
+
     /// What Landlock allows at an entry because of the entries above it. Its rules only ever add up.
     pub fn inherited_rights(&self, index: usize) -> LandlockRights {
         self.above(index).map(|entry| entry.what.landlock_rights()).max().unwrap_or(LandlockRights::Nothing)

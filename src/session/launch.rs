@@ -148,5 +148,7 @@ fn run(
     let root = supervisor.root();
     lease.finish(plan, root, record);
     let home = root.zip(below(&plan.home, Path::new("/"))).and_then(|(root, home)| sys::mount::locate(root, home).ok());
-    ran.and(eval.finish(plan, home.as_ref().map(AsFd::as_fd), record))
+    let collected = eval.finish(plan, home.as_ref().map(AsFd::as_fd), record);
+    lease.release(&supervisor.current().view);
+    ran.and(collected)
 }

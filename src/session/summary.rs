@@ -110,6 +110,7 @@ pub fn line(event: &Event) -> Option<String> {
             format!("cannot read the role's settings in {path}: {cause}; correct or remove the file")
         }
         Event::Role(Role::AnswersLost { path, cause }) => format!("cannot keep the agent's answers in {path}: {cause}"),
+        Event::Role(Role::PluginsLost { path, cause }) => format!("cannot keep a new plugin in {path}: {cause}"),
         Event::Role(Role::LoginRefreshed { path }) => format!(
             "the agent refreshed its copy of {path}, which is not written back, so you may have to log in again; \
              --login own gives a role a login of its own"

@@ -204,3 +204,15 @@ fn a_key_in_linked_settings_that_a_grant_shows_gets_a_note() {
     sh(&host, "--agent claude", "true").succeeds().says_nothing();
     sh(&host, "--agent claude --allow-read ../dotfiles", "true").says("is granted").says("ANTHROPIC_API_KEY");
 }
+
+#[test]
+fn a_link_inside_a_skill_is_not_followed_and_a_note_gives_the_flag() {
+    let host = Host::new().file("home/notes/style.md", "style\n").file("home/.ssh/id", CANARY);
+    let host = host.link("home/.claude/skills/dig/style.md", "../../../notes/style.md");
+    let host = host.link("home/.claude/skills/dig/key", "../../../.ssh/id");
+    let (flag, read) =
+        (format!("--allow-read {}", host.path("home/notes/style.md").display()), "cat ~/.claude/skills/dig/*");
+    let note = format!("dig/style.md; if you trust it, add {flag}");
+    sh(&host, "--agent claude", read).prints_exactly("").says(&note);
+    sh(&host, &format!("--agent claude {flag}"), &format!("{read} 2>&- || :")).prints_exactly("style\n").says_nothing();
+}

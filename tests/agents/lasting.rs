@@ -104,3 +104,48 @@ fn a_launch_does_not_take_another_runs_start_for_a_crash() {
     let found = sh(&host, "--agent claude", "cat ~/.claude.json").json();
     assert!(found["fullscreenBootPending"].is_null() && found["numStartups"] == 7, "{found}");
 }
+
+fn large_marketplace() -> Host {
+    let plugin = |host: Host, index| host.file(format!("home/.claude/plugins/cache/market/{index}/file"), "host's\n");
+    (0..40).fold(Host::new(), plugin)
+}
+
+#[test]
+fn a_large_marketplace_takes_one_mount_and_still_keeps_what_is_installed() {
+    let host = large_marketplace().file("data/file", CANARY);
+    let run = |flags: &str, script: &str| {
+        sh(&host, &format!("--agent claude {flags}"), &format!("set -e; cd ~/.claude/plugins/cache/market; {script}"))
+    };
+    let mounts = "grep -c /plugins/cache /proc/self/mountinfo";
+    run("", &format!("{mounts}; echo changed >1/file; rm -r 2")).prints_exactly("1\n").says_nothing();
+    run("--deny-read ~/.claude/plugins/cache/market/3", "cat [1-3]/file || :").prints_exactly("host's\nhost's\n");
+    // As Claude Code does it, with a rename that cannot cross a mount.
+    let install = "mkdir -p new ../staged ../other/plugin; echo 'echo new' >../staged/run; chmod +x ../staged/run
+        python3 -c \"import os; os.rename('../staged', 'new/1')\"; ln -s 1/run new/link; mkfifo pipe";
+    run("--mount ../data:$HOME/.claude/plugins/cache/market/data", &format!("{install}; cat data/file; {mounts}"))
+        .prints_exactly(&format!("{CANARY}2\n"))
+        .says_nothing();
+    run("", "new/link; cat 1/file; ls -A | grep -v '^[0-9]'; rmdir ../other/plugin ../other; mv new old; rm -r old")
+        .prints_exactly("new\nhost's\nnew\n");
+    run("", &format!("ls -A | wc -l; {mounts}")).prints_exactly("40\n1\n");
+    assert!(!host.has("home/.claude/plugins/cache/market/new"));
+}
+
+#[test]
+fn a_plugin_or_a_marketplace_may_be_a_link_to_its_checkout() {
+    let host = large_marketplace().file("home/src/plugin/file", "plugin\n").file("home/src/market/file", "market\n");
+    let host = host.link("home/.claude/plugins/cache/market/mine", "../../../../src/plugin");
+    let host = host.link("home/.claude/plugins/marketplaces/mine", "../../../src/market");
+    for flags in ["--agent claude", "--agent claude --ephemeral"] {
+        let read = "cd ~/.claude/plugins; cat cache/market/mine/file marketplaces/mine/file";
+        sh(&host, flags, read).prints_exactly("plugin\nmarket\n");
+    }
+}
+
+#[test]
+fn a_file_among_the_plugins_that_the_host_removes_leaves_no_empty_one() {
+    let host = Host::new().file("home/.claude/plugins/blocklist.json", "{}");
+    sh(&host, "--agent claude", "ls ~/.claude/plugins").prints_exactly("blocklist.json\n");
+    host.shell("rm ~/.claude/plugins/blocklist.json").succeeds();
+    sh(&host, "--agent claude", "ls ~/.claude/plugins").prints_exactly("");
+}

@@ -78,9 +78,13 @@ fn a_dot_env_among_shared_config_is_hidden_if_it_holds_a_secret() {
         let host = Host::new()
             .file(format!("home/{directory}/a/.env"), format!("API_KEY={CANARY}\n"))
             .file(format!("home/{directory}/b/.env"), "COLOUR=blue\n");
-        let run = sh(&host, &format!("--agent {agent}"), &format!("cat ~/{directory}/*/.env"));
-        run.prints_exactly("COLOUR=blue\n").says("a/.env is left out");
+        for flags in ["", "--allow-write ~"] {
+            let run = sh(&host, &format!("--agent {agent} {flags}"), &format!("cat ~/{directory}/*/.env"));
+            run.prints_exactly("COLOUR=blue\n").says("a/.env is left out");
+        }
     }
+    let host = Host::new().file("home/.claude/skills/group/a/.env", format!("API_KEY={CANARY}\n"));
+    sh(&host, "--agent claude", "cat ~/.claude/skills/group/a/.env").fails().never_prints(CANARY).says("is left out");
 }
 
 #[test]

@@ -24,9 +24,11 @@ fn furnished_host() -> Host {
         .repository()
 }
 
-/// Everything in the role that a command could have replaced, outermost last.
-fn role_paths(host: &Host) -> Vec<String> {
+/// Everything in the role that a command could have replaced, outermost last. Mount points last only as long as a run.
+fn role_paths(host: &Host, flags: &str) -> Vec<String> {
+    host.run(&format!("{flags} --detach --name listed --timeout 10m")).succeeds();
     let found = host.shell(&format!("cd ../{ROLES}/r && find home/ harness/*/ login/*/ -depth -mindepth 1"));
+    host.run("stop listed").succeeds();
     found.stdout.lines().map(|path| format!("../{ROLES}/r/{path}")).collect()
 }
 
@@ -37,9 +39,8 @@ fn links_in_a_role_lead_no_launch_outside() {
     let before = snapshot();
     for agent in AGENTS {
         let flags = format!("--role r --agent {agent} --login copy --home-file /etc/passwd:.config/tool/config");
-        host.run(&format!("{flags} -- true")).succeeds();
         host.run(&format!("--role r --agent {agent} --login own -- true")).succeeds();
-        let paths = role_paths(&host);
+        let paths = role_paths(&host, &flags);
         assert!(paths.len() > 5, "{paths:?}");
         for (path, target) in
             paths.iter().flat_map(|path| ["outside", "outside/file", "outside/new"].map(|to| (path, to)))
@@ -58,8 +59,7 @@ fn odd_files_in_a_role_stop_no_launch() {
     let host = furnished_host();
     for agent in ["claude", "codex"] {
         let flags = format!("--role r --agent {agent} --login copy");
-        host.run(&format!("{flags} -- true")).succeeds();
-        for path in role_paths(&host) {
+        for path in role_paths(&host, &flags) {
             for change in ["mkfifo $P", "mkdir -p $P/a && chmod 0 $P", "echo '{' > $P && chmod 0 $P"] {
                 host.shell(&format!("P={path}; chmod -Rf u+rwx $P; rm -rf $P && {change}")).succeeds();
                 let shared = sh(&host, &flags, "cat ~/.claude/CLAUDE.md ~/.codex/AGENTS.md");

@@ -154,3 +154,14 @@ fn git_pushes_from_a_copy() {
         host.shell("git -C ../forge/acme/app.git log -1 --format=%s topic").prints_exactly("new\n");
     });
 }
+
+#[test]
+fn a_live_grant_over_files_of_the_images_is_refused_as_that() {
+    let host = host().file("data/file", "granted\n").file("bare/file", "granted\n");
+    let script = format!(
+        r#"trap '$SR stop a' EXIT; set -e; mkdir -p "../image$ROOT/bare/empty" "../image$ROOT/data/deep"
+        echo own > "../image$ROOT/data/deep/file"; $SR {AS_ROOT} --detach --timeout 10m --name a
+        $SR update a --allow-read ../bare; $SR exec a -- cat ../bare/file; $SR update a --allow-read ../data"#
+    );
+    host.shell(&script).refuses("it would cover files of the image's").prints("granted");
+}

@@ -75,3 +75,10 @@ fn claude_asks_for_a_host_and_a_sibling_repository_and_goes_on_once_they_are_app
         terminal.leave();
     });
 }
+
+#[test]
+fn the_briefing_follows_the_roles_own_instructions() {
+    let host = Host::new().file("briefed.json", BRIEFED);
+    host.inside("--agent claude", "printf own > ~/.claude/CLAUDE.md").succeeds();
+    host.inside("--agent claude --policy ../briefed.json", "cat ~/.claude/CLAUDE.md").prints("own\n\n# Sandbox");
+}

@@ -181,3 +181,14 @@ fn a_glob_that_ends_in_a_slash_grants_directories_alone_as_at_launch() {
     live.update("--allow-read '../lib/out*/'").succeeds();
     live.sh("cat ../lib/out/file ../lib/out.key").fails().prints_exactly("wanted");
 }
+
+#[test]
+fn no_file_that_a_run_was_shown_leaves_an_empty_one_in_its_role() {
+    let host = Host::new().file("home/notes", "notes").file("home/.npmrc", "fund=false").file("given", "given");
+    let live = Live::start(&host, "--role a --home-file ../given:given --collect given:../collected");
+    live.update("--allow-read ~/notes").succeeds();
+    live.sh("cd; : > own; cat notes given .npmrc").prints_exactly("notesgivenfund=false\n");
+    live.run("stop", "").succeeds();
+    host.shell("cat ../collected; rm ~/.npmrc").prints_exactly("given");
+    host.inside("--role a", "cd; ls -d own notes given .npmrc").prints_exactly("own\n");
+}

@@ -252,3 +252,9 @@ fn an_exception_to_a_grant_holds_or_is_refused() {
         run("../data/*", except).refuses("cannot read the exception");
     }
 }
+
+#[test]
+fn a_home_file_does_not_take_the_place_of_a_mount() {
+    let host = Host::new().file("a", "A").file("b", "B");
+    host.run("--mount ../a:$HOME/file --home-file ../b:file -- true").refuses("--home-file puts a file there");
+}

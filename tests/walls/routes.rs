@@ -133,7 +133,10 @@ fn a_mount_that_leads_past_the_copy_is_guarded_as_in_place() {
 #[test]
 fn a_workspace_for_reading_is_guarded_where_a_grant_above_it_can_write() {
     let host = Host::new().file("all/project/.envrc", "").cwd("all/project");
-    host.inside("--workspace-mode read --allow-write ..", "touch plain").succeeds();
+    host.inside("--workspace-mode read --allow-write ..", "touch plain").succeeds().says("is not read-only");
+    host.inside("--workspace-mode read --allow-write .. --deny-write .", "! touch plain 2>&-")
+        .succeeds()
+        .says_nothing();
     host.inside("--workspace-mode read --allow-write ..", "echo x >> .envrc").says("held the changes");
     assert_eq!(host.read("all/project/.envrc"), "");
 }

@@ -220,3 +220,19 @@ fn a_user_whom_only_a_name_service_knows_has_a_name() {
     host.write("work/script", format!("{script}; ! grep {CANARY} /etc/passwd"));
     as_ada("$SR -- sh -e script").succeeds().prints_exactly(&outside.stdout);
 }
+
+#[test]
+fn a_switch_with_no_value_is_kept_and_a_pasted_token_is_not() {
+    let host = Host::new().file("home/.npmrc", format!("ignore-scripts\n{CANARY}\n"));
+    host.run("-- cat ~/.npmrc").prints_exactly("ignore-scripts\n");
+}
+
+#[test]
+fn java_gets_our_options_in_front_of_those_that_are_set() {
+    in_private_network(&[], || {
+        let host = Host::new().file("jdk/lib/security/cacerts", "").env("TOKEN", CANARY);
+        let flags = "--engine landlock --secret TOKEN=a.test --env JAVA_TOOL_OPTIONS=-Xmx1g";
+        let run = host.shell(&format!("JAVA_HOME=$ROOT/jdk $SR {flags} -- printenv JAVA_TOOL_OPTIONS"));
+        run.prints("-Djavax.net.ssl.trustStore=").prints("/tmp -Xmx1g");
+    });
+}

@@ -1,5 +1,7 @@
 //! A few lines after the user's own instructions that tell the agent where it is.
 
+use std::path::PathBuf;
+
 use super::AgentOnHost;
 use super::layout::Layout;
 use crate::compile::extras::{Extras, PlacementKind};
@@ -8,22 +10,25 @@ use crate::origin::Origin;
 use crate::plan::access::{Authority, Effect, OpensSeals};
 use crate::plan::network::{Mode, Network};
 use crate::plan::view::Content;
+use crate::sys::settings;
 use crate::text::shown;
 
 const MOST_NAMED: usize = 8;
 const MOST_BYTES: u64 = 4 << 20;
 
-/// Unset if the agent is not briefed.
+/// Unset if the agent is not briefed. `kept` is where the role may have instructions of its own.
 pub fn place(
     rules: &Rules,
     network: &Network,
     subject: &AgentOnHost,
     inside: &Layout,
+    kept: Option<PathBuf>,
     extras: &mut Extras,
 ) -> Option<()> {
     let spots = Some(&subject.profile.briefed).filter(|_| rules.inputs.wants_briefing())?;
     let own = |spot| {
-        let source = subject.source(&subject.host.locate(spot), &mut Vec::new()).filter(|_| subject.shares_config())?;
+        let source =
+            subject.source(&subject.host.locate(spot), &mut Vec::new()).filter(|_| subject.inputs.shares_config())?;
         let is_shown = rules.may_show(&source, OpensSeals::Stores);
         Some((spot, is_shown.then_some(source.path)?))
     };
@@ -32,7 +37,7 @@ pub fn place(
         Some((spot, file)) => {
             (spot, file.metadata().ok().filter(|it| it.len() <= MOST_BYTES).and_then(|_| std::fs::read(file).ok())?)
         }
-        None => (spots.last()?, Vec::new()),
+        None => (spots.last()?, kept.and_then(|file| settings::bytes(&file).ok()).unwrap_or_default()),
     };
     text.extend(words(rules, network).bytes());
     let file = PlacementKind::File { content: Content::Bytes(text), writable: false };

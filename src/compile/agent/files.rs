@@ -61,23 +61,22 @@ pub fn fill_home(
         let subject = AgentOnHost::new(inputs, &agent.profile);
         let inside = Layout::inside(&subject.host, inputs);
         home.add_harness(&agent, &inside);
-        for spot in agent.profile.shared.iter().chain(&agent.profile.seeded) {
+        for spot in agent.profile.shown() {
             home.may_leave_mount_point(&inside.locate(spot));
         }
         let is_extended = home.in_role(&inside.directory()).is_some();
-        for (source, target) in shared::place_all(rules, &catalog, &subject, &inside, is_extended, home.extras)? {
-            let stale = extended::place(rules, &subject, &source, &target, home.in_role(&target), home.extras);
-            home.plan.role.iter_mut().for_each(|role| role.mount_directories.extend_from_slice(&stale));
+        let shown = shared::place_all(rules, &catalog, &subject, &inside, &agent.links, is_extended, home.extras)?;
+        for (source, target) in shown {
+            if let (Some(kept), Some(role)) = (home.in_role(&target), &mut home.plan.role) {
+                extended::place(rules, &subject, [&source, &target, &kept], role, home.extras);
+            }
         }
-        let spelled =
-            agent.named.paths().flat_map(|it| [inside.translate(&subject.host, it), inputs.paths.resolve(it).path]);
-        let passing: Vec<_> = spelled.filter_map(|target| home.in_role(&place(rules, &target, false))).collect();
-        home.plan.role.iter_mut().for_each(|role| role.passing_mount_points.clone_from(&passing));
         named::check_reach(rules, network, &subject, &agent.named, home.extras)?;
         mcp::note(rules, network, &agent.servers, home.extras);
         inner::turn_off(rules, network, &subject, &agent.configs, &agent.given, home.extras)?;
         home.add_settings(&agent, &subject, &inside)?;
-        home.plan.is_briefed = briefing::place(rules, network, &subject, &inside, home.extras).is_some();
+        let kept = agent.profile.briefed.last().and_then(|spot| home.in_role(&inside.locate(spot)));
+        home.plan.is_briefed = briefing::place(rules, network, &subject, &inside, kept, home.extras).is_some();
         home.add_history(&subject, &inside);
         home.add_logins(&agent, &subject, &inside);
         home.plan.missing = missing_command(&subject);
@@ -193,7 +192,8 @@ impl Home<'_> {
         let Some(kept) = self.in_role(&inside.locate(&sessions.directory)) else {
             return self.extras.notes.push(format!("{} has no effect without a role: drop --ephemeral", asked.origin));
         };
-        let found = history::find(self.rules, subject, &subject.host.locate(&sessions.directory), &sessions.by);
+        let directory = subject.host.locate(&sessions.directory);
+        let found = history::find(self.rules, subject, &directory, &sessions.by, &mut self.extras.notes);
         self.plan.borrowed = found.into_iter().map(|(source, relative)| (source, kept.join(relative))).collect();
     }
 

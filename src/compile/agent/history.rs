@@ -15,7 +15,13 @@ const MAX_LINE_BYTES: u64 = 1 << 20;
 const MAX_NAME_LENGTH: usize = 200;
 
 /// Each file, resolved, and its path from `directory`. No link below that is followed.
-pub fn find(rules: &Rules, subject: &AgentOnHost, directory: &Path, mark: &ProjectMark) -> Vec<(PathBuf, PathBuf)> {
+pub fn find(
+    rules: &Rules,
+    subject: &AgentOnHost,
+    directory: &Path,
+    mark: &ProjectMark,
+    notes: &mut Vec<String>,
+) -> Vec<(PathBuf, PathBuf)> {
     let top = rules.inputs.paths.resolve(directory);
     if !rules.may_show(&top, OpensSeals::Stores) {
         return Vec::new();
@@ -24,9 +30,11 @@ pub fn find(rules: &Rules, subject: &AgentOnHost, directory: &Path, mark: &Proje
     let projects = file::children(&top.path).filter(|(_, kind)| kind.is_dir()).map(|(path, _)| path);
     let mut files: Vec<_> = match mark {
         ProjectMark::Name => {
-            let names: Vec<_> = settings::places(subject).map(name_of).collect();
-            let is_named =
-                |path: &PathBuf| names.iter().any(|name| name.len() <= MAX_NAME_LENGTH && path.ends_with(name));
+            let (names, cut): (Vec<_>, Vec<_>) =
+                settings::places(subject).map(name_of).partition(|name| name.len() <= MAX_NAME_LENGTH);
+            let note = "this project's sessions are not shared: its path is too long to tell them from others";
+            notes.extend((!cut.is_empty()).then(|| note.into()));
+            let is_named = |path: &PathBuf| names.iter().any(|name| path.ends_with(name));
             projects.filter(is_named).flat_map(|path| files_in(&path)).collect()
         }
         ProjectMark::File(name) => {

@@ -6,6 +6,9 @@ use crate::compile::inputs::Inputs;
 use crate::compile::profiles::{Footprint, ProfilePath};
 use crate::host::caller::Caller;
 
+/// The directories of the home that `XDG_*_HOME` can move.
+pub const XDG_BASES: [&str; 4] = [".config", ".local/share", ".local/state", ".cache"];
+
 pub struct Layout<'a> {
     footprint: &'a Footprint,
     home: &'a Path,
@@ -59,7 +62,7 @@ impl<'a> Layout<'a> {
 
     /// Where the agent inside looks for what it finds at `path` on the host.
     pub fn translate(&self, host: &Self, path: &Path) -> PathBuf {
-        let by_xdg = [".config", ".local/share", ".local/state", ".cache"].map(Path::new);
+        let by_xdg = XDG_BASES.map(Path::new);
         let by_xdg = by_xdg.map(|base| (host.in_home(base), self.in_home(base)));
         let mut places = [(host.directory(), self.directory())]
             .into_iter()

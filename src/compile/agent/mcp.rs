@@ -91,7 +91,13 @@ pub fn prepare(
         }
     }
     // Without the user's config there are no servers to choose from.
-    match subject.inputs.policy.agent.mcp.iter().find(|asked| !known.contains(&asked.value) && subject.shares_config())
+    match subject
+        .inputs
+        .policy
+        .agent
+        .mcp
+        .iter()
+        .find(|asked| !known.contains(&asked.value) && subject.inputs.shares_config())
     {
         Some(Sourced { value, origin }) => Err(Error::new(format!("your config has no MCP server `{}`", shown(value)))
             .origin(origin)

@@ -15,6 +15,7 @@ mod references;
 mod role;
 mod settings;
 mod shared;
+mod survey;
 mod variables;
 
 use std::ffi::OsStr;
@@ -23,6 +24,7 @@ use std::path::{Path, PathBuf};
 pub use files::fill_home;
 use layout::Layout;
 use settings::Config;
+use survey::{FoundLink, Survey};
 
 use super::automatic::{AutomaticGrant, Implied};
 use super::extras::Extras;
@@ -30,6 +32,7 @@ use super::inputs::Inputs;
 use super::links;
 use super::network::AgentNeeds;
 use super::rules::Rules;
+use super::secret_shapes::SecretShapes;
 use crate::compile::profiles::{Catalog, Footprint, KnownAgent, Profile};
 use crate::error::Result;
 use crate::host::paths::{FileKind, Resolved};
@@ -56,6 +59,8 @@ struct Agent {
     configs: Vec<Config>,
     given: arguments::Given,
     named: named::Found,
+    /// Those in the shared config.
+    links: Vec<FoundLink>,
     servers: Vec<mcp::Server>,
     login: login::LoginChoice,
     needs: AgentNeeds,
@@ -88,8 +93,7 @@ pub fn select(inputs: &Inputs, implied: &mut Implied, extras: &mut Extras) -> Re
         // The chosen agent's config is guarded when its profile is read.
         let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, known));
         if !is_chosen && inputs.paths.kind(&Layout::on_host(&known.footprint, inputs).directory()).exists() {
-            let mut profile = known.profile()?;
-            settings::add_variants(inputs, &mut profile);
+            let profile = settings::with_variants(inputs, known.profile()?);
             let subject = AgentOnHost::new(inputs, &profile);
             subject.guard_linked_config(implied);
             named::guard_for_later(&subject, implied)?;
@@ -145,8 +149,7 @@ fn hide(inputs: &Inputs, footprint: &Footprint, implied: &mut Implied, extras: &
 
 impl Agent {
     fn read(inputs: &Inputs, known: &KnownAgent, implied: &mut Implied, extras: &mut Extras) -> Result<Self> {
-        let mut profile = known.profile()?;
-        settings::add_variants(inputs, &mut profile);
+        let profile = settings::with_variants(inputs, known.profile()?);
         if profile.untested {
             extras.notes.push(format!("the profile {} has never been tested with its agent", known.name));
         }
@@ -163,15 +166,11 @@ impl Agent {
             implied.grants.push(AutomaticGrant { path, write: false, opens: OpensSeals::Stores, origin });
         }
         subject.guard_linked_config(implied);
-        shared::hide_dot_envs(&subject, implied, &mut extras.notes)?;
         let given = arguments::Given::find(&subject);
-        let mut configs = Vec::new();
-        for spec in &profile.settings {
-            configs.extend(settings::read(&subject, spec, &mut extras.notes)?);
-        }
-        configs.extend(given.configs(&subject));
-        let shapes = settings::shapes(&subject, &configs)?;
-        configs.iter_mut().try_for_each(|config| config.copy(&subject, &shapes))?;
+        let (Survey { links, dot_envs }, read) =
+            Survey::make(&subject, || subject.read_configs(&given, &mut extras.notes));
+        let (mut configs, shapes) = read?;
+        shared::hide_dot_envs(&subject, dot_envs, &shapes, implied, &mut extras.notes);
         extras.certificates.extend(configs.iter_mut().flat_map(|config| config.take_certificates(&subject)));
 
         let (mut login, mut needs) = login::choose(&subject, &configs, extras)?;
@@ -181,7 +180,7 @@ impl Agent {
         let servers = mcp::prepare(&subject, &shapes, &mut configs, &mut search, brokers, extras)?;
         let named = search.finish(&shapes, implied);
         variables::pass(&subject, &shapes, &configs, &named.variables, &needs, extras)?;
-        Ok(Self { name: known.name.clone(), profile, configs, given, named, servers, login, needs })
+        Ok(Self { name: known.name.clone(), profile, configs, given, named, links, servers, login, needs })
     }
 }
 
@@ -190,8 +189,15 @@ impl<'a> AgentOnHost<'a> {
         Self { inputs, profile, host: Layout::on_host(&profile.footprint, inputs) }
     }
 
-    fn shares_config(&self) -> bool {
-        self.inputs.policy.agent.share_config.as_ref().is_none_or(|share| share.value)
+    fn read_configs(&self, given: &arguments::Given, notes: &mut Vec<String>) -> Result<(Vec<Config>, SecretShapes)> {
+        let mut configs = Vec::new();
+        for spec in &self.profile.settings {
+            configs.extend(settings::read(self, spec, notes)?);
+        }
+        configs.extend(given.configs(self));
+        let shapes = settings::shapes(self, &configs)?;
+        configs.iter_mut().try_for_each(|config| config.copy(self, &shapes))?;
+        Ok((configs, shapes))
     }
 
     fn is_nested(&self) -> bool {
@@ -264,8 +270,7 @@ impl<'a> AgentOnHost<'a> {
 
     /// Config that a link manager keeps in a repository stays read-only when that repository is the workspace.
     fn guard_linked_config(&self, implied: &mut Implied) {
-        let Profile { shared, seeded, settings, .. } = self.profile;
-        for spot in shared.iter().chain(seeded).chain(settings.iter().map(|spec| &spec.path)) {
+        for spot in self.profile.shown().chain(self.profile.settings.iter().map(|spec| &spec.path)) {
             let source = self.inputs.paths.resolve(&self.host.locate(spot));
             if source.kind.exists() && links::within(&self.inputs.write_roots, &source.path) {
                 implied.agent_config.push(source.path);

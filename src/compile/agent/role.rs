@@ -32,16 +32,7 @@ pub fn choose(inputs: &Inputs, agent: Option<&str>, notes: &mut Vec<String>) -> 
         return Ok(None);
     }
     let directory = state_dir.join("roles").join(&name);
-    Ok(Some(Role {
-        name,
-        directory,
-        workspace,
-        directories: Vec::new(),
-        mount_points: Vec::new(),
-        mount_directories: Vec::new(),
-        passing_mount_points: Vec::new(),
-        own_logins: Vec::new(),
-    }))
+    Ok(Some(Role { name, directory, workspace, ..Role::default() }))
 }
 
 /// Readable in a list, and different for two workspaces of one name.

@@ -92,8 +92,7 @@ impl Config {
     pub fn refuse_loss(&self, why: &str) -> Result<()> {
         let is_set = |key: &&Key| !key.values(&self.copied).is_empty();
         match self.spec.safety.iter().chain(&self.spec.names.blocking).find(is_set) {
-            Some(key) => Err(Error::new(format!("cannot carry in {key} of {}: {why}", self.label))
-                .help("drop the rule that keeps it out, or run without your config: agent.shareConfig: false")),
+            Some(key) => Err(safety_lost(&format!("{key} of {}", self.label), why)),
             None => Ok(()),
         }
     }
@@ -118,9 +117,8 @@ impl Config {
         if self.given.is_some() {
             *copied = tree.clone();
         } else {
-            // Trust in a directory is trust in what lies below it.
-            let directories: Vec<_> = places(subject).flat_map(Path::ancestors).filter_map(Path::to_str).collect();
-            for key in spec.shared.iter().filter(|_| subject.shares_config()).chain(&spec.carried) {
+            let directories = at_and_above(subject);
+            for key in spec.shared.iter().filter(|_| subject.inputs.shares_config()).chain(&spec.carried) {
                 key.in_each(&directories).iter().for_each(|key| key.copy(tree, copied));
             }
         }
@@ -157,6 +155,11 @@ impl Config {
     }
 }
 
+pub fn safety_lost(what: &str, why: &str) -> Error {
+    Error::new(format!("cannot carry in {what}: {why}"))
+        .help("drop the rule that keeps it out, or run without your config: agent.shareConfig: false")
+}
+
 /// Knows the secrets of the caller's environment and of `configs` by their values.
 pub fn shapes(subject: &AgentOnHost, configs: &[Config]) -> Result<SecretShapes> {
     let mut shapes = SecretShapes::load()?;
@@ -172,24 +175,26 @@ pub fn shapes(subject: &AgentOnHost, configs: &[Config]) -> Result<SecretShapes>
     Ok(shapes)
 }
 
-/// Adds settings to `profile` for the other names of its files, and for each variant that the host has.
-pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
+/// `profile`, with settings for the other names of its files, and for each variant that the host has.
+pub fn with_variants(inputs: &Inputs, mut profile: Profile) -> Profile {
     let host = Layout::on_host(&profile.footprint, inputs);
     let (starred, plain) =
         std::mem::take(&mut profile.settings).into_iter().partition(|it| it.path.starred().is_some());
     profile.settings = plain;
     for spec in starred {
         let parent = spec.path.starred().map(|parent| host.locate(&parent)).unwrap_or_default();
-        let names = file::children(&parent).filter_map(|(path, _)| Some(path.file_name()?.to_str()?.to_owned()));
-        profile.settings.extend(names.map(|name| Settings { path: spec.path.filled(&name), ..spec.clone() }));
+        profile
+            .settings
+            .extend(names_in(&parent).iter().map(|name| Settings { path: spec.path.filled(name), ..spec.clone() }));
     }
     for spec in profile.settings.clone() {
         profile.settings.extend(spec.also.iter().map(|path| Settings { path: path.clone(), ..spec.clone() }));
         let Some(ending) = &spec.variants else { continue };
         // A directory that the caller cannot list offers their agent no variants to choose from either.
-        let entries = host.locate(&spec.path).with_file_name("").read_dir().into_iter().flatten().flatten();
-        let names: BTreeSet<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-        for name in names.iter().filter(|name| name.ends_with(ending) && spec.path.name() != Path::new(name)) {
+        for name in names_in(&host.locate(&spec.path).with_file_name(""))
+            .iter()
+            .filter(|name| name.ends_with(ending) && spec.path.name() != Path::new(name))
+        {
             let path = spec.path.sibling(name);
             if profile.linked.contains(&spec.path) {
                 profile.linked.push(path.clone());
@@ -197,13 +202,19 @@ pub fn add_variants(inputs: &Inputs, profile: &mut Profile) {
             profile.settings.push(Settings { path, ..spec.clone() });
         }
     }
+    profile
+}
+
+fn names_in(directory: &Path) -> BTreeSet<String> {
+    file::children(directory).filter_map(|(path, _)| Some(path.file_name()?.to_str()?.to_owned())).collect()
 }
 
 /// The user's file for `spec`, if there is one.
 pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> Result<Option<Config>> {
     let path = subject.host.locate(&spec.path);
     // The agent keeps its history in such a file too.
-    let wanted = spec.lasting.then(|| keys_read(spec));
+    let wanted = spec.lasting.then(|| keys_read(spec, &at_and_above(subject)));
+    let wanted = wanted.as_ref().map(Vec::from_iter);
     let load = |source: Resolved| {
         let tree =
             settings::bytes(&source.path).and_then(|bytes| settings::parse_part(&path, &bytes, wanted.as_deref()));
@@ -213,7 +224,7 @@ pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> 
     let Some(source) = subject.source(&path, notes) else {
         let source = subject.inputs.paths.resolve(&path);
         if source.kind == FileKind::File
-            && subject.shares_config()
+            && subject.inputs.shares_config()
             && let Ok(lost) = load(source)
         {
             let why = "a link to it lies where a sandboxed command can write";
@@ -226,7 +237,7 @@ pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> 
         // The agent gets the file itself, and says what is wrong with it.
         Err(_) if spec.as_is => Ok(None),
         // Going on without the user's settings would drop their permission rules too.
-        Err(error) if subject.shares_config() && !spec.lasting => Err(error.help(LEAVE_OUT)),
+        Err(error) if subject.inputs.shares_config() && !spec.lasting => Err(error.help(LEAVE_OUT)),
         Err(error) => {
             notes.push(format!("{error}; it is left out"));
             Ok(None)
@@ -235,10 +246,16 @@ pub fn read(subject: &AgentOnHost, spec: &Settings, notes: &mut Vec<String>) -> 
 }
 
 /// Every key that is looked up in the `tree` of a lasting file.
-fn keys_read(spec: &Settings) -> Vec<&Key> {
+fn keys_read(spec: &Settings, directories: &[&str]) -> Vec<Key> {
     let Settings { shared, carried, secret, suspect, safety, key_endings, names, variables, mcp, .. } = spec;
     let lists = [shared, carried, secret, suspect, safety, key_endings, &names.blocking].into_iter();
-    lists.chain(mcp.iter().map(|servers| &servers.each)).flatten().chain(variables.keys()).collect()
+    let keys = lists.chain(mcp.iter().map(|servers| &servers.each)).flatten().chain(variables.keys());
+    keys.flat_map(|key| key.in_each(directories)).collect()
+}
+
+/// Trust in a directory is trust in what lies below it.
+fn at_and_above<'a>(subject: &AgentOnHost<'a>) -> Vec<&'a str> {
+    places(subject).flat_map(Path::ancestors).filter_map(Path::to_str).collect()
 }
 
 pub fn places<'a>(subject: &AgentOnHost<'a>) -> impl Iterator<Item = &'a Path> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::arguments::Position;
+use super::layout::XDG_BASES;
 use super::settings::Config;
 use super::{AgentOnHost, PROFILE, references};
 use crate::compile::env;
@@ -100,8 +101,7 @@ pub fn referred(config: &Config, within: Option<&Key>) -> BTreeSet<String> {
 /// Whether the policy says what becomes of a variable.
 pub fn is_decided(subject: &AgentOnHost, name: &str) -> bool {
     let policy = subject.inputs.policy;
-    policy.env.inherit.as_ref().is_some_and(|inherit| inherit.value)
-        || policy.env.pass.iter().any(|pattern| env::matcher(pattern).is_ok_and(|matches| matches(name.as_ref())))
+    env::is_asked(subject.inputs, name)
         || policy.credentials.secrets.iter().any(|secret| secret.env == name)
         || network::is_overridden(policy, name)
 }
@@ -114,7 +114,7 @@ pub fn is_the_sandboxs(subject: &AgentOnHost, name: &str) -> bool {
 
 /// A base directory that is not at its usual place would take the agent away from the files that we give it.
 fn leads_astray(subject: &AgentOnHost, name: &str, value: &str) -> bool {
-    let usual = [".config", ".local/share", ".local/state", ".cache"].map(|base| subject.inputs.home.join(base));
+    let usual = XDG_BASES.map(|base| subject.inputs.home.join(base));
     name.starts_with("XDG_")
         && name.ends_with("_HOME")
         && !usual.iter().any(|usual| usual == std::path::Path::new(value))

@@ -85,8 +85,18 @@ pub fn plan(
     let protected =
         protected.flat_map(|(dir, roots)| roots.iter().map(|(path, _)| (dir.clone(), path.into()))).collect();
     let (id, is_kept) = (inputs.copy_id.clone(), inputs.kept_copy.is_some());
-    let state_is_moved = inputs.state_is_moved();
-    Ok(Some(WorkspaceCopy { tree, state_dir, state_is_moved, id, is_kept, head_only, repositories, protected }))
+    let (is_moved, state_is_moved) = (inputs.copy_is_moved(), inputs.state_is_moved());
+    Ok(Some(WorkspaceCopy {
+        tree,
+        is_moved,
+        state_dir,
+        state_is_moved,
+        id,
+        is_kept,
+        head_only,
+        repositories,
+        protected,
+    }))
 }
 
 fn plan_repository(

@@ -4,15 +4,17 @@ use std::collections::HashSet;
 use std::mem::{Discriminant, discriminant};
 use std::path::{Path, PathBuf};
 
-use super::{insert, not_live, trees, within};
+use super::{insert, not_live, trees};
+use crate::compile::links::within;
 use crate::compile::system::OWN;
 use crate::error::{Error, Result};
+use crate::host::git::file;
 use crate::host::paths::Resolver;
 use crate::plan::Plan;
 use crate::plan::access::{Authority, Right};
 use crate::plan::late::Restriction;
 use crate::plan::live::{Added, Addition, Carried, Owner, Update};
-use crate::plan::view::{EntryKind, HostTree, LandlockRights, ViewEntry, lineage};
+use crate::plan::view::{EntryKind, HostTree, LandlockRights, ViewEntry, lineage, moved};
 use crate::text::shown;
 
 /// Their mounts travel in one message.
@@ -123,6 +125,9 @@ fn confirm(next: &Plan, named: &Path, right: Right) -> Result<()> {
 fn add(update: &mut Update, before: &Plan, after: &Plan, root: &ViewEntry) -> Result<Vec<PathBuf>> {
     let entries = after.view.entries_below(&root.path);
     let carried = carried(&update.next, before, after, &root.path)?;
+    if shows_image_files(&update.next, &root.path) {
+        return Err(refuse(&root.path, "it would cover files of the image's"));
+    }
     let needed = entries.iter().map(|entry| entry.what.landlock_rights()).max().unwrap_or(LandlockRights::Nothing);
     if update.next.walls.landlock.is_some() && inherited_rights(&update.next, &root.path) < needed {
         use_spare(update, &root.path)?;
@@ -139,6 +144,22 @@ fn add(update: &mut Update, before: &Plan, after: &Plan, root: &ViewEntry) -> Re
     entries.iter().filter(|entry| is_new(&entry.path)).for_each(|entry| insert(&mut next.view, entry.clone()));
     next.late_masks.extend(after.late_masks.iter().filter(|late| is_new(&late.path)).cloned());
     Ok(carried)
+}
+
+/// Init cannot tell these from files that the command has made, which it will not cover.
+fn shows_image_files(running: &Plan, root: &Path) -> bool {
+    let Some(image) = &running.image else { return false };
+    let (paths, mut pending) = (Resolver::within(&image.source), vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let is_images = running.view.holder(&path).is_some_and(|it| matches!(it.what, EntryKind::Image { .. }));
+        let on_host = moved(&path, Path::new("/"), &image.source);
+        match (is_images && paths.resolve(&path).links.is_empty()).then(|| on_host.symlink_metadata()) {
+            Some(Ok(found)) if found.is_file() && found.len() > 0 => return true,
+            Some(Ok(_)) => pending.extend(file::children(&on_host).map(|(it, _)| moved(&it, &on_host, &path))),
+            _ => {}
+        }
+    }
+    false
 }
 
 /// The mounts below `root` that have to stay in view. They are moved, since processes work in them and init guards them.

@@ -6,7 +6,7 @@ mod files;
 mod network;
 mod trees;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::engine::{SCRATCH_PREFIX, scratch_parent};
 use super::extras::Extras;
@@ -118,7 +118,7 @@ pub fn update(
     around: Surroundings,
     compile: impl Fn(&Policy) -> Result<Plan>,
 ) -> Result<(Update, Policy)> {
-    let compile = |policy: &Policy| compile(&less_what_needs_a_network(policy));
+    let compile = |policy: &Policy| compile(&for_an_update(policy));
     let mut update = Update { next: running.clone(), additions: Vec::new(), trees: None, notes: Vec::new() };
     let (hosts, paths) = change.split();
     let with_hosts = hosts.applied_to(policy, around)?;
@@ -159,7 +159,7 @@ fn follow_snapshots(update: &mut Update, before: &Plan, after: &Plan) {
 }
 
 /// A launch would refuse a secret with no network. Cutting a run off must always work.
-fn less_what_needs_a_network(policy: &Policy) -> Policy {
+fn for_an_update(policy: &Policy) -> Policy {
     let mut policy = policy.clone();
     // They were checked at launch, and a change is the user's later word.
     policy.expect = Default::default();
@@ -180,8 +180,4 @@ fn insert(view: &mut View, entry: ViewEntry) {
         Ok(index) => view.entries[index] = entry,
         Err(index) => view.entries.insert(index, entry),
     }
-}
-
-fn within<'a>(roots: impl IntoIterator<Item = &'a PathBuf>, path: &Path) -> bool {
-    roots.into_iter().any(|root| path.starts_with(root))
 }

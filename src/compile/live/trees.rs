@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{insert, within};
+use super::insert;
+use crate::compile::links::within;
 use crate::compile::system::OWN;
 use crate::compile::view::link_parents;
 use crate::plan::Plan;

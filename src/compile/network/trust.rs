@@ -46,8 +46,6 @@ const BUNDLE_VARIABLES: [&str; 11] = [
 /// Node adds this file to a list of its own, and does not read the system's.
 const NODE_VARIABLE: &str = "NODE_EXTRA_CA_CERTS";
 const NPM_VARIABLES: [&str; 2] = ["npm_config_cafile", "NPM_CONFIG_CAFILE"];
-/// It makes a JVM print a line at every start, so it is only set where its store cannot be replaced.
-const JAVA_VARIABLE: &str = "JAVA_TOOL_OPTIONS";
 const DIRECTORY_VARIABLE: &str = "SSL_CERT_DIR";
 const WGET_SETTINGS: &str = "/etc/wgetrc";
 
@@ -106,11 +104,9 @@ pub fn add_trust(rules: &Rules, network: &mut Network, extras: &mut Extras) -> R
         extras.set_env(NPM_VARIABLES[0], trust.bundle(), ORIGIN);
         tell_wget(rules, trust, extras);
     }
-    if let Some(store) = &trust.moved_java {
-        let own = inputs.caller.var(JAVA_VARIABLE).filter(|_| env::is_passed(inputs, JAVA_VARIABLE));
-        let options = format!("-Djavax.net.ssl.trustStore={} {}", store.display(), own.unwrap_or_default().display());
-        extras.set_env(JAVA_VARIABLE, options.trim_end(), ORIGIN);
-    }
+    extras
+        .java_options
+        .extend(trust.moved_java.iter().map(|store| env::java_option("javax.net.ssl.trustStore", store)));
     place(trust, extras)
 }
 

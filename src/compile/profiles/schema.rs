@@ -84,6 +84,11 @@ impl Profile {
         self.apis.iter().flat_map(|api| &api.hosts).chain(&self.telemetry).chain(brokered).chain(connected)
     }
 
+    /// The config that is shown as it is.
+    pub fn shown(&self) -> impl Iterator<Item = &ProfilePath> {
+        self.shared.iter().chain(&self.seeded)
+    }
+
     /// The settings file whose keys an argument has.
     pub fn like(&self, argument: &Argument) -> Option<&Settings> {
         self.settings.iter().find(|spec| Some(&spec.path) == argument.like.as_ref())

@@ -49,7 +49,7 @@ pub fn build(
     if real_home {
         placed.entries.retain(|entry| entry.path != inputs.home);
     }
-    let mut rebuilt = if has_mounts { homes_for_mount_points(rules, &placed) } else { Vec::new() };
+    let mut rebuilt = if has_mounts { lacking_mount_points(rules, &placed) } else { Vec::new() };
     rebuilt.extend((real_home && agent.name.is_some()).then(|| inputs.home.clone()));
 
     let mut candidates = vec![Candidate::placed(own("/", EntryKind::Frame))];
@@ -109,7 +109,7 @@ pub fn build(
         entries = refine::prune_masks(entries, cwd);
         inputs.image.iter().for_each(|it| super::image::view::add(it, rules, &mut entries));
         refine::mirror_links(rules, &mut entries);
-        refine::steady_ancestors(rules, cwd, &mut entries);
+        refine::fix_ancestors(rules, cwd, &mut entries);
         refine::find_owners(rules, &mut entries);
         refine::share_layers(&mut entries);
     } else {
@@ -160,7 +160,7 @@ fn fixtures(engine: &EngineChoice) -> impl Iterator<Item = ViewEntry> {
 }
 
 /// The host directories that lack a mount point which something placed in them needs.
-fn homes_for_mount_points(rules: &Rules, placed: &ResolvedPlacements) -> Vec<PathBuf> {
+fn lacking_mount_points(rules: &Rules, placed: &ResolvedPlacements) -> Vec<PathBuf> {
     let paths = rules.inputs.paths;
     let aliases =
         placed.aliases.iter().map(|alias| (&alias.target, Some(paths.kind(&alias.grant.path) == FileKind::Directory)));

@@ -86,7 +86,7 @@ pub fn mirror_links(rules: &Rules, entries: &mut Vec<ViewEntry>) {
 }
 
 /// Keeps the directories that lead to a host tree in place, since init finds what it guards there by path.
-pub fn steady_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<ViewEntry>) {
+pub fn fix_ancestors(rules: &Rules, cwd: &Path, entries: &mut Vec<ViewEntry>) {
     let is_private = |entries: &[ViewEntry], dir: &Path| {
         let holder = holder_of(entries, dir);
         holder.path != dir

@@ -118,7 +118,7 @@ impl<'a> Supervisor<'a> {
         })
     }
 
-    fn current(&self) -> &Plan {
+    pub fn current(&self) -> &Plan {
         self.updated.as_ref().map_or(self.plan, |(plan, _)| plan)
     }
 

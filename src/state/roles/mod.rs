@@ -1,6 +1,7 @@
 //! A role's persistent home and harness runtime dirs, and the agent's files of one run.
 
 mod borrowed;
+mod plugins;
 mod store;
 mod untrusted;
 
@@ -14,6 +15,7 @@ pub use store::{Listed, list, remove};
 use crate::error::{Context, Result};
 use crate::events::{self, Event, Sink};
 use crate::plan::agent::{AgentPlan, Kept, Role, SettingsFile};
+use crate::plan::view::View;
 use crate::plan::{Plan, Staged};
 use crate::sys::files::Dir;
 use crate::sys::settings::{self, Key};
@@ -106,7 +108,7 @@ fn stage_settings(
 
 impl Lease {
     /// Runs once the tree is gone. `root` is the sandbox's `/`, if the plan has an agent.
-    pub fn finish(self, plan: &Plan, root: Option<BorrowedFd>, events: &mut dyn Sink) {
+    pub fn finish(&self, plan: &Plan, root: Option<BorrowedFd>, events: &mut dyn Sink) {
         let Some(root) = root.and_then(|root| Dir::reopen(root).ok()) else { return };
         let left = |path: &Path| settings::bytes_in(&root, path.strip_prefix("/").ok()?).ok();
         for (file, before) in plan.agent.settings.iter().zip(&self.settings) {
@@ -118,22 +120,30 @@ impl Lease {
                 events.emit(Event::Role(events::Role::AnswersLost { path: shown(path), cause: cause.to_string() }));
             }
         }
+        for (role, cache) in plan.agent.role.iter().flat_map(|role| role.plugin_caches.iter().map(move |it| (role, it)))
+        {
+            if let Err(cause) = plugins::keep(role, cache, None, &plan.view, &root) {
+                let (path, cause) = (shown(&cache.kept), cause.to_string());
+                events.emit(Event::Role(events::Role::PluginsLost { path, cause }));
+            }
+        }
         for (copy, before) in plan.agent.login_copies.iter().zip(&self.logins) {
             let meaning = |bytes: &[u8]| settings::parse(&copy.source, bytes).map_err(|_| bytes.to_vec());
             if left(&copy.inside).is_some_and(|after| meaning(&after) != meaning(before)) {
                 events.emit(Event::Role(events::Role::LoginRefreshed { path: shown(&copy.source) }));
             }
         }
-        if let Some((held, role)) =
-            self.role.zip(plan.agent.role.as_ref()).filter(|it| !it.1.passing_mount_points.is_empty())
-        {
-            held.release(|| untrusted::remove_empty_files(&role.passing_mount_points));
-        }
+    }
+
+    /// The next run may not show these files, and a program would take an empty mount point for its settings.
+    pub fn release(self, view: &View) {
+        self.role.into_iter().for_each(|held| held.release(|| untrusted::remove_empty_files(&view.files_over_role())));
     }
 }
 
 fn remember(role: &Role, keys: &[Key], path: &Path, before: &Value, after: &Value) -> io::Result<()> {
-    let found = keys.iter().flat_map(|key| [key.matches(before), key.matches(after)].concat());
+    let found =
+        keys.iter().filter(|_| before != after).flat_map(|key| [key.matches(before), key.matches(after)].concat());
     let changed: Vec<_> = found.filter(|key| key.get(before) != key.get(after)).collect();
     if changed.is_empty() {
         return Ok(());

@@ -43,11 +43,9 @@ impl Key {
         self.0.len()
     }
 
-    /// Whether its name at `depth` stands for `name`, in some directory.
+    /// Whether its name at `depth` stands for `name`.
     pub(super) fn may_pass(&self, depth: usize, name: &str) -> bool {
-        self.0.get(depth).is_some_and(|pattern| {
-            fits(name, pattern) || pattern.len() >= DIRECTORY.len() && pattern.contains(DIRECTORY)
-        })
+        self.0.get(depth).is_some_and(|pattern| fits(name, pattern))
     }
 
     /// Whether this key is, or lies below, one that `pattern` stands for.

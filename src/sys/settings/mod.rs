@@ -57,7 +57,7 @@ pub fn bytes_in(dir: &Dir, path: &Path) -> Result<Vec<u8>> {
     if stat.size > LARGEST {
         return Err(Error::other("it is larger than 64 MiB"));
     }
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(stat.size as usize);
     file.take(LARGEST).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
@@ -90,7 +90,11 @@ fn parse_json(text: &str, wanted: Option<&[&Key]>) -> Result<Value> {
     if input::json_exceeds(&text, 3_000_000) {
         return Err(Error::other("it has more than 3,000,000 keys and values"));
     }
-    let part = wanted.filter(|_| text.len() > LARGE).and_then(|wanted| part::parse(&text, wanted));
+    // Most files have no comments, and the strict parser is the faster one.
+    let part = match wanted.filter(|_| text.len() > LARGE) {
+        Some(wanted) => part::parse(&text, wanted),
+        None => serde_json::from_str(&text).ok(),
+    };
     let tree =
         part.map_or_else(|| jsonc_parser::parse_to_serde_value(&text, &input::JSON), Ok).map_err(
             |error| match error.kind() {

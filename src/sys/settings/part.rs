@@ -21,12 +21,17 @@ struct Part<'a> {
     depth: usize,
 }
 
+impl Part<'_> {
+    fn is_wanted_whole(&self) -> bool {
+        self.keys.iter().any(|key| key.depth() == self.depth)
+    }
+}
+
 impl<'de> DeserializeSeed<'de> for Part<'_> {
     type Value = Value;
 
     fn deserialize<D: Deserializer<'de>>(self, reader: D) -> Result<Value, D::Error> {
-        let is_wanted_whole = self.keys.iter().any(|key| key.depth() == self.depth);
-        if is_wanted_whole { Value::deserialize(reader) } else { reader.deserialize_any(self) }
+        if self.is_wanted_whole() { Value::deserialize(reader) } else { reader.deserialize_any(self) }
     }
 }
 
@@ -43,8 +48,12 @@ impl<'de> Visitor<'de> for Part<'_> {
             let keys = Vec::from_iter(self.keys.iter().copied().filter(|key| key.may_pass(self.depth, &name)));
             if keys.is_empty() {
                 fields.next_value::<IgnoredAny>()?;
-            } else {
-                kept.insert(name, fields.next_value_seed(Part { keys: &keys, depth: self.depth + 1 })?);
+                continue;
+            }
+            let part = Part { keys: &keys, depth: self.depth + 1 };
+            let (is_wanted_whole, value) = (part.is_wanted_whole(), fields.next_value_seed(part)?);
+            if is_wanted_whole || value.as_object().is_none_or(|fields| !fields.is_empty()) {
+                kept.insert(name, value);
             }
         }
         Ok(kept.into())
@@ -63,8 +72,8 @@ mod tests {
 
     #[test]
     fn only_what_a_key_leads_to_or_through_is_kept() {
-        let keys = ["a.{directory}.b", "c.*_KEY", "d.e"].map(|key| Key::from(key.to_owned()));
-        let whole = json!({"a": {"/x": {"b": {"y": 1}, "z": 2}}, "c": {"p_key": 3, "q": 4}, "d": [{"f": 5}], "g": 6});
+        let keys = ["a.*.b", "c.*_KEY", "d.e"].map(|key| Key::from(key.to_owned()));
+        let whole = json!({"a": {"/x": {"b": {"y": 1}, "z": 2}, "/y": {"z": 2}}, "c": {"p_key": 3, "q": 4}, "d": [{"f": 5}], "g": 6});
         let part = json!({"a": {"/x": {"b": {"y": 1}}}, "c": {"p_key": 3}, "d": [{"f": 5}]});
         assert_eq!(parse(&whole.to_string(), &keys.each_ref()), Some(part));
         for odd in [r#"{"a": 1}"#, r#"{"g": [1,]}"#, "{} {}"] {

@@ -38,13 +38,6 @@ pub struct Found {
     is_cut_short: bool,
 }
 
-impl Found {
-    /// Each way in which a file is spelled.
-    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
-        self.files.iter().flat_map(|file| [&file.path].into_iter().chain(&file.also_at))
-    }
-}
-
 struct NamedFile {
     /// As the agent will spell it. It may go through links.
     path: PathBuf,

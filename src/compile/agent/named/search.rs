@@ -84,7 +84,7 @@ impl<'a> Search<'a> {
             }
             self.add(&path, &by, false);
         }
-        if self.subject.shares_config() {
+        if self.subject.inputs.shares_config() {
             self.shared_instructions();
             self.inherited_instructions();
             for spot in &self.subject.profile.screened {

@@ -121,8 +121,9 @@ fn obstacle(
     resolved: &Resolved,
     is_open: impl Fn() -> bool,
 ) -> Option<Obstacle> {
-    let is_shared =
-        || subject.shares_config() && links::within(&shared::places(rules.inputs, subject.profile), &resolved.path);
+    let is_shared = || {
+        subject.inputs.shares_config() && links::within(&shared::places(rules.inputs, subject.profile), &resolved.path)
+    };
     let may_show = rules.may_show(resolved, OpensSeals::Stores);
     if rules.inputs.image.as_ref().is_some_and(|image| programs::is_missing(image, rules.inputs, path)) {
         return Some(Obstacle("the image lacks it".into(), "install it in the image".into()));
@@ -192,8 +193,7 @@ fn is_own_config(rules: &Rules, subject: &AgentOnHost, resolved: &Resolved) -> b
 fn grant(rules: &mut Rules, subject: &AgentOnHost, named: &NamedFile, resolved: &Resolved, extras: &mut Extras) {
     let (inputs, origin) = (rules.inputs, Origin::Text(format!("named by {}", named.by.label).into()));
     let inside = Layout::inside(&subject.host, inputs);
-    let shared: Vec<_> =
-        subject.profile.shared.iter().chain(&subject.profile.seeded).map(|it| inside.locate(it)).collect();
+    let shared: Vec<_> = subject.profile.shown().map(|it| inside.locate(it)).collect();
     // Where a link on the way lies in an agent's directory, the file itself stands inside.
     let is_plain =
         resolved.links.iter().map(|link| &link.path).chain([&resolved.path]).all(|it| rules.access.seal(it).is_none());
@@ -215,8 +215,8 @@ fn grant(rules: &mut Rules, subject: &AgentOnHost, named: &NamedFile, resolved: 
         let is_there = is_plain && target == named.path;
         let is_in_home = target.starts_with(&inputs.home) || inputs.engine.capabilities.has_mounts();
         let target = place(rules, &target, resolved.kind == FileKind::Directory);
-        let is_covered =
-            subject.shares_config() && links::within(&shared, &target) || rules.access.allows(&target, Right::Read);
+        let is_covered = subject.inputs.shares_config() && links::within(&shared, &target)
+            || rules.access.allows(&target, Right::Read);
         if !is_there && is_in_home && !is_covered {
             extras.place(target, PlacementKind::Shared(resolved.path.clone()), origin.clone());
         }

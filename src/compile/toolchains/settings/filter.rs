@@ -6,14 +6,12 @@ use serde_json::json;
 
 use super::{SettingsFile, ToolSettings};
 use crate::compile::rules::Rules;
-use crate::compile::secret_shapes::SecretShapes;
+use crate::compile::secret_shapes::{LEFT_OUT, SecretShapes};
 use crate::compile::{env, network};
 use crate::error::Result;
 use crate::host::git::config;
 use crate::host::paths::FileKind;
 use crate::plan::network::Network;
-
-const LEFT_OUT: &str = "left-out";
 
 /// Some registries take their token as a part of the URL's path.
 const MIN_TOKEN_LENGTH: usize = 16;

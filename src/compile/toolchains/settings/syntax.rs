@@ -73,7 +73,9 @@ fn lines(text: &str, filter: &mut Filter) -> String {
         } else {
             let line = without_comment(line);
             let filtered = filter.value(key, value);
-            filtered.filter(|_| setting.len() > end).map(|new| match line.rsplit_once(value) {
+            // A word alone is a switch, as `ignore-scripts` is to npm, or else a token that someone has pasted.
+            let is_setting = setting.len() > end || key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'-');
+            filtered.filter(|_| is_setting).map(|new| match line.rsplit_once(value) {
                 Some((before, after)) => [before, &new, after].concat(),
                 None => line.into(),
             })
