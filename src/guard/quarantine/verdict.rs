@@ -132,6 +132,7 @@ impl Watch<'_> {
         if had_original {
             // The command may have filled the disk.
             self.reserves.clear();
+            versions.iter().for_each(|(file, version)| records.disown(file, version));
         }
         let (renamed, unplaced) = match disk::set_aside(&path, stand_in.as_ref()) {
             // Another run in the same workspace was faster.

@@ -40,6 +40,7 @@ pub struct Records<'a> {
     plan: &'a Plan,
     /// Whether it is asked with the host's paths, and not with the command's.
     pub is_outside: bool,
+    opened: SystemTime,
     store: Option<Store>,
     /// Room in the store, in case the command fills the disk.
     reserve: Option<OwnedFd>,
@@ -80,6 +81,7 @@ impl<'a> Records<'a> {
         let mut records = Self {
             plan,
             is_outside: false,
+            opened: SystemTime::now(),
             histories: histories.collect(),
             store,
             reserve: None,
@@ -153,10 +155,20 @@ impl<'a> Records<'a> {
     /// Records that the host has this version, which is about to be replaced. A stash or a checkout may bring it back.
     pub fn vouch(&mut self, path: &Path, version: &Version) {
         let path = self.on_host(path);
+        let disowned = self.store.as_ref().and_then(|store| store.modified(&name("disowned", &path, version)));
+        if disowned.is_some_and(|time| time >= self.opened) {
+            return;
+        }
         if matches!(version, Version::File { .. }) && self.vouched.insert(name("version", &path, version)) {
             // If not, a later run holds it when it comes back.
             self.store.iter().for_each(|store| _ = store.vouch(&path, version));
         }
+    }
+
+    /// Runs before `version` is set aside. An overlapping run may have taken it for the user's edit, and must not vouch.
+    pub fn disown(&self, path: &Path, version: &Version) {
+        let name = name("disowned", &self.on_host(path), version);
+        self.store.iter().for_each(|store| _ = store.file(&name).and_then(|it| it.set_modified(SystemTime::now())));
     }
 
     /// Whether a commit of the user's holds `version`, so that removing it loses nothing.

@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use nix::unistd::{AccessFlags, access};
 
@@ -51,6 +52,10 @@ impl Store {
 
     pub fn has(&self, name: &OsStr) -> bool {
         self.base.find(self.rest.join(DIRECTORY).join(name)).is_ok_and(|found| found.is_some())
+    }
+
+    pub fn modified(&self, name: &OsStr) -> Option<SystemTime> {
+        self.base.file(self.rest.join(DIRECTORY).join(name)).ok()?.0.metadata().ok()?.modified().ok()
     }
 
     /// Makes it if need be.
