@@ -77,7 +77,7 @@ fn samples() -> Vec<(&'static str, &'static str, Value, Value)> {
         entry("network.allowRequests.mutations", rule(), "mutations", json!([])),
         public("network.denyRequests.host", rule(), "host", json!("b.test")),
         public("network.denyRequests.methods", rule(), "methods", json!(["GET"])),
-        public("network.denyRequests.mutations", rule(), "mutations", json!([])),
+        public("network.denyRequests.mutations", rule(), "mutations", json!(["merge"])),
         ("network.hostPorts", "", json!([8001]), json!(["8002:8001"])),
         ("network.publish", "", json!([48001]), json!([48002])),
         ("network.localByAddress", "--network public", none(), json!(true)),
