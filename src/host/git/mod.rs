@@ -1,4 +1,4 @@
-//! The layout of a git repository, read without running git. Only `confined` runs it.
+//! The layout of a git repository, read without running git.
 //!
 //! An earlier run may have written any of these files, so none is believed on its own word.
 

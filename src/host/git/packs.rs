@@ -1,11 +1,12 @@
 //! Reads one object out of a pack or a loose file. Nothing is checked against its name: the caller compares the bytes.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 
 use miniz_oxide::inflate::stream::{self, InflateState};
 use miniz_oxide::{DataFormat, MZFlush, MZStatus};
+
+use super::index::varint;
 
 /// An object is read into memory, so a larger one counts as unreadable.
 pub const LARGEST: u64 = 128 << 20;
@@ -14,6 +15,7 @@ pub const LARGEST: u64 = 128 << 20;
 const LONGEST_CHAIN: usize = 4096;
 const BLOB: u8 = 3;
 const OFFSET_DELTA: u8 = 6;
+const ID_DELTA: u8 = 7;
 
 /// Where the object `id` starts in the pack that `index` describes.
 pub fn offset_in_pack(index: &File, id: &[u8]) -> Option<u64> {
@@ -45,8 +47,32 @@ pub fn offset_in_pack(index: &File, id: &[u8]) -> Option<u64> {
     None
 }
 
+/// How a pack holds an object.
+pub enum Stored {
+    /// With git's number for its kind.
+    Whole(u8),
+    /// As changes to the object at this offset.
+    OffsetDelta(u64),
+    /// As changes to the object whose ID comes first in the data.
+    IdDelta,
+}
+
+/// Also gives the offset of the entry's data.
+pub fn entry(pack: &File, offset: u64) -> Option<(Stored, u64)> {
+    let mut buffer = [0; 32];
+    pack.read_at(&mut buffer, offset).ok()?;
+    let mut rest = &buffer[..];
+    skip_size(&mut rest)?;
+    let stored = match buffer[0] >> 4 & 7 {
+        OFFSET_DELTA => Stored::OffsetDelta(offset.checked_sub(varint(&mut rest)? as u64)?),
+        ID_DELTA => Stored::IdDelta,
+        kind => Stored::Whole(kind),
+    };
+    Some((stored, offset.checked_add((buffer.len() - rest.len()) as u64)?))
+}
+
 pub fn loose_blob(file: &File) -> Option<Vec<u8>> {
-    let mut bytes = inflate(reader(file, 0))?;
+    let mut bytes = Unpacker::new(LARGEST as usize).inflate(file, 0)?;
     let header = bytes.iter().position(|&byte| byte == 0).filter(|_| bytes.starts_with(b"blob "))?;
     bytes.drain(..=header);
     Some(bytes)
@@ -54,105 +80,80 @@ pub fn loose_blob(file: &File) -> Option<Vec<u8>> {
 
 /// Nothing for a delta that names its base by ID, which only the tips of a fetched pack do.
 pub fn packed_blob(pack: &File, mut offset: u64) -> Option<Vec<u8>> {
-    let mut deltas = Vec::new();
-    let mut blob = loop {
-        let mut entry = reader(pack, offset);
-        let first = byte(&mut entry)?;
-        if first & 0x80 != 0 {
-            size(&mut entry)?;
-        }
-        match first >> 4 & 7 {
-            BLOB => break inflate(entry)?,
-            OFFSET_DELTA if deltas.len() < LONGEST_CHAIN => offset = offset.checked_sub(distance(&mut entry)?)?,
+    let (mut unpacker, mut deltas) = (Unpacker::new(LARGEST as usize), Vec::new());
+    let base = loop {
+        match entry(pack, offset)? {
+            (Stored::Whole(BLOB), data) => break unpacker.inflate(pack, data)?,
+            (Stored::OffsetDelta(base), data) if deltas.len() < LONGEST_CHAIN => {
+                deltas.push(data);
+                offset = base;
+            }
             _ => return None,
         }
-        deltas.push(entry);
     };
-    for delta in deltas.into_iter().rev() {
-        blob = apply(&blob, &inflate(delta)?)?;
-    }
-    Some(blob)
+    deltas.into_iter().rev().try_fold(base, |base, data| unpacker.patch(&base, pack, data))
 }
 
-fn apply(base: &[u8], mut delta: &[u8]) -> Option<Vec<u8>> {
-    size(&mut delta)?;
-    let length = size(&mut delta).filter(|&length| length <= LARGEST)? as usize;
-    let mut result = Vec::new();
-    while let Some(command) = byte(&mut delta).filter(|_| result.len() <= length) {
-        if command & 0x80 == 0 {
-            result.extend(delta.split_off(..command.into())?);
-            continue;
-        }
-        // Each of the other bits says whether one byte of the start, and then of the count, follows.
-        let mut fields = [0; 8];
-        for bit in (0..7).filter(|bit| command >> bit & 1 == 1) {
-            fields[bit] = byte(&mut delta)?;
-        }
-        let fields = u64::from_le_bytes(fields);
-        let (start, count) = (fields as u32 as usize, (fields >> 32) as usize);
-        result.extend(base.get(start..start + if count == 0 { 0x10000 } else { count })?);
-    }
-    (result.len() == length).then_some(result)
+/// It gives nothing for what is damaged, or larger than its limit.
+pub struct Unpacker {
+    state: Box<InflateState>,
+    limit: usize,
 }
 
-fn inflate(mut packed: impl BufRead) -> Option<Vec<u8>> {
-    let (mut state, mut bytes, mut output) = (InflateState::new_boxed(DataFormat::Zlib), Vec::new(), [0; 8192]);
-    while bytes.len() as u64 <= LARGEST {
-        let step = stream::inflate(&mut state, packed.fill_buf().ok()?, &mut output, MZFlush::None);
-        bytes.extend_from_slice(&output[..step.bytes_written]);
-        packed.consume(step.bytes_consumed);
-        match step.status.ok()? {
-            MZStatus::StreamEnd => return Some(bytes),
-            _ if step.bytes_consumed + step.bytes_written == 0 => break,
-            _ => {}
-        }
+impl Unpacker {
+    pub fn new(limit: usize) -> Self {
+        Self { state: InflateState::new_boxed(DataFormat::Zlib), limit }
     }
-    None
-}
 
-/// Seven bits to a byte, the lowest first.
-fn size(bytes: &mut impl Read) -> Option<u64> {
-    let mut value = 0;
-    for shift in (0..63).step_by(7) {
-        let next = byte(bytes)?;
-        value |= u64::from(next & 0x7f) << shift;
-        if next & 0x80 == 0 {
-            return Some(value);
+    /// The zlib stream at `start`, whose length nothing tells.
+    pub fn inflate(&mut self, file: &File, start: u64) -> Option<Vec<u8>> {
+        self.state.reset(DataFormat::Zlib);
+        let (mut bytes, mut offset, mut input, mut output) = (Vec::new(), start, [0; 4096], [0; 16_384]);
+        // A stream may hold any number of empty blocks.
+        while bytes.len().max((offset - start) as usize / 2) <= self.limit {
+            let length = file.read_at(&mut input, offset).ok()?;
+            let step = stream::inflate(&mut self.state, &input[..length], &mut output, MZFlush::None);
+            bytes.extend_from_slice(&output[..step.bytes_written]);
+            offset += step.bytes_consumed as u64;
+            match step.status.ok()? {
+                MZStatus::StreamEnd => return Some(bytes),
+                _ if step.bytes_consumed + step.bytes_written == 0 => break,
+                _ => {}
+            }
         }
+        None
     }
-    None
-}
 
-/// Seven bits to a byte, the highest first, with one added at each step.
-fn distance(bytes: &mut impl Read) -> Option<u64> {
-    let mut value = 0u64;
-    loop {
-        let next = byte(bytes)?;
-        value = value.checked_add((next & 0x7f).into())?;
-        if next & 0x80 == 0 {
-            return Some(value);
+    /// `base` with the delta at `start` applied.
+    pub fn patch(&mut self, base: &[u8], pack: &File, start: u64) -> Option<Vec<u8>> {
+        let mut delta = &self.inflate(pack, start)?[..];
+        skip_size(&mut delta).and_then(|()| skip_size(&mut delta))?;
+        let mut result = Vec::new();
+        while let Some(&command) = delta.split_off_first() {
+            if result.len() > self.limit {
+                return None;
+            } else if command & 0x80 == 0 {
+                result.extend(delta.split_off(..command.into())?);
+                continue;
+            }
+            // Each of the other bits says whether one byte of the start, and then of the count, follows.
+            let mut fields = 0u64;
+            for bit in (0..7).filter(|bit| command >> bit & 1 == 1) {
+                fields |= u64::from(*delta.split_off_first()?) << (8 * bit);
+            }
+            let count = Some((fields >> 32) as usize).filter(|&count| count > 0).unwrap_or(0x10000);
+            result.extend(base.get(fields as u32 as usize..)?.get(..count)?);
         }
-        value = value.checked_add(1)?.checked_mul(128)?;
+        Some(result)
     }
 }
 
-fn byte(bytes: &mut impl Read) -> Option<u8> {
-    let mut one = [0];
-    bytes.read_exact(&mut one).ok().map(|()| one[0])
+/// The caller checks the content, whatever that says.
+fn skip_size(bytes: &mut &[u8]) -> Option<()> {
+    bytes.split_off(..=bytes.iter().position(|byte| byte & 0x80 == 0)?).map(drop)
 }
 
 fn bytes_at<const N: usize>(file: &File, at: u64) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     file.read_exact_at(&mut bytes, at).ok().map(|()| bytes)
-}
-
-/// It has a position of its own, so threads can share the file.
-fn reader(file: &File, at: u64) -> impl BufRead + use<'_> {
-    struct ReadAt<'a>(&'a File, u64);
-    impl Read for ReadAt<'_> {
-        fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-            self.0.read_at(buffer, self.1).inspect(|&count| self.1 += count as u64)
-        }
-    }
-    BufReader::new(ReadAt(file, at))
 }
