@@ -16,6 +16,7 @@ use Intent::*;
 
 /// No page is smaller, and no path longer.
 const PAGE: usize = 4096;
+const USUAL_PATH: usize = 256;
 /// The same on every architecture, and not in `libc` for all of ours.
 pub const SYS_FCHMODAT2: c_long = 452;
 
@@ -46,6 +47,8 @@ pub struct Attempt {
     pub intent: Intent,
     /// Whether a link at the end of the path is followed.
     pub follows: bool,
+    /// The path is one name in a directory that the kernel has named, so no link lies on the way.
+    pub is_direct: bool,
 }
 
 /// Which arguments of a call hold a path.
@@ -135,7 +138,7 @@ pub fn attempts(call: &Call) -> nix::Result<Vec<Attempt>> {
     let shape = CALLS.iter().chain(OLDER_CALLS).find(|(number, _)| *number == call.number);
     let mut attempts = Vec::new();
     for &(place, want) in shape.map_or(&[][..], |(_, paths)| paths) {
-        let Some(path) = path(call, place)? else { continue };
+        let Some((path, is_direct)) = path(call, place)? else { continue };
         let (intent, follows) = match want {
             Target(intent) => (intent, true),
             Name(intent) => (intent, false),
@@ -148,7 +151,7 @@ pub fn attempts(call: &Call) -> nix::Result<Vec<Attempt>> {
                 opening(u64::from_ne_bytes(flags) as i32)
             }
         };
-        attempts.push(Attempt { path, intent, follows });
+        attempts.push(Attempt { path, intent, follows, is_direct });
     }
     Ok(attempts)
 }
@@ -164,8 +167,8 @@ fn opening(flags: i32) -> (Intent, bool) {
     (intent, !has(libc::O_NOFOLLOW) && !has(libc::O_CREAT | libc::O_EXCL))
 }
 
-/// Unset if the call works on a descriptor alone, or on an address that is no path.
-fn path(call: &Call, place: Place) -> nix::Result<Option<PathBuf>> {
+/// With `is_direct`. Unset if the call works on a descriptor alone, or on an address that is no path.
+fn path(call: &Call, place: Place) -> nix::Result<Option<(PathBuf, bool)>> {
     let argument = |index: usize| call.arguments[index] as usize;
     let (directory, name) = match place {
         Plain(index) => (libc::AT_FDCWD, string(call, argument(index))?),
@@ -183,15 +186,17 @@ fn path(call: &Call, place: Place) -> nix::Result<Option<PathBuf>> {
         (_, libc::AT_FDCWD) => readlink(format!("/proc/{}/cwd", call.thread).as_str())?,
         _ => readlink(format!("/proc/{}/fd/{directory}", call.thread).as_str())?,
     };
-    Ok(Some(PathBuf::from(start).join(OsString::from_vec(name))).filter(|path| path.is_absolute()))
+    let (is_direct, mut path) = (!name.contains(&b'/') && name != b"." && name != b"..", PathBuf::from(start));
+    path.push(OsString::from_vec(name));
+    Ok(path.is_absolute().then_some((path, is_direct)))
 }
 
 pub fn string(call: &Call, address: usize) -> nix::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     while bytes.len() < PAGE {
-        // A page at a time, since the next one may not be mapped.
+        // Within one page, since the next may not be mapped.
         let (start, next) = (bytes.len(), address.wrapping_add(bytes.len()));
-        bytes.resize(start + PAGE - next % PAGE, 0);
+        bytes.resize(start + (PAGE - next % PAGE).min(start + USUAL_PATH), 0);
         read(call, next, &mut bytes[start..])?;
         if let Some(length) = bytes.iter().take(PAGE).position(|&byte| byte == 0) {
             bytes.truncate(length);

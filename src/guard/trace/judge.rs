@@ -37,8 +37,15 @@ pub struct Denied {
 
 /// Unset if the attempt succeeds, or would fail on the host too. `bound` are the command's own sockets.
 pub fn judge(plan: &Plan, inside: &SandboxRoot, bound: &HashSet<PathBuf>, attempt: &Attempt) -> Option<Verdict> {
+    let as_planned =
+        |path: &Path| plan.moved_workspace().map_or(path.into(), |copy| moved(path, copy, &plan.workspace));
+    // A walk over a tree makes these, and they need no look at the disk.
+    let is_plain_read = attempt.is_direct && !attempt.follows && matches!(attempt.intent, Intent::Look | Intent::Read);
+    if is_plain_read && plan.decide(&as_planned(&attempt.path), Right::Read).allowed {
+        return None;
+    }
     let Destination { path, missing } = inside.find(&attempt.path, attempt.follows)?;
-    let path = plan.moved_workspace().map_or(path.clone(), |copy| moved(&path, copy, &plan.workspace));
+    let path = as_planned(&path);
     let holder = plan.view.holder(&path)?;
     let writable = holder.what.landlock_rights() == LandlockRights::Write || matches!(holder.what, EntryKind::Fixed);
     let own = (writable && !matches!(holder.what, EntryKind::Host(_))) || matches!(holder.what, EntryKind::File { .. });
