@@ -182,6 +182,9 @@ fn the_host_base_shows_everything_read_only_but_the_stores() {
 fn a_device_is_shown_only_by_name() {
     let host = Host::new();
     host.run("-- sh -c 'head -c 3 /dev/zero /dev/urandom > /dev/null'").succeeds();
+    if !crate::support::is_root() {
+        host.run("-- touch /dev/null").succeeds();
+    }
     assert_stopped(&host, "--device /dev/kmsg", "", "test -c /dev/kmsg");
     host.run("--device /etc/hosts -- true").refuses("not a device");
     host.run("--allow-read /dev/kmsg -- true").refuses("--device");

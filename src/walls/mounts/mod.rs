@@ -227,8 +227,9 @@ impl<'a> Builder<'a> {
             self.watch(entry, Cover::ReadOnly);
         }
         // A device takes writes on a read-only mount too, and then root cannot change the host's node.
+        // Any other user can only `touch /dev/null`, as scripts do to a log that is turned off.
         let attributes = if tree.devices {
-            READ_ONLY
+            if self.plan.walls.confines_root || entry.path.as_os_str() != "/dev/null" { READ_ONLY } else { 0 }
         } else if tree.write {
             NO_DEVICES
         } else {
