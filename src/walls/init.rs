@@ -75,7 +75,8 @@ pub fn run(
     if let Some(Err(error)) = init.scratch.take().map(Scratch::remove) {
         say(&error);
     }
-    0
+    // The supervisor waits for this, and the kernel frees it all sooner.
+    sys::process::exit(0)
 }
 
 impl Init<'_> {

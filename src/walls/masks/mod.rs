@@ -44,7 +44,7 @@ pub struct Masks<'a> {
 impl<'a> Masks<'a> {
     pub fn new(plan: &'a Plan, staging: OwnedFd, mounted: Vec<(PathBuf, Cover)>) -> Result<Self> {
         let has_work = !mounted.is_empty() || !plan.late_masks.is_empty();
-        let due = has_work.then(|| Instant::now() + FIRST_INTERVAL);
+        let due = has_work.then(Instant::now);
         let mut masks = Self { plan, staging, mounted, mount_table: None, due, keeper: None, thread: None };
         // One may have appeared since the plan was made, as our own state directory does.
         if plan.late_masks.iter().any(|late| late.path.symlink_metadata().is_ok()) {
@@ -59,6 +59,7 @@ impl<'a> Masks<'a> {
 
     /// Runs once init has made the last mount of the launch.
     pub fn watch_mounts(&mut self) -> Result<()> {
+        self.due = self.due.map(|_| Instant::now() + FIRST_INTERVAL);
         let has_work = self.due.is_some() || !self.plan.quarantine.shadows.is_empty();
         self.mount_table = has_work.then(open_mount_table).transpose()?;
         Ok(())
