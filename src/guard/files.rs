@@ -38,6 +38,8 @@ impl<'a> GuardedFiles<'a> {
 
     /// Runs in the finished view. Gives the calls that it wants to hear of.
     pub fn start(&mut self) -> &'static [libc::c_long] {
+        // A shadow that finds no descriptor is told of.
+        let _ = crate::sys::descriptors::raise_limit();
         self.shadows.mount(&mut self.records.borrow_mut());
         self.watch = Some(Watch::new(&self.plan.quarantine, &self.shadows));
         self.shadows.calls()

@@ -103,17 +103,20 @@ impl Plan {
         self.image.as_ref()?.root.as_ref()
     }
 
-    /// Whether `path` lies in a writable tree of the host's, and no rule but a guard narrows it or anything in it.
-    pub fn is_unrestricted(&self, path: &Path) -> bool {
-        let (holder, on_host) = (path.parent().and_then(|parent| self.view.holder(parent)), self.host_path(path));
-        let narrows = |rule: &Rule| rule.effect.restricts() && rule.effect != access::Effect::Guard;
-        holder.is_some_and(|holder| matches!(holder.what, view::EntryKind::Host(view::HostTree { write: true, .. })))
-            && !self.access.rules().any(|rule| narrows(rule) && view::below(&rule.path, &on_host).is_some())
+    /// Whether a path lies in a writable tree of the host's, and no rule but a guard narrows it or anything in it.
+    pub fn test_for_unrestricted(&self) -> impl Fn(&Path) -> bool {
+        let narrowing = self.access.rules().filter(|it| it.effect.restricts() && it.effect != access::Effect::Guard);
+        let narrowing = Vec::from_iter(narrowing.map(|rule| rule.path.as_path()));
+        move |path| {
+            let (holder, on_host) = (path.parent().and_then(|parent| self.view.holder(parent)), self.host_path(path));
+            holder.is_some_and(|it| matches!(it.what, view::EntryKind::Host(view::HostTree { write: true, .. })))
+                && !narrowing.iter().any(|narrowed| view::below(narrowed, &on_host).is_some())
+        }
     }
 
     /// The same, and the view has nothing of its own there.
     pub fn is_plain(&self, path: &Path) -> bool {
-        self.view.entries_below(path).is_empty() && self.is_unrestricted(path)
+        self.view.entries_below(path).is_empty() && self.test_for_unrestricted()(path)
     }
 
     /// Where the command finds a workspace copy, if no mount puts that in the workspace's place.

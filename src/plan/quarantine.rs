@@ -96,8 +96,11 @@ impl Quarantine {
 /// Whether a file in a guarded directory is one that nothing runs: git's sample, or what was set aside.
 pub fn is_inert(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    name.ends_with(".sample")
-        || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(SET_ASIDE_SUFFIX)
+    is_sample(path) || name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.').ends_with(SET_ASIDE_SUFFIX)
+}
+
+pub fn is_sample(path: &Path) -> bool {
+    path.as_os_str().as_bytes().ends_with(b".sample")
 }
 
 /// `NAME.quarantined`, `NAME.quarantined.2` and so on.

@@ -258,7 +258,11 @@ pub fn process_in_proc(path: &Path) -> Option<u32> {
 /// Sorts normal paths so that each is followed at once by those below it. Faster than `Path::cmp`.
 pub fn tree_order(a: &Path, b: &Path) -> Ordering {
     let (a, b) = (a.as_os_str().as_bytes(), b.as_os_str().as_bytes());
-    let common = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+    let words = a.as_chunks::<8>().0.iter().zip(b.as_chunks().0);
+    let mut common = 8 * words.take_while(|(a, b)| a == b).count();
+    while common < a.len() && a.get(common) == b.get(common) {
+        common += 1;
+    }
     let rank = |byte: Option<&u8>| byte.map(|&byte| if byte == b'/' { 0 } else { byte });
     rank(a.get(common)).cmp(&rank(b.get(common)))
 }

@@ -8,6 +8,7 @@ use caps::CapSet;
 use nix::fcntl::{AT_FDCWD, FcntlArg, FdFlag, fcntl};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::prctl;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::Signal;
 use nix::sys::socket::{Shutdown, shutdown};
 use nix::unistd::{Pid, chdir, setpgid};
@@ -26,6 +27,8 @@ use crate::text::shown;
 pub struct Command<'a> {
     context: &'a LaunchContext<'a>,
     program: Program,
+    /// The caller's limits on descriptors. Init has raised its own.
+    descriptors: (u64, u64),
     pub variables: Variables,
 }
 
@@ -38,7 +41,8 @@ impl<'a> Command<'a> {
             .iter()
             .filter_map(|it| Some((it.name.clone(), it.value.clone().or_else(|| std::env::var_os(&it.name))?)));
         let variables: Variables = planned.chain(context.staged.borrow().env.iter().cloned()).collect();
-        Ok(Self { context, program: Program::new(&context.plan.command, &variables)?, variables })
+        let descriptors = getrlimit(Resource::RLIMIT_NOFILE).context("cannot read the limit on descriptors")?;
+        Ok(Self { context, descriptors, program: Program::new(&context.plan.command, &variables)?, variables })
     }
 
     /// Returns once the command runs. `memory` is the file system that holds the private directories.
@@ -115,7 +119,8 @@ impl<'a> Command<'a> {
         if let Some(install) = options.listen {
             channel.send_with(&Notice::Listener, &[install()?.as_fd()]);
         }
-        Ok(())
+        let (soft, hard) = self.descriptors;
+        Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard).context("cannot restore the limit on descriptors")?)
     }
 
     fn confine(&self, staging: Option<BorrowedFd>) -> Result<()> {

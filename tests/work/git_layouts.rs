@@ -1,7 +1,7 @@
 //! Git works in every kind of checkout, and a pointer grants only what points back.
 
 use super::{GIT_WORK, GIT_WORK_DONE, Scripts, assert_held, until};
-use crate::support::{CANARY, Host};
+use crate::support::{CANARY, Host, binary};
 
 const PLANT_HOOK: &str = "touch \"$(git rev-parse --git-path hooks)/pre-commit\"";
 
@@ -118,6 +118,39 @@ fn a_submodule_cannot_be_sent_to_a_guarded_directory() {
 fn submodule_update_needs_no_flag() {
     let host = with_submodule();
     host.inside("", "git submodule sync -q; git submodule update").succeeds().says_nothing();
+}
+
+/// Their shadows take more descriptors than the caller's soft limit allows.
+#[test]
+fn many_submodules_work_as_one_does() {
+    let host = with_submodule();
+    host.outside(
+        r#"for name in $(seq 70); do
+            cp -a .git/modules/vendor/lib .git/modules/vendor/$name; cp -a vendor/lib vendor/$name
+            sed -i "s#vendor/lib#vendor/$name#" .git/modules/vendor/$name/config vendor/$name/.git
+            printf '[submodule "vendor/%s"]\npath = vendor/%s\nurl = %s\n' $name $name "$ROOT/library" >>.gitmodules
+        done; git add -A; git submodule -q init; git commit -q -m more"#,
+    );
+    let limited = |limits: &str, script: &str| {
+        host.shell(&format!("{limits}; exec '{}' -- sh -ec '{script}'", binary().display()))
+    };
+    let work = "git submodule -q update; git submodule -q foreach git config user.name Ada; git mv vendor/70 moved";
+    limited("ulimit -Sn 256", &format!("{work}; ulimit -Sn")).succeeds().prints_exactly("256\n").says_nothing();
+    host.outside("git submodule -q foreach git config --local user.name | uniq -c").prints(" 71 Ada");
+    assert_held(&host, "", "git -C vendor/69 config core.fsmonitor run-me");
+    limited("ulimit -n 512", "git config user.name Ada").succeeds().says("past the first 64").says("ulimit -Hn");
+}
+
+#[test]
+fn a_submodules_hooks_are_guarded_and_keep_their_samples() {
+    let (host, hooks) = (with_submodule(), ".git/modules/vendor/lib/hooks");
+    host.write(format!("work/{hooks}/own.sample"), "the host's");
+    let listing = format!("cd {hooks}; cksum *");
+    let before = host.outside(&listing).stdout;
+    host.inside("", "git -C vendor/lib init -q").succeeds().says_nothing();
+    assert_held(&host, "", &format!("cd vendor/lib; {PLANT_HOOK}"));
+    host.inside("", &format!("echo other >{hooks}/own.sample")).succeeds().says("held the changes");
+    host.outside(&listing).prints_exactly(&before);
 }
 
 #[test]

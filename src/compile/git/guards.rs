@@ -32,9 +32,6 @@ const WORKTREE_STATE: [&str; 4] = ["index", "rebase-apply", "rebase-merge", "seq
 /// How many entries of a write root are looked at for repositories.
 const MAX_CHILDREN: usize = 4096;
 
-/// Whose commits are told apart by author. Each costs two descriptors.
-const MAX_REPOSITORIES: usize = 64;
-
 /// Of one config's files that cannot be read.
 const MAX_NOTES: usize = 3;
 
@@ -266,7 +263,7 @@ impl<'a> Guards<'a> {
         let is_written = |path: &Path| self.writable.inside(path).is_some() && !self.writable.is_only_copied(path);
         let is_reached =
             is_written(common_dir) || self.roots.iter().any(|root| root.starts_with(worktree) && is_written(root));
-        if is_reached && self.plan.repositories.len() < MAX_REPOSITORIES {
+        if is_reached {
             let (worktree, git_dir, common_dir) = (worktree.into(), git_dir.into(), common_dir.into());
             self.plan.repositories.push(KnownRepository { worktree, git_dir, common_dir });
         }

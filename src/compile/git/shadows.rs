@@ -5,17 +5,21 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::compile::inputs::Inputs;
 use crate::compile::system::OWN;
 use crate::host::paths::FileKind;
 use crate::plan::access::{Authority, Right};
-use crate::plan::quarantine::{AtLaunch, GuardReason, SHADOWS, Watched};
-use crate::plan::view::{EntryKind, ViewEntry, below, tree_order};
+use crate::plan::quarantine::{AtLaunch, GuardReason, Quarantine, SHADOWS, Watched};
+use crate::plan::view::{EntryKind, ViewEntry, below, lineage, tree_order};
 use crate::plan::{Plan, Variable};
+use crate::text::shown;
 
-/// Each costs a mount and a few descriptors. The paths past these stay read-only.
-const MAX_SHADOWS: usize = 96;
+/// A submodule has three. The paths past these stay read-only.
+const MAX_SHADOWS: u64 = 4096;
+/// Init keeps up to four for a shadow, and needs as many again to watch it.
+const DESCRIPTORS_PER_SHADOW: u64 = 8;
 
 const DISCOVERY: &str = "GIT_DISCOVERY_ACROSS_FILESYSTEM";
 
@@ -25,40 +29,17 @@ pub fn place(inputs: &Inputs, plan: &mut Plan) {
     if !plan.quarantine.may_shadow {
         return;
     }
-    let held = plan.quarantine.files.iter().filter(|it| it.at_launch == AtLaunch::Held && it.purpose.may_have_shadow());
-    let pointers = plan.quarantine.files.iter().filter(|it| it.at_launch == AtLaunch::Held && is_submodules(it, plan));
-    let in_order: Vec<&Path> = held.chain(pointers).map(|file| file.path.as_path()).collect();
+    let in_order = candidates(plan);
     let held: HashSet<&OsStr> = in_order.iter().map(|path| path.as_os_str()).collect();
-    // By a second route the command could make a file in it that we would take for the user's.
-    let has_one_route = |directory: &&PathBuf| {
-        let on_host = plan.host_path(directory);
-        inputs.paths.kind(&on_host).exists() && inputs.routes(&plan.access, &on_host, Right::Write).len() <= 1
-    };
-    let is_lifted = |entry: &ViewEntry| !entry.what.is_directory() && plan.quarantine.lifted.contains(&entry.path);
-    let mut shadows: Vec<PathBuf> = Vec::new();
-    for path in
-        plan.quarantine.directories.iter().filter(has_one_route).map(PathBuf::as_path).chain(in_order.iter().copied())
-    {
-        if shadows.len() == MAX_SHADOWS {
-            break;
-        }
-        let is_covered = shadows.iter().any(|shadow| covers(shadow, path, &held));
-        let are_guards =
-            || plan.view.entries_below(path).iter().all(|it| held.contains(it.path.as_os_str()) || is_lifted(it));
-        if !is_covered && are_guards() && plan.is_unrestricted(path) {
-            shadows.retain(|shadow| !covers(path, shadow, &held));
-            shadows.push(path.into());
-        }
-    }
+    let (chosen, note) = choose(inputs, plan, &in_order, &held);
+    let is_covered = |path: &Path, by: &Path| chosen.contains(by.as_os_str()) && covers(by, path, &held);
+    let outermost = chosen.iter().map(Path::new).filter(|path| !lineage(path).skip(1).any(|by| is_covered(path, by)));
+    let mut shadows = Vec::from_iter(outermost.map(PathBuf::from));
     shadows.sort_by(|a, b| tree_order(a, b));
-    let is_shadowed = |path: &&Path| shadows.iter().any(|shadow| covers(shadow, path, &held));
-    let shadowed: HashSet<OsString> = in_order
-        .iter()
-        .copied()
-        .chain(plan.quarantine.lifted.iter().map(PathBuf::as_path))
-        .filter(is_shadowed)
-        .map(OsString::from)
-        .collect();
+    let guarded = in_order.iter().copied().chain(plan.quarantine.lifted.iter().map(PathBuf::as_path));
+    let shadowed: HashSet<OsString> =
+        guarded.filter(|path| lineage(path).any(|by| is_covered(path, by))).map(OsString::from).collect();
+    plan.notes.extend(note);
     plan.view.entries.retain(|entry| !shadowed.contains(entry.path.as_os_str()));
     for file in plan.quarantine.files.iter_mut().filter(|file| shadowed.contains(file.path.as_os_str())) {
         file.at_launch = AtLaunch::Shadowed;
@@ -83,16 +64,60 @@ pub fn place(inputs: &Inputs, plan: &mut Plan) {
     plan.quarantine.shadows = shadows;
 }
 
-/// Whether it is the pointer of a submodule that git may rewrite, move or remove.
-fn is_submodules(file: &Watched, plan: &Plan) -> bool {
-    let Some(worktree) = file.path.parent().filter(|_| file.purpose == GuardReason::DotGit) else { return false };
-    let (on_host, quarantine) = (plan.host_path(worktree), &plan.quarantine);
-    file.path.ends_with(".git")
-        && !quarantine.roots.iter().any(|root| root.starts_with(worktree))
-        && quarantine
-            .repositories
-            .iter()
-            .any(|it| it.worktree == on_host && it.git_dir.iter().any(|name| name == "modules"))
+/// The read-only paths that may have a shadow. Those of submodules come last, in case there is no room for all.
+fn candidates(plan: &Plan) -> Vec<&Path> {
+    let Quarantine { files, repositories, roots, .. } = &plan.quarantine;
+    let submodules = repositories.iter().filter(|it| it.git_dir.iter().any(|name| name == "modules"));
+    let submodules: HashSet<&OsStr> = submodules.map(|it| it.worktree.as_os_str()).collect();
+    // Git rewrites, moves and removes these.
+    let is_submodules_pointer = |file: &Watched| {
+        let worktree =
+            file.path.parent().filter(|_| file.purpose == GuardReason::DotGit && file.path.ends_with(".git"));
+        worktree.is_some_and(|worktree| {
+            submodules.contains(plan.host_path(worktree).as_os_str())
+                && !roots.iter().any(|it| it.starts_with(worktree))
+        })
+    };
+    let held = files.iter().filter(|file| file.at_launch == AtLaunch::Held);
+    let may_have_one = held.filter(|file| file.purpose.may_have_shadow() || is_submodules_pointer(file));
+    let mut paths = Vec::from_iter(may_have_one.map(|file| file.path.as_path()));
+    paths.sort_by_cached_key(|path| path.ends_with(".git") || path.iter().any(|name| name == "modules"));
+    paths
+}
+
+/// One of the paths may cover another. It also gives a note if some are left read-only.
+fn choose<'p>(
+    inputs: &Inputs,
+    plan: &'p Plan,
+    candidates: &[&'p Path],
+    held: &HashSet<&OsStr>,
+) -> (HashSet<&'p OsStr>, Option<String>) {
+    // By a second route the command could make a file in it that we would take for the user's.
+    let has_one_route = |directory: &&PathBuf| {
+        let on_host = plan.host_path(directory);
+        inputs.paths.kind(&on_host).exists() && inputs.routes(&plan.access, &on_host, Right::Write).len() <= 1
+    };
+    let is_lifted = |entry: &ViewEntry| !entry.what.is_directory() && plan.quarantine.lifted.contains(&entry.path);
+    let descriptors = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, most)| most);
+    let room = MAX_SHADOWS.min(descriptors / DESCRIPTORS_PER_SHADOW);
+    let directories = plan.quarantine.directories.iter().filter(has_one_route).map(PathBuf::as_path);
+    let (mut chosen, is_unrestricted) = (HashSet::default(), plan.test_for_unrestricted());
+    for path in directories.chain(candidates.iter().copied()) {
+        let is_covered = lineage(path).any(|by| chosen.contains(by.as_os_str()) && covers(by, path, held));
+        let are_guards =
+            || plan.view.entries_below(path).iter().all(|it| held.contains(it.path.as_os_str()) || is_lifted(it));
+        if is_covered || !are_guards() || !is_unrestricted(path) {
+            continue;
+        } else if chosen.len() as u64 == room {
+            let fix = if room < MAX_SHADOWS { "; for more, raise `ulimit -Hn`" } else { "" };
+            return (
+                chosen,
+                Some(format!("guarded paths past the first {room} are read-only, as is {}{fix}", shown(path))),
+            );
+        }
+        chosen.insert(path.as_os_str());
+    }
+    (chosen, None)
 }
 
 /// Whether the shadow at `shadow` has a copy of `path`. It has none of a subdirectory that is not guarded.

@@ -29,6 +29,9 @@ use ledger::Ledger;
 pub use store::Store;
 use store::name;
 
+/// Whose commits are told apart by author. Each costs two descriptors.
+const MAX_REPOSITORIES: usize = 64;
+
 /// For a ledger and some held changes.
 const RESERVED_BYTES: usize = 256 << 10;
 
@@ -72,7 +75,7 @@ impl<'a> Records<'a> {
     pub fn open(plan: &'a Plan) -> Self {
         let quarantine = &plan.quarantine;
         let store = quarantine.state_dir.as_deref().and_then(Store::open);
-        let histories = quarantine.repositories.iter().filter_map(|repository| {
+        let histories = quarantine.repositories.iter().take(MAX_REPOSITORIES).filter_map(|repository| {
             let name = name("tips", &repository.common_dir, &Version::Missing);
             Some(History::new(repository, Ledger::begin(&repository.common_dir, name, store.as_ref()).ok()?))
         });

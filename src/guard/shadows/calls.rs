@@ -9,6 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
+use foldhash::HashSet;
 use libc::c_long;
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags};
@@ -63,6 +64,29 @@ enum Place<'p> {
     Passed(usize, &'p Path),
 }
 
+/// Lets most calls go by the names in their paths alone, so that no link has to be followed. It forgets none.
+#[derive(Default)]
+pub struct Names {
+    /// The last name of each shadow that is no pointer.
+    last: HashSet<OsString>,
+    /// Each name in the path of a pointer.
+    to_pointers: HashSet<OsString>,
+}
+
+impl Names {
+    pub fn add(&mut self, shadow: &Path) {
+        match is_pointer(shadow) {
+            true => self.to_pointers.extend(shadow.iter().map(Into::into)),
+            false => self.last.extend(shadow.file_name().map(Into::into)),
+        }
+    }
+
+    fn may_concern(&self, Attempt { path, intent, .. }: &Attempt) -> bool {
+        path.iter().any(|name| self.last.contains(name))
+            || *intent != Intent::Add && path.file_name().is_some_and(|name| self.to_pointers.contains(name))
+    }
+}
+
 impl Shadows<'_> {
     /// The call's result, if we have carried it out.
     pub fn answer(&mut self, call: &Call, records: &mut Records) -> Option<Result<(), Errno>> {
@@ -81,11 +105,11 @@ impl Shadows<'_> {
             _ => None,
         };
         let attempts = attempts(call).ok()?;
-        if let Some(config) = self.files.iter().find(|file| attempts.last().is_some_and(|it| it.path == file.copy_path))
-        {
+        let to_copy = attempts.last().filter(|it| it.path.starts_with(&self.plan.quarantine.shadows_dir));
+        if let Some(config) = to_copy.and_then(|it| self.files.iter().find(|file| it.path == file.copy_path)) {
             config.forget_mode_probe(file::LOCK);
         }
-        (link.is_some() || attempts.iter().any(|it| self.may_concern(it))).then_some(())?;
+        (link.is_some() || attempts.iter().any(|it| self.names.may_concern(it))).then_some(())?;
         let resolved = |it: &Attempt| Some(it.path.parent()?.canonicalize().ok()?.join(it.path.file_name()?));
         let paths: Vec<_> = attempts.iter().map(resolved).collect::<Option<_>>()?;
         let flags = |number, index: usize| if call.number == number { call.arguments[index] as u32 } else { 0 };
@@ -111,17 +135,9 @@ impl Shadows<'_> {
     }
 
     fn is_mount_name(&self, name: &OsStr) -> bool {
-        self.files.iter().any(|file| file.path.ends_with(name))
-            || self.directories.iter().any(|it| it.path.ends_with(name) || it.is_passed(name.as_ref()))
-    }
-
-    /// By its names alone, so that no link has to be followed.
-    fn may_concern(&self, Attempt { path, intent, .. }: &Attempt) -> bool {
-        let directories = self.plan.quarantine.shadows.iter().chain(self.directories.iter().map(|it| &it.path));
-        let mut names = directories.chain(self.files.iter().map(|it| &it.path)).filter(|it| !is_pointer(it));
-        let is_on_the_way = |pointer: &Path| pointer.iter().any(|name| path.ends_with(name));
-        names.any(|ours| path.iter().any(|name| ours.ends_with(name)))
-            || *intent != Intent::Add && self.files.iter().any(|it| is_pointer(&it.path) && is_on_the_way(&it.path))
+        self.names.last.contains(name)
+            || name == ".git" && !self.names.to_pointers.is_empty()
+            || self.directories.iter().any(|it| it.passed.contains_key(name))
     }
 
     /// Whether only the mounts and the permissions decide who writes there. Init is not under Landlock.
@@ -131,15 +147,7 @@ impl Shadows<'_> {
     }
 
     fn place<'p>(&self, path: &'p Path) -> Place<'p> {
-        let around = self
-            .directories
-            .iter()
-            .enumerate()
-            .filter_map(|(index, it)| Some((index, path.strip_prefix(&it.path).ok()?)));
-        match (
-            self.files.iter().position(|file| file.path == path),
-            around.min_by_key(|(_, rest)| rest.as_os_str().len()),
-        ) {
+        match (self.file_at(path).ok(), self.around(path).next()) {
             (Some(index), _) => Place::File(index),
             (_, None) => Place::Elsewhere,
             (_, Some((index, rest))) if rest.as_os_str().is_empty() => Place::Top(index),

@@ -12,7 +12,8 @@ use super::tree::Tree;
 use super::{Difference, PrivateDirectory};
 use crate::guard::records::Records;
 use crate::guard::version::Version;
-use crate::plan::quarantine::Quarantine;
+use crate::plan::quarantine::{Quarantine, is_sample};
+use crate::plan::view::below;
 use crate::sys::files::{Alarm, Dir, Type};
 
 /// At the start. A directory with more gets no shadow.
@@ -28,7 +29,9 @@ pub struct DirectoryShadow<'a> {
     pub private: Tree,
     mount: Option<Mount>,
     /// The host's subdirectories, each with its inode.
-    passed: BTreeMap<OsString, (u64, Mount)>,
+    pub passed: BTreeMap<OsString, (u64, Mount)>,
+    /// It holds a submodule's hooks. Copying git's samples would be most of what each submodule adds to a launch.
+    omits_samples: bool,
     /// The role's held changes, as they were put in.
     at_start: BTreeMap<PathBuf, Version>,
     /// No command can have had the host's directory open, so what changes there is the user's doing.
@@ -51,7 +54,9 @@ impl<'a> DirectoryShadow<'a> {
         let (host, private) = (Tree::new(Dir::open(path)?), Tree::new(private.dir));
         private.dir.as_file().set_permissions(host.dir.as_file().metadata()?.permissions())?;
         let (mount, passed, at_start) = Default::default();
+        let git_dirs = plan.git_dirs.iter().filter(|git_dir| below(path, git_dir).is_some());
         let mut shadow = Self {
+            omits_samples: path.ends_with("hooks") && git_dirs.count() > 1,
             path: path.into(),
             plan,
             host,
@@ -64,7 +69,7 @@ impl<'a> DirectoryShadow<'a> {
             has_returned: false,
             is_bypassed: false,
         };
-        let entries = shadow.host.dir.entries()?;
+        let entries = shadow.host_entries()?;
         let subdirectories = shadow.subdirectories(&entries);
         if subdirectories.len() > MAX_SUBDIRECTORIES {
             return Err(io::Error::other(format!("it holds more than {MAX_SUBDIRECTORIES} directories")));
@@ -108,10 +113,15 @@ impl<'a> DirectoryShadow<'a> {
 
     /// Carries the changes of each side to the other. `by_git`: what is gone has left the index too, or is about to.
     pub fn exchange(&mut self, by_git: bool, records: &mut Records) -> io::Result<()> {
-        let entries = self.host.dir.entries()?;
+        let entries = self.host_entries()?;
         self.pass(self.subdirectories(&entries));
         self.host.look(entries, |path| self.passed.contains_key(path.as_os_str()), MAX_LATER_FILES)?;
         self.look_inside()?;
+        // What the command makes under the name of an omitted sample has to meet the host's file.
+        if self.omits_samples && self.private.changed().any(|path| is_sample(path)) {
+            self.omits_samples = false;
+            return self.exchange(by_git, records);
+        }
         let changed = self.changed();
         let is_gone = |path: &&PathBuf| {
             [&self.host, &self.private].iter().any(|it| *it.now(path) == Version::Missing && it.has_changed(path))
@@ -218,6 +228,12 @@ impl<'a> DirectoryShadow<'a> {
             records.vouch(&path, old);
         }
         returns
+    }
+
+    fn host_entries(&self) -> io::Result<Vec<(OsString, Type)>> {
+        let mut entries = self.host.dir.entries()?;
+        entries.retain(|(name, _)| !(self.omits_samples && is_sample(name.as_ref())));
+        Ok(entries)
     }
 
     fn changed(&self) -> BTreeSet<PathBuf> {

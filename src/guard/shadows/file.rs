@@ -3,14 +3,14 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
 
 use super::mount::Mount;
-use super::{Difference, PrivateDirectory};
+use super::{Difference, PrivateDirectory, is_pointer};
 use crate::guard::records::Records;
 use crate::guard::settings::{self, Changes};
 use crate::guard::version::{MAX_BYTES, Version};
@@ -68,17 +68,33 @@ impl FileShadow {
         Version::read(&self.private, COPY.as_ref(), MAX_BYTES)
     }
 
+    pub fn has_users_base(&self) -> bool {
+        self.is_sealed || is_pointer(&self.path)
+    }
+
+    /// Whether both sides have the user's version, so that there is nothing to carry over or to check.
+    pub fn is_untouched(&self) -> bool {
+        self.has_users_base()
+            && self.is_in_place()
+            && self.host.metadata().is_ok_and(|meta| meta.nlink() == 1)
+            && [read(&self.host), self.inside()].iter().all(|it| it.as_ref().is_ok_and(|it| *it == self.base))
+    }
+
+    fn is_in_place(&self) -> bool {
+        self.mounts.last().is_some_and(|top| top.is_at(&self.path))
+    }
+
     /// Shows the host's changes inside. An error means that the host's file is gone, or is for the quarantine to judge.
     pub fn follow_host(&mut self) -> io::Result<()> {
-        if !self.mounts.last().is_some_and(|top| top.is_at(&self.path)) {
+        if !self.is_in_place() {
             self.unmount();
             self.host = file::open(&self.path)?.0;
         }
         self.cover()?;
         self.forget_mode_probe(COPY);
-        let (Ok(host), Ok(inside)) = (read(&self.host), self.inside()) else { return Ok(()) };
+        let Some(host) = read(&self.host).ok().filter(|host| *host != self.base) else { return Ok(()) };
+        let Ok(inside) = self.inside() else { return Ok(()) };
         let merged = match self.is_git_config {
-            _ if host == self.base => None,
             _ if !self.is_sealed => return Err(io::ErrorKind::InvalidData.into()),
             _ if inside == self.base || inside == host => Some(host.clone()),
             true => Changes::between(self.base.bytes(), inside.bytes())

@@ -16,17 +16,20 @@ use super::settings;
 use super::version::Version;
 use crate::events::{Event, Guarded};
 use crate::plan::Plan;
-use crate::plan::quarantine::GuardReason;
-use crate::plan::view::below;
+use crate::plan::quarantine::{GuardReason, Watched};
+use crate::plan::view::{below, lineage, tree_order};
 use crate::sys::files::{Alarm, Dir};
 use crate::text::{quoted, shown};
+use calls::Names;
 use directory::DirectoryShadow;
 use file::FileShadow;
 
 pub struct Shadows<'a> {
     plan: &'a Plan,
+    /// Both are in `tree_order`.
     files: Vec<FileShadow>,
     directories: Vec<DirectoryShadow<'a>>,
+    names: Names,
     /// Whether the calls that a mount would make fail come to us.
     is_listening: bool,
     made: usize,
@@ -60,13 +63,14 @@ struct PrivateDirectory {
 
 impl<'a> Shadows<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        let (files, directories, lifted, events) = Default::default();
-        Self { plan, files, directories, is_listening: false, made: 0, has_failed: false, lifted, events }
+        let (files, directories, names, lifted, events) = Default::default();
+        Self { plan, files, directories, names, is_listening: false, made: 0, has_failed: false, lifted, events }
     }
 
     /// Runs in the finished view, before the command starts.
     pub fn mount(&mut self, records: &mut Records) {
         for path in &self.plan.quarantine.shadows {
+            self.names.add(path);
             if let Err(cause) = self.add(path, !is_pointer(path), records)
                 && cause.kind() != io::ErrorKind::NotFound
             {
@@ -107,8 +111,20 @@ impl<'a> Shadows<'a> {
 
     /// Whether the command sees a copy at `path`.
     pub fn covers(&self, path: &Path) -> bool {
-        let holds = |it: &DirectoryShadow| below(path, &it.path).is_some_and(|rest| !it.is_passed(rest));
-        self.files.iter().any(|file| file.path.as_os_str() == path.as_os_str()) || self.directories.iter().any(holds)
+        self.file_at(path).is_ok() || self.around(path).any(|(index, rest)| !self.directories[index].is_passed(rest))
+    }
+
+    fn file_at(&self, path: &Path) -> Result<usize, usize> {
+        self.files.binary_search_by(|file| tree_order(&file.path, path))
+    }
+
+    fn directory_at(&self, path: &Path) -> Result<usize, usize> {
+        self.directories.binary_search_by(|directory| tree_order(&directory.path, path))
+    }
+
+    /// The directories that are or hold `path`, nearest first, each with the rest of the path.
+    fn around<'p>(&self, path: &'p Path) -> impl Iterator<Item = (usize, &'p Path)> {
+        lineage(path).filter_map(move |above| self.directory_at(above).ok().zip(below(path, above)))
     }
 
     /// Runs a few times a second, and when a mount changes.
@@ -134,7 +150,7 @@ impl<'a> Shadows<'a> {
     /// Whether `watch` tells of all that `poll` could find. It would miss a write through a mapping of the host's file.
     pub fn is_quiet(&self) -> bool {
         !self.has_failed
-            && self.files.iter().all(|file| file.is_sealed || is_pointer(&file.path))
+            && self.files.iter().all(FileShadow::has_users_base)
             && self.directories.iter().all(|directory| directory.is_sealed)
     }
 
@@ -167,6 +183,9 @@ impl<'a> Shadows<'a> {
     /// Runs once every other process inside is gone. A shadow that stays needs no further check.
     pub fn finish(&mut self, records: &mut Records) {
         for index in (0..self.files.len()).rev() {
+            if self.files[index].is_untouched() && records.held_below(&self.files[index].path).is_empty() {
+                continue;
+            }
             let is_there = self.files[index].follow_host().is_ok();
             self.finish_file(index, records);
             if !is_there || !self.files[index].is_sealed {
@@ -205,24 +224,23 @@ impl<'a> Shadows<'a> {
         let (top, name) = (Dir::open(&quarantine.shadows_dir)?, self.made.to_string());
         top.make_dir(name.as_ref(), 0o700)?;
         let private = PrivateDirectory { path: quarantine.shadows_dir.join(&name), dir: top.dir(name)? };
+        self.names.add(path);
         if is_directory {
-            self.directories.push(DirectoryShadow::new(path, quarantine, is_sealed, private, records)?);
+            let (Ok(index) | Err(index)) = self.directory_at(path);
+            self.directories.insert(index, DirectoryShadow::new(path, quarantine, is_sealed, private, records)?);
         } else {
-            let is_config = quarantine.files.iter().any(|it| it.purpose == GuardReason::GitConfig && it.path == path);
-            self.files.push(FileShadow::new(
-                path,
-                is_config && settings::is_repositorys_own(path),
-                is_sealed,
-                private,
-                records,
-            )?);
+            let is_this =
+                |it: &Watched| it.purpose == GuardReason::GitConfig && it.path.as_os_str() == path.as_os_str();
+            let is_config = settings::is_repositorys_own(path) && quarantine.files.iter().any(is_this);
+            let (Ok(index) | Err(index)) = self.file_at(path);
+            self.files.insert(index, FileShadow::new(path, is_config, is_sealed, private, records)?);
         }
         Ok(())
     }
 
     /// Writes to whichever file the command sees at `path`.
     fn put(&mut self, path: &Path, version: &Version) -> io::Result<()> {
-        match self.files.iter_mut().find(|file| file.path == path) {
+        match self.file_at(path).ok().map(|index| &mut self.files[index]) {
             Some(file) => file.write(version).and_then(|()| file.follow_host()),
             None => version.write(&Dir::open(Path::new("/"))?, path.strip_prefix("/").unwrap_or(path)),
         }
@@ -243,7 +261,7 @@ impl<'a> Shadows<'a> {
         if file.is_sealed {
             records.vouch(&file.path, &file.base);
         }
-        if file.is_sealed || is_pointer(&file.path) {
+        if file.has_users_base() {
             self.lifted.push(Lifted { path: file.path.clone(), originals: vec![(file.path, file.base)] });
         }
     }
