@@ -29,6 +29,9 @@ pub struct Arguments {
     /// Only the changes of this role
     #[arg(long, value_name = "NAME", global = true)]
     role: Option<String>,
+    /// Only the change with this ID, which `list` prints last
+    #[arg(long, value_name = "ID", global = true)]
+    id: Option<String>,
     /// The workspace [default: the repository around the current directory]
     #[arg(long, value_name = "DIR", global = true)]
     workspace: Option<PathBuf>,
@@ -63,6 +66,12 @@ struct Stored {
     time: Option<SystemTime>,
 }
 
+impl Stored {
+    fn id(&self) -> String {
+        shown(&self.name).chars().take(8).collect()
+    }
+}
+
 /// Returns the exit status.
 pub fn run(arguments: Arguments) -> Result<u8> {
     let (caller, resolver) = (Caller::current()?, Resolver::default());
@@ -92,6 +101,13 @@ pub fn run(arguments: Arguments) -> Result<u8> {
             .help(format!("`{}` shows those that are", arguments.state_dir.hint("guarded list", Some(&place)))));
     }
     all.retain(|it| only.is_empty() || only.iter().any(|path| it.change.path.starts_with(path)));
+    if let Some(id) = &arguments.id {
+        all.retain(|it| it.id() == *id);
+        if all.is_empty() {
+            return Err(Error::new(format!("no change with the ID `{}` is held", shown(id)))
+                .help(format!("`{}` shows those that are", arguments.state_dir.hint("guarded list", Some(&place)))));
+        }
+    }
     if all.is_empty() {
         let of_role = arguments.role.map(|role| format!(" for the role {}", shown(role))).unwrap_or_default();
         note(format!(
@@ -150,10 +166,10 @@ fn stored(state_dir: &Path) -> Result<Vec<Stored>> {
     Ok(all)
 }
 
-fn row(Stored { change, role, time, .. }: &Stored, name: &str) -> String {
+fn row(stored @ Stored { change, role, time, .. }: &Stored, name: &str) -> String {
     let letter = change_letter(change.base != Version::Missing, change.held != Version::Missing);
     let time = time.map(|time| Colour::Dim.paint(humantime::format_rfc3339_seconds(time))).unwrap_or_default();
-    format!("{letter}\t{name}\t{time}\t{}", role.as_deref().unwrap_or_default()).trim_end().to_owned() + "\n"
+    format!("{letter}\t{name}\t{time}\t{}\t{}\n", role.as_deref().unwrap_or_default(), stored.id())
 }
 
 /// It is for reading, so nothing in it can steer a terminal or hide a line.
@@ -186,10 +202,13 @@ fn accepted<'a>(changes: &'a [Stored], state_dir: &StateDir) -> Result<(&'a [Sto
     let current = Version::at(path, MAX_BYTES).with_context(|| format!("cannot read {}", shown(path)))?;
     let version = changes.iter().try_fold(current, |version, it| it.change.applied_to(&version)).ok_or_else(|| {
         let (why, how) = match changes.len() {
-            1 => ("it has changed since", "copy what you want from"),
+            1 => ("it has changed since", "copy what you want from".into()),
             _ => (
                 "several runs have changed it, each in its own way",
-                "choose one with --role NAME, or copy what you want from",
+                format!(
+                    "choose one with --id {}, or copy what you want from",
+                    Vec::from_iter(changes.iter().map(Stored::id)).join(" or --id ")
+                ),
             ),
         };
         let diff = state_dir.hint(&format!("guarded diff {}", quoted(path)), Some(&changes[0].change.workspace));

@@ -89,6 +89,22 @@ fn one_runs_change_never_replaces_anothers() {
 }
 
 #[test]
+fn one_of_two_changes_to_a_file_is_chosen_by_its_id() {
+    let host = project();
+    host.inside("", "echo one >.envrc").succeeds();
+    host.inside("", "echo two >.envrc").succeeds();
+    let list = host.run("guarded list").stdout.clone();
+    let ids = Vec::from_iter(list.lines().filter_map(|row| row.rsplit('\t').next()));
+    host.run("guarded accept").refuses(&format!("--id {} or --id {}", ids[0], ids[1]));
+    host.run("guarded discard --id nonsense").refuses("no change with the ID");
+    let shows_two = |id: &&str| host.run(&format!("guarded diff --id {id}")).stdout.contains("+two");
+    let (two, one): (Vec<&str>, Vec<&str>) = ids.into_iter().partition(shows_two);
+    host.run(&format!("guarded accept --id {}", two[0])).succeeds();
+    assert_eq!(host.read("work/.envrc"), "two\n");
+    host.run("guarded list").prints(one[0]).never_prints(two[0]);
+}
+
+#[test]
 fn a_diff_cannot_steer_the_terminal_and_another_workspace_has_none() {
     let host = project();
     host.inside("--state-dir ../state", r"printf 'evil\r\033[2Kfine\n' >.envrc").says("--state-dir");
