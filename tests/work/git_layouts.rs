@@ -106,6 +106,21 @@ fn a_submodule_is_switched_moved_and_removed_as_outside() {
 }
 
 #[test]
+fn with_nested_a_submodule_is_moved_and_removed_and_its_pointer_stays_guarded() {
+    let (flags, state) = ("--nested --uid 1000", "git status -s; find . -name .git -type f -exec cat {} +; ls");
+    for work in ["git mv vendor/lib moved", "git rm -q vendor/lib"] {
+        let (plain, sandboxed) = (with_submodule(), with_submodule());
+        let expected = plain.outside(&format!("{work}; {state}")).stdout;
+        sandboxed.inside(flags, work).succeeds().says_nothing();
+        sandboxed.outside(state).prints_exactly(&expected);
+    }
+    let host = with_submodule();
+    let pointer = host.read("work/vendor/lib/.git");
+    host.inside(flags, "echo gitdir: /elsewhere >vendor/lib/.git").succeeds().says("quarantined");
+    assert_eq!(host.read("work/vendor/lib/.git"), pointer);
+}
+
+#[test]
 fn a_submodule_cannot_be_sent_to_a_guarded_directory() {
     let host = with_submodule();
     let script = "mkdir .vscode; echo gitdir: ../.git/modules/vendor/lib >.vscode/.git

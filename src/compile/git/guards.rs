@@ -353,7 +353,8 @@ impl<'a> Guards<'a> {
         let Some(inside) = inside.filter(|_| self.seen.insert(target.clone())) else { return };
 
         // An inner sandbox would get past a shadow, and a read-only file breaks git.
-        let is_left_open = purpose.may_have_shadow() && !self.inputs.engine.holds_denies;
+        let is_left_open = !self.inputs.engine.holds_denies
+            && (purpose.may_have_shadow() || purpose == GuardReason::DotGit && self.is_submodules_pointer(path));
         let mounted = exists && keep == Protection::Mount && self.can_mount(target) && !is_left_open;
         if mounted {
             self.mounts.push((if links.is_empty() { target.clone() } else { path.into() }, ORIGIN));
@@ -371,6 +372,13 @@ impl<'a> Guards<'a> {
             let links = file::children(target).filter(|(_, kind)| kind.is_symlink());
             links.for_each(|(link, _)| self.guard(&link, GuardReason::Linked, keep));
         }
+    }
+
+    /// Git rewrites, moves and removes these.
+    fn is_submodules_pointer(&self, path: &Path) -> bool {
+        let worktree = path.parent().filter(|_| path.ends_with(".git"));
+        worktree.is_some_and(|worktree| !self.roots.iter().any(|root| root.starts_with(worktree)))
+            && layout::pointer_target(path).is_some_and(|git_dir| git_dir.iter().any(|name| name == "modules"))
     }
 
     /// A link that is swapped would lead the host to a file that nothing guards.
