@@ -75,7 +75,7 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
     let list = hint("undo --list");
     let snapshot = &choose(&catalog, arguments.id.as_deref(), &store.workspace, &list)?.clone();
     let outcome = with_progress(is_quiet(), |progress| {
-        let undo = Undo { store, caller, snapshot, progress };
+        let undo = Undo { store, caller, snapshot, is_named: arguments.id.is_some(), progress };
         if arguments.dry_run { undo.rehearse(&catalog) } else { undo.run(&mut catalog) }
     })?;
     if !arguments.dry_run {
@@ -86,7 +86,8 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
         inside => PathBuf::from(inside.unwrap_or(path)),
     };
     let named = |paths: &[PathBuf]| (!paths.is_empty()).then(|| listed(&Vec::from_iter(paths.iter().map(relative))));
-    let Outcome { paths, object_files, lost, rewritten, unread, spared, exceptions } = &outcome;
+    let Outcome { paths, object_files, lost, rewritten, unread, spared, loses_refs, loses_settings, exceptions } =
+        &outcome;
     let state = format!("as it was at {}, before {}", timestamp(snapshot.created_ms), shortened(&snapshot.command));
     let amount = format!("{} and {}", counted(paths.len(), "path"), counted(*object_files, "object file"));
     let workspace = shown(&store.workspace);
@@ -101,11 +102,16 @@ fn undo(store: &Store, state_dir: &Path, caller: &Caller, arguments: &Arguments)
         let back = hint(&format!("undo {}", catalog.latest().map_or("", |latest| &latest.id)));
         note(format!("changed {amount}: {workspace} is {state}\n  to take this back: {back}"));
     }
+    let how_spared = match (loses_refs, loses_settings) {
+        (true, _) => "worked in since, but its refs go back too, as a reftable holds them all",
+        (_, true) => "left alone, with its branch and any new branch or stash, but shared git settings go back",
+        _ => "left alone, with its branch and any new branch or stash, since it has been worked in",
+    };
     for (paths, words) in [
         (lost, "gone, and not in the snapshot, which leaves out large ignored files and ignored directories"),
         (rewritten, "changed since, and left so: the snapshot leaves these ignored files out"),
         (unread, "cannot be read, and so not compared"),
-        (spared, "left alone, with its branch and any new branch or stash, since it has been worked in"),
+        (spared, how_spared),
         (&exceptions.set_aside, "in the way and in no snapshot, so renamed to"),
     ] {
         named(paths).into_iter().for_each(|paths| say(format!("{words}: {paths}")));

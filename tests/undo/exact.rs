@@ -179,6 +179,38 @@ fn a_branch_stays_that_another_worktree_has_worked_on_and_left() {
 }
 
 #[test]
+fn another_worktree_keeps_its_upstream() {
+    for (command, note) in [("true", "has been worked in"), ("git config pull.rebase true", "settings go back")] {
+        let host = Host::new().file("work/a", "a").repository();
+        host.outside("git init -q --bare ../far; git remote add origin ../far; git worktree add -q ../linked");
+        host.outside("chmod 600 .git/config");
+        host.inside("--snapshot", "echo b >a").succeeds();
+        host.outside(&format!(
+            "{command}; cd ../linked; git commit -q --allow-empty -m good; git push -qu origin linked"
+        ));
+        host.run("undo").succeeds().says(note);
+        host.run(&format!("undo {}", super::snapshots(&host)[1])).succeeds().says("nothing to change");
+        host.outside("cat a; git -C ../linked status -sb; git config --local pull.rebase || stat -c %a .git/config")
+            .prints_exactly("a## linked...origin/linked\n600\n");
+    }
+}
+
+#[test]
+fn a_reftable_that_another_worktree_has_written_goes_back_only_on_request() {
+    let host = Host::new().file("work/a", "a").repository();
+    // Git before 2.45 has no reftable, so a file stands in for one.
+    host.outside("git worktree add -q ../linked; mkdir .git/reftable; echo old >.git/reftable/tables.list");
+    host.inside("--snapshot", "echo b >a").succeeds();
+    host.outside("git -C ../linked commit -q --allow-empty -m good; echo new >.git/reftable/tables.list");
+    let (id, state) = (super::snapshots(&host).remove(0), "cat a .git/reftable/tables.list");
+    host.run("undo").refuses(&format!("add the ID {id}"));
+    host.outside(state).prints_exactly("b\nnew\n");
+    host.run(&format!("undo {id}")).succeeds().says("its refs go back too");
+    host.outside(state).prints_exactly("aold\n");
+    host.outside(&format!("$SR undo; {state}")).prints_exactly("b\nnew\n");
+}
+
+#[test]
 fn the_commits_stay_that_an_apply_has_brought_to_another_worktree() {
     for flags in ["", "--branch new"] {
         let host = Host::new().file("work/a", "a").repository();

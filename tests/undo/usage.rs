@@ -82,6 +82,18 @@ fn the_newest_ten_are_kept_and_any_can_be_named() {
 }
 
 #[test]
+fn runs_that_change_nothing_push_out_no_other_snapshot() {
+    let host = Host::new().file("work/a", "a").repository();
+    host.outside("echo staged >a; git add a; echo a >a; echo b >b; git add b");
+    host.inside("--snapshot", "git reset -q").succeeds();
+    let wanted = snapshots(&host).remove(0);
+    // Each round gives the index new bytes.
+    host.outside("for n in $(seq 11); do touch -d @$n a; $SR --snapshot -- git status -s; done");
+    assert_eq!(snapshots(&host).len(), 10);
+    host.outside(&format!("$SR undo {wanted}; git show :a")).prints_exactly("staged\n");
+}
+
+#[test]
 fn an_undo_in_one_repository_does_not_reach_for_a_workspace_around_it() {
     let host = Host::new();
     host.inside("--snapshot", "git init -q project").succeeds();
@@ -124,7 +136,9 @@ fn what_is_committed_takes_no_room_also_after_a_gc() {
     host.inside("--snapshot", "rm large").succeeds();
     host.run("undo").succeeds();
     assert_same(&files(&host, "."), &before, "a delta");
-    host.outside("git commit -q --allow-empty -m more; git gc -q; for n in $(seq 10); do $SR --snapshot -- true; done");
+    host.outside(
+        "git commit -q --allow-empty -m more; git gc -q; for n in $(seq 10); do $SR --snapshot -- touch $n; done",
+    );
     assert!(kibibytes() < 300);
 }
 

@@ -70,6 +70,14 @@ impl Index {
         Self::read_some(git_dir, Wanted::Nested)
     }
 
+    /// Whether two index files, each with its size, name the same objects at the same paths.
+    pub fn stage_the_same(one: &(File, u64), other: &(File, u64)) -> bool {
+        HASH_LENGTHS.into_iter().any(|hash_length| {
+            let [one, other] = [one, other].map(|file| Self::parse(file, hash_length, Wanted::All));
+            matches!((one, other), (Some((one, None)), Some((other, None))) if one.staged().eq(other.staged()))
+        })
+    }
+
     fn read_some(git_dir: &Path, wanted: Wanted) -> Result<Self> {
         let path = git_dir.join("index");
         let file = match open(&path) {

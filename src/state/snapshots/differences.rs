@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use super::blobs::is_object_file;
 use super::listing::{Listed, Listing, Node};
+use super::pool::Pool;
+use crate::host::git::index::Index;
 
 pub struct Difference<'a> {
     pub path: PathBuf,
@@ -29,6 +31,23 @@ pub struct Differences<'a> {
 
 pub fn is_dir(node: Option<&Node>) -> bool {
     matches!(node, Some(Node::Directory { .. }))
+}
+
+/// Whether either would serve an undo as well as the other.
+pub fn are_alike(one: &Listing, other: &Listing, pool: &Pool) -> bool {
+    let is_alike = |(a, b): (&Listed, &Listed)| {
+        let (Node::File(one), Node::File(other)) = (&a.node, &b.node) else { return a == b };
+        // A mere `git status` rewrites the index.
+        let stage_the_same = || match (pool.file(&one.digest), pool.file(&other.digest)) {
+            (Ok(one), Ok(other)) => Index::stage_the_same(&(one.0, one.1.size), &(other.0, other.1.size)),
+            _ => false,
+        };
+        (&a.name, one.permissions) == (&b.name, other.permissions)
+            && (one.digest == other.digest || a.name == "index" && stage_the_same())
+    };
+    let mut directories = one.directories.values().zip(other.directories.values());
+    one.directories.keys().eq(other.directories.keys())
+        && directories.all(|(a, b)| a.len() == b.len() && a.iter().zip(b).all(is_alike))
 }
 
 pub fn between<'a>(present: &'a Listing, target: &'a Listing) -> Differences<'a> {

@@ -119,6 +119,9 @@ fn take(
         note(format!("the snapshot lacks what cannot be read: {}", listed(&present.lacking)));
     }
     catalog.unfinished = None;
+    if let Some(newest) = catalog.snapshots.first_mut() {
+        newest.is_repeated = differences::are_alike(&previous, &present.listing, &store.pool);
+    }
     let coming = Vec::from_iter(needed.iter().copied().filter(|path| present.listing.get(path).is_none()));
     store.add(&mut catalog, &present.listing, &coming, command)?;
     store.save(&mut catalog).map(|()| catalog.snapshots[0].id.clone())

@@ -48,6 +48,9 @@ pub struct Snapshot {
     pub command: String,
     /// Whether it shows an undo half-way.
     pub is_half_way: bool,
+    /// Whether the next one holds the same, since what ran has changed nothing.
+    #[serde(default)]
+    pub is_repeated: bool,
     listing: Digest,
     /// The digests of the files that the listing needs, end to end.
     needs: Digest,
@@ -164,6 +167,7 @@ impl Store {
                 created_ms: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
                 command,
                 is_half_way: catalog.unfinished.is_some(),
+                is_repeated: false,
                 listing: self.pool.add_bytes(&listing.encode())?,
                 needs: self.pool.add_bytes(Vec::from_iter(listing.needs()).as_flattened())?,
                 coming: (!coming.is_empty()).then(|| self.pool.add_bytes(&coming)).transpose()?,
@@ -174,12 +178,13 @@ impl Store {
         Ok(())
     }
 
-    /// Drops the oldest snapshots, unless an undo may still need them.
+    /// Drops the oldest snapshots, the repeated ones first, unless an undo may still need them.
     pub fn save(&self, catalog: &mut Catalog) -> Result<()> {
         while catalog.unfinished.is_none() && catalog.snapshots.len() > KEPT {
             let latest = catalog.latest().map(|latest| latest.id.clone());
+            let repeated = catalog.snapshots.iter().rposition(|it| it.is_repeated && it.coming.is_none());
             let oldest = catalog.snapshots.iter().rposition(|it| Some(&it.id) != latest.as_ref());
-            catalog.snapshots.remove(oldest.unwrap_or_default());
+            catalog.snapshots.remove(repeated.or(oldest).unwrap_or_default());
         }
         let bytes = serde_json::to_vec(catalog).context(CATALOG)?;
         let write = |file: &mut File| file.write_all(&bytes).and_then(|()| file.sync_all());

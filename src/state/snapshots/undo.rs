@@ -14,6 +14,7 @@ use super::store::{Catalog, Snapshot, Store};
 use super::worktrees::OthersWork;
 use crate::error::{Context, Error, Result};
 use crate::host::caller::Caller;
+use crate::text::listed;
 
 #[derive(Default)]
 pub struct Outcome {
@@ -28,6 +29,9 @@ pub struct Outcome {
     pub unread: Vec<PathBuf>,
     /// The other worktrees whose work was left alone.
     pub spared: Vec<PathBuf>,
+    /// Whether refs or settings that they share go back all the same.
+    pub loses_refs: bool,
+    pub loses_settings: bool,
     pub exceptions: Exceptions,
 }
 
@@ -35,6 +39,8 @@ pub struct Undo<'a> {
     pub store: &'a Store,
     pub caller: &'a Caller,
     pub snapshot: &'a Snapshot,
+    /// Whether the user has given its ID.
+    pub is_named: bool,
     pub progress: &'a ProgressBar,
 }
 
@@ -55,7 +61,15 @@ impl Undo<'_> {
         let unchanged = |error: Error| error.help("nothing was changed; mend that, and undo again");
         let present = self.look(catalog, &target, Occasion::Undo { target: &target }).map_err(unchanged)?;
         let (mut outcome, changes, others) = self.compare(&present, &target);
-        if !changes.is_empty() || others.merged_log().is_some() {
+        if outcome.loses_refs && !self.is_named && catalog.unfinished.is_none() {
+            let message = format!(
+                "this would also take back the refs of {}, since a reftable holds those of all worktrees",
+                listed(&outcome.spared)
+            );
+            let help = format!("nothing was changed; to go ahead, add the ID {id}. A second undo brings them back");
+            return Err(Error::new(message).help(help));
+        }
+        if !changes.is_empty() || others.merged().next().is_some() {
             let command = format!("undo {id}{}", if catalog.unfinished.is_some() { ", run again" } else { "" });
             let coming = Vec::from_iter(changes.iter().filter(|it| it.present.is_none()).map(|it| &*it.path));
             store.add(catalog, &present.listing, &coming, command).map_err(unchanged)?;
@@ -106,6 +120,8 @@ impl Undo<'_> {
         };
         let rewritten = left_out.into_iter().filter(is_rewritten).collect();
         let mut outcome = Outcome { lost, rewritten, spared, unread: present.lacking.clone(), ..Outcome::default() };
+        outcome.loses_refs = changes.iter().any(|change| others.loses_refs(change));
+        outcome.loses_settings = others.loses_settings;
         for (index, change) in changes.iter().enumerate() {
             let letter = change.present.map_or('A', |_| if change.target.is_some() { 'M' } else { 'D' });
             // A directory that comes or goes goes without saying if anything in it is named.
@@ -116,7 +132,7 @@ impl Undo<'_> {
                 outcome.paths.push((letter, change.path.clone()));
             }
         }
-        outcome.paths.extend(others.merged_log().map(|log| ('M', log)));
+        outcome.paths.extend(others.merged().map(|path| ('M', path)));
         (outcome, changes, others)
     }
 }

@@ -1,6 +1,6 @@
 //! A repository's other worktrees share its git directory. Work that was done in them since a snapshot is not the
-//! command's, so an undo leaves their state and the branches that they moved alone. So it does new objects, branches,
-//! tags and stashes, which may be theirs.
+//! command's, so an undo leaves their state and the branches that they moved alone, with their upstreams. So it does new
+//! objects, branches, tags and stashes, which may be theirs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
@@ -11,6 +11,7 @@ use std::path::{Component, Path, PathBuf};
 use super::differences::{Difference, is_dir};
 use super::listing::Listing;
 use super::store::{Snapshot, Store};
+use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::{file, layout};
 use crate::host::paths::Resolver;
 use crate::sys::files::Dir;
@@ -19,6 +20,7 @@ use crate::sys::files::Dir;
 const SHARED: &str = "objects refs logs packed-refs reftable config hooks info worktrees shallow lfs rr-cache \
     branches remotes description";
 
+const CONFIG: &str = "config";
 const PACKED: &str = "packed-refs";
 const STASH: &str = "refs/stash";
 const STASH_LOG: &str = "logs/refs/stash";
@@ -39,6 +41,10 @@ pub struct OthersWork {
     packed_then: PackedRefs,
     /// Files of the common directory that the work needs once the snapshot is back.
     to_write: Vec<(PathBuf, Vec<u8>)>,
+    /// The permissions of the snapshot's config, if it comes back with other upstreams.
+    merged_config: Option<u32>,
+    /// Whether the config has other changes, which may be theirs and go back all the same.
+    pub loses_settings: bool,
 }
 
 /// A worktree that the snapshot does not hold, in which someone has worked.
@@ -71,22 +77,62 @@ impl OthersWork {
             refs.insert(branch);
         }
         let (packed_now, packed_then) = (parse_packed(&versions.now(PACKED)), parse_packed(&versions.then(PACKED)));
-        let has_file = |listing: &Listing, name: &Path| listing.file(&common_dir.join(name)).is_some();
-        let exists = |name: &Path| has_file(present, name) || packed_now.contains_key(name);
+        let has_file = |name: &Path| present.file(&common_dir.join(name)).is_some();
+        let exists = |name: &Path| has_file(name) || packed_now.contains_key(name);
         refs.retain(|name| exists(name));
         let mut to_write = Vec::new();
         if exists(STASH.as_ref()) && !versions.new_entries(STASH_LOG).is_empty() {
             refs.insert(STASH.into());
             to_write.extend(versions.with_dropped_stashes().map(|log| (STASH_LOG.into(), log)));
         }
-        let mut work = Self { busy, common_dir: common_dir.clone(), refs, packed_then, to_write };
+        let mut work = Self { busy, common_dir: common_dir.clone(), refs, packed_then, to_write, ..Self::default() };
+        work.keep_upstreams(&versions, exists);
         for (name, object) in packed_now {
             // A file of its own outlasts the return of the old `packed-refs`.
-            if !has_file(present, &name) && work.has_ref(&name, has_file(target, &name)) {
+            if !has_file(&name) && work.has_ref(&name, versions.had_file(&name)) {
                 work.to_write.push((name, [&object[..], b"\n"].concat()));
             }
         }
         work
+    }
+
+    /// Gives each branch that stays its present settings, and the remote's branch that it follows. A new remote does not
+    /// stay, since it may be the command's.
+    fn keep_upstreams(&mut self, versions: &Versions, exists: impl Fn(&Path) -> bool) -> Option<()> {
+        let (text_now, text_then) = (versions.now(CONFIG), versions.then(CONFIG));
+        let (now, then) = (config::parse(&text_now)?, config::parse(&text_then)?);
+        let is_known = |remote: &[u8]| {
+            remote == b"." || then.iter().any(|it| it.is("remote.url") && it.subsection.as_deref() == Some(remote))
+        };
+        let named = |start: &str, rest: &[u8]| PathBuf::from(OsStr::from_bytes(&[start.as_bytes(), rest].concat()));
+        let stays = |entry: &&ConfigEntry| {
+            let is_elsewhere = |it: &ConfigEntry| {
+                it.subsection == entry.subsection && it.key.ends_with("remote") && !is_known(&it.value)
+            };
+            let name = entry.subsection.as_ref().filter(|_| entry.is("branch.*")).map(|it| named("refs/heads/", it));
+            name.is_some_and(|name| exists(&name) && self.has_ref(&name, versions.had_file(&name)))
+                && !now.iter().any(is_elsewhere)
+        };
+        let (kept, old) = (Vec::from_iter(now.iter().filter(stays)), Vec::from_iter(then.iter().filter(stays)));
+        self.loses_settings =
+            !now.iter().filter(|it| !kept.contains(it)).eq(then.iter().filter(|it| !old.contains(it)));
+        let followed = kept.iter().filter(|it| it.is("branch.merge")).filter_map(|merge| {
+            let remote = kept.iter().rfind(|it| it.is("branch.remote") && it.subsection == merge.subsection)?;
+            Some(named("refs/remotes/", &[&remote.value, merge.value.strip_prefix(b"refs/heads")?].concat()))
+        });
+        self.refs.extend(followed.filter(|name| exists(name)));
+        if kept != old && versions.differs(CONFIG) {
+            let [old, kept] = [old, kept].map(|entries| Vec::from_iter(entries.into_iter().cloned()));
+            let merged = config::edit(&text_then, &old, &kept)?;
+            self.merged_config = Some(versions.target.file(&self.common_dir.join(CONFIG))?.permissions);
+            self.to_write.extend(self.loses_settings.then(|| (CONFIG.into(), merged)));
+        }
+        Some(())
+    }
+
+    /// Whether `change` takes back refs that another worktree may have moved. A reftable holds them all in one.
+    pub fn loses_refs(&self, change: &Difference) -> bool {
+        !self.busy.is_empty() && change.path.starts_with(self.common_dir.join("reftable"))
     }
 
     pub fn holds(&self, change: &Difference) -> bool {
@@ -102,9 +148,12 @@ impl OthersWork {
         };
         let holds_objects =
             change.is_object_file() || path.iter().any(|name| name == "objects") && is_dir(change.present);
+        let name = path.strip_prefix("logs").unwrap_or(path);
+        let holds_refs = is_dir(change.present) && self.refs.iter().any(|it| it.starts_with(name));
         self.busy.iter().any(is_own)
-            || self.has_ref(path.strip_prefix("logs").unwrap_or(path), change.target.is_some())
-            || change.target.is_none() && holds_objects
+            || self.merged_config.is_some() && path == Path::new(CONFIG)
+            || self.has_ref(name, change.target.is_some())
+            || change.target.is_none() && (holds_objects || holds_refs)
     }
 
     fn has_ref(&self, name: &Path, had_a_file: bool) -> bool {
@@ -113,16 +162,20 @@ impl OthersWork {
             || self.refs.contains(name)
     }
 
-    /// The log of stashes, if `keep` brings any back into it.
-    pub fn merged_log(&self) -> Option<PathBuf> {
-        self.to_write.iter().any(|(name, _)| name == Path::new(STASH_LOG)).then(|| self.common_dir.join(STASH_LOG))
+    /// The files into which `keep` brings back a part of the snapshot.
+    pub fn merged(&self) -> impl Iterator<Item = PathBuf> {
+        let names = self.to_write.iter().map(|(name, _)| name);
+        names
+            .filter(|name| *name == Path::new(STASH_LOG) || *name == Path::new(CONFIG))
+            .map(|it| self.common_dir.join(it))
     }
 
     /// Runs before the snapshot is put back.
     pub fn keep(&self) -> io::Result<()> {
         self.to_write.iter().try_for_each(|(name, bytes)| {
             let dir = Dir::open(&self.common_dir)?.make_dirs(name.parent().unwrap_or(name), 0o777)?;
-            dir.replace(name.file_name().unwrap_or_default(), 0o666, |file| file.write_all(bytes))
+            let permissions = self.merged_config.filter(|_| name == Path::new(CONFIG)).unwrap_or(0o666);
+            dir.replace(name.file_name().unwrap_or_default(), permissions, |file| file.write_all(bytes))
         })
     }
 }
@@ -137,6 +190,10 @@ impl Versions<'_> {
     fn then(&self, name: impl AsRef<Path>) -> Vec<u8> {
         let file = self.target.file(&self.common_dir.join(name));
         file.and_then(|file| self.store.pool.read(&file.digest)).unwrap_or_default()
+    }
+
+    fn had_file(&self, name: &Path) -> bool {
+        self.target.file(&self.common_dir.join(name)).is_some()
     }
 
     /// Whether a file is there now, and the snapshot has another or none.
@@ -168,6 +225,7 @@ impl Versions<'_> {
         let is_busy = |BusyWorktree { worktree, git_dir }: &BusyWorktree| {
             let has_worked = ["HEAD", "index", "gitdir"].iter().any(|name| self.differs(git_dir.join(name)))
                 || !self.new_entries(git_dir.join("logs/HEAD")).is_empty()
+                || git_dir != self.common_dir && self.differs(git_dir.join("reftable/tables.list"))
                 || self.store.has_applied_elsewhere(worktree, self.snapshot);
             !is_dir(self.present.get(worktree)) && self.present.file(&git_dir.join("HEAD")).is_some() && has_worked
         };
