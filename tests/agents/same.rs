@@ -139,6 +139,8 @@ fn claude_is_the_same_agent_inside() {
         let url = home.model.url();
         let home =
             home.env("ANTHROPIC_BASE_URL", &url).env("ANTHROPIC_API_KEY", KEY).env("CLAUDE_CODE_EFFORT_LEVEL", "low");
+        // Otherwise its first turn goes without a server that takes a few seconds to start, as npx does under load.
+        let home = home.env("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "300000").env("MCP_TIMEOUT", "300000");
         home.stow(".claude/CLAUDE.md", "@style.md\n@~/notes/team.md\n");
         home.stow(".claude/style.md", "Marker of the style.\n");
         home.stow(".claude/settings.json", json!({"hooks": home.guard("PreToolUse"), "model": "opus"}));
