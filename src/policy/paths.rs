@@ -101,6 +101,28 @@ impl Surroundings<'_> {
         Ok(path.to_owned())
     }
 
+    /// `written` with each `${NAME}` filled in, for a process that has other variables to read.
+    pub fn with_values(&self, written: &str) -> Result<String> {
+        let (mut filled, mut rest) = (String::new(), written);
+        while let Some((before, after)) = rest.split_once("${") {
+            filled += before;
+            if before.ends_with('$') {
+                (filled, rest) = (filled + "${", after);
+                continue;
+            }
+            let (value, left) = self.variable(after.as_bytes(), written.as_ref())?;
+            let is_plain = |value: &&str| {
+                !value.starts_with(['~', '!']) && !value.contains(|c| c == '$' || GLOB_MARKS.contains(c))
+            };
+            filled += value.to_str().filter(is_plain).ok_or_else(|| {
+                Error::new(format!("cannot expand {}: {} is no plain path", shown(written), shown(value)))
+                    .help("write the path itself")
+            })?;
+            rest = &after[after.len() - left.len()..];
+        }
+        Ok(filled + rest)
+    }
+
     fn substitute(&self, written: &Path) -> Result<Vec<Byte>> {
         let mut rest = written.as_os_str().as_bytes();
         if rest.is_empty() {

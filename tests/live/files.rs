@@ -192,3 +192,17 @@ fn no_file_that_a_run_was_shown_leaves_an_empty_one_in_its_role() {
     host.shell("cat ../collected; rm ~/.npmrc").prints_exactly("given");
     host.inside("--role a", "cd; ls -d own notes given .npmrc").prints_exactly("own\n");
 }
+
+#[test]
+fn an_update_takes_its_variables_from_its_own_caller() {
+    let host = Host::new().file("new/file", "wanted").file("old/file", CANARY).file("${DATA}/file", ", plain");
+    let host = host.env("DATA", "../old");
+    let live = Live::start(&host, "");
+    let update =
+        |value: &str| host.shell(&format!("DATA={value} $SR update {} --allow-read '${{DATA}}/file'", live.id));
+    update("").refuses("not set");
+    update("'../o*'").refuses("no plain path");
+    update("../new").succeeds();
+    live.update("--allow-read '../$${DATA}'").succeeds();
+    live.sh("cat ../new/file ../old/file '../${DATA}/file'").fails().prints_exactly("wanted, plain");
+}

@@ -13,9 +13,10 @@ use super::places::StateDir;
 use crate::error::{Context, Result};
 use crate::host::caller::Caller;
 use crate::log::Kind;
-use crate::policy::Change;
+use crate::policy::{Change, PolicyReader};
 use crate::report::EXIT_REFUSED;
 use crate::session::control::client::Handle;
+use crate::session::options::surroundings;
 use crate::state::{self, logs::OUTPUT};
 
 #[derive(clap::Args)]
@@ -52,8 +53,12 @@ impl WhichRun {
     }
 }
 
-pub fn update(Update { which, change, save }: Update) -> Result<u8> {
-    let change = change.spelled_out(&Caller::current()?.cwd)?;
+pub fn update(Update { which, mut change, save }: Update) -> Result<u8> {
+    let (caller, reader) = (Caller::current()?, PolicyReader::default());
+    for path in change.allow_read.iter_mut().chain(&mut change.allow_write) {
+        *path = surroundings(&caller, &reader).with_values(path)?;
+    }
+    let change = change.spelled_out(&caller.cwd)?;
     which.find()?.update(change, save, None)?.iter().for_each(note);
     Ok(0)
 }
