@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::host::toolchains::Need;
 use crate::origin::Origin;
 use crate::plan::Variable;
 use crate::plan::access::Authority;
@@ -25,6 +26,8 @@ pub struct Extras {
     pub java_options: Vec<OsString>,
     /// The files of trusted certificates that the user's settings name.
     pub certificates: Vec<PathBuf>,
+    /// The host's paths that wrappers spell with `$HOME`, if that is somewhere else inside.
+    pub sought_in_home: Vec<Need>,
     pub notes: Vec<String>,
 }
 

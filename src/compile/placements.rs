@@ -11,6 +11,7 @@ use super::rules::Rules;
 use super::{grants, links};
 use crate::error::{Error, Result};
 use crate::host::paths::{FileKind, Resolved};
+use crate::host::toolchains::Need;
 use crate::origin::Origin;
 use crate::plan::access::{Authority, Effect, OpensSeals, Right, Rule};
 use crate::plan::view::{Alias, Content, EntryKind, ViewEntry};
@@ -127,10 +128,29 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
             &file.origin,
         ));
     }
+    extras.sought_in_home.iter().for_each(|sought| placed.link_from_home(inputs, sought));
     Ok(placed)
 }
 
 impl ResolvedPlacements {
+    /// A link grants nothing, and gives way to all else. Only the command's may keep a role's directory from being the home.
+    fn link_from_home(&mut self, inputs: &Inputs, Need { path, by_command }: &Need) {
+        let Some(relative) = inputs.caller.home.as_ref().and_then(|home| path.strip_prefix(home).ok()) else { return };
+        let target = inputs.home.join(relative);
+        let aliases = self.aliases.iter().map(|alias| (&alias.target, false));
+        let others = self.entries.iter().map(|entry| (&entry.path, entry.what.is_directory())).chain(aliases);
+        let in_home = Vec::from_iter(others.filter(|(other, _)| other.starts_with(&inputs.home)));
+        let is_role_alone = matches!(in_home[..], [(only, _)] if *only == inputs.home);
+        let is_in_the_way = |&(other, may_hold): &(&PathBuf, bool)| {
+            other.starts_with(&target) || target.starts_with(other) && !may_hold
+        };
+        let is_below = target != inputs.home && relative.components().all(|it| matches!(it, Component::Normal(_)));
+        if is_below && (*by_command || !is_role_alone) && !in_home.iter().any(is_in_the_way) {
+            let (link, origin) = (EntryKind::Link { text: path.clone() }, Origin::BuiltIn("a wrapper's program"));
+            self.entries.push(ViewEntry::new(target, link, Authority::Automatic, &origin));
+        }
+    }
+
     fn alias(&mut self, target: PathBuf, grant: Rule, is_seed: bool) {
         if !self.taken.insert(target.clone().into()) {
             self.aliases.retain(|alias| alias.target != target);

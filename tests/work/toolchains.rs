@@ -196,6 +196,26 @@ fn agent_in_its_own_directory_starts_without_the_rest_of_it() {
 }
 
 #[test]
+fn a_wrapper_finds_its_program_by_way_of_the_home_without_mounts_too() {
+    let wrapper = |program: &str| format!("#!/bin/sh\nexec \"$HOME/{program}\" \"$@\"\n");
+    let host = with_path(&["home/bin", "home/.claude/local"])
+        .executable("home/bin/job", &wrapper("tools/job/bin/run"))
+        .executable("home/tools/job/bin/run", "#!/bin/sh\ncat \"$(dirname \"$0\")/../lib/data\"\n")
+        .file("home/tools/job/lib/data", "works")
+        .file("home/tools/job/notes", CANARY)
+        .executable("home/.claude/local/claude", &wrapper(".claude/local/node_modules/cli/run"))
+        .executable("home/.claude/local/node_modules/cli/run", "#!/bin/sh\nexec job\n");
+    for command in ["-- job", "-- sh -c job", "--role a -- job", "-- claude"] {
+        host.run(&format!("--engine landlock --network none {command}")).succeeds().prints_exactly("works");
+    }
+    host.outside("cat ~/tools/job/bin/../notes").prints(CANARY);
+    host.inside("--engine landlock", "cat ~/tools/job/bin/../notes").fails().never_prints(CANARY);
+    host.inside("--engine landlock --role a", "echo $HOME; ls -A ~/tools/job")
+        .prints("roles/a/home")
+        .never_prints("bin");
+}
+
+#[test]
 fn agent_from_a_native_installer_starts() {
     let host = with_path(&["home/.local/bin"])
         .executable("home/.local/share/claude/versions/2.1.0", "#!/bin/sh\necho works\n")

@@ -63,6 +63,9 @@ pub fn compile(inputs: &Inputs, is_agent: bool, implied: &mut Implied, extras: &
         programs::Carrier::new(image, inputs, &mut search.needs, extras).carry(command.as_deref(), interpreters);
     }
 
+    if !inputs.engine.capabilities.has_mounts() {
+        extras.sought_in_home = search.sought_in_home();
+    }
     for Need { path, by_command } in search.needs {
         let (opens, origin) = if by_command { (OpensSeals::Stores, COMMAND) } else { (OpensSeals::Nothing, TOOL) };
         implied.grants.push(AutomaticGrant { path, write: false, opens, origin });

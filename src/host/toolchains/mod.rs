@@ -49,6 +49,8 @@ pub struct Search<'a> {
     naming_the_runner: Vec<PathBuf>,
     pub shims: Vec<Shim>,
     pub needs: Vec<Need>,
+    /// The programs that a wrapper may look for by way of `$HOME`.
+    run_from_home: Vec<Need>,
     /// The resolved directories that are shown whole, as installations.
     trees: Vec<PathBuf>,
     /// Trees, each with the settings in it that may hold a credential.
@@ -75,6 +77,7 @@ impl<'a> Search<'a> {
             naming_the_runner: Vec::new(),
             shims: Vec::new(),
             needs: Vec::new(),
+            run_from_home: Vec::new(),
             trees: Vec::new(),
             settings: Vec::new(),
             toolchains: Vec::new(),
@@ -99,6 +102,17 @@ impl<'a> Search<'a> {
             .iter()
             .filter(|toolchain| toolchain.always)
             .for_each(|toolchain| self.toolchain(toolchain));
+    }
+
+    /// What wrappers look for by way of `$HOME`: each program with what lies around it, where it finds its own files.
+    pub fn sought_in_home(&self) -> Vec<Need> {
+        let around = |Need { path, by_command }: &Need| {
+            let is_needed = |place: &&Path| self.needs.iter().any(|need| need.path == *place);
+            let outermost = path.ancestors().filter(is_needed).last()?;
+            let bin = outermost.parent().filter(|parent| outermost == path && is_bin(parent));
+            Some(Need { path: bin.unwrap_or(outermost).into(), by_command: *by_command })
+        };
+        self.run_from_home.iter().filter_map(around).collect()
     }
 
     fn directory(&mut self, named: &Path) {
@@ -178,6 +192,8 @@ impl<'a> Search<'a> {
             self.holders(&path).for_each(|(toolchain, _)| self.toolchain(toolchain));
             if is_run && !within(self.scope.system, &path) {
                 self.run_by_script(&path, depth);
+                self.run_from_home
+                    .extend(script.names_the_home().then_some(Need { path, by_command: self.by_command }));
             }
         }
     }

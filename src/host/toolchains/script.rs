@@ -40,6 +40,10 @@ impl Script {
         self.0.contains("sandbox-run") || self.0.contains("SANDBOX_RUN")
     }
 
+    pub fn names_the_home(&self) -> bool {
+        ["$HOME", "${HOME}", "~/"].iter().any(|home| self.0.contains(home))
+    }
+
     /// Whether, called as `name`, it starts a program of that name in a sandbox.
     pub fn is_shim(&self, name: &OsStr) -> bool {
         let lines = self.0.lines().filter(|line| !line.trim_start().starts_with('#'));
