@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::sched::CloneFlags;
 
@@ -46,9 +46,8 @@ impl Detached {
         let mut redirect = || {
             let null = File::open("/dev/null")?;
             self.stderr = Some(STREAMS[2].try_clone_to_owned()?);
-            let others = sys::descriptors::all_inherited()?.into_iter();
-            let others = others.filter(|other| kept.iter().all(|kept| kept.as_raw_fd() != other.as_raw_fd()));
-            others.chain([STREAMS[0]]).try_for_each(|other| replace(other, null.as_fd()))?;
+            sys::descriptors::release_inherited(kept)?;
+            replace(STREAMS[0], null.as_fd())?;
             io::Result::Ok(STREAMS[1..].iter().try_for_each(|stream| replace(*stream, output.as_fd()))?)
         };
         redirect().context("cannot detach")

@@ -40,14 +40,27 @@ pub fn replace(inherited: BorrowedFd<'static>, with: BorrowedFd) -> nix::Result<
     Errno::result(unsafe { libc::dup2(with.as_raw_fd(), inherited.as_raw_fd()) }).map(drop)
 }
 
-/// Closes the file of every descriptor but `kept`. An object may own the number, so that stays taken, by an empty pipe.
+/// Closes the file of every descriptor but `kept`.
 pub fn release_others(kept: impl Iterator<Item = RawFd>) -> std::io::Result<()> {
+    let kept = Vec::from_iter(kept);
+    release(|number| !kept.contains(&number))
+}
+
+/// The same for those past the standard streams that we were started with. Each of our own is closed on `execve`.
+pub fn release_inherited(kept: &[BorrowedFd]) -> std::io::Result<()> {
+    // SAFETY: it only asks.
+    let is_inherited = |number| number > 2 && unsafe { libc::fcntl(number, libc::F_GETFD) } == 0;
+    release(|number| is_inherited(number) && kept.iter().all(|kept| kept.as_raw_fd() != number))
+}
+
+/// An object may own the number, so that stays taken, by an empty pipe.
+fn release(is_chosen: impl Fn(RawFd) -> bool) -> std::io::Result<()> {
     let (empty, _) = std::io::pipe()?;
     let mut listing = Dir::open("/proc/self/fd", OFlag::O_RDONLY | OFlag::O_CLOEXEC, Mode::empty())?;
-    let kept: Vec<_> = kept.chain([empty.as_raw_fd(), listing.as_raw_fd()]).collect();
+    let own = [empty.as_raw_fd(), listing.as_raw_fd()];
     for entry in listing.iter() {
         let number = entry?.file_name().to_str().ok().and_then(|name| name.parse().ok());
-        let Some(number) = number.filter(|number| !kept.contains(number)) else { continue };
+        let Some(number) = number.filter(|number| !own.contains(number) && is_chosen(*number)) else { continue };
         // SAFETY: the number stays valid for whoever holds it, and cannot come to mean another object's file. One that
         // `dup3` refuses is past our limit on descriptors, so it was inherited, and is not handed out again.
         unsafe {
@@ -58,14 +71,6 @@ pub fn release_others(kept: impl Iterator<Item = RawFd>) -> std::io::Result<()> 
         }
     }
     Ok(())
-}
-
-/// Those past the standard streams that we were started with. Each of our own is closed on `execve`.
-pub fn all_inherited() -> std::io::Result<Vec<BorrowedFd<'static>>> {
-    let names: Vec<_> = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name()).collect();
-    let numbers = names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|&number: &RawFd| number > 2);
-    // SAFETY: it only asks.
-    Ok(numbers.filter(|&number| unsafe { libc::fcntl(number, libc::F_GETFD) } == 0).filter_map(inherited).collect())
 }
 
 /// The path that leads to the very object that we hold, whatever has become of its name.

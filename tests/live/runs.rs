@@ -60,6 +60,12 @@ fn a_detached_run_lets_go_of_its_caller_and_keeps_its_output_and_its_summary() {
 }
 
 #[test]
+fn a_detached_run_lets_go_of_a_descriptor_past_its_limit() {
+    let script = "id=$(exec 900>&1; ulimit -n 512; $SR --detach -- sleep 600); $SR exec $id -- echo up; $SR stop $id";
+    Host::new().outside(&format!("bash -ec '{script}'")).prints_exactly("up\n");
+}
+
+#[test]
 fn stop_gives_a_grace_period_and_returns_when_all_is_gone() {
     let host = Host::new();
     let polite =
