@@ -118,6 +118,10 @@ impl Init<'_> {
         let memory = self.masks.as_ref().map(Masks::staging);
         let mut sleeper =
             context.spawner.take().and_then(|channel| Sleeper::new(SPAWNER_NAME, channel.into_socket()).ok());
+        if context.options.is_traced {
+            // Whatever has to go for lack of a listener goes before the command can write to it.
+            inspector.listen(None);
+        }
         let (mut tree, listener) = command.start(self.channel, &passed, memory, calls, sleeper.as_ref())?;
         sleeper.iter_mut().for_each(Sleeper::let_go);
         self.sleeper = sleeper.map(|sleeper| (sleeper, command.variables));
@@ -128,7 +132,9 @@ impl Init<'_> {
             // When the kernel kills a process for memory, all that share its memory die too. So none may share ours.
             self.sleeper = None;
         }
-        inspector.listen(listener);
+        if !context.options.is_traced {
+            inspector.listen(listener);
+        }
         self.channel.send(&Notice::Started);
 
         let watched = self.watch(&mut tree, &exits, inspector);

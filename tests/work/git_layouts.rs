@@ -106,18 +106,34 @@ fn a_submodule_is_switched_moved_and_removed_as_outside() {
 }
 
 #[test]
-fn with_nested_a_submodule_is_moved_and_removed_and_its_pointer_stays_guarded() {
-    let (flags, state) = ("--nested --uid 1000", "git status -s; find . -name .git -type f -exec cat {} +; ls");
-    for work in ["git mv vendor/lib moved", "git rm -q vendor/lib"] {
-        let (plain, sandboxed) = (with_submodule(), with_submodule());
-        let expected = plain.outside(&format!("{work}; {state}")).stdout;
-        sandboxed.inside(flags, work).succeeds().says_nothing();
-        sandboxed.outside(state).prints_exactly(&expected);
+fn without_a_shadow_a_submodule_is_moved_and_removed_and_its_pointer_stays_guarded() {
+    let state = "git status -s; find . -name .git -type f -exec cat {} +; ls";
+    for flags in ["--nested --uid 1000", "--trace"] {
+        for work in ["git mv vendor/lib moved", "git rm -q vendor/lib"] {
+            let (plain, sandboxed) = (with_submodule(), with_submodule());
+            let expected = plain.outside(&format!("{work}; {state}")).stdout;
+            sandboxed.inside(flags, work).succeeds().never_prints("held").never_prints("quarantined");
+            sandboxed.outside(state).prints_exactly(&expected);
+        }
+        let host = with_submodule();
+        let pointer = host.read("work/vendor/lib/.git");
+        host.inside(flags, "echo gitdir: /elsewhere >vendor/lib/.git").succeeds().says("quarantined");
+        assert_eq!(host.read("work/vendor/lib/.git"), pointer);
     }
-    let host = with_submodule();
-    let pointer = host.read("work/vendor/lib/.git");
-    host.inside(flags, "echo gitdir: /elsewhere >vendor/lib/.git").succeeds().says("quarantined");
-    assert_eq!(host.read("work/vendor/lib/.git"), pointer);
+}
+
+#[test]
+fn a_deny_does_not_move_away_with_a_submodule() {
+    for (file, moved) in
+        [("vendor/p.yaml", "vendor"), ("vendor/lib/p.yaml", "vendor"), ("vendor/lib/p.yaml", "vendor/lib")]
+    {
+        let host = with_submodule().file(format!("work/{file}"), "version: 1\n");
+        let probe = format!("mv {moved} moved; mv moved {moved}");
+        host.inside("", &probe).succeeds();
+        for flag in ["--deny-write", "--deny-read", "--protect", "--policy"] {
+            host.inside(&format!("{flag} ./{file}"), &probe).fails().says("busy");
+        }
+    }
 }
 
 #[test]

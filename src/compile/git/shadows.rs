@@ -129,15 +129,21 @@ fn covers(shadow: &Path, path: &Path, held: &HashSet<&OsStr>) -> bool {
     })
 }
 
-/// A shadow must not move with its parent, while the command may remove what it covers. A submodule may move.
+/// A shadow must not move with its parent, while the command may remove what it covers. A submodule may move, unless
+/// that would carry a mask or a read-only mount away from its path.
 fn pin_parents(shadows: &[PathBuf], plan: &mut Plan) {
     let (pointers, others): (Vec<_>, Vec<_>) = shadows.iter().partition(|it| it.ends_with(".git"));
     for shadow in pointers.into_iter().chain(others) {
+        let is_pointer = shadow.ends_with(".git");
+        let free = if is_pointer {
+            lineage(shadow).take_while(|it| plan.view.entries_below(it).is_empty()).count()
+        } else {
+            1
+        };
         let holder = plan.view.entries.iter_mut().rev().find(|entry| below(shadow, &entry.path).is_some());
         if let Some(ViewEntry { path, what: EntryKind::Host(tree), .. }) = holder
             && let Some(relative) = below(shadow, path)
         {
-            let free = if shadow.ends_with(".git") { usize::MAX } else { 1 };
             for path in relative.ancestors().take(free) {
                 // In tree order, what lies below a pin comes right after it.
                 if let Ok(at) = tree.pins.binary_search_by(|pin| tree_order(pin, path))

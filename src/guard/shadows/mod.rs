@@ -100,10 +100,11 @@ impl<'a> Shadows<'a> {
         self.is_listening = self.is_in_the_way();
     }
 
-    /// Git could not replace a tracked file that is mounted on, and we would not hear of it.
+    /// Git could not replace a tracked file or a submodule's pointer that is mounted on, and we would not hear of it.
     pub fn lift_tracked_files(&mut self, records: &mut Records) {
         for index in (0..self.files.len()).rev() {
-            if !self.files[index].is_git_config && records.is_tracked(&self.files[index].path) {
+            let FileShadow { path, is_git_config, .. } = &self.files[index];
+            if !is_git_config && (is_pointer(path) || records.is_tracked(path)) {
                 self.lift_file(index, records);
             }
         }
