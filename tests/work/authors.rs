@@ -146,6 +146,15 @@ fn the_users_uncommitted_edit_comes_back_from_a_stash() {
 }
 
 #[test]
+fn the_users_uncommitted_edit_comes_back_from_a_stash_without_shadows_too() {
+    for flags in ["--nested --uid 1000", "--engine landlock"] {
+        let host = project().file("work/.envrc", "mine\n").file("work/.vscode/settings.json", "mine\n");
+        host.inside(flags, "git stash -q; sleep 1; git stash pop -q").succeeds().never_prints("quarantined");
+        host.outside("cat .envrc .vscode/settings.json").prints_exactly("mine\nmine\n");
+    }
+}
+
+#[test]
 fn a_full_disk_neither_launders_a_commit_nor_loses_a_change() {
     let host = project();
     let script = format!(

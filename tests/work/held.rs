@@ -89,6 +89,16 @@ fn one_runs_change_never_replaces_anothers() {
 }
 
 #[test]
+fn a_roles_change_stays_held_if_a_later_run_could_not_see_it() {
+    for flags in ["--nested --uid 1000", "--engine landlock", "--trace"] {
+        let host = project();
+        host.inside("--role a", "echo first >>.envrc").succeeds();
+        host.inside(&format!("--role a {flags}"), "cat .envrc; echo second >>.envrc").prints_exactly("old\n");
+        host.run("guarded diff").prints("+first").prints("+second");
+    }
+}
+
+#[test]
 fn one_of_two_changes_to_a_file_is_chosen_by_its_id() {
     let host = project();
     host.inside("", "echo one >.envrc").succeeds();

@@ -93,14 +93,17 @@ impl Watch<'_> {
             let is_empty_directory = commands.is_empty() && *purpose == GuardReason::Listed;
             return Vec::from_iter((!is_empty_directory).then_some((suspect, commands)));
         }
-        users.into_iter().for_each(|(path, version)| self.keep_as_original(path, version));
+        users.into_iter().for_each(|(path, version)| self.keep_as_original(path, version, records));
         commands.into_iter().map(|file| (Suspect::new(&file.0, *purpose), vec![file])).collect()
     }
 
-    fn keep_as_original(&mut self, path: PathBuf, version: Version) {
+    fn keep_as_original(&mut self, path: PathBuf, version: Version, records: &mut Records) {
         let Some(index) = self.guarding(&path) else { return };
         match &mut self.states[index] {
-            State::Unheld(snapshot) => snapshot.insert(path, version),
+            State::Unheld(snapshot) => {
+                snapshot.below(&path).for_each(|(path, replaced)| records.vouch(path, replaced));
+                snapshot.insert(path, version);
+            }
             state => *state = State::Unheld(Snapshot::from_iter([(path, version)])),
         }
     }
@@ -145,6 +148,7 @@ impl Watch<'_> {
         };
         let placed = stand_in.filter(|_| unplaced.is_none());
         if let (Ok(name), Some(index)) = (&renamed, self.guarding(&path)) {
+            versions.iter().for_each(|(file, _)| records.leave_unseen(file));
             let is_adopted =
                 !at_exit && is_last && self.adopt(&self.plan.files[index].path, &versions, shadows, records);
             if is_adopted && placed.is_some() && disk::remove_beside(&path, name).is_ok() {

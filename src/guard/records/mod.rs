@@ -208,6 +208,14 @@ impl<'a> Records<'a> {
         version
     }
 
+    /// The command has written the host's file, and so has not seen the role's changes to it. They stay held.
+    pub fn leave_unseen(&mut self, path: &Path) {
+        let path = self.on_host(path);
+        if !self.newly_held.contains(&path) {
+            self.earlier.remove(&path);
+        }
+    }
+
     /// Replaces what the role was shown at `path` by the change from `base` to `held`, if they differ.
     pub fn settle(&mut self, path: &Path, base: &Version, held: &Version, is_git_config: bool) -> io::Result<()> {
         let (path, place) = (self.on_host(path), self.place());
