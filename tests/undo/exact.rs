@@ -135,6 +135,46 @@ fn work_in_another_worktree_is_left_alone() {
 }
 
 #[test]
+fn work_in_another_worktree_of_a_submodule_or_an_inner_repository_is_left_alone() {
+    let cases = [("work", "linked/lib"), ("linked", "work/lib"), ("work", "of-lib"), ("work", "of-inner")];
+    for (own, other) in cases {
+        let host = Host::new().file("work/a", "a\n").repository();
+        host.outside(
+            r#"git config --global protocol.file.allow always; git clone -q . ../lib; git submodule -q add "$ROOT/lib"
+            git commit -qm lib; git worktree add -q ../linked; git -C ../linked submodule -q update --init
+            git -C lib worktree add -q ../../of-lib; git clone -q ../lib inner; git -C inner worktree add -q ../../of-inner"#,
+        );
+        let host = host.cwd(own);
+        host.inside("--snapshot", "echo bad >a").succeeds();
+        host.outside(&format!("cd ../{other}; git checkout -qb fix; echo b >a; git commit -qam good"));
+        host.run("undo").succeeds().says("left alone");
+        host.outside(&format!("cat a; cd ../{other}; git log --format=%s fix; git status -s; git fsck --no-dangling"))
+            .prints_exactly("a\ngood\nfirst\n");
+    }
+}
+
+#[test]
+fn another_worktree_keeps_a_renamed_branch_and_a_shallow_history() {
+    for (start, work) in [
+        ("feat", "git branch -m feat/x"),
+        ("feat/x", "git branch -m feat"),
+        ("feat", r#"git fetch -q --depth 1 "file://$ROOT/up" main:cut; git checkout -q cut"#),
+    ] {
+        let host = Host::new().file("work/a", "a").repository();
+        host.outside(&format!(
+            "git worktree add -q ../linked -b {start}; git clone -q . ../up; cd ../up
+            for n in 1 2; do git commit -q --allow-empty -m $n; done"
+        ));
+        host.inside("--snapshot", "echo bad >a").succeeds();
+        host.outside(&format!("cd ../linked; {work}; git commit -q --allow-empty -m good"));
+        let theirs = "cd ../linked; git status -sb; git log; git branch";
+        let expected = host.outside(theirs).stdout.clone();
+        host.run("undo").succeeds().says("left alone").never_prints("in the way");
+        host.outside(theirs).prints_exactly(&expected);
+    }
+}
+
+#[test]
 fn a_stash_and_a_branch_from_another_worktree_are_left_alone() {
     for (earlier, later) in [
         ("", ""),

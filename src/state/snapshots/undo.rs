@@ -69,7 +69,7 @@ impl Undo<'_> {
             let help = format!("nothing was changed; to go ahead, add the ID {id}. A second undo brings them back");
             return Err(Error::new(message).help(help));
         }
-        if !changes.is_empty() || others.merged().next().is_some() {
+        if !changes.is_empty() || others.iter().flat_map(OthersWork::merged).next().is_some() {
             let command = format!("undo {id}{}", if catalog.unfinished.is_some() { ", run again" } else { "" });
             let coming = Vec::from_iter(changes.iter().filter(|it| it.present.is_none()).map(|it| &*it.path));
             store.add(catalog, &present.listing, &coming, command).map_err(unchanged)?;
@@ -78,8 +78,8 @@ impl Undo<'_> {
 
             progress.set_message("putting the snapshot back");
             let restorer = Restorer { pool: &store.pool, target: &target, id, progress };
-            let written =
-                others.keep().context("cannot keep another worktree's work").and_then(|()| restorer.write(&changes));
+            let kept = others.iter().try_for_each(OthersWork::keep).context("cannot keep another worktree's work");
+            let written = kept.and_then(|()| restorer.write(&changes));
             outcome.exceptions =
                 written.map_err(|it| it.help("nothing is lost; mend that, and undo again for the rest"))?;
         }
@@ -109,19 +109,23 @@ impl Undo<'_> {
         Recorder { pool: &store.pool, progress, warn: &drop }.record(&scan)
     }
 
-    fn compare<'l>(&self, present: &'l Present, target: &'l Listing) -> (Outcome, Vec<Difference<'l>>, OthersWork) {
+    fn compare<'l>(
+        &self,
+        present: &'l Present,
+        target: &'l Listing,
+    ) -> (Outcome, Vec<Difference<'l>>, Vec<OthersWork>) {
         let differences::Differences { mut changes, lost, left_out } = differences::between(&present.listing, target);
-        let others = OthersWork::find(self.store, self.snapshot, &present.listing, target);
-        changes.retain(|change| !others.holds(change));
-        let spared = others.busy.iter().map(|it| it.worktree.clone()).collect();
+        let others = OthersWork::find_all(self.store, self.snapshot, &present.listing, target);
+        changes.retain(|change| !others.iter().any(|it| it.holds(change)));
+        let spared = others.iter().flat_map(|it| &it.busy).map(|it| it.worktree.clone()).collect();
         let is_rewritten = |path: &PathBuf| {
             let written = path.symlink_metadata().ok().filter(Metadata::is_file).and_then(|it| it.modified().ok());
             !target.hidden.contains(path.as_os_str()) && written.is_some_and(|time| time >= self.snapshot.file_time())
         };
         let rewritten = left_out.into_iter().filter(is_rewritten).collect();
         let mut outcome = Outcome { lost, rewritten, spared, unread: present.lacking.clone(), ..Outcome::default() };
-        outcome.loses_refs = changes.iter().any(|change| others.loses_refs(change));
-        outcome.loses_settings = others.loses_settings;
+        outcome.loses_refs = changes.iter().any(|change| others.iter().any(|it| it.loses_refs(change)));
+        outcome.loses_settings = others.iter().any(|it| it.loses_settings);
         for (index, change) in changes.iter().enumerate() {
             let letter = change.present.map_or('A', |_| if change.target.is_some() { 'M' } else { 'D' });
             // A directory that comes or goes goes without saying if anything in it is named.
@@ -132,7 +136,7 @@ impl Undo<'_> {
                 outcome.paths.push((letter, change.path.clone()));
             }
         }
-        outcome.paths.extend(others.merged().map(|path| ('M', path)));
+        outcome.paths.extend(others.iter().flat_map(OthersWork::merged).map(|path| ('M', path)));
         (outcome, changes, others)
     }
 }

@@ -22,6 +22,7 @@ const SHARED: &str = "objects refs logs packed-refs reftable config hooks info w
 
 const CONFIG: &str = "config";
 const PACKED: &str = "packed-refs";
+const SHALLOW: &str = "shallow";
 const STASH: &str = "refs/stash";
 const STASH_LOG: &str = "logs/refs/stash";
 
@@ -30,12 +31,12 @@ const LARGEST_FILE: u64 = 1 << 30;
 /// By name, as in `refs/heads/main`, with the ID of the object.
 type PackedRefs = BTreeMap<PathBuf, Vec<u8>>;
 
-/// What an undo leaves alone.
+/// What an undo leaves alone in one repository.
 #[derive(Default)]
 pub struct OthersWork {
     pub busy: Vec<BusyWorktree>,
     common_dir: PathBuf,
-    /// The refs of the snapshot that stay as they are now.
+    /// The refs of the snapshot that stay as they are now, and `shallow` if their history may end there.
     refs: BTreeSet<PathBuf>,
     /// The snapshot's. A file for one of these is no new ref.
     packed_then: PackedRefs,
@@ -63,13 +64,27 @@ struct Versions<'a> {
 }
 
 impl OthersWork {
-    pub fn find(store: &Store, snapshot: &Snapshot, present: &Listing, target: &Listing) -> Self {
+    /// In the workspace's repository, and in each submodule or other repository in it.
+    pub fn find_all(store: &Store, snapshot: &Snapshot, present: &Listing, target: &Listing) -> Vec<Self> {
         let outside = target.roots().find(|root| *root != store.workspace);
-        let common_dir = &outside.map_or_else(|| store.workspace.join(".git"), PathBuf::from);
-        let versions = Versions { store, snapshot, common_dir, present, target };
-        let (mut busy, removed) = (versions.busy_worktrees(outside), versions.removed_worktrees());
+        let directories = present.directories.keys().chain(target.directories.keys()).map(Path::new);
+        let common_dirs = directories.filter(|it| it.ends_with("worktrees")).filter_map(Path::parent);
+        let common_dirs = common_dirs.filter(|it| target.file(&it.join("HEAD")).is_some());
+        let mut found = Vec::<Self>::new();
+        for common_dir in BTreeSet::from_iter(common_dirs.chain(outside)) {
+            if !found.iter().any(|outer| outer.is_worktrees_own(common_dir)) {
+                let versions = Versions { store, snapshot, common_dir, present, target };
+                found.extend(Self::find(&versions, outside == Some(common_dir)));
+            }
+        }
+        found
+    }
+
+    fn find(versions: &Versions, is_outside: bool) -> Option<Self> {
+        let Versions { common_dir, present, .. } = *versions;
+        let (mut busy, removed) = (versions.busy_worktrees(is_outside), versions.removed_worktrees());
         if busy.is_empty() && removed.is_empty() {
-            return Self::default();
+            return None;
         }
         let mut refs = versions.branches_of(&busy);
         for (worktree, branch) in removed {
@@ -85,15 +100,21 @@ impl OthersWork {
             refs.insert(STASH.into());
             to_write.extend(versions.with_dropped_stashes().map(|log| (STASH_LOG.into(), log)));
         }
-        let mut work = Self { busy, common_dir: common_dir.clone(), refs, packed_then, to_write, ..Self::default() };
-        work.keep_upstreams(&versions, exists);
+        if versions.differs(SHALLOW) {
+            let both = [versions.now(SHALLOW), versions.then(SHALLOW)].concat();
+            let ends = BTreeSet::from_iter(both.split_inclusive(|&byte| byte == b'\n'));
+            refs.insert(SHALLOW.into());
+            to_write.push((SHALLOW.into(), Vec::from_iter(ends).concat()));
+        }
+        let mut work = Self { busy, common_dir: common_dir.into(), refs, packed_then, to_write, ..Self::default() };
+        work.keep_upstreams(versions, exists);
         for (name, object) in packed_now {
             // A file of its own outlasts the return of the old `packed-refs`.
             if !has_file(&name) && work.has_ref(&name, versions.had_file(&name)) {
                 work.to_write.push((name, [&object[..], b"\n"].concat()));
             }
         }
-        work
+        Some(work)
     }
 
     /// Gives each branch that stays its present settings, and the remote's branch that it follows. A new remote does not
@@ -132,28 +153,33 @@ impl OthersWork {
 
     /// Whether `change` takes back refs that another worktree may have moved. A reftable holds them all in one.
     pub fn loses_refs(&self, change: &Difference) -> bool {
-        !self.busy.is_empty() && change.path.starts_with(self.common_dir.join("reftable"))
+        change.path.starts_with(self.common_dir.join("reftable"))
     }
 
     pub fn holds(&self, change: &Difference) -> bool {
-        let Some(path) = change.path.strip_prefix(&self.common_dir).ok().filter(|_| !self.busy.is_empty()) else {
-            return false;
-        };
-        let is_own = |BusyWorktree { git_dir, .. }: &BusyWorktree| match *git_dir == self.common_dir {
-            true => {
-                path == Path::new("logs/HEAD")
-                    || !path.as_os_str().is_empty() && !SHARED.split(' ').any(|it| path.starts_with(it))
-            }
-            false => change.path.starts_with(git_dir),
-        };
+        let Ok(path) = change.path.strip_prefix(&self.common_dir) else { return false };
         let holds_objects =
             change.is_object_file() || path.iter().any(|name| name == "objects") && is_dir(change.present);
         let name = path.strip_prefix("logs").unwrap_or(path);
+        // After a rename between `a` and `a/b`, the old name has no room beside the new one.
         let holds_refs = is_dir(change.present) && self.refs.iter().any(|it| it.starts_with(name));
-        self.busy.iter().any(is_own)
+        let is_below_ref = name.ancestors().any(|above| self.refs.contains(above));
+        self.is_worktrees_own(&change.path)
             || self.merged_config.is_some() && path == Path::new(CONFIG)
             || self.has_ref(name, change.target.is_some())
-            || change.target.is_none() && (holds_objects || holds_refs)
+            || change.target.is_none() && holds_objects
+            || !is_dir(change.target) && holds_refs
+            || is_below_ref
+    }
+
+    fn is_worktrees_own(&self, path: &Path) -> bool {
+        self.busy.iter().any(|BusyWorktree { git_dir, .. }| {
+            path.strip_prefix(git_dir).is_ok_and(|rest| {
+                *git_dir != self.common_dir
+                    || rest == Path::new("logs/HEAD")
+                    || !rest.as_os_str().is_empty() && !SHARED.split(' ').any(|it| rest.starts_with(it))
+            })
+        })
     }
 
     fn has_ref(&self, name: &Path, had_a_file: bool) -> bool {
@@ -213,10 +239,19 @@ impl Versions<'_> {
         reflog(&now).filter(|entry| !old.contains(entry)).map(Vec::from).collect()
     }
 
-    /// `outside` is the common directory, if the workspace does not hold it.
-    fn busy_worktrees(&self, outside: Option<&Path>) -> Vec<BusyWorktree> {
+    /// Whether a git directory at any depth below `directory` has another `HEAD`, log of it, or index.
+    fn has_work_below(&self, directory: &Path) -> bool {
+        self.present.entries(directory).iter().any(|entry| match is_dir(Some(&entry.node)) {
+            true => entry.name != "objects" && self.has_work_below(&directory.join(&entry.name)),
+            false => (entry.name == "HEAD" || entry.name == "index") && self.differs(directory.join(&entry.name)),
+        })
+    }
+
+    /// `is_outside` says that the workspace does not hold the common directory.
+    fn busy_worktrees(&self, is_outside: bool) -> Vec<BusyWorktree> {
         let paths = Resolver::default();
-        let main = outside.and_then(layout::main_worktree).map(|worktree| (worktree, self.common_dir.into()));
+        let main = is_outside.then(|| layout::main_worktree(self.common_dir)).flatten();
+        let main = main.map(|worktree| (worktree, self.common_dir.into()));
         let linked = self.linked_git_dirs(self.present).into_iter().filter_map(|git_dir| {
             let worktree = layout::linked_worktree(&git_dir)?;
             let points_back = paths.resolve(&layout::pointer_target(&worktree.join(".git"))?).path == git_dir;
@@ -226,6 +261,7 @@ impl Versions<'_> {
             let has_worked = ["HEAD", "index", "gitdir"].iter().any(|name| self.differs(git_dir.join(name)))
                 || !self.new_entries(git_dir.join("logs/HEAD")).is_empty()
                 || git_dir != self.common_dir && self.differs(git_dir.join("reftable/tables.list"))
+                || self.has_work_below(&git_dir.join("modules"))
                 || self.store.has_applied_elsewhere(worktree, self.snapshot);
             !is_dir(self.present.get(worktree)) && self.present.file(&git_dir.join("HEAD")).is_some() && has_worked
         };
