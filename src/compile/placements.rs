@@ -15,8 +15,8 @@ use crate::host::toolchains::Need;
 use crate::origin::Origin;
 use crate::plan::access::{Authority, Effect, OpensSeals, Right, Rule};
 use crate::plan::view::{Alias, Content, EntryKind, ViewEntry};
-use crate::policy::HomeFileSource;
-use crate::text::shown;
+use crate::policy::{Filesystem, HomeFileSource};
+use crate::text::{listed, shown};
 
 #[derive(Default)]
 pub struct ResolvedPlacements {
@@ -49,14 +49,15 @@ pub fn asked_aliases(inputs: &Inputs) -> Vec<Alias> {
 
 pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements> {
     let (inputs, mut placed) = (rules.inputs, ResolvedPlacements::default());
-    let can_seed = inputs.engine.capabilities.has_mounts();
+    let has_mounts = inputs.engine.capabilities.has_mounts();
     for Placement { target, what, origin } in std::mem::take(&mut extras.placements) {
         let what = match what {
             PlacementKind::Shared(ref source) | PlacementKind::SharedSeed(ref source) => {
                 let source = inputs.paths.resolve(source);
                 if rules.may_show(&source, OpensSeals::Stores) {
-                    let seed =
-                        can_seed && matches!(what, PlacementKind::SharedSeed(_)) && source.kind == FileKind::Directory;
+                    let seed = has_mounts
+                        && matches!(what, PlacementKind::SharedSeed(_))
+                        && source.kind == FileKind::Directory;
                     let grant = Rule::automatic(source.path, Effect::AllowRead, &origin).opening(OpensSeals::Stores);
                     placed.alias(place(rules, &target, source.kind == FileKind::Directory), grant, seed);
                 }
@@ -83,7 +84,7 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
         let target = place(rules, &inputs.workspace.join(&mount.target), source.kind == FileKind::Directory);
         placed.explicit_alias(rules, target, Rule::user(source.path, effect, &mount.origin), false)?;
     }
-    for seed in inputs.policy.home.seed.iter().filter(|_| can_seed) {
+    for seed in inputs.policy.home.seed.iter().filter(|_| has_mounts) {
         let named = inputs.workspace.join(&seed.source);
         let source = match granted_source(rules, &named, Effect::AllowRead, Right::Read, &seed.origin) {
             Err(refusal) if seed.optional => {
@@ -128,14 +129,36 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
             &file.origin,
         ));
     }
-    extras.sought_in_home.iter().for_each(|sought| placed.link_from_home(inputs, sought));
+    if !has_mounts {
+        extras.notes.extend(placed.link_grants_from_home(inputs));
+    }
+    for Need { path, by_command } in &extras.sought_in_home {
+        placed.link_from_home(inputs, path, *by_command, &Origin::BuiltIn("a wrapper's program"));
+    }
     Ok(placed)
 }
 
 impl ResolvedPlacements {
+    /// Without mounts `HOME` is elsewhere, where a write to a granted `~/out` would be lost. Gives a note for those that
+    /// find no place there.
+    fn link_grants_from_home(&mut self, inputs: &Inputs) -> Option<String> {
+        let (Filesystem { allow_read, allow_write, .. }, home) =
+            (&inputs.policy.filesystem, inputs.caller.home.as_ref()?);
+        let grants = allow_read.iter().chain(allow_write).filter(|it| it.glob.is_none() && it.path.starts_with(home));
+        let mut grants = Vec::from_iter(grants.filter(|it| inputs.resolve(&it.path).kind.exists()));
+        grants.retain(|it| !it.path.starts_with(&inputs.workspace));
+        grants.sort_by_key(|it| &it.path);
+        grants.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
+        grants.retain(|it| !self.link_from_home(inputs, &it.path, false, &it.origin));
+        let unlinked = Vec::from_iter(grants.iter().map(|it| &it.path));
+        (!unlinked.is_empty()).then(|| format!("HOME is elsewhere, so `~` does not lead to {}", listed(&unlinked)))
+    }
+
     /// A link grants nothing, and gives way to all else. Only the command's may keep a role's directory from being the home.
-    fn link_from_home(&mut self, inputs: &Inputs, Need { path, by_command }: &Need) {
-        let Some(relative) = inputs.caller.home.as_ref().and_then(|home| path.strip_prefix(home).ok()) else { return };
+    fn link_from_home(&mut self, inputs: &Inputs, path: &Path, by_command: bool, origin: &Origin) -> bool {
+        let Some(relative) = inputs.caller.home.as_ref().and_then(|home| path.strip_prefix(home).ok()) else {
+            return false;
+        };
         let target = inputs.home.join(relative);
         let aliases = self.aliases.iter().map(|alias| (&alias.target, false));
         let others = self.entries.iter().map(|entry| (&entry.path, entry.what.is_directory())).chain(aliases);
@@ -145,10 +168,12 @@ impl ResolvedPlacements {
             other.starts_with(&target) || target.starts_with(other) && !may_hold
         };
         let is_below = target != inputs.home && relative.components().all(|it| matches!(it, Component::Normal(_)));
-        if is_below && (*by_command || !is_role_alone) && !in_home.iter().any(is_in_the_way) {
-            let (link, origin) = (EntryKind::Link { text: path.clone() }, Origin::BuiltIn("a wrapper's program"));
-            self.entries.push(ViewEntry::new(target, link, Authority::Automatic, &origin));
+        let has_room = is_below && (by_command || !is_role_alone) && !in_home.iter().any(is_in_the_way);
+        if has_room {
+            let link = EntryKind::Link { text: path.into() };
+            self.entries.push(ViewEntry::new(target, link, Authority::Automatic, origin));
         }
+        has_room
     }
 
     fn alias(&mut self, target: PathBuf, grant: Rule, is_seed: bool) {

@@ -14,6 +14,7 @@ mod mounts;
 mod network;
 mod probes;
 mod program;
+mod role_links;
 mod root;
 mod scratch;
 mod seccomp;

@@ -153,6 +153,33 @@ fn a_roles_home_keeps_its_path_and_its_files_are_ordinary_ones() {
 }
 
 #[test]
+fn a_home_of_links_loses_nothing_that_is_moved_or_replaced() {
+    let steps = [
+        "cd; mkdir v1 v2 out old; echo 1 >v2/a; ln -s v1 current; for f in notes log cfg x y; do echo $f >$f; done",
+        "cd; mkdir new; mv notes new/; mv log old/; echo 2 >notes; echo 3 >log; ln -sfn v2 current; ln -s ~/cfg link",
+        "cd; rm -r out; echo 4 >out; mv x z; mv y x; mv z y; mv v1 z; mkdir v1; mv z v1/inner; echo 5 >z; mv z cfg",
+        "cd; cat new/notes old/log notes log current/a link out x y; ls v1/",
+    ];
+    let host = Host::new().file("work/given", "");
+    let all = |start: &str| {
+        String::from_iter(steps.map(|step| host.shell(&format!("{start} sh -ec '{step}'")).succeeds().stdout.clone()))
+    };
+    let flags = "--engine landlock --role r --home-file given:given";
+    assert_eq!(all(&format!("$SR {flags} --")), all(""));
+    host.run(&format!("{flags} --collect old:../got -- true")).succeeds().says("holds only links");
+    assert_eq!(host.read("got/log"), "log\n");
+}
+
+#[test]
+fn a_grant_below_the_home_is_found_there() {
+    let host = Host::new().dir("home/out").file("home/data/in", "text").file("home/other", CANARY);
+    let flags = "--engine landlock --allow-read ~/data --allow-write ~/out";
+    host.run(&format!("{flags} -- sh -c 'cp ~/data/in ~/out/; cat ~/data/../other'")).fails().never_prints(CANARY);
+    assert_eq!(host.read("home/out/in"), "text");
+    host.run(&format!("{flags} --role r -- true")).succeeds().says("`~` does not lead to");
+}
+
+#[test]
 #[ignore = "second tier: needs wget"]
 fn wget_trusts_a_brokered_host() {
     on_mock_network(|host, authority| {

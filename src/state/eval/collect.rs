@@ -9,6 +9,7 @@ use crate::error::{Context, Error, Result};
 use crate::events::{Collection, Event, Sink};
 use crate::plan::Plan;
 use crate::plan::eval::Collect;
+use crate::plan::view::{EntryKind, ViewEntry, below};
 use crate::sys::files::{Copier, Dir, Type};
 use crate::text::shown;
 
@@ -16,6 +17,8 @@ use crate::text::shown;
 pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> Result<()> {
     let mut tell = |event| events.emit(Event::Collection(event));
     let named = |path: &Path| Path::new("~").join(path);
+    let of_role = behind_link(plan, &asked.source, home);
+    let home = of_role.as_ref().unwrap_or(home);
     let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.grant.origin))?;
     if files.is_empty() && passed_over.is_empty() {
         tell(Collection::Empty { source: shown(named(&asked.source)) });
@@ -60,6 +63,15 @@ pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> R
         tell(Collection::Guarded { paths: guarded.iter().map(shown).collect() });
     }
     Ok(())
+}
+
+/// The role's own home, if `home` has only our link to it on the way to `source`, as it may where there are no mounts.
+fn behind_link(plan: &Plan, source: &Path, home: &Dir) -> Option<Dir> {
+    let holder = plan.view.scratch.as_ref().and(plan.view.holder(&plan.home.join(source)));
+    let Some(ViewEntry { path, what: EntryKind::Role { source: role }, .. }) = holder else { return None };
+    let top = role.ancestors().nth(below(path, &plan.home)?.iter().count())?;
+    let text = |above| home.parent(above).and_then(|(dir, name)| dir.link_text(name)).ok();
+    source.ancestors().any(|above| text(above) == Some(top.join(above).into())).then(|| Dir::open(top).ok())?
 }
 
 /// The regular files at the source, and what else is there. Both are relative to the home, and sorted.
