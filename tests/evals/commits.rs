@@ -85,6 +85,32 @@ fn linked_worktree_gets_a_git_directory_of_its_own() {
 }
 
 #[test]
+fn git_can_change_the_config_in_a_copy_of_a_linked_worktree() {
+    let host = Host::new().repository();
+    host.outside(
+        r#"git config --global protocol.file.allow always; git clone -q . ../lib; git submodule -q add "$ROOT/lib"
+        git commit -qm lib; git worktree add -q ../linked; git -C ../linked submodule -q update --init"#,
+    );
+    let (host, work) =
+        (host.cwd("linked"), "git submodule update --init; git init -q; git status -s; git -C lib status -s");
+    host.inside(COPY, work).succeeds().prints_exactly(&host.outside(work).stdout);
+}
+
+#[test]
+fn a_tag_that_got_a_message_comes_back_and_one_past_a_shallow_historys_end_does_not() {
+    let host = Host::new().repository();
+    host.outside(
+        r#"git tag -a old -m old; git commit -q --allow-empty -m second; git tag v1
+        git clone -q --depth 1 "file://$ROOT/work" ../shallow"#,
+    );
+    let host = host.cwd("shallow");
+    let work = format!("git fetch -q --unshallow --tags; git tag -fa v1 -m notes; {COMMIT}");
+    host.inside(&format!("{COPY} --allow-read ../work"), &work).succeeds();
+    apply(&host);
+    host.outside("git for-each-ref --format='%(subject)' refs/sandbox-run").prints_exactly("inside\nnotes\n");
+}
+
+#[test]
 fn submodule_commits_go_to_the_submodule() {
     for (flags, start) in [(COPY, "work"), (HEAD, "work"), (COPY, "work/lib"), (HEAD, "work/lib")] {
         let host = Host::new().repository();

@@ -36,6 +36,19 @@ fn the_copy_outlasts_a_run_that_never_starts_or_takes_all_back() {
 }
 
 #[test]
+fn after_an_apply_the_next_runs_changes_start_from_what_was_applied() {
+    for text in ["old", "newer"] {
+        let host = Host::new().file("work/a", "old\n").file("work/gone", "").repository();
+        host.inside(COPY, "echo new >a; mkdir dir; touch dir/added .envrc; rm gone").succeeds();
+        host.run("changes apply").succeeds().says("the copy is kept");
+        host.outside("$SR undo; $SR changes apply; cat a").prints_exactly("new\n");
+        host.inside("--copy last", &format!("echo {text} >a; rm -r dir .envrc; touch gone")).succeeds();
+        host.run("changes apply").succeeds();
+        host.outside("cat a; ls").prints_exactly(&format!("{text}\na\ngone\n"));
+    }
+}
+
+#[test]
 fn one_run_has_the_copy_at_a_time() {
     let host = Host::new();
     host.inside(COPY, "touch a").succeeds();

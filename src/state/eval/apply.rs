@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use super::journal::Journal;
 use super::review::{ApplyStatus, Review, ReviewedChange, is_dir};
-use super::store::StoredCopy;
+use super::store::{APPLIED, StoredCopy};
 use crate::error::{Error, Result};
 use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, copy_attributes, in_parallel};
 use crate::text::shown;
@@ -33,6 +33,7 @@ pub fn write(stored: &StoredCopy, review: &Review) -> Result<()> {
         }
         steps.push((item, staged));
     }
+    stored.slot.write(APPLIED, b"")?;
     journal.begin(&stored.slot)?;
     let written = writing
         .stage(&journal, &steps)

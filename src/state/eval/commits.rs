@@ -178,7 +178,8 @@ impl Repository {
         let mut tips = tips(&copy, put_aside.filter_map(|text| ObjectId::parse(text.trim_ascii())))?;
         let mut seen: HashSet<_> = self.base.iter().cloned().collect();
         tips.retain(|(_, commit)| seen.insert(commit.clone()));
-        let wanted: String = tips.iter().map(|(_, commit)| format!("{commit}\n")).collect();
+        let lines = |tips: &[(String, String)]| String::from_iter(tips.iter().map(|(_, commit)| format!("{commit}\n")));
+        let wanted = lines(&tips);
         if wanted.is_empty() {
             return bring_back_tags(&copy, &host, &stored.slot.id);
         }
@@ -187,10 +188,13 @@ impl Repository {
         if shared.len() < history.len() {
             let shared: String = shared.iter().map(|commit| format!("^{commit}\n")).collect();
             copy.send("--revs", format!("{wanted}{shared}"), &host, "--strict")?;
+            // One that it still lacks is older than a shallow history's end, and so is not the command's.
+            let mut arrived = host.commits(wanted.lines())?.into_iter();
+            tips.retain(|_| arrived.next().flatten().is_some());
         }
         // Not "what was just sent": after a crash the objects may be there, and the refs not.
         let unreachable: HashSet<_> =
-            host.lines("rev-list --stdin --not --all --reflog", &wanted)?.into_iter().collect();
+            host.lines("rev-list --stdin --not --all --reflog", lines(&tips))?.into_iter().collect();
         let (mut names, mut updates) = (Vec::new(), String::new());
         for (suffix, commit) in tips {
             if let Some(branch) = branch.filter(|_| suffix.is_empty()) {
@@ -248,10 +252,14 @@ fn bring_back_tags(copy: &Git, host: &Git, id: &str) -> Result<Vec<String>> {
     const LIST: &str = "for-each-ref --format=%(objectname):%(refname) refs/tags";
     let listed = copy.lines(LIST, "")?;
     let (objects, names): (Vec<_>, Vec<_>) = listed.iter().filter_map(|line| line.split_once(':')).unzip();
-    // By their commits, since a copy with less history has the host's tags without their messages.
     let (commits, on_host) = (copy.commits(&objects)?, host.commits(&names)?);
-    let new = objects.iter().zip(names).zip(commits.into_iter().zip(on_host));
-    let new = new.filter_map(|(tag, (commit, on_host))| Some((tag, commit.filter(|it| on_host.as_ref() != Some(it))?)));
+    let hosts_own: HashSet<_> = host.lines(LIST, "")?.into_iter().collect();
+    let new = objects.into_iter().zip(names).zip(commits.into_iter().zip(on_host));
+    let new = new.filter_map(|((object, name), (commit, on_host))| {
+        // A copy with less history has the host's tags without their messages.
+        let is_known = hosts_own.contains(&format!("{object}:{name}")) || on_host.as_deref() == Some(object);
+        Some(((object, name), commit.filter(|_| !is_known)?))
+    });
     let new = Vec::from_iter(new);
     let known = host.commits(new.iter().map(|(_, commit)| commit))?;
     let (mut names, mut wanted, mut updates) = (Vec::new(), String::new(), String::new());

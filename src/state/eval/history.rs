@@ -10,6 +10,7 @@ use super::copying::{TreeCopier, TreePair};
 use super::making::is_lock;
 use super::visible::VisiblePaths;
 use crate::error::{Context, Error, Result};
+use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::layout;
 use crate::plan::Plan;
 use crate::plan::eval::{CopiedHistory, CopiedRepository, WorkspaceCopy};
@@ -78,9 +79,8 @@ impl HistoryCopier<'_> {
         let is_free = |path: &Path| to.find(path).is_ok_and(|there| there.is_none_or(|there| there.is_dir()));
         copy(&planned.git_dir, &|path| !within(path, &TIES) && is_free(path))?;
         for name in ["config", "config.worktree"] {
-            if let Some(config) = to.read(name).with_context(step)? {
-                to.write(name, &[&config, &b"\n[core]\n\tbare = false\n\tworktree = ..\n"[..]].concat())
-                    .with_context(step)?;
+            if let Some(text) = to.read(name).with_context(step)?.and_then(|text| for_plain_dot_git(&text)) {
+                to.write(name, &text).with_context(step)?;
             }
         }
         Ok(())
@@ -146,6 +146,13 @@ impl HistoryCopier<'_> {
     fn make_dot_git(&self, planned: &CopiedRepository) -> io::Result<Dir> {
         self.tree.make_dirs(planned.at.join(".git"), 0o777)
     }
+}
+
+/// A config less the settings that put the worktree elsewhere. Unset if it is malformed.
+fn for_plain_dot_git(text: &[u8]) -> Option<Vec<u8>> {
+    let placing = config::parse(text)?.into_iter().filter(|it| it.is("core.bare") || it.is("core.worktree"));
+    let not_bare = ConfigEntry { key: "core.bare".into(), subsection: None, value: b"false".into() };
+    config::edit(text, &Vec::from_iter(placing), &[not_bare])
 }
 
 fn lay_out(dot_git: &Dir, planned: &CopiedRepository, object_format: &str, branch: &[u8]) -> io::Result<()> {

@@ -3,7 +3,8 @@
 //! - `tree/`, which the command sees as its workspace;
 //! - `baseline`, what each path was when it was copied;
 //! - `record.json`, written last and removed first, so a directory without it is litter;
-//! - `journal.json`, while an `apply` has left anything in the workspace.
+//! - `journal.json`, while an `apply` has left anything in the workspace;
+//! - `applied`, which is empty, once an `apply` has begun to write.
 //!
 //! Whoever runs in a copy, applies it or removes it holds an exclusive lock on its directory.
 
@@ -27,6 +28,7 @@ use crate::text::shown;
 pub const VERSION: u32 = 1;
 
 const RECORD: &str = "record.json";
+pub const APPLIED: &str = "applied";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
