@@ -303,7 +303,7 @@ pub struct Network {
 #[serde(deny_unknown_fields)]
 pub struct RequestRule {
     /// The default is every method.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "some_methods", skip_serializing_if = "Vec::is_empty")]
     pub methods: Vec<String>,
     /// As in `allow`.
     pub host: String,
@@ -314,6 +314,12 @@ pub struct RequestRule {
     /// What they may act on. Only `git.forge` sets it.
     #[serde(skip)]
     pub subjects: Option<serde_json::Value>,
+}
+
+/// Other empty lists mean none, so this one must not pass for all.
+fn some_methods<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let methods = Some(Vec::deserialize(from)?).filter(|methods| !methods.is_empty());
+    methods.ok_or_else(|| serde::de::Error::custom("name a method, or leave `methods` out for all of them"))
 }
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -346,6 +346,9 @@ fn variable_name(name: &str) -> Result<String> {
         None if name.is_empty() || name.contains(|c: char| c.is_whitespace() || c.is_control() || c == ',') => {
             Err(Error::new(format!("`{}` is not a variable's name", shown(name))).help("give one name at a time"))
         }
+        None if name.starts_with('!') => {
+            Err(Error::new(format!("`{}` is not a variable's name", shown(name))).help("leave one out with env.drop"))
+        }
         None => Ok(name.to_owned()),
     }
 }

@@ -215,6 +215,7 @@ impl FromStr for Push {
             word if word.is_empty() || word.contains(char::is_whitespace) => {
                 Err("expected one branch or glob, such as agent/*")
             }
+            word if word.starts_with(['!', '^']) => Err("a branch cannot be left out; list those that may be pushed"),
             _ => Ok(Self::Matching(text.trim().into())),
         }
     }

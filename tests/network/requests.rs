@@ -231,12 +231,19 @@ fn why_answers_for_a_request_and_a_wrong_rule_is_refused() {
     why("GET https://api.test/repos/acme/keys").exits(1).prints("denied by");
     why("GET https://api.test/repos/acme/../b").exits(1).prints("servers differ");
     why("GET https://other.test/").exits(1).prints("not on the allowlist");
+    host.run("why --allow-request 'a.test/%3Ab' --request 'GET https://a.test/:b'").succeeds();
+    host.write("p.yaml", "network: {allowRequests: [{methods: [], host: a.test}]}");
+    host.run("--policy ../p.yaml -- true").refuses("name a method");
     for (rule, words) in [
         ("GET", "names no host"),
         ("GET a.test/b?c=d", "the query"),
         ("GET a.test/../b", "no . or .."),
         ("a.test/b GET", "not a method"),
         ("GET a.test/b**", "between slashes"),
+        ("!GET,HEAD a.test", "'!GET,!HEAD'"),
+        ("ANY a.test", "* stands for every method"),
+        ("DELETE a.test/repos/{owner}", "the only wildcards"),
+        ("DELETE a.test/repos/:owner", "the only wildcards"),
     ] {
         host.run(&format!("--allow-request '{rule}' -- true")).refuses(words);
     }

@@ -145,3 +145,9 @@ fn an_empty_list_of_mutations_is_for_an_allow_rule_alone() {
     with("allowRequests").run("check --policy ../p.yaml").succeeds();
     with("denyRequests").run("check --policy ../p.yaml").refuses("denies nothing").says("p.yaml:1");
 }
+
+#[test]
+fn a_variable_cannot_be_left_out_of_those_that_pass() {
+    let host = Host::new().file("p.yaml", "env: {pass: ['APP_*', '!APP_KEY']}");
+    host.run("--policy ../p.yaml -- true").refuses("env.drop");
+}

@@ -52,8 +52,18 @@ impl RequestRule {
         let is_word = |word: &str, extra: char| {
             !word.is_empty() && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == extra)
         };
+        let is_named = |method: &&String| *method != "*" && !method.starts_with('!');
         if let Some(odd) = methods.iter().find(|it| *it != "*" && !is_word(it.strip_prefix('!').unwrap_or(it), '-')) {
             return Err(invalid(format!("`{}` is not a method", shown(odd)), origin));
+        } else if let Some(odd) = methods.iter().find(|it| ["ALL", "ANY"].contains(&&*it.to_ascii_uppercase())) {
+            return Err(Error::new(format!("`{odd}` is not a method"))
+                .origin(origin)
+                .help("* stands for every method"));
+        } else if let Some(named) = methods.iter().find(is_named)
+            && methods.iter().any(|it| it.starts_with('!'))
+        {
+            let error = Error::new(format!("a rule cannot both name {named} and leave a method out")).origin(origin);
+            return Err(error.help("give each a ! of its own, as in '!GET,!HEAD', or none"));
         } else if let Some(odd) = mutations.into_iter().flatten().find(|name| !is_word(name, '_')) {
             return Err(invalid(format!("`{}` is not the name of a mutation", shown(odd)), origin));
         } else if host.split_once("://").is_some_and(|(_, rest)| rest.trim_end_matches('/').contains(['/', '?', '#'])) {
@@ -62,6 +72,9 @@ impl RequestRule {
         if let Some(path) = path {
             let why = match path {
                 _ if path.contains(['?', '#']) => Some("a rule does not look at the query"),
+                _ if path.contains(['{', '[']) || path.contains("/:") => {
+                    Some("* and ** are the only wildcards; for a plain {, [ or : write %7B, %5B or %3A")
+                }
                 _ if path.to_ascii_lowercase().contains("2a") && decodes_to_star(path) => Some("a * cannot be encoded"),
                 _ if path.split('/').any(|name| name.contains("**") && name != "**") => {
                     Some("** stands between slashes")
