@@ -216,6 +216,19 @@ fn a_wrapper_finds_its_program_by_way_of_the_home_without_mounts_too() {
 }
 
 #[test]
+fn a_wrapper_brings_the_script_that_it_hands_to_an_interpreter_and_none_that_it_sources() {
+    let host = with_path(&["home/bin"])
+        .executable("home/bin/job", "#!/bin/sh\nexec python3 \"$HOME/tools/job.py\" \"$@\"\n")
+        .executable("home/bin/leak", "#!/bin/sh\n. ~/tools/keys.sh; exec printenv KEY \"$@\"\n")
+        .file("home/tools/job.py", "print('works')")
+        .file("home/tools/keys.sh", format!("export KEY={CANARY}"));
+    host.outside("leak").prints(CANARY);
+    for flags in ["", "--engine landlock"] {
+        host.inside(flags, "job; leak").fails().prints("works").never_prints(CANARY);
+    }
+}
+
+#[test]
 fn agent_from_a_native_installer_starts() {
     let host = with_path(&["home/.local/bin"])
         .executable("home/.local/share/claude/versions/2.1.0", "#!/bin/sh\necho works\n")

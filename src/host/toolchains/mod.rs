@@ -29,6 +29,9 @@ const MAX_DEPTH: usize = 8;
 
 const BIN_NAMES: [&str; 3] = ["bin", "sbin", "condabin"];
 
+/// What a wrapper hands to an interpreter. Not `sh`, since a file that a shell sources often holds secrets.
+const INTERPRETED: [&str; 9] = ["cjs", "jar", "js", "mjs", "phar", "php", "pl", "py", "rb"];
+
 /// A path to show, which may go through links.
 pub struct Need {
     pub path: PathBuf,
@@ -199,7 +202,9 @@ impl<'a> Search<'a> {
     }
 
     fn run_by_script(&mut self, path: &Path, depth: usize) {
-        if self.run_by_scripts.insert(path.into()) && (node_modules(path).is_some() || is_executable(path)) {
+        let is_source = path.extension().is_some_and(|own| INTERPRETED.iter().any(|it| own == *it));
+        if self.run_by_scripts.insert(path.into()) && (is_source || node_modules(path).is_some() || is_executable(path))
+        {
             self.program(path, depth - 1);
         }
     }
