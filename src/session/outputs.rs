@@ -71,9 +71,9 @@ impl Outputs {
     }
 
     /// Keeps what the `--learn` file holds if it is among `policies`, so that each round adds to the last.
-    pub fn recall(&mut self, policies: &[PathBuf]) -> Result<()> {
+    pub fn recall(&mut self, mut policies: impl Iterator<Item = PathBuf>) -> Result<()> {
         if let Some(Output { target: Location::File { resolved, .. }, .. }) = &self.learned
-            && policies.iter().any(|file| file.canonicalize().is_ok_and(|file| file == resolved.path))
+            && policies.any(|file| file.canonicalize().is_ok_and(|file| file == resolved.path))
         {
             self.earlier_rounds = learned::earlier(&resolved.path)?;
         }

@@ -84,7 +84,7 @@ impl<'a> Run<'a> {
         });
         self.outputs.spare(self.arguments.options.policy_files().chain(copied))?;
         let (kept, policy) = (kept?, policy?);
-        self.outputs.recall(&policy.files)?;
+        self.outputs.recall(policy.files.iter().cloned().chain(self.arguments.options.policy_files()))?;
         if policy.needs_role {
             let help = format!("add --role with one of: {}", policy.declared_roles.join(", "));
             return Err(Error::new("the policy only says what its roles may do").help(help));

@@ -145,6 +145,15 @@ fn a_traced_denial_can_be_approved() {
 }
 
 #[test]
+fn a_saved_change_holds_if_the_projects_policy_names_the_workspace() {
+    let host = Host::new().file("work/.sandbox-run.yaml", "workspace: {path: sub}").dir("work/sub").repository();
+    host.run("trust").succeeds();
+    host.run("why --allow-host a.test --host a.test").succeeds();
+    Live::start(&host, "--allow-host a.test").update("--deny-host a.test --save").succeeds();
+    host.run("why --allow-host a.test --host a.test").exits(1).prints("/saved/");
+}
+
+#[test]
 fn a_saved_change_holds_for_later_runs_of_that_workspace_alone() {
     let host = with_a_sibling().dir("other");
     Live::start(&host, "")

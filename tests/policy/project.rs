@@ -92,3 +92,14 @@ fn whenever_a_trusted_one_does_not_count_a_note_says_so() {
     host.run("trust --revoke").succeeds();
     host.run("-- true").succeeds().says_nothing();
 }
+
+#[test]
+fn learning_does_not_replace_it() {
+    const TEXT: &str = "# Ours.\nfilesystem: {denyRead: ['*.key']}\n";
+    let host = with_policy(".sandbox-run.yaml", TEXT);
+    for step in ["trust", "trust --revoke"] {
+        host.run(step).succeeds();
+        host.run(&format!("--learn .sandbox-run.yaml {READ}")).refuses("it is in use");
+        assert_eq!(host.read("work/.sandbox-run.yaml"), TEXT);
+    }
+}

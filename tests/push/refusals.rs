@@ -94,6 +94,7 @@ fn bad_grants_are_refused_with_the_reason() {
     let host = Host::new().repository();
     host.run("--allow-push='a[' -- true").refuses("cannot push to `a[`");
     host.run("--allow-push='refs/notes/*' -- true").refuses("no branch and no tag");
+    host.run("--allow-push='*' --allow-push='!main' -- true").refuses("cannot be left out");
     host.run("--allow-push= -- true").refuses("--allow-push");
     host.run("--allow-push --engine landlock --network host -- true").refuses("the landlock engine cannot");
     host.run("--allow-push -- true").succeeds().says("--allow-push has no effect");
@@ -110,6 +111,10 @@ fn a_deny_of_the_remotes_host_is_said_not_to_hold_git() {
         host.run("--allow-push --deny-host forge.test -- true").succeeds().says("does not keep git from the remote");
         host.run("--allow-push --network public --deny-host store.test -- true").succeeds().says_nothing();
     }
+    host.run("--allow-push --allow-host store.test --detach --timeout 10m").succeeds();
+    host.run("update --deny-host forge.test").succeeds().says("does not keep git from the remote");
+    host.run("update --network none").succeeds().says("git still reaches its remotes");
+    host.run("stop").succeeds();
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::files::owner_of;
 use super::{insert, not_live};
+use crate::compile::git::denied_remote;
 use crate::compile::network::PROXY;
 use crate::error::{Error, Result};
 use crate::plan::Plan;
@@ -43,6 +44,11 @@ pub fn change(update: &mut Update, change: &Change, after: &Plan) -> Result<()> 
         if old.admit(&target).is_ok() && !old.requests.limit(&target) && !update.notes.contains(&note) {
             update.notes.push(note);
         }
+    }
+    if let Some(bridge) = update.next.bridge.as_ref().filter(|it| !it.remotes.is_empty()) {
+        let is_cut_off = next.mode == Mode::None && old.mode != Mode::None;
+        let cut_off = is_cut_off.then(|| "git still reaches its remotes; for that, stop the run".into());
+        update.notes.extend(cut_off.or_else(|| denied_remote(bridge, &next).filter(|_| !change.deny_host.is_empty())));
     }
     // A run that is cut off keeps its authority.
     next.expects_rules = old.ends_tls();

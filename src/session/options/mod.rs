@@ -295,7 +295,8 @@ impl PolicyOptions {
         // The others say where the workspace is. They may fail for want of a role that the project declares.
         let others = self.load_with(caller, None, &[]);
         let chosen = others.as_ref().ok().and_then(|policy| policy.workspace.path.as_ref());
-        let named = chosen.map(|path| path.value.as_path()).or(self.workspace.as_deref());
+        let chosen = chosen.map(|path| path.value.clone());
+        let named = chosen.as_deref().or(self.workspace.as_deref());
         if self.no_user_policy {
             return others;
         }
@@ -303,6 +304,10 @@ impl PolicyOptions {
         let passed_over = project::passed_over(project.as_ref(), named, caller)?;
         let has_more = project.is_some() || !saved.is_empty();
         let mut policy = if has_more { self.load_with(caller, project.as_ref(), &saved) } else { others }?;
+        // The project may name another workspace, and a change is saved for that one.
+        if let Some(path) = policy.workspace.path.as_ref().filter(|it| project.is_some() && Some(&*it.value) != named) {
+            policy = self.load_with(caller, project.as_ref(), &saved::find(Some(&path.value), caller)?)?;
+        }
         if let Some(note) = passed_over.filter(|_| policy.unloaded.is_none()) {
             policy.note_unloaded(note);
         }
