@@ -1,8 +1,6 @@
 //! Prepares what a plan needs outside, clones init, and finishes up when the command has ended.
 
 use std::cell::RefCell;
-use std::os::fd::AsFd;
-use std::path::Path;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 
@@ -22,7 +20,6 @@ use crate::guard::quarantine::Backstop;
 use crate::guard::records::Records;
 use crate::host::diagnose;
 use crate::plan::network::Source;
-use crate::plan::view::below;
 use crate::plan::{Plan, Staged};
 use crate::state::layers::Layer;
 use crate::state::logs;
@@ -147,8 +144,7 @@ fn run(
     }
     let root = supervisor.root();
     lease.finish(plan, root, record);
-    let home = root.zip(below(&plan.home, Path::new("/"))).and_then(|(root, home)| sys::mount::locate(root, home).ok());
-    let collected = eval.finish(plan, home.as_ref().map(AsFd::as_fd), record);
+    let collected = eval.finish(plan, root, record);
     lease.release(&supervisor.current().view);
     ran.and(collected)
 }

@@ -49,6 +49,35 @@ fn after_an_apply_the_next_runs_changes_start_from_what_was_applied() {
 }
 
 #[test]
+fn an_apply_that_is_undone_after_the_next_run_is_made_again() {
+    let host = Host::new().file("work/a", "old\n").repository();
+    host.inside(COPY, "echo new >a; touch added .envrc").succeeds();
+    host.run("changes apply").succeeds();
+    host.inside("--copy last", "touch later").succeeds();
+    host.outside("$SR undo; $SR changes apply; cat a; ls").prints_exactly("new\na\nadded\nlater\n");
+}
+
+#[test]
+fn an_edit_of_what_was_applied_is_a_conflict_only_if_the_next_run_changes_it_too() {
+    let host = Host::new().repository();
+    host.inside(COPY, "touch a b .envrc").succeeds();
+    host.outside("$SR changes apply; echo mine | tee a b");
+    host.inside("--copy last", "rm b").succeeds();
+    host.run("changes apply").refuses("the workspace changed too:\n    b\n");
+}
+
+#[test]
+fn a_second_apply_keeps_the_commits_of_the_first() {
+    let host = Host::new().repository();
+    for (flags, name) in [(COPY, "one"), ("--copy last", "two")] {
+        let work = format!("touch .envrc; git checkout -qb {name} main; git commit -q --allow-empty -m {name}");
+        host.inside(flags, &work).succeeds();
+        host.run("changes apply").succeeds();
+    }
+    host.outside("git log --all --format=%s | sort").prints_exactly("first\none\ntwo\n");
+}
+
+#[test]
 fn one_run_has_the_copy_at_a_time() {
     let host = Host::new();
     host.inside(COPY, "touch a").succeeds();

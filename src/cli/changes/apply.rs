@@ -90,7 +90,7 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
         return stored.slot.remove();
     }
     say(format!("the copy is kept; take what you trust from {tree}, then run `{discard}`"));
-    Ok(())
+    apply::remember(stored)
 }
 
 /// It holds all that is about to be replaced or removed, ignored files too. Unset if there is nothing to write.

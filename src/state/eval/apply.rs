@@ -10,11 +10,12 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use super::baseline::{self, BaselineEntry};
 use super::journal::Journal;
 use super::review::{ApplyStatus, Review, ReviewedChange, is_dir};
-use super::store::{APPLIED, StoredCopy};
+use super::store::StoredCopy;
 use crate::error::{Error, Result};
-use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, copy_attributes, in_parallel};
+use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, copy_attributes, digest, in_parallel};
 use crate::text::shown;
 
 /// Writes what is `Ready`. The caller holds the copy's lock.
@@ -33,7 +34,6 @@ pub fn write(stored: &StoredCopy, review: &Review) -> Result<()> {
         }
         steps.push((item, staged));
     }
-    stored.slot.write(APPLIED, b"")?;
     journal.begin(&stored.slot)?;
     let written = writing
         .stage(&journal, &steps)
@@ -47,6 +47,20 @@ pub fn write(stored: &StoredCopy, review: &Review) -> Result<()> {
     written.and(recovered)?;
     directories.extend(steps.iter().filter(|(item, _)| is_dir(&item.change.after)).map(|(item, _)| &*item.change.path));
     writing.flush(directories.into_iter().collect())
+}
+
+/// For a copy that is kept: its later changes start from what both sides have now.
+pub fn remember(stored: &StoredCopy) -> Result<()> {
+    let Review { tree, items, .. } = Review::of(stored)?;
+    let versions = |ReviewedChange { change, on_host, .. }| {
+        let after = change.after.zip(on_host).map(|(copy, host)| {
+            let digest = (!copy.is_dir()).then(|| digest(&tree, &change.path, copy.kind()).ok()).flatten();
+            BaselineEntry { mode: copy.mode, host: host.stamp(), copy: copy.stamp(), digest }
+        });
+        [change.before, after].map(|version| (change.path.clone().into(), version))
+    };
+    let done = items.into_iter().filter(|item| item.standing == ApplyStatus::Done);
+    baseline::add_applied(&stored.slot, done.flat_map(versions))
 }
 
 /// A change, and the temporary name of its new content.

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use super::store::CopyDir;
+use super::store::{CopyDir, StoredCopy};
 use crate::error::Result;
-use crate::sys::files::{Stamp, Type};
+use crate::sys::files::{Dir, Stamp, Type, digest};
 
 const FILE: &str = "baseline";
+const APPLIED: &str = "applied";
 
 pub type Digest = [u8; 32];
 
@@ -23,6 +24,20 @@ pub struct BaselineEntry {
 }
 
 impl BaselineEntry {
+    /// Only in the file of what was applied.
+    const MISSING: Self = {
+        let stamp = Stamp { inode: 0, size: 0, modified: 0, changed: 0 };
+        Self { mode: 0, host: stamp, copy: stamp, digest: None }
+    };
+
+    /// Without a digest it may be wrong, and the review then finds a conflict.
+    fn is_in(&self, workspace: &Dir, path: &OsStr) -> bool {
+        let Ok(Some(stat)) = workspace.find(path) else { return *self == Self::MISSING };
+        let has_content = |own| digest(workspace, path.as_ref(), self.kind()).is_ok_and(|it| it == own);
+        let is_alike = || stat.is_dir() || stat.size == self.host.size && self.digest.is_none_or(has_content);
+        stat.stamp() == self.host || stat.mode == self.mode && is_alike()
+    }
+
     pub fn kind(&self) -> Type {
         Type::of(self.mode)
     }
@@ -35,8 +50,34 @@ pub fn save<'a>(slot: &CopyDir, entries: impl Iterator<Item = (&'a OsString, &'a
     slot.write(FILE, &encode(entries))
 }
 
-pub fn load(slot: &CopyDir) -> Result<Baseline> {
-    slot.read(FILE)?.and_then(|bytes| decode(&bytes)).ok_or_else(|| slot.damaged(FILE))
+/// A path that was applied starts from that version, unless the workspace has an earlier one again, as after an undo.
+pub fn load(stored: &StoredCopy) -> Result<Baseline> {
+    let slot = &stored.slot;
+    let mut baseline = Baseline::from_iter(read(slot, FILE)?.ok_or_else(|| slot.damaged(FILE))?);
+    let mut versions = HashMap::<_, Vec<_>>::new();
+    for (path, entry) in read(slot, APPLIED)?.into_iter().flatten().rev() {
+        versions.entry(path).or_default().push(entry);
+    }
+    let workspace = stored.workspace().ok();
+    for (path, newest_first) in versions {
+        let on_host = newest_first.iter().find(|it| workspace.as_ref().is_some_and(|dir| it.is_in(dir, &path)));
+        match on_host.or(newest_first.first()).filter(|it| **it != BaselineEntry::MISSING) {
+            Some(entry) => baseline.insert(path, *entry),
+            None => baseline.remove(&path),
+        };
+    }
+    Ok(baseline)
+}
+
+/// Takes the versions of a path in the order in which the workspace had them.
+pub fn add_applied(slot: &CopyDir, versions: impl Iterator<Item = (OsString, Option<BaselineEntry>)>) -> Result<()> {
+    let mut all = read(slot, APPLIED)?.unwrap_or_default();
+    all.extend(versions.map(|(path, entry)| (path, entry.unwrap_or(BaselineEntry::MISSING))));
+    slot.write(APPLIED, &encode(all.iter().map(|(path, entry)| (path, entry))))
+}
+
+fn read(slot: &CopyDir, name: &str) -> Result<Option<Vec<(OsString, BaselineEntry)>>> {
+    slot.read(name)?.map(|bytes| decode(&bytes).ok_or_else(|| slot.damaged(name))).transpose()
 }
 
 /// Each entry is its path, a NUL, the mode, two stamps, a flag and perhaps a digest. A lone NUL ends the list.
@@ -56,7 +97,7 @@ fn encode<'a>(entries: impl Iterator<Item = (&'a OsString, &'a BaselineEntry)>) 
     bytes
 }
 
-fn decode(mut bytes: &[u8]) -> Option<Baseline> {
+fn decode(mut bytes: &[u8]) -> Option<Vec<(OsString, BaselineEntry)>> {
     fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
         bytes.split_off(..N)?.try_into().ok()
     }
@@ -64,12 +105,12 @@ fn decode(mut bytes: &[u8]) -> Option<Baseline> {
         let mut number = || take(bytes).map(u64::from_le_bytes);
         Some(Stamp { inode: number()?, size: number()?, modified: number()?, changed: number()? })
     }
-    let mut baseline = Baseline::new();
+    let mut baseline = Vec::new();
     while bytes != [0] {
         let path = bytes.split_off(..=bytes.iter().position(|&byte| byte == 0)?)?.split_last()?.1;
         let (mode, host, copy) = (u32::from_le_bytes(take(&mut bytes)?), stamp(&mut bytes)?, stamp(&mut bytes)?);
         let digest = if take(&mut bytes)? == [0] { None } else { Some(take(&mut bytes)?) };
-        baseline.insert(OsStr::from_bytes(path).into(), BaselineEntry { mode, host, copy, digest });
+        baseline.push((OsStr::from_bytes(path).into(), BaselineEntry { mode, host, copy, digest }));
     }
     Some(baseline)
 }
@@ -85,7 +126,7 @@ mod tests {
         let baseline =
             Baseline::from([(OsStr::from_bytes(b"a/\xff").into(), entry(None)), ("b".into(), entry(Some([0; 32])))]);
         let bytes = encode(baseline.iter());
-        assert_eq!(decode(&bytes), Some(baseline));
+        assert_eq!(decode(&bytes).map(Baseline::from_iter), Some(baseline));
         assert!((0..bytes.len()).all(|length| decode(&bytes[..length]).is_none()));
     }
 }

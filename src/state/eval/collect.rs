@@ -9,16 +9,14 @@ use crate::error::{Context, Error, Result};
 use crate::events::{Collection, Event, Sink};
 use crate::plan::Plan;
 use crate::plan::eval::Collect;
-use crate::plan::view::{EntryKind, ViewEntry, below};
+use crate::plan::view::{EntryKind, ViewEntry, moved};
 use crate::sys::files::{Copier, Dir, Type};
 use crate::text::shown;
 
 /// Over a limit it writes nothing.
-pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> Result<()> {
+pub fn run(plan: &Plan, asked: &Collect, home: &Home, events: &mut dyn Sink) -> Result<()> {
     let mut tell = |event| events.emit(Event::Collection(event));
     let named = |path: &Path| Path::new("~").join(path);
-    let of_role = behind_link(plan, &asked.source, home);
-    let home = of_role.as_ref().unwrap_or(home);
     let (files, mut passed_over) = survey(asked, home).map_err(|error| error.origin(&asked.grant.origin))?;
     if files.is_empty() && passed_over.is_empty() {
         tell(Collection::Empty { source: shown(named(&asked.source)) });
@@ -31,7 +29,8 @@ pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> R
             (_, Some(name)) if destination.is_dir() => destination.join(name),
             _ => destination.clone(),
         };
-        let Ok((source, stat)) = home.file(&path) else {
+        let (dir, located) = home.locate(&path);
+        let Ok((source, stat)) = dir.file(located) else {
             passed_over.push(path);
             continue;
         };
@@ -65,17 +64,37 @@ pub fn run(plan: &Plan, asked: &Collect, home: &Dir, events: &mut dyn Sink) -> R
     Ok(())
 }
 
-/// The role's own home, if `home` has only our link to it on the way to `source`, as it may where there are no mounts.
-fn behind_link(plan: &Plan, source: &Path, home: &Dir) -> Option<Dir> {
-    let holder = plan.view.scratch.as_ref().and(plan.view.holder(&plan.home.join(source)));
-    let Some(ViewEntry { path, what: EntryKind::Role { source: role }, .. }) = holder else { return None };
-    let top = role.ancestors().nth(below(path, &plan.home)?.iter().count())?;
-    let text = |above| home.parent(above).and_then(|(dir, name)| dir.link_text(name)).ok();
-    source.ancestors().any(|above| text(above) == Some(top.join(above).into())).then(|| Dir::open(top).ok())?
+/// The home as the command saw it, and the root around it.
+pub struct Home<'a> {
+    pub plan: &'a Plan,
+    pub dir: Dir,
+    pub root: Dir,
+}
+
+impl Home<'_> {
+    /// Where `path` is. It follows only the links that we have made: into an image, or without mounts into a role.
+    fn locate(&self, path: &Path) -> (&Dir, PathBuf) {
+        let Plan { view, image, home, .. } = self.plan;
+        let behind = |above: &Path| {
+            let link = home.join(above);
+            let text = match view.holder(&link)? {
+                ViewEntry { path, what: EntryKind::Role { source }, .. } if view.scratch.is_some() => {
+                    moved(&link, path, source)
+                }
+                ViewEntry { path, what: EntryKind::Link { text }, .. } if image.is_some() && *path == link => {
+                    text.clone()
+                }
+                _ => return None,
+            };
+            self.dir.parent(above).and_then(|(dir, name)| dir.link_text(name)).ok().filter(|found| *found == text)?;
+            Some(moved(&home.join(path), &link, &text).strip_prefix("/").ok()?.into())
+        };
+        path.ancestors().find_map(behind).map_or_else(|| (&self.dir, path.into()), |path| (&self.root, path))
+    }
 }
 
 /// The regular files at the source, and what else is there. Both are relative to the home, and sorted.
-fn survey(asked: &Collect, home: &Dir) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
+fn survey(asked: &Collect, home: &Home) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let step = || format!("cannot collect {}", shown(Path::new("~").join(&asked.source)));
     let over = |what: String, key: &str| {
         Error::new(format!("{}: it holds more than {what}", step()))
@@ -84,10 +103,11 @@ fn survey(asked: &Collect, home: &Dir) -> Result<(Vec<PathBuf>, Vec<PathBuf>)> {
     let (mut files, mut others, mut bytes) = (Vec::new(), Vec::new(), 0u64);
     let mut pending = vec![asked.source.clone()];
     while let Some(path) = pending.pop() {
+        let (dir, located) = home.locate(&path);
         let mut look = || {
-            match home.find(&path)? {
+            match dir.find(&located)? {
                 Some(stat) if stat.is_dir() => {
-                    pending.extend(home.dir(&path)?.entries()?.into_iter().map(|(name, _)| path.join(name)));
+                    pending.extend(dir.dir(&located)?.entries()?.into_iter().map(|(name, _)| path.join(name)));
                 }
                 Some(stat) if stat.kind() == Type::File => {
                     bytes = bytes.saturating_add(stat.size);

@@ -193,8 +193,9 @@ impl Repository {
             tips.retain(|_| arrived.next().flatten().is_some());
         }
         // Not "what was just sent": after a crash the objects may be there, and the refs not.
-        let unreachable: HashSet<_> =
-            host.lines("rev-list --stdin --not --all --reflog", lines(&tips))?.into_iter().collect();
+        // And the refs of an earlier apply may be about to move.
+        let on_no_ref = format!("rev-list --stdin --not --exclude=refs/sandbox-run/{}* --all --reflog", stored.slot.id);
+        let unreachable: HashSet<_> = host.lines(&on_no_ref, lines(&tips))?.into_iter().collect();
         let (mut names, mut updates) = (Vec::new(), String::new());
         for (suffix, commit) in tips {
             if let Some(branch) = branch.filter(|_| suffix.is_empty()) {

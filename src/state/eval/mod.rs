@@ -16,13 +16,15 @@ pub mod store;
 mod visible;
 
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
 
 use super::progress;
 use crate::error::{Context, Result};
 use crate::events::{self, Event, Sink};
 use crate::plan::Plan;
+use crate::plan::view::below;
+use crate::sys;
 use crate::sys::files::{Dir, Type};
 use crate::text::{quoted, shown};
 use copying::TreeCopier;
@@ -60,16 +62,20 @@ pub fn prepare(plan: &Plan, quiet: bool) -> Result<PreparedCopy> {
 }
 
 impl PreparedCopy {
-    /// Runs once the tree is gone. `home` is the home as the command saw it, if the plan collects anything.
+    /// Runs once the tree is gone. `root` is the root as the command saw it, if the plan collects anything.
     /// An error makes the run exit 125.
-    pub fn finish(mut self, plan: &Plan, home: Option<BorrowedFd>, events: &mut dyn Sink) -> Result<()> {
+    pub fn finish(mut self, plan: &Plan, root: Option<BorrowedFd>, events: &mut dyn Sink) -> Result<()> {
         if !self.unreadable.is_empty() {
             events.emit(Event::Copy(events::WorkspaceCopy::Lacks { paths: std::mem::take(&mut self.unreadable) }));
         }
         // One failure must not cost the user the other results.
         let mut outcome = Ok(());
-        for (asked, home) in plan.eval.collect.iter().zip(home.iter().cycle()) {
-            let home = Dir::reopen(*home).context("cannot open the home to collect from it");
+        let home = root.zip(below(&plan.home, Path::new("/"))).filter(|_| !plan.eval.collect.is_empty());
+        let home = home.and_then(|(root, home)| Some((root, sys::mount::locate(root, home).ok()?)));
+        for (asked, (root, home)) in plan.eval.collect.iter().zip(home.iter().cycle()) {
+            let open =
+                || io::Result::Ok(collect::Home { plan, dir: Dir::reopen(home.as_fd())?, root: Dir::reopen(*root)? });
+            let home = open().context("cannot open the home to collect from it");
             outcome = outcome.and(home.and_then(|home| collect::run(plan, asked, &home, events)));
         }
         outcome.and(self.copy.take().map_or(Ok(()), |stored| settle(plan, stored, self.is_reused, events)))
@@ -89,7 +95,7 @@ impl Drop for PreparedCopy {
 fn settle(plan: &Plan, mut stored: StoredCopy, is_reused: bool, events: &mut dyn Sink) -> Result<()> {
     let id = stored.slot.id.clone();
     let compare = || {
-        let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored.slot)?);
+        let (tree, mut baseline) = (stored.slot.tree()?, baseline::load(&stored)?);
         changes::find(&stored, &tree, &mut baseline).map(|changes| (tree, baseline, changes))
     };
     let (tree, baseline, changes) =

@@ -4,11 +4,9 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::baseline::{self, BaselineEntry};
 use super::making;
-use super::review::{ApplyStatus, Review, ReviewedChange};
 use super::select;
-use super::store::{APPLIED, Store, StoredCopy};
+use super::store::{Store, StoredCopy};
 use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::plan::access::Right;
@@ -21,9 +19,6 @@ pub fn open(plan: &Plan, copy: &WorkspaceCopy) -> Result<StoredCopy> {
     slot.lock()?;
     let mut stored = select::load(slot)?;
     refuse_exposed(plan, copy, &stored)?;
-    if stored.slot.read(APPLIED)?.is_some() {
-        advance_baseline(&stored)?;
-    }
     // Whatever any of its runs may not write stays back.
     let writes = |path: &Path| path.starts_with(&plan.workspace) && plan.access.allows(path, Right::Write);
     if plan.access.rules().any(|rule| writes(&rule.path)) {
@@ -36,23 +31,6 @@ pub fn open(plan: &Plan, copy: &WorkspaceCopy) -> Result<StoredCopy> {
         }
     }
     Ok(stored)
-}
-
-/// What both sides have since an apply is what the next run's changes start from. The apply itself leaves the baseline
-/// alone, so that it can be undone and made again.
-fn advance_baseline(stored: &StoredCopy) -> Result<()> {
-    let mut baseline = baseline::load(&stored.slot)?;
-    let done = Review::of(stored)?.items.into_iter().filter(|item| item.standing == ApplyStatus::Done);
-    for ReviewedChange { change, on_host, .. } in done {
-        match change.after.zip(on_host) {
-            Some((copy, host)) => {
-                let entry = BaselineEntry { mode: copy.mode, host: host.stamp(), copy: copy.stamp(), digest: None };
-                baseline.insert(change.path.into(), entry)
-            }
-            None => baseline.remove(change.path.as_os_str()),
-        };
-    }
-    baseline::save(&stored.slot, baseline.iter())
 }
 
 fn refuse_exposed(plan: &Plan, copy: &WorkspaceCopy, stored: &StoredCopy) -> Result<()> {

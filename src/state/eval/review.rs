@@ -46,7 +46,7 @@ impl AsRef<Change> for ReviewedChange {
 impl Review {
     pub fn of(stored: &StoredCopy) -> Result<Self> {
         let (workspace, tree) = (stored.workspace()?, stored.slot.tree()?);
-        let changes = changes::find(stored, &tree, &mut baseline::load(&stored.slot)?)?;
+        let changes = changes::find(stored, &tree, &mut baseline::load(stored)?)?;
         let step = |path: &Path| format!("cannot read {}", shown(stored.workspace_path().join(path)));
         let mut items = in_parallel(changes, |change, _, items| {
             let (standing, on_host) = weigh(stored, &change, &workspace, &tree).with_context(|| step(&change.path))?;

@@ -4,7 +4,7 @@
 //! - `baseline`, what each path was when it was copied;
 //! - `record.json`, written last and removed first, so a directory without it is litter;
 //! - `journal.json`, while an `apply` has left anything in the workspace;
-//! - `applied`, which is empty, once an `apply` has begun to write.
+//! - `applied`, what each path was before and after each `apply` that has kept the copy.
 //!
 //! Whoever runs in a copy, applies it or removes it holds an exclusive lock on its directory.
 
@@ -28,7 +28,6 @@ use crate::text::shown;
 pub const VERSION: u32 = 1;
 
 const RECORD: &str = "record.json";
-pub const APPLIED: &str = "applied";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
