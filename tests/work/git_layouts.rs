@@ -185,6 +185,27 @@ fn a_submodules_hooks_are_guarded_and_keep_their_samples() {
 }
 
 #[test]
+fn a_submodules_husky_hooks_are_guarded() {
+    let host = with_submodule().file("work/vendor/lib/.husky/pre-commit", "old").dir("work/vendor/lib/.husky/_");
+    let plant = "echo new >>vendor/lib/.husky/pre-commit";
+    host.inside("", plant).succeeds().says_nothing();
+    host.outside("git -C vendor/lib config core.hooksPath .husky/_");
+    host.inside("", plant).succeeds().says("held");
+    assert_eq!(host.read("work/vendor/lib/.husky/pre-commit"), "oldnew\n");
+}
+
+#[test]
+fn without_shadows_a_submodules_own_hooks_stay_guarded_when_it_moves() {
+    for flags in ["--nested --uid 1000", "--engine landlock"] {
+        let host = with_submodule().executable("work/vendor/lib/hooks/pre-commit", "#!/bin/sh\n");
+        host.outside("git -C vendor/lib config core.hooksPath hooks; sleep 0.1");
+        host.inside(flags, "git mv vendor/lib moved").succeeds().never_prints("quarantined");
+        host.inside(flags, "git mv moved again; echo x >>again/hooks/pre-commit").succeeds().says("quarantined");
+        assert!(!host.has("work/again/hooks/pre-commit"));
+    }
+}
+
+#[test]
 fn read_only_worktree_gets_a_read_only_git_directory() {
     let host = with_worktree();
     host.inside("--workspace-mode read", "git log --format=%s; git branch new").prints("first").fails();

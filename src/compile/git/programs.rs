@@ -40,7 +40,12 @@ impl Programs {
             let value = OsStr::from_bytes(&entry.value);
             let is_in = |patterns: &[String]| patterns.iter().any(|pattern| entry.is(pattern));
             if entry.key == "core.hookspath" {
-                found.extend(config::path(value, Path::new(""), caller).map(Runnable::Hooks));
+                let Some(hooks) = config::path(value, Path::new(""), caller) else { continue };
+                // Husky's hooks only run those of the directory above.
+                found.extend(
+                    hooks.parent().filter(|_| hooks.ends_with(".husky/_")).map(|it| Runnable::Directory(it.into())),
+                );
+                found.push(Runnable::Hooks(hooks));
             } else if is_in(&self.directories) {
                 found.extend(config::path(value, Path::new(""), caller).map(Runnable::Directory));
             } else if may_name_a_file(value) && is_in(&self.commands) {

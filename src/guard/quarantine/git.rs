@@ -13,7 +13,7 @@ use super::{StandIn, Suspect};
 use crate::events::{Guarded, Replacement};
 use crate::host::git::index::Index;
 use crate::host::git::layout;
-use crate::plan::quarantine::{GuardReason, Quarantine, Watched};
+use crate::plan::quarantine::{GuardReason, KnownRepository, Quarantine, Watched};
 use crate::text::shown;
 
 /// How far below a write root changed directories are searched for repositories.
@@ -190,6 +190,7 @@ impl<'a> Inspection<'a> {
                 let git_dir =
                     if meta.is_dir() { Some(path.into()) } else { self.in_roots(layout::pointer_target(path), parent) };
                 self.visited.insert(path.into());
+                git_dir.iter().for_each(|git_dir| self.moved_submodule(parent, git_dir));
                 self.pending.extend(git_dir.clone().map(|git_dir| (git_dir, since)));
                 self.worktrees.extend(git_dir.clone().map(|git_dir| (parent.into(), git_dir)));
                 git_dir.is_some()
@@ -201,6 +202,19 @@ impl<'a> Inspection<'a> {
                 self.pending.extend(claimed.clone().map(|common_dir| (common_dir, since)));
                 claimed.is_some()
             }
+        }
+    }
+
+    /// Without shadows, a submodule can take along the hooks and programs that its settings name.
+    fn moved_submodule(&mut self, worktree: &Path, git_dir: &Path) {
+        let Quarantine { repositories, files, .. } = self.plan;
+        let is_moved = |it: &&KnownRepository| it.git_dir == git_dir && it.worktree != worktree;
+        let is_submodule = git_dir.iter().any(|name| name == "modules");
+        let Some(old) = repositories.iter().find(is_moved).filter(|_| is_submodule) else { return };
+        for file in files.iter().filter(|file| file.purpose.may_have_shadow()) {
+            let Ok(path) = file.path.strip_prefix(&old.worktree).map(|rest| worktree.join(rest)) else { continue };
+            let purpose = if path.is_dir() { GuardReason::GitHooks } else { GuardReason::Linked };
+            self.unplanned(&path, purpose, Some(self.started));
         }
     }
 
