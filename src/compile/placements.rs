@@ -18,6 +18,11 @@ use crate::plan::view::{Alias, Content, EntryKind, ViewEntry};
 use crate::policy::{Filesystem, HomeFileSource};
 use crate::text::{listed, shown};
 
+static WORKSPACE: Origin = Origin::BuiltIn("the workspace");
+
+/// From a home without mounts to the grants. A glob can match any number.
+const MOST_LINKS: usize = 256;
+
 #[derive(Default)]
 pub struct ResolvedPlacements {
     /// Host trees, which are carved like any grant.
@@ -130,10 +135,10 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
         ));
     }
     if !has_mounts {
-        extras.notes.extend(placed.link_grants_from_home(inputs));
+        extras.notes.extend(placed.link_grants_from_home(rules));
     }
     for Need { path, by_command } in &extras.sought_in_home {
-        placed.link_from_home(inputs, path, *by_command, &Origin::BuiltIn("a wrapper's program"));
+        placed.link_from_home(inputs, path, *by_command, Authority::Automatic, &Origin::BuiltIn("a wrapper's program"));
     }
     Ok(placed)
 }
@@ -141,21 +146,34 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
 impl ResolvedPlacements {
     /// Without mounts `HOME` is elsewhere, where a write to a granted `~/out` would be lost. Gives a note for those that
     /// find no place there.
-    fn link_grants_from_home(&mut self, inputs: &Inputs) -> Option<String> {
-        let (Filesystem { allow_read, allow_write, .. }, home) =
-            (&inputs.policy.filesystem, inputs.caller.home.as_ref()?);
-        let grants = allow_read.iter().chain(allow_write).filter(|it| it.glob.is_none() && it.path.starts_with(home));
-        let mut grants = Vec::from_iter(grants.filter(|it| inputs.resolve(&it.path).kind.exists()));
-        grants.retain(|it| !it.path.starts_with(&inputs.workspace));
-        grants.sort_by_key(|it| &it.path);
-        grants.dedup_by(|inner, outer| inner.path.starts_with(&outer.path));
-        grants.retain(|it| !self.link_from_home(inputs, &it.path, false, &it.origin));
-        let unlinked = Vec::from_iter(grants.iter().map(|it| &it.path));
+    fn link_grants_from_home(&mut self, Rules { inputs, access, .. }: &Rules) -> Option<String> {
+        let Filesystem { allow_read, allow_write, .. } = &inputs.policy.filesystem;
+        let typed = allow_read.iter().chain(allow_write).filter(|it| it.glob.is_none());
+        let typed = typed.filter(|it| inputs.resolve(&it.path).kind.exists()).map(|it| (&it.path, &it.origin));
+        let resolved = access.rules().filter(|it| it.effect.grants() && it.is_explicit());
+        let grants = typed.chain(resolved.map(|it| (&it.path, &it.origin))).chain([(&inputs.workspace, &WORKSPACE)]);
+        let home = inputs.caller.home.as_ref()?;
+        let is_below = |path: &Path| path.starts_with(home) && path != home && !path.iter().any(|name| name == "..");
+        let mut grants = Vec::from_iter(grants.filter(|(path, _)| is_below(path)));
+        grants.sort_by_key(|&(path, _)| path);
+        grants.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
+        let mut unlinked = Vec::new();
+        for (number, (path, origin)) in grants.into_iter().enumerate() {
+            let is_linked = number < MOST_LINKS && self.link_from_home(inputs, path, false, Authority::User, origin);
+            unlinked.extend((!is_linked && *path != inputs.workspace).then_some(path));
+        }
         (!unlinked.is_empty()).then(|| format!("HOME is elsewhere, so `~` does not lead to {}", listed(&unlinked)))
     }
 
     /// A link grants nothing, and gives way to all else. Only the command's may keep a role's directory from being the home.
-    fn link_from_home(&mut self, inputs: &Inputs, path: &Path, by_command: bool, origin: &Origin) -> bool {
+    fn link_from_home(
+        &mut self,
+        inputs: &Inputs,
+        path: &Path,
+        by_command: bool,
+        authority: Authority,
+        origin: &Origin,
+    ) -> bool {
         let Some(relative) = inputs.caller.home.as_ref().and_then(|home| path.strip_prefix(home).ok()) else {
             return false;
         };
@@ -170,8 +188,8 @@ impl ResolvedPlacements {
         let is_below = target != inputs.home && relative.components().all(|it| matches!(it, Component::Normal(_)));
         let has_room = is_below && (by_command || !is_role_alone) && !in_home.iter().any(is_in_the_way);
         if has_room {
-            let link = EntryKind::Link { text: path.into() };
-            self.entries.push(ViewEntry::new(target, link, Authority::Automatic, origin));
+            let link = EntryKind::Link { text: inputs.inside(path) };
+            self.entries.push(ViewEntry::new(target, link, authority, origin));
         }
         has_room
     }

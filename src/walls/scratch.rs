@@ -4,11 +4,12 @@ use std::io::Write;
 use std::path::Path;
 
 use super::role_links::RoleLinks;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::plan::Staged;
+use crate::plan::access::Authority;
 use crate::plan::view::{EntryKind, View, ViewEntry, below};
-use crate::sys::files::Dir;
-use crate::text::shown;
+use crate::sys::files::{Dir, Type};
+use crate::text::{listed, shown};
 
 pub struct Scratch<'a> {
     view: &'a View,
@@ -48,11 +49,29 @@ impl<'a> Scratch<'a> {
     pub fn remove(self) -> Result<()> {
         let keep =
             |it: &RoleLinks| it.keep().with_context(|| format!("cannot keep the new files of {}", shown(it.source)));
-        let kept = self.roles.iter().try_for_each(keep);
+        let kept = self.roles.iter().try_for_each(keep).and(self.rescue());
         let removed = Dir::open(Path::new("/"))
             .and_then(|root| root.parent(self.path))
             .and_then(|(parent, name)| parent.remove_tree(name));
         kept.and(removed.with_context(|| format!("cannot remove {}", shown(self.path))))
+    }
+
+    /// Keeps what the command has put in the place of a link to a grant, since it was meant for the host.
+    fn rescue(&self) -> Result<()> {
+        let links = self
+            .entries()
+            .filter(|(it, _)| matches!(it.what, EntryKind::Link { .. }) && it.authority == Authority::User);
+        let is_replaced = |path: &&Path| self.top.find(path).ok().flatten().is_some_and(|it| it.kind() != Type::Link);
+        let (replaced, place) =
+            (Vec::from_iter(links.map(|(_, path)| path).filter(is_replaced)), self.path.with_extension("kept"));
+        let rescue = |path: &&Path| {
+            let (from, name) = self.top.parent(path)?;
+            from.rename(name, &Dir::open_or_make(&place.join(path.parent().unwrap_or(path)), 0o700)?, name)
+        };
+        replaced.iter().try_for_each(rescue).with_context(|| format!("cannot keep files in {}", shown(&place)))?;
+        let kept = Vec::from_iter(replaced.iter().map(|path| place.join(path)));
+        let message = format!("the command replaced a link in its home, not what you granted; see {}", listed(&kept));
+        if kept.is_empty() { Ok(()) } else { Err(Error::new(message)) }
     }
 
     fn entries(&self) -> impl Iterator<Item = (&'a ViewEntry, &'a Path)> + use<'a> {

@@ -180,6 +180,28 @@ fn a_grant_below_the_home_is_found_there() {
 }
 
 #[test]
+fn no_write_to_a_grant_by_way_of_the_home_is_lost() {
+    let host = Host::new().dir("home/app").dir("home/lib").dir("home/out1").dir("home/gone").cwd("home/app");
+    let grants = "--allow-write ../lib --allow-write '~/out*' --allow-write ~/gone";
+    let work = "rm -r ~/gone; for dir in app lib out1 gone; do mkdir -p ~/$dir; echo $dir >~/$dir/file; done";
+    let run = host.run(&format!("{ENGINE} {grants} -- sh -ec '{work}'"));
+    let kept = run.succeeds().says("replaced a link").stderr.split_whitespace().last().unwrap().to_owned();
+    let read = format!("cat ~/app/file ~/lib/file ~/out1/file {kept}/file; rm -r $(dirname $(dirname {kept}))");
+    host.shell(&read).prints_exactly("app\nlib\nout1\ngone\n");
+}
+
+#[test]
+fn what_an_agents_role_had_before_is_collected() {
+    let host = Host::new();
+    for name in ["a", "b"] {
+        let work = format!("mkdir -p ~/.claude/projects/p; touch ~/.claude/projects/p/{name}");
+        host.run(&format!("{ENGINE} --agent claude --collect .claude/projects:../{name} -- sh -ec '{work}'"))
+            .succeeds();
+    }
+    host.shell("ls ../b/p").prints_exactly("a\nb\n");
+}
+
+#[test]
 #[ignore = "second tier: needs wget"]
 fn wget_trusts_a_brokered_host() {
     on_mock_network(|host, authority| {
