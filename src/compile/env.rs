@@ -46,7 +46,9 @@ pub fn compile(inputs: &Inputs, home: &Path, extras: &Extras) -> Result<(Vec<Var
         env.insert(variable.name.clone(), (variable.value.clone(), variable.authority, variable.origin.clone()));
     }
     let dropping = policy.drop.iter().map(matcher).collect::<Result<Vec<_>>>()?;
-    let dropped: Vec<_> = env.keys().filter(|name| dropping.iter().any(|matches| matches(name))).cloned().collect();
+    let is_fixed = |name: &OsStr| extras.fixed_env.iter().any(|fixed| name == fixed.as_str());
+    let dropped: Vec<_> =
+        env.keys().filter(|name| !is_fixed(name) && dropping.iter().any(|matches| matches(name))).cloned().collect();
     env.retain(|name, _| dropped.binary_search(name).is_err());
 
     let temporary: PathBuf = engine.scratch.as_ref().map_or_else(|| "/tmp".into(), |dir| dir.join("tmp"));
@@ -59,7 +61,7 @@ pub fn compile(inputs: &Inputs, home: &Path, extras: &Extras) -> Result<(Vec<Var
         ("XDG_RUNTIME_DIR", runtime_dir(engine)),
         ("SANDBOX_RUN", "1".into()),
     ];
-    for Sourced { value: (name, value), origin } in &policy.set {
+    for Sourced { value: (name, value), origin } in policy.set.iter().filter(|set| !is_fixed(set.value.0.as_ref())) {
         if ours.iter().any(|(own, _)| own == name) {
             return Err(Error::new(format!("cannot set {name}: the sandbox sets it"))
                 .origin(origin)

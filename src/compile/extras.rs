@@ -18,6 +18,8 @@ pub struct Extras {
     pub env: Vec<Variable>,
     /// Names that never pass from the caller, whatever the policy says.
     pub withheld_env: Vec<String>,
+    /// These say where we have put a program's settings, so the policy neither drops nor sets them.
+    pub fixed_env: Vec<String>,
     /// A directory that goes in front of whatever `PATH` the command gets.
     pub first_on_path: Option<PathBuf>,
     /// Those that go behind one that is set.

@@ -162,6 +162,11 @@ impl<'a> Inputs<'a> {
         self.engine.scratch.as_ref().map_or_else(|| GENERATED_DIR.into(), |scratch| scratch.join("run"))
     }
 
+    /// What `env.set` gives a variable.
+    pub fn set_value(&self, name: &str) -> Option<&'a OsStr> {
+        self.policy.env.set.iter().rfind(|set| set.value.0 == name).map(|set| set.value.1.as_os_str())
+    }
+
     /// Whether the user's own set-up enters, beyond what tools need to work.
     pub fn shares_config(&self) -> bool {
         self.policy.agent.share_config.as_ref().is_none_or(|share| share.value)

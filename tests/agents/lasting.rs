@@ -25,6 +25,7 @@ fn a_role_reads_this_projects_sessions_only_while_they_are_shared() {
     ["a", "b"].iter().for_each(|session| host.write(format!("{own}/{session}.jsonl"), "newer\n"));
     sh(&host, "--agent claude --share-history", read).prints_exactly("a\nresumed\nnewer\nmemory\n");
     sh(&host, "--agent claude", read).prints_exactly("a\nresumed\n");
+    sh(&host, "--agent claude --role r --share-history", read).prints("memory");
     sh(&host, "--agent claude --role r --share-history --protect ~/.claude/projects", read).prints_exactly("");
     sh(&host, "--agent opencode --share-history", "true").says("has no effect");
 }

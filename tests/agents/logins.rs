@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::mock::{MockModel, host_with_agents};
 use super::{FIND_SECRETS, ROLES, sh};
-use crate::support::{Host, in_private_network};
+use crate::support::{CANARY, Host, in_private_network};
 
 const CLAUDE: &str = r#"{"claudeAiOauth": {"accessToken": "real-access-0", "refreshToken": "real-refresh-0"},
     "mcpOAuth": {"server": {"accessToken": "real-access-of-a-server"}}}"#;
@@ -126,6 +126,32 @@ fn a_key_that_the_policy_drops_gets_no_placeholder() {
         host.write("policy.json", json!({"env": {"drop": [pattern]}}).to_string());
         sh(&host, "--agent claude --policy ../policy.json", "printenv ANTHROPIC_API_KEY").exits(1);
     }
+}
+
+#[test]
+fn with_a_login_of_its_own_only_its_name_passes_the_hosts_key() {
+    let host = Host::new().env("ANTHROPIC_API_KEY", CANARY);
+    let print = |flags| sh(&host, &format!("--agent claude --login own {flags}"), "printenv ANTHROPIC_API_KEY");
+    print("--env ANTHROPIC_API_KEY").prints(CANARY);
+    for flags in ["--inherit-env", "--env 'ANTHROPIC_*'"] {
+        print(flags).exits(1).says("is left out");
+    }
+}
+
+#[test]
+fn a_policy_can_choose_the_agents_directory_and_cannot_drop_it() {
+    let host = Host::new()
+        .file("home/other/settings.json", r#"{"permissions": {"deny": ["Bash(rm:*)"]}}"#)
+        .file("home/other/history.jsonl", CANARY)
+        .file("drop.yaml", "env: {drop: ['CLAUDE_*']}");
+    let read = "cd $CLAUDE_CONFIG_DIR; cat settings.json history.jsonl";
+    sh(&host, "--allow-read ~", "cat ~/other/history.jsonl").prints(CANARY);
+    for flags in ["", "--allow-read ~"] {
+        let flags = format!("--agent claude {flags} --env CLAUDE_CONFIG_DIR=$HOME/other");
+        sh(&host, &flags, read).prints("Bash(rm").never_prints(CANARY);
+    }
+    let other = host.path("home/other");
+    sh(&host.env("CLAUDE_CONFIG_DIR", other), "--agent claude --policy ../drop.yaml", read).prints("Bash(rm");
 }
 
 #[test]

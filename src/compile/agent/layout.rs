@@ -1,10 +1,13 @@
 //! Where an agent's files are, on the host and inside.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use crate::compile::inputs::Inputs;
+use crate::compile::links;
 use crate::compile::profiles::{Footprint, ProfilePath};
 use crate::host::caller::Caller;
+use crate::host::paths::FileKind;
 
 /// The directories of the home that `XDG_*_HOME` can move.
 pub const XDG_BASES: [&str; 4] = [".config", ".local/share", ".local/state", ".cache"];
@@ -24,11 +27,16 @@ impl<'a> Layout<'a> {
         Self { footprint, home, moved: None, caller: None }
     }
 
-    /// As the agent would find them if the caller ran it.
+    /// As the agent would find them if the caller ran it, with the directory that the policy chooses.
     pub fn on_host(footprint: &'a Footprint, inputs: &'a Inputs) -> Self {
+        Self::moved_to(chosen_by_policy(footprint, inputs), footprint, inputs)
+    }
+
+    /// With no `value`, the caller's own counts.
+    pub fn moved_to(value: Option<&OsStr>, footprint: &'a Footprint, inputs: &'a Inputs) -> Self {
         let caller = inputs.caller;
         let moved = footprint.moved_by.as_ref().and_then(|mover| {
-            let mut directory = caller.cwd.join(caller.var(&mover.variable)?);
+            let mut directory = caller.cwd.join(value.or_else(|| caller.var(&mover.variable))?);
             directory.extend(&mover.below);
             Some(directory.components().collect())
         });
@@ -75,4 +83,17 @@ impl<'a> Layout<'a> {
     pub fn in_home(&self, path: &Path) -> PathBuf {
         self.caller.and_then(|caller| caller.moved_by_xdg(path)).unwrap_or_else(|| self.home.join(path))
     }
+}
+
+/// What the policy sets the agent's variable to, if that is a directory in the host's home. Any other value, and one
+/// that the policy shows itself, means a place inside.
+pub fn chosen_by_policy<'a>(footprint: &Footprint, inputs: &'a Inputs) -> Option<&'a OsStr> {
+    let value = inputs.set_value(&footprint.moved_by.as_ref()?.variable)?;
+    let place = inputs.paths.resolve(&inputs.caller.cwd.join(value));
+    let is_in_home = |home: &PathBuf| place.path.parent().is_some_and(|parent| parent.starts_with(home));
+    let is_shown = links::within(&inputs.write_roots, &place.path)
+        || inputs.workspace.starts_with(&place.path)
+        || inputs.aliases.iter().any(|alias| place.path.starts_with(&alias.target))
+        || inputs.policy.filesystem.allow_read.iter().any(|it| inputs.resolve(&it.path).path == place.path);
+    (place.kind == FileKind::Directory && inputs.caller.homes().any(is_in_home) && !is_shown).then_some(value)
 }

@@ -67,8 +67,11 @@ pub fn choose(subject: &AgentOnHost, settings: &[Config], extras: &mut Extras) -
     for api in &apis {
         needs.hosts.extend_from_slice(&api.hosts);
         needs.base_urls.extend_from_slice(&api.urls);
-        for variable in api.keys.iter().filter(|_| mode != Login::Own) {
-            add_key(subject, settings, api, variable, mode, (&mut choice, &mut needs), extras);
+        for variable in &api.keys {
+            match mode {
+                Login::Own => withhold_key(subject, variable, extras),
+                _ => add_key(subject, settings, api, variable, mode, (&mut choice, &mut needs), extras),
+            }
         }
     }
     for (index, source) in sources.into_iter().enumerate() {
@@ -120,6 +123,18 @@ fn mode(subject: &AgentOnHost) -> Result<Login> {
         }
         Some(login) => Ok(login.value),
         None => Ok(if has_proxy { Login::Broker } else { Login::Copy }),
+    }
+}
+
+/// Only its own name passes it, and no pattern.
+fn withhold_key(AgentOnHost { inputs, .. }: &AgentOnHost, variable: &String, extras: &mut Extras) {
+    let would_pass = inputs.caller.var(variable).is_some() && crate::compile::env::is_passed(inputs, variable);
+    let is_named = inputs.policy.env.pass.iter().any(|it| it.value == *variable);
+    if would_pass && !is_named && !extras.withheld_env.contains(variable) {
+        extras.withheld_env.push(variable.clone());
+        extras
+            .notes
+            .push(format!("the login is the role's own, so {variable} is left out; --env {variable} passes it"));
     }
 }
 

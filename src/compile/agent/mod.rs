@@ -131,7 +131,8 @@ fn hide(inputs: &Inputs, footprint: &Footprint, implied: &mut Implied, extras: &
     let identity = footprint.identity.iter().filter(|name| inputs.caller.env.contains_key(OsStr::new(name)));
     extras.withheld_env.extend(identity.cloned());
     let usual = inputs.caller.homes().map(|home| Layout::usual(footprint, home));
-    for layout in usual.chain([Layout::on_host(footprint, inputs)]) {
+    let chosen = layout::chosen_by_policy(footprint, inputs).map(|_| Layout::on_host(footprint, inputs));
+    for layout in usual.chain([Layout::moved_to(None, footprint, inputs)]).chain(chosen) {
         let directory = layout.directory();
         let is_new = |path: &PathBuf| !implied.agent_stores.iter().any(|store| store.as_os_str() == path.as_os_str());
         // The directory covers what is in it, unless that is a link to somewhere else.
@@ -206,8 +207,7 @@ impl<'a> AgentOnHost<'a> {
 
     /// A variable's value as the policy or the caller gives it.
     fn var(&self, name: &str) -> Option<&'a OsStr> {
-        let set = self.inputs.policy.env.set.iter().rfind(|set| set.value.0 == name);
-        set.map(|set| set.value.1.as_os_str()).or_else(|| self.inputs.caller.var(name))
+        self.inputs.set_value(name).or_else(|| self.inputs.caller.var(name))
     }
 
     fn text(&self, name: &str) -> Option<&'a str> {
@@ -259,6 +259,10 @@ impl<'a> AgentOnHost<'a> {
         }
         if let Some(mover) = &self.profile.footprint.moved_by {
             extras.withheld_env.push(mover.variable.clone());
+            let is_chosen = layout::chosen_by_policy(&self.profile.footprint, self.inputs).is_some();
+            if is_chosen || self.inputs.set_value(&mover.variable).is_none() {
+                extras.fixed_env.push(mover.variable.clone());
+            }
             let inside = Layout::inside(&self.host, self.inputs);
             if let Some(named) =
                 inside.directory().ancestors().nth(mover.below.iter().len()).filter(|_| inside.is_moved())

@@ -1,6 +1,6 @@
 //! Copies of the host's sessions in a role. One that the agent has gone on with is the role's own from then on.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -70,15 +70,15 @@ fn copy_one(role: &Role, source: &Path, target: &Path, record: &mut Record) -> i
     Ok(())
 }
 
-/// Removes the copies that are as they came. Only safe while no other run has the role.
-pub fn give_back(role: &Role) {
-    let copies = read(role).copies;
+/// Removes the copies that are as they came, but for those of `wanted`. Only safe while no other run has the role.
+pub fn give_back(role: &Role, wanted: &[(PathBuf, PathBuf)]) {
+    let (copies, wanted) = (read(role).copies, BTreeSet::from_iter(wanted.iter().map(|(_, target)| target.as_path())));
     for (path, stamp) in copies.iter().map(|(path, stamp)| (Path::new(path), stamp)) {
-        if open(path).is_ok_and(|(_, copy)| copy == *stamp) {
+        if !wanted.contains(path) && open(path).is_ok_and(|(_, copy)| copy == *stamp) {
             let _ = Dir::open_parent(path).map(|(dir, name)| dir.unlink(name));
         }
     }
-    if !copies.is_empty() {
+    if !copies.is_empty() && wanted.is_empty() {
         let _ = Dir::open(&role.directory).map(|dir| dir.unlink(RECORD.as_ref()));
     }
 }

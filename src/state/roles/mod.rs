@@ -59,9 +59,7 @@ pub fn stage_logins(plan: &Plan, staged: &mut Staged) -> Result<Vec<Vec<u8>>> {
 fn open(role: &Role, agent: &AgentPlan) -> Result<store::Held> {
     let held = store::hold(role, || {
         untrusted::remove_mount_points(role);
-        if !agent.shares_history {
-            borrowed::give_back(role);
-        }
+        borrowed::give_back(role, &agent.borrowed);
     })?;
     for path in role.directories.iter().map(|(base, path)| base.join(path)) {
         untrusted::directory(role, &path).with_context(|| format!("cannot make {}", shown(&path)))?;
