@@ -86,3 +86,14 @@ fn a_repository_that_turns_signing_off_gets_a_note() {
     host.shell("git config commit.gpgSign false").succeeds();
     host.run("--sign -- true").succeeds().says("only `git commit -S` signs");
 }
+
+#[test]
+#[ignore = "second tier: needs OpenSSH"]
+fn neither_the_users_own_config_nor_a_dropped_variable_turns_signing_off() {
+    let host = with_key(Host::new().repository()).file("drop.yaml", "env: {drop: ['GIT_*']}");
+    host.shell("git config --global commit.gpgSign false").succeeds();
+    for flags in ["--home-file ~/.gitconfig:.gitconfig", "--base host --policy ../drop.yaml"] {
+        sh(&host, &format!("--sign {flags}"), "git commit -qm signed --allow-empty").succeeds();
+        host.shell("git verify-commit HEAD").succeeds();
+    }
+}

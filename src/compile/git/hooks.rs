@@ -19,7 +19,7 @@ const KEY: &str = "core.hookspath";
 
 /// The path as the user's git takes it. A relative one starts at the top of each worktree.
 fn named(inputs: &Inputs, configs: &Configs) -> Option<PathBuf> {
-    let is_replaced = inputs.policy.env.set.iter().any(|set| set.value.0 == "GIT_CONFIG_GLOBAL");
+    let is_replaced = inputs.set_value("GIT_CONFIG_GLOBAL").is_some();
     let value = config::last(&configs.user.entries, KEY).filter(|_| inputs.shares_config() && !is_replaced)?;
     config::path(value, Path::new(""), inputs.caller)
 }

@@ -21,8 +21,9 @@ use crate::text::{listed, shown};
 
 const ORIGIN: Origin = Origin::BuiltIn("the generated git config");
 
+const GLOBAL: &str = "GIT_CONFIG_GLOBAL";
 /// Variables that make git look for the user's config somewhere else.
-const MOVES_CONFIG: [&str; 2] = ["XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL"];
+const MOVES_CONFIG: [&str; 2] = ["XDG_CONFIG_HOME", GLOBAL];
 
 /// Files beside the config that git reads: the usual name, and the setting that names another.
 const IGNORE: (&str, &str) = ("ignore", "core.excludesfile");
@@ -50,7 +51,6 @@ impl Settings<'_> {
         let mut entries = self.entries(data);
         entries.extend(self.habits(data, &mut extras.notes)?);
         entries.extend(hooks::entry(inputs, self.access, self.configs)?);
-        entries.extend(to_bridge);
         extras.certificates.extend(self.certificates());
 
         let usual = inputs.home.join(".config/git");
@@ -61,8 +61,12 @@ impl Settings<'_> {
             false => inputs.home.with_file_name("run/git"),
             true => Path::new(GENERATED_DIR).join("git"),
         };
-        if is_taken || self.is_moved() {
-            extras.set_env("GIT_CONFIG_GLOBAL", directory.join("config"), ORIGIN);
+        // Git would read that file after ours.
+        let may_lose_signing =
+            or_default(&inputs.policy.git.sign) && self.is_asked_for(&inputs.home.join(".gitconfig"));
+        if is_taken || self.is_moved() || may_lose_signing {
+            extras.set_env(GLOBAL, directory.join("config"), ORIGIN);
+            extras.fixed_env.extend(inputs.set_value(GLOBAL).is_none().then(|| GLOBAL.into()));
             let naming = |key, path: PathBuf| ConfigEntry::new(key, path.into_os_string().into_vec());
             entries.extend([IGNORE, ATTRIBUTES].map(|(name, key)| naming(key, directory.join(name))));
             // With that variable set, git would pass over a config that the policy brings in.
@@ -70,6 +74,7 @@ impl Settings<'_> {
             let own = own.into_iter().filter(|own| leaves_home || self.is_asked_for(own));
             entries.extend(own.map(|own| naming("include.path", own)));
         }
+        entries.extend(to_bridge);
         // Git renames over its config, which a mount point in a role's home would stop.
         if !is_taken && extras.placements.iter().any(|placement| placement.target == inputs.home) {
             extras.place(&directory, PlacementKind::PrivateDirectory, ORIGIN);
@@ -174,7 +179,7 @@ impl Settings<'_> {
             or_default(&env.inherit) || env.pass.iter().any(|pass| pass.value == name || pass.value.contains('*'))
         };
         MOVES_CONFIG.into_iter().any(|name| {
-            env.set.iter().any(|set| set.value.0 == name) || may_pass(name) && self.inputs.caller.var(name).is_some()
+            self.inputs.set_value(name).is_some() || may_pass(name) && self.inputs.caller.var(name).is_some()
         })
     }
 }
