@@ -66,7 +66,8 @@ fn way_in<'a>(inputs: &Inputs, plan: &'a Plan, path: &Path) -> Option<Decision<'
     let mounted = || plan.view.aliases.iter().map(|alias| &alias.grant);
     let inner = plan.access.rules().chain(mounted()).filter(|rule| rule.effect.grants()).map(|rule| &*rule.path);
     // One run's slot among its peers does not put the peers in reach.
-    let inner = inner.filter(|place| place.starts_with(path) && !place.starts_with(&plan.workspace));
+    let is_own_slot = |place: &Path| place.starts_with(&plan.workspace) && plan.workspace.starts_with(path);
+    let inner = inner.filter(|place| place.starts_with(path) && !is_own_slot(place));
     let route = |place| plan.open_route(&inputs.mounts.all_paths(place), Right::Read);
     [path].into_iter().chain(inner).find_map(route).map(|route| route.decision)
 }

@@ -75,6 +75,16 @@ fn an_unmet_expectation_stops_the_launch() {
 }
 
 #[test]
+fn no_grant_gets_past_an_expected_deny() {
+    let host = host_with("data/f work/graders/public/f").file("expect.yaml", "expect: {denied: [graders, ../data]}");
+    let flags = "--policy ../expect.yaml --deny-read graders";
+    host.run(&format!("{flags} --allow-read graders/public -- true")).refuses("to be denied");
+    host.run(&format!("{flags} --detach --timeout 10m")).succeeds();
+    host.run("update --allow-read ../data").refuses("to be denied");
+    host.run("stop").succeeds();
+}
+
+#[test]
 fn the_last_of_a_repeated_scalar_flag_wins() {
     Host::new().run("--workspace-mode read --workspace-mode write -- touch f").succeeds();
 }

@@ -118,12 +118,11 @@ pub fn update(
     around: Surroundings,
     compile: impl Fn(&Policy) -> Result<Plan>,
 ) -> Result<(Update, Policy)> {
-    let compile = |policy: &Policy| compile(&for_an_update(policy));
     let mut update = Update { next: running.clone(), additions: Vec::new(), trees: None, notes: Vec::new() };
     let (hosts, paths) = change.split();
     let with_hosts = hosts.applied_to(policy, around)?;
     let with_both = paths.applied_to(&with_hosts, around)?;
-    let before = compile(&with_hosts)?;
+    let before = compile(&for_an_update(&with_hosts))?;
     if hosts.count() > 0 {
         network::change(&mut update, &hosts, &before)?;
     }
@@ -136,7 +135,9 @@ pub fn update(
             (asked(&new.allow_read, old.allow_read.len()), Right::Read),
             (asked(&new.allow_write, old.allow_write.len()), Right::Write),
         ];
-        let after = compile(&with_both)?;
+        let mut granted = for_an_update(&with_both);
+        granted.expect.denied.clone_from(&policy.expect.denied);
+        let after = compile(&granted)?;
         network::keep_sources(running, &after)?;
         if after.bridge.as_ref().map(|it| &it.outside) != before.bridge.as_ref().map(|it| &it.outside) {
             return Err(not_live("grant that", "the programs that fetch, push or sign outside may use it"));
@@ -161,7 +162,7 @@ fn follow_snapshots(update: &mut Update, before: &Plan, after: &Plan) {
 /// A launch would refuse a secret with no network. Cutting a run off must always work.
 fn for_an_update(policy: &Policy) -> Policy {
     let mut policy = policy.clone();
-    // They were checked at launch, and a change is the user's later word.
+    // They were checked at launch, and a deny is the user's later word.
     policy.expect = Default::default();
     if policy.network.mode.as_ref().is_some_and(|mode| mode.value == NetworkMode::None) {
         (policy.credentials.secrets, policy.agent.login, policy.limits.requests) = Default::default();

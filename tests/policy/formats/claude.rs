@@ -192,3 +192,15 @@ fn half_an_emoji_does_not_stop_the_rules() {
     let host = host_with("work/f").file(PROJECT, r#"{"tip": "\ud83d", "permissions": {"deny": ["Read(f)"]}}"#);
     assert_access(&host, OPTIONS, "-:f");
 }
+
+#[test]
+fn a_projects_denies_hold_from_a_subdirectory() {
+    let settings = json!({ "permissions": { "deny": ["Read(./secrets/**)", "Read(*.key)"] } }).to_string();
+    let host = Host::new().file("work/secrets/a", CANARY).file("work/b.key", CANARY).dir("work/sub").cwd("work/sub");
+    let read =
+        "--format claude --policy ../.claude/settings.json --allow-read \"$ROOT/work\" -- cat ../secrets/a ../b.key";
+    host.write(PROJECT, "{}");
+    host.run(read).succeeds();
+    host.write(PROJECT, settings);
+    host.run(read).fails().never_prints(CANARY);
+}

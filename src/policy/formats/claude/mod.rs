@@ -88,10 +88,11 @@ pub fn translate(files: &[PathBuf], to: &mut Translation) -> Result<()> {
     for (file, tree) in files.iter().zip(trees) {
         let (start, hosts) = (start(file, to), rules.allowed_hosts.len());
         let earlier = rules.files.lists().map(|(_, list)| list.len());
-        permissions::read(&tree, "permissions.deny", &start, &mut rules, to)?;
+        let from = (&*start, is_projects(file, to));
+        permissions::read(&tree, "permissions.deny", from, &mut rules, to)?;
         permissions::note_questions(&tree, to)?;
         if !has_managed_rules || tree.is_on(MANAGED_RULES)?.is_some() {
-            permissions::read(&tree, "permissions.allow", &start, &mut rules, to)?;
+            permissions::read(&tree, "permissions.allow", from, &mut rules, to)?;
         }
         if let Some(block) = tree.get("sandbox") {
             read_block(block, &start, &mut rules, to)?;

@@ -12,7 +12,14 @@ use crate::text::shown;
 /// A deny that names one of these looks like a rule on files or hosts.
 const TOOLS: [&str; 6] = ["Read", "Edit", "Write", "MultiEdit", "NotebookEdit", "WebFetch"];
 
-pub fn read(tree: &Node, key: &'static str, start: &Path, rules: &mut Rules, to: &mut Translation) -> Result<()> {
+/// `is_projects` says that `start` is the project whose file this is.
+pub fn read(
+    tree: &Node,
+    key: &'static str,
+    (start, is_projects): (&Path, bool),
+    rules: &mut Rules,
+    to: &mut Translation,
+) -> Result<()> {
     let denies = key == "permissions.deny";
     for At { value, place } in tree.list::<String>(key)? {
         let (tool, rest) = value.trim().split_once('(').unwrap_or((value.trim(), ")"));
@@ -27,6 +34,11 @@ pub fn read(tree: &Node, key: &'static str, start: &Path, rules: &mut Rules, to:
         // Claude Code writes `\(` and `\[` for the plain character, and a name may hold a backslash as well.
         let mut spellings = vec![unescaped(subject)];
         spellings.extend((denies && spellings[0] != subject).then(|| subject.to_owned()));
+        // Claude Code starts these at the current directory, and whoever wrote them meant the project.
+        if denies && is_projects && !start.as_os_str().is_empty() && !subject.starts_with(['/', '~']) {
+            let from_project = |it: &String| format!("/{}{it}", if is_bare_name(it) { "**/" } else { "" });
+            spellings.extend(Vec::from_iter(spellings.iter().map(from_project)));
+        }
         let paths = || -> Result<Vec<_>> {
             spellings.iter().map(|path| permission_path(&place.holding(path), denies, start)).collect()
         };
@@ -79,13 +91,12 @@ fn permission_path(subject: &At<String>, denies: bool, start: &Path) -> Result<A
     let (path, start) = match subject.strip_prefix('/') {
         Some(absolute) if absolute.starts_with('/') => (absolute.to_owned(), start),
         Some(relative) => (format!("./{relative}"), start),
-        None if denies
-            && !subject.trim_end_matches('/').contains('/')
-            && !matches!(subject.as_str(), "~" | "~/" | "." | "./" | "**") =>
-        {
-            (format!("**/{}", subject.value), Path::new(""))
-        }
+        None if denies && is_bare_name(subject) => (format!("**/{}", subject.value), Path::new("")),
         None => (subject.value.clone(), Path::new("")),
     };
     PathPattern::at(&subject.place.holding(path), false, start)
+}
+
+fn is_bare_name(subject: &str) -> bool {
+    !subject.trim_end_matches('/').contains('/') && !matches!(subject, "~" | "~/" | "." | "./" | "**")
 }
