@@ -70,3 +70,12 @@ fn a_user_runs_on_an_image_of_roots() {
     as_user(&host, "", &format!("{start} --uid 0 -- sh -ec '{inside}'")).succeeds();
     assert_eq!((host.read("image/etc/release"), layers(&host)), ("tiny\n".into(), 0));
 }
+
+#[test]
+#[ignore = "second tier: needs root"]
+fn another_user_reaches_a_workspace_below_the_home() {
+    let host =
+        host().file("image/etc/passwd", "dev:x:1000:1000::/:/bin/sh\n").file("home/app/file", "text").cwd("home/app");
+    host.run("--rootfs ../../image --detach --timeout 10m").succeeds();
+    host.shell("$SR exec --user dev -- cat file; $SR stop").prints_exactly("text");
+}

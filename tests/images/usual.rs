@@ -32,6 +32,14 @@ fn the_private_home_leads_to_what_the_image_has_in_the_users() {
 }
 
 #[test]
+fn files_are_collected_through_the_homes_links_into_the_image() {
+    let host = host().file("image/etc/passwd", "root:x:0:0::/root:/bin/sh\n").dir("image/root/.local");
+    sh(&host, &format!("{AS_ROOT} --collect .local/app:../got"), "mkdir ~/.local/app; echo a >~/.local/app/a")
+        .succeeds();
+    assert_eq!(host.read("got/a"), "a\n");
+}
+
+#[test]
 fn a_script_of_the_hosts_runs_in_the_images_interpreter() {
     let host = with_programs(host(), "env").executable("image/usr/bin/python3", "#!/bin/sh\necho the image runs $1");
     let host = host.executable("grader/grade", "#!/usr/bin/env python3\nprint('the host')");

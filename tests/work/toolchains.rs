@@ -229,6 +229,16 @@ fn a_wrapper_brings_the_script_that_it_hands_to_an_interpreter_and_none_that_it_
 }
 
 #[test]
+fn a_wrapper_brings_the_virtualenv_that_it_activates() {
+    let host = with_path(&["home/bin"])
+        .executable("home/bin/job", "#!/bin/sh\n. ~/tools/env/bin/activate\nexec python \"$@\"\n")
+        .file("home/tools/env/pyvenv.cfg", "")
+        .file("home/tools/env/bin/activate", "PATH=$HOME/tools/env/bin:$PATH\n")
+        .executable("home/tools/env/bin/python", "#!/bin/sh\necho works\n");
+    host.inside("", "job").prints_exactly(&host.outside("job").stdout).prints("works");
+}
+
+#[test]
 fn agent_from_a_native_installer_starts() {
     let host = with_path(&["home/.local/bin"])
         .executable("home/.local/share/claude/versions/2.1.0", "#!/bin/sh\necho works\n")

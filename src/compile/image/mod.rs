@@ -22,6 +22,7 @@ use crate::host::git::file;
 use crate::host::paths::{FileKind, Resolved, Resolver};
 use crate::origin::Sourced;
 use crate::plan::access::{Effect, Rule};
+use crate::plan::view::EntryKind;
 use crate::plan::view::{Alias, moved};
 use crate::plan::walls::IdMap;
 use crate::plan::{self, Plan};
@@ -168,6 +169,12 @@ impl Image {
         if root.is_some() && !has_more_ids {
             let note = "root is the only user inside, and chown to another does nothing; /etc/subuid can lend you more";
             plan.notes.push(note.into());
+        }
+        // Another user inside has to get through it to the workspace.
+        for home in plan.view.entries.iter_mut().filter(|it| root.is_some() && has_more_ids && it.path == inputs.home) {
+            if let EntryKind::Private { mode } = &mut home.what {
+                *mode |= 0o011;
+            }
         }
         plan.notes.extend(view::unmatched_rules(self, inputs, &plan.view));
         plan.notes.extend(view::displaced_links(self, &plan.view));

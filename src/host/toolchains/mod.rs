@@ -30,7 +30,7 @@ const MAX_DEPTH: usize = 8;
 const BIN_NAMES: [&str; 3] = ["bin", "sbin", "condabin"];
 
 /// What a wrapper hands to an interpreter. Not `sh`, since a file that a shell sources often holds secrets.
-const INTERPRETED: [&str; 9] = ["cjs", "jar", "js", "mjs", "phar", "php", "pl", "py", "rb"];
+const INTERPRETED: [&str; 10] = ["cjs", "jar", "js", "mjs", "phar", "php", "pl", "py", "rb", "ts"];
 
 /// A path to show, which may go through links.
 pub struct Need {
@@ -193,7 +193,9 @@ impl<'a> Search<'a> {
         }
         for (path, is_run) in script.paths(self.scope.caller) {
             self.holders(&path).for_each(|(toolchain, _)| self.toolchain(toolchain));
-            if is_run && !within(self.scope.system, &path) {
+            let is_virtualenv = path.ends_with("bin/activate");
+            let path = if is_virtualenv { path.with_file_name("python") } else { path };
+            if (is_run || is_virtualenv) && !within(self.scope.system, &path) {
                 self.run_by_script(&path, depth);
                 self.run_from_home
                     .extend(script.names_the_home().then_some(Need { path, by_command: self.by_command }));
