@@ -23,6 +23,9 @@ static WORKSPACE: Origin = Origin::BuiltIn("the workspace");
 /// From a home without mounts to the grants. A glob can match any number.
 const MOST_LINKS: usize = 256;
 
+/// The start of a link that is meant to lead nowhere. `ls -l` shows it.
+const DEAD_END: &str = "/HOME is elsewhere; use the full path of";
+
 #[derive(Default)]
 pub struct ResolvedPlacements {
     /// Host trees, which are carved like any grant.
@@ -138,59 +141,62 @@ pub fn resolve(rules: &Rules, extras: &mut Extras) -> Result<ResolvedPlacements>
         extras.notes.extend(placed.link_grants_from_home(rules));
     }
     for Need { path, by_command } in &extras.sought_in_home {
-        placed.link_from_home(inputs, path, *by_command, Authority::Automatic, &Origin::BuiltIn("a wrapper's program"));
+        let Some(relative) = below_home(inputs, path) else { continue };
+        let (link, origin) = (EntryKind::Link { text: inputs.inside(path) }, Origin::BuiltIn("a wrapper's program"));
+        let link = ViewEntry::new(inputs.home.join(relative), link, Authority::Automatic, &origin);
+        placed.add_if_there_is_room(inputs, link, *by_command);
     }
     Ok(placed)
 }
 
+fn below_home<'a>(inputs: &Inputs, path: &'a Path) -> Option<&'a Path> {
+    let home = inputs.caller.home.as_ref()?;
+    let relative = path.strip_prefix(home).or_else(|_| path.strip_prefix(inputs.paths.resolve(home).path)).ok()?;
+    let is_plain = relative.components().all(|it| matches!(it, Component::Normal(_)));
+    (is_plain && relative.file_name().is_some()).then_some(relative)
+}
+
 impl ResolvedPlacements {
-    /// Without mounts `HOME` is elsewhere, where a write to a granted `~/out` would be lost. Gives a note for those that
-    /// find no place there.
+    /// Without mounts `HOME` is elsewhere, where a write to a granted `~/out` would be lost. Gives a note for the grants
+    /// that `~` does not lead to.
     fn link_grants_from_home(&mut self, Rules { inputs, access, .. }: &Rules) -> Option<String> {
         let Filesystem { allow_read, allow_write, .. } = &inputs.policy.filesystem;
         let typed = allow_read.iter().chain(allow_write).filter(|it| it.glob.is_none());
         let typed = typed.filter(|it| inputs.resolve(&it.path).kind.exists()).map(|it| (&it.path, &it.origin));
         let resolved = access.rules().filter(|it| it.effect.grants() && it.is_explicit());
         let grants = typed.chain(resolved.map(|it| (&it.path, &it.origin))).chain([(&inputs.workspace, &WORKSPACE)]);
-        let home = inputs.caller.home.as_ref()?;
-        let is_below = |path: &Path| path.starts_with(home) && path != home && !path.iter().any(|name| name == "..");
-        let mut grants = Vec::from_iter(grants.filter(|(path, _)| is_below(path)));
-        grants.sort_by_key(|&(path, _)| path);
-        grants.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
+        let mut grants =
+            Vec::from_iter(grants.filter_map(|(path, origin)| Some((below_home(inputs, path)?, path, origin))));
+        grants.sort_by_key(|&(relative, ..)| relative);
+        grants.dedup_by(|(inner, ..), (outer, ..)| inner.starts_with(outer));
         let mut unlinked = Vec::new();
-        for (number, (path, origin)) in grants.into_iter().enumerate() {
-            let is_linked = number < MOST_LINKS && self.link_from_home(inputs, path, false, Authority::User, origin);
-            unlinked.extend((!is_linked && *path != inputs.workspace).then_some(path));
+        for (number, (relative, path, origin)) in grants.into_iter().enumerate() {
+            // `cp -r` copies a link, so work on the supposed copy would change the original. Only a tool's own files
+            // are worth that risk. For the rest a link that leads nowhere makes the write fail.
+            let source = inputs.resolve(path).path;
+            let is_workspace = source == inputs.workspace;
+            let is_a_tools = relative.as_os_str().as_encoded_bytes().starts_with(b".");
+            let leads_there = !is_workspace && (is_a_tools || !access.allows(&source, Right::Write));
+            let text = if leads_there { inputs.inside(path) } else { Path::new(DEAD_END).join(relative) };
+            let link = ViewEntry::new(inputs.home.join(relative), EntryKind::Link { text }, Authority::User, origin);
+            let is_placed = number < MOST_LINKS && self.add_if_there_is_room(inputs, link, false);
+            unlinked.extend((!(is_workspace || is_placed && leads_there)).then_some(path));
         }
-        (!unlinked.is_empty()).then(|| format!("HOME is elsewhere, so `~` does not lead to {}", listed(&unlinked)))
+        let note = || format!("HOME is elsewhere, so `~` does not lead to {}; use the full path", listed(&unlinked));
+        (!unlinked.is_empty()).then(note)
     }
 
     /// A link grants nothing, and gives way to all else. Only the command's may keep a role's directory from being the home.
-    fn link_from_home(
-        &mut self,
-        inputs: &Inputs,
-        path: &Path,
-        by_command: bool,
-        authority: Authority,
-        origin: &Origin,
-    ) -> bool {
-        let Some(relative) = inputs.caller.home.as_ref().and_then(|home| path.strip_prefix(home).ok()) else {
-            return false;
-        };
-        let target = inputs.home.join(relative);
+    fn add_if_there_is_room(&mut self, inputs: &Inputs, link: ViewEntry, by_command: bool) -> bool {
         let aliases = self.aliases.iter().map(|alias| (&alias.target, false));
         let others = self.entries.iter().map(|entry| (&entry.path, entry.what.is_directory())).chain(aliases);
         let in_home = Vec::from_iter(others.filter(|(other, _)| other.starts_with(&inputs.home)));
         let is_role_alone = matches!(in_home[..], [(only, _)] if *only == inputs.home);
         let is_in_the_way = |&(other, may_hold): &(&PathBuf, bool)| {
-            other.starts_with(&target) || target.starts_with(other) && !may_hold
+            other.starts_with(&link.path) || link.path.starts_with(other) && !may_hold
         };
-        let is_below = target != inputs.home && relative.components().all(|it| matches!(it, Component::Normal(_)));
-        let has_room = is_below && (by_command || !is_role_alone) && !in_home.iter().any(is_in_the_way);
-        if has_room {
-            let link = EntryKind::Link { text: inputs.inside(path) };
-            self.entries.push(ViewEntry::new(target, link, authority, origin));
-        }
+        let has_room = (by_command || !is_role_alone) && !in_home.iter().any(is_in_the_way);
+        self.entries.extend(has_room.then_some(link));
         has_room
     }
 

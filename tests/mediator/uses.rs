@@ -172,22 +172,33 @@ fn a_home_of_links_loses_nothing_that_is_moved_or_replaced() {
 
 #[test]
 fn a_grant_below_the_home_is_found_there() {
-    let host = Host::new().dir("home/out").file("home/data/in", "text").file("home/other", CANARY);
-    let flags = "--engine landlock --allow-read ~/data --allow-write ~/out";
-    host.run(&format!("{flags} -- sh -c 'cp ~/data/in ~/out/; cat ~/data/../other'")).fails().never_prints(CANARY);
-    assert_eq!(host.read("home/out/in"), "text");
+    let host = Host::new().dir("home/.m2").file("home/data/in", "text").file("home/other", CANARY);
+    let flags = "--engine landlock --allow-read ~/data --allow-write ~/.m2";
+    host.run(&format!("{flags} -- sh -c 'cp ~/data/in ~/.m2/; cat ~/data/../other'")).fails().never_prints(CANARY);
+    assert_eq!(host.read("home/.m2/in"), "text");
     host.run(&format!("{flags} --role r -- true")).succeeds().says("`~` does not lead to");
 }
 
 #[test]
 fn no_write_to_a_grant_by_way_of_the_home_is_lost() {
     let host = Host::new().dir("home/app").dir("home/lib").dir("home/out1").dir("home/gone").cwd("home/app");
-    let grants = "--allow-write ../lib --allow-write '~/out*' --allow-write ~/gone";
-    let work = "rm -r ~/gone; for dir in app lib out1 gone; do mkdir -p ~/$dir; echo $dir >~/$dir/file; done";
-    let run = host.run(&format!("{ENGINE} {grants} -- sh -ec '{work}'"));
+    host.shell("ln -s home ../../linked").succeeds();
+    let start = "$SR --engine landlock --allow-write ../lib --allow-write '~/out*' --allow-write ~/gone --";
+    let write = "for dir in app lib out1; do mkdir -p ~/$dir && echo lost >~/$dir/file && echo written; done";
+    for home in ["$HOME", "${HOME%/*}/linked"] {
+        host.shell(&format!("HOME={home}; {start} sh -c '{write}'")).says("use the full path").prints_exactly("");
+    }
+    let run = host.shell(&format!("{start} sh -ec 'rm -r ~/gone; mkdir ~/gone; echo kept >~/gone/file'"));
     let kept = run.succeeds().says("replaced a link").stderr.split_whitespace().last().unwrap().to_owned();
-    let read = format!("cat ~/app/file ~/lib/file ~/out1/file {kept}/file; rm -r $(dirname $(dirname {kept}))");
-    host.shell(&read).prints_exactly("app\nlib\nout1\ngone\n");
+    host.shell(&format!("cat {kept}/file; rm -r $(dirname $(dirname {kept}))")).prints_exactly("kept\n");
+}
+
+#[test]
+fn a_copy_made_by_way_of_the_home_is_not_the_original() {
+    let host = Host::new().file("home/app/file", "app\n").file("home/lib/file", "lib\n").cwd("home/app");
+    let work = "for dir in app lib; do cp -r ~/$dir $TMPDIR/; echo changed >$TMPDIR/$dir/file; done";
+    host.run(&format!("{ENGINE} --allow-write ../lib -- sh -c '{work}'")).fails();
+    host.shell("cat ~/app/file ~/lib/file").prints_exactly("app\nlib\n");
 }
 
 #[test]
