@@ -92,8 +92,10 @@ fn a_repository_that_turns_signing_off_gets_a_note() {
 fn neither_the_users_own_config_nor_a_dropped_variable_turns_signing_off() {
     let host = with_key(Host::new().repository()).file("drop.yaml", "env: {drop: ['GIT_*']}");
     host.shell("git config --global commit.gpgSign false").succeeds();
-    for flags in ["--home-file ~/.gitconfig:.gitconfig", "--base host --policy ../drop.yaml"] {
+    for flags in ["--home-file ~/.gitconfig:.gitconfig", "--allow-read '~/.gitc*'", "--base host --policy ../drop.yaml"]
+    {
         sh(&host, &format!("--sign {flags}"), "git commit -qm signed --allow-empty").succeeds();
         host.shell("git verify-commit HEAD").succeeds();
     }
+    host.run("--sign --env GIT_CONFIG_GLOBAL=/dev/null -- true").exits(125).says("--home-file");
 }

@@ -9,7 +9,7 @@ use crate::compile::extras::{Extras, PlacementKind};
 use crate::compile::inputs::Inputs;
 use crate::compile::secret_shapes::SecretShapes;
 use crate::compile::toolchains::ToolSettings;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
 use crate::host::paths::FileKind;
@@ -61,9 +61,14 @@ impl Settings<'_> {
             false => inputs.home.with_file_name("run/git"),
             true => Path::new(GENERATED_DIR).join("git"),
         };
+        let signs = or_default(&inputs.policy.git.sign);
+        if signs && inputs.set_value(GLOBAL).is_some() {
+            let error =
+                Error::new(format!("cannot sign commits: the policy sets {GLOBAL}, so git would not be told to"));
+            return Err(error.help("bring that config in with --home-file FILE:.gitconfig"));
+        }
         // Git would read that file after ours.
-        let may_lose_signing =
-            or_default(&inputs.policy.git.sign) && self.is_asked_for(&inputs.home.join(".gitconfig"));
+        let may_lose_signing = signs && self.is_asked_for(&inputs.home.join(".gitconfig"));
         if is_taken || self.is_moved() || may_lose_signing {
             extras.set_env(GLOBAL, directory.join("config"), ORIGIN);
             extras.fixed_env.extend(inputs.set_value(GLOBAL).is_none().then(|| GLOBAL.into()));
@@ -162,8 +167,9 @@ impl Settings<'_> {
     /// Whether the policy names this config file or git's own directory, and not just a tree that happens to hold it.
     fn is_asked_for(&self, path: &Path) -> bool {
         let names = |named: &Path| named == path || path.parent() == Some(named) && named.ends_with("git");
-        let grants = self.inputs.policy.filesystem.allow_read.iter();
-        grants.map(|grant| grant.path.clone()).chain(self.targets()).any(|named| names(&named))
+        let typed = self.inputs.policy.filesystem.allow_read.iter().map(|grant| &grant.path);
+        let matched = self.access.rules().filter(|it| it.effect.grants() && it.is_explicit()).map(|it| &it.path);
+        typed.chain(matched).any(|named| names(named)) || self.targets().any(|named| names(&named))
     }
 
     fn targets(&self) -> impl Iterator<Item = PathBuf> {
