@@ -150,6 +150,9 @@ fn a_policy_can_choose_the_agents_directory_and_cannot_drop_it() {
         let flags = format!("--agent claude {flags} --env CLAUDE_CONFIG_DIR=$HOME/other");
         sh(&host, &flags, read).prints("Bash(rm").never_prints(CANARY);
     }
+    host.shell("mv ~/other ../disk; ln -s ../disk ~/other").succeeds();
+    sh(&host, "--agent claude --env CLAUDE_CONFIG_DIR=$HOME/other", read).prints("Bash(rm").never_prints(CANARY);
+    sh(&host, "--agent claude --env CLAUDE_CONFIG_DIR=/tmp/own", "true").succeeds().says("export it instead");
     let other = host.path("home/other");
     sh(&host.env("CLAUDE_CONFIG_DIR", other), "--agent claude --policy ../drop.yaml", read).prints("Bash(rm");
 }

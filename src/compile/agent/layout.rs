@@ -89,11 +89,15 @@ impl<'a> Layout<'a> {
 /// that the policy shows itself, means a place inside.
 pub fn chosen_by_policy<'a>(footprint: &Footprint, inputs: &'a Inputs) -> Option<&'a OsStr> {
     let value = inputs.set_value(&footprint.moved_by.as_ref()?.variable)?;
-    let place = inputs.paths.resolve(&inputs.caller.cwd.join(value));
-    let is_in_home = |home: &PathBuf| place.path.parent().is_some_and(|parent| parent.starts_with(home));
+    let named = inputs.caller.cwd.join(value);
+    let place = inputs.paths.resolve(&named);
+    let is_plain = |path: &&PathBuf| !path.iter().any(|name| name == "..");
+    let mut parents = [&named, &place.path].into_iter().filter(is_plain).filter_map(|path| path.parent());
+    let is_in_home = parents.any(|parent| inputs.caller.homes().any(|home| parent.starts_with(home)));
     let is_shown = links::within(&inputs.write_roots, &place.path)
+        || links::planted(&inputs.write_roots, &place).is_some()
         || inputs.workspace.starts_with(&place.path)
         || inputs.aliases.iter().any(|alias| place.path.starts_with(&alias.target))
         || inputs.policy.filesystem.allow_read.iter().any(|it| inputs.resolve(&it.path).path == place.path);
-    (place.kind == FileKind::Directory && inputs.caller.homes().any(is_in_home) && !is_shown).then_some(value)
+    (place.kind == FileKind::Directory && is_in_home && !is_shown).then_some(value)
 }

@@ -262,6 +262,12 @@ impl<'a> AgentOnHost<'a> {
             let is_chosen = layout::chosen_by_policy(&self.profile.footprint, self.inputs).is_some();
             if is_chosen || self.inputs.set_value(&mover.variable).is_none() {
                 extras.fixed_env.push(mover.variable.clone());
+            } else {
+                extras.notes.push(format!(
+                    "the policy sets {}, so the agent will not find your settings, and a login there is not hidden; \
+                     to keep both, export it instead",
+                    mover.variable
+                ));
             }
             let inside = Layout::inside(&self.host, self.inputs);
             if let Some(named) =
