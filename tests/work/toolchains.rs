@@ -236,6 +236,8 @@ fn a_wrapper_brings_the_virtualenv_that_it_activates() {
         .file("home/tools/env/bin/activate", "PATH=$HOME/tools/env/bin:$PATH\n")
         .executable("home/tools/env/bin/python", "#!/bin/sh\necho works\n");
     host.inside("", "job").prints_exactly(&host.outside("job").stdout).prints("works");
+    host.write("home/tools/env/.env", CANARY);
+    host.inside("", "cat ~/tools/env/.env").fails().never_prints(CANARY);
 }
 
 #[test]

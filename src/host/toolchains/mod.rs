@@ -29,6 +29,8 @@ const MAX_DEPTH: usize = 8;
 
 const BIN_NAMES: [&str; 3] = ["bin", "sbin", "condabin"];
 
+const PROJECT_MARKS: [&str; 2] = [".git", ".env"];
+
 /// What a wrapper hands to an interpreter. Not `sh`, since a file that a shell sources often holds secrets.
 const INTERPRETED: [&str; 10] = ["cjs", "jar", "js", "mjs", "phar", "php", "pl", "py", "rb", "ts"];
 
@@ -193,7 +195,10 @@ impl<'a> Search<'a> {
         }
         for (path, is_run) in script.paths(self.scope.caller) {
             self.holders(&path).for_each(|(toolchain, _)| self.toolchain(toolchain));
-            let is_virtualenv = path.ends_with("bin/activate");
+            // After `python -m venv .` the environment is a whole project, which is no tool.
+            let is_project =
+                |top: &Path| PROJECT_MARKS.iter().any(|mark| self.scope.paths.kind(&top.join(mark)).exists());
+            let is_virtualenv = path.ends_with("bin/activate") && !path.ancestors().nth(2).is_some_and(is_project);
             let path = if is_virtualenv { path.with_file_name("python") } else { path };
             if (is_run || is_virtualenv) && !within(self.scope.system, &path) {
                 self.run_by_script(&path, depth);
