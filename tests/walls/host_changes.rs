@@ -52,3 +52,26 @@ fn a_replaced_seal_in_a_write_root_ends_the_run() {
     let run = after_host_change(&host, "--timeout 1m --protect answers", "rmdir answers; mkdir answers", "sleep 100");
     run.refuses("the host replaced").says("answers");
 }
+
+#[test]
+fn writes_to_a_granted_file_that_the_host_has_replaced_are_kept() {
+    let run = |probe| {
+        let host = Host::new().file("home/plan", "one\n");
+        let run = after_host_change(&host, "--allow-write ~/plan", "sleep 0.1; sed -i s/one/two/ ~/plan", probe);
+        (host.shell("cat ~/plan ~/plan.*").stdout, run)
+    };
+    let (files, written) = run("echo work >> ~/plan");
+    written.succeeds().says("was replaced during the run");
+    assert_eq!(files, "two\none\nwork\n");
+    let (files, read) = run("cat ~/plan");
+    read.succeeds().says_nothing();
+    assert_eq!(files, "two\n");
+}
+
+#[test]
+fn a_worktree_that_ends_with_the_run_is_named() {
+    let host = Host::new().repository();
+    host.run("-- git worktree add -q inner").succeeds().says_nothing();
+    host.run("-- git worktree add -q ~/outer").succeeds().says("you have only its commits").says("outer");
+    host.run("-- git worktree add -q second").succeeds().says_nothing();
+}

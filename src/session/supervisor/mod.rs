@@ -1,6 +1,7 @@
 //! The process that the caller started. It stays outside, keeps the clock and the limits, and records what happened.
 
 mod requests;
+mod strays;
 mod trees;
 mod updates;
 
@@ -43,6 +44,7 @@ use crate::text::shown;
 use crate::walls::channel::{Audience, Channel, Failure, Notice, Order, OuterEnd, Received};
 use crate::walls::spawner::{Finished, Task};
 use crate::walls::{ids, poll_all};
+use strays::Strays;
 use trees::Trees;
 pub use updates::Compiler;
 
@@ -63,6 +65,7 @@ pub struct Supervisor<'a> {
     put_off: VecDeque<Received<Notice>>,
     server: Server,
     trees: Vec<Trees>,
+    strays: Strays,
     /// Why we have ended the run ourselves.
     failure: Option<Error>,
     relay: Relay,
@@ -101,6 +104,7 @@ impl<'a> Supervisor<'a> {
             put_off: VecDeque::new(),
             server: Server::new(spawner)?,
             trees: Vec::new(),
+            strays: Strays::new(plan),
             failure: None,
             relay: Relay::new(terminal, &plan.limits)?,
             limiter,
@@ -147,6 +151,7 @@ impl<'a> Supervisor<'a> {
         self.workers.take().into_iter().for_each(|workers| workers.finish(record));
         self.trees.drain(..).for_each(|trees| trees.finish(record));
         self.relay.release_terminal();
+        self.strays.finish(self.plan, record);
         aftermath.interrupted = self.relay.interrupted;
         let served = self.gateway.take().map_or(Ok(()), |gateway| gateway.finish(record));
         record.sum_up_hosts();

@@ -45,6 +45,7 @@ impl Supervisor<'_> {
         };
         self.tracer = tracer;
         applied?;
+        self.strays.hold_files(&plan);
         record.emit(Event::Updated { flags: change.flags() });
         record.asks.grant_what_holds(change, &plan);
         notes.extend(record.publish(self.gateway.iter().flat_map(Gateway::ports), &plan.network));
