@@ -215,3 +215,13 @@ fn an_update_takes_its_variables_from_its_own_caller() {
     live.update("--allow-read '../$${DATA}'").succeeds();
     live.sh("cat ../new/file ../old/file '../${DATA}/file'").fails().prints_exactly("wanted, plain");
 }
+
+#[test]
+fn a_write_into_the_directory_that_a_grant_has_covered_fails() {
+    let host = Host::new().file("home/out/go", "");
+    let live = Live::start(&host, "");
+    let work = format!("{}; echo lost > result || echo failed > ~/out/result", until("[ -e ~/out/go ]"));
+    live.sh(&format!("mkdir ~/out; cd ~/out; ({work}) >/dev/null 2>&1 &")).succeeds();
+    live.update("--allow-write ~/out").succeeds();
+    host.wait_for("home/out/result");
+}

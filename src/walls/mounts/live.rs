@@ -8,6 +8,7 @@ use nix::errno::Errno;
 use nix::fcntl::AT_FDCWD;
 use nix::mount::{MntFlags, umount2};
 use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::{UnlinkatFlags, unlinkat};
 
 use super::points::{Parent, ParentKind, make, write_new};
 use crate::error::{Context, Error, Result};
@@ -99,6 +100,10 @@ impl<'a> Adder<'a> {
             parent.make(path, directory)?;
             attach(&tree, locate(AT_FDCWD, path)?, Path::new(""))?;
         } else {
+            if let (Owner::Command, Some(above), Some(name)) = (owner, path.parent(), path.file_name()) {
+                // A process that stands in the covered directory then cannot write there, where it would be lost.
+                let _ = locate(AT_FDCWD, above).and_then(|above| unlinkat(above, name, UnlinkatFlags::RemoveDir));
+            }
             parent.mount(tree.as_fd(), path, directory)?;
         }
         self.attached.push(tree);
