@@ -169,14 +169,18 @@ impl ResolvedPlacements {
             Vec::from_iter(grants.filter_map(|(path, origin)| Some((below_home(inputs, path)?, path, origin))));
         grants.sort_by_key(|&(relative, ..)| relative);
         grants.dedup_by(|(inner, ..), (outer, ..)| inner.starts_with(outer));
-        let mut unlinked = Vec::new();
+        let above_writable = inputs.write_roots.iter().flat_map(|root| root.ancestors()).map(Path::as_os_str);
+        let above_writable = foldhash::HashSet::from_iter(above_writable);
+        let is_granted = |home: &&PathBuf| access.allows(&inputs.paths.resolve(home).path, Right::Read);
+        let mut unlinked = Vec::from_iter(inputs.caller.home.iter().filter(is_granted));
         for (number, (relative, path, origin)) in grants.into_iter().enumerate() {
             // `cp -r` copies a link, so work on the supposed copy would change the original. Only a tool's own files
             // are worth that risk. For the rest a link that leads nowhere makes the write fail.
             let source = inputs.resolve(path).path;
             let is_workspace = source == inputs.workspace;
             let is_a_tools = relative.as_os_str().as_encoded_bytes().starts_with(b".");
-            let leads_there = !is_workspace && (is_a_tools || !access.allows(&source, Right::Write));
+            let has_writable = access.allows(&source, Right::Write) || above_writable.contains(source.as_os_str());
+            let leads_there = !inputs.workspace.starts_with(&source) && (is_a_tools || !has_writable);
             let text = if leads_there { inputs.inside(path) } else { Path::new(DEAD_END).join(relative) };
             let link = ViewEntry::new(inputs.home.join(relative), EntryKind::Link { text }, Authority::User, origin);
             let is_placed = number < MOST_LINKS && self.add_if_there_is_room(inputs, link, false);

@@ -177,6 +177,7 @@ fn a_grant_below_the_home_is_found_there() {
     host.run(&format!("{flags} -- sh -c 'cp ~/data/in ~/.m2/; cat ~/data/../other'")).fails().never_prints(CANARY);
     assert_eq!(host.read("home/.m2/in"), "text");
     host.run(&format!("{flags} --role r -- true")).succeeds().says("`~` does not lead to");
+    host.run("--engine landlock --allow-read ~ -- true").succeeds().says("`~` does not lead to");
 }
 
 #[test]
@@ -199,6 +200,11 @@ fn a_copy_made_by_way_of_the_home_is_not_the_original() {
     let work = "for dir in app lib; do cp -r ~/$dir $TMPDIR/; echo changed >$TMPDIR/$dir/file; done";
     host.run(&format!("{ENGINE} --allow-write ../lib -- sh -c '{work}'")).fails();
     host.shell("cat ~/app/file ~/lib/file").prints_exactly("app\nlib\n");
+
+    host.write("home/lib/out/file", "");
+    let work = "cp -r ~/lib $TMPDIR/; rm $TMPDIR/lib/out/file";
+    host.run(&format!("{ENGINE} --allow-read ../lib --allow-write ../lib/out -- sh -c '{work}'")).fails();
+    host.shell("ls ~/lib/out").prints("file");
 }
 
 #[test]
