@@ -86,6 +86,9 @@ pub struct Collect {
     pub source: PathBuf,
     /// On the destination.
     pub grant: Rule,
+    /// The destination is one even if it does not exist.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_directory: bool,
     pub max_files: u64,
     pub max_bytes: u64,
 }

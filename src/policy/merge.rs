@@ -182,6 +182,7 @@ impl<'a> Layer<'a> {
             Ok(Collect {
                 source: self.around.in_home(source)?,
                 destination: self.path(destination)?,
+                is_directory: ends_with_slash(destination),
                 max_files: max_files.map(NonZeroU64::get),
                 max_bytes: max_bytes.map(|size| size.0),
                 origin: collect.place.origin(),
@@ -196,7 +197,8 @@ impl<'a> Layer<'a> {
             (None, Some(content)) => HomeFileSource::Content(content.clone()),
             _ => return Err(Error::new("a home file needs either `source` or `content`, and not both")),
         };
-        let destination = self.around.in_home(destination)?;
+        let name = source.as_ref().filter(|_| ends_with_slash(destination)).and_then(|source| source.file_name());
+        let destination = PathBuf::from_iter(self.around.in_home(destination)?.iter().chain(name));
         if destination.as_os_str().is_empty() {
             return Err(Error::new("a home file's destination must name a file, not the home itself"));
         }
@@ -365,4 +367,8 @@ fn set_as<T, U>(to: &mut Setting<U>, from: &Scalar<T>, convert: impl Fn(&T) -> U
 
 fn copied<T: Clone>(entry: &At<T>) -> Result<Sourced<T>> {
     Ok(entry.sourced(entry.value.clone()))
+}
+
+fn ends_with_slash(written: &Path) -> bool {
+    written.as_os_str().as_encoded_bytes().ends_with(b"/")
 }

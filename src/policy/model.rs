@@ -225,6 +225,8 @@ pub struct Collect {
     /// Relative to the home, with no `..`.
     pub source: PathBuf,
     pub destination: PathBuf,
+    /// The destination is one even if it does not exist.
+    pub is_directory: bool,
     pub max_files: Option<u64>,
     pub max_bytes: Option<u64>,
     pub origin: Origin,

@@ -111,3 +111,12 @@ fn mistakes_are_refused_before_the_run_and_a_missing_source_is_noted() {
     }
     host.inside("--collect x:../out", "true").succeeds().says("nothing to collect at ~/x");
 }
+
+#[test]
+fn a_closing_slash_names_a_directory() {
+    let host = Host::new().file("work/a", "a\n");
+    let flags = "--home-file a:in/ --collect in/a:../out/ --collect b:../out/";
+    host.inside(flags, "echo b >~/b").succeeds();
+    assert_eq!(["out/a", "out/b"].map(|path| host.read(path)), ["a\n", "b\n"]);
+    host.run("--collect b:a/ -- true").exits(125).says("is not a directory");
+}

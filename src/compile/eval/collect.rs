@@ -30,7 +30,8 @@ fn plan_one(inputs: &Inputs, access: &Access, asked: &policy::Collect) -> Result
     if matches!(destination.kind, FileKind::Socket | FileKind::Device) {
         return refuse("it is neither a file nor a directory".into());
     }
-    let mut above = destination.path.ancestors().skip(usize::from(destination.kind == FileKind::File));
+    let mut above =
+        destination.path.ancestors().skip(usize::from(destination.kind == FileKind::File && !asked.is_directory));
     if let Some(directory) = above.find(|directory| inputs.paths.kind(directory).exists()) {
         if inputs.paths.kind(directory) != FileKind::Directory {
             return refuse(format!("{} is not a directory", shown(directory)));
@@ -42,6 +43,7 @@ fn plan_one(inputs: &Inputs, access: &Access, asked: &policy::Collect) -> Result
     Ok(Collect {
         source: asked.source.clone(),
         grant: Rule::user(destination.path, Effect::AllowWrite, &asked.origin),
+        is_directory: asked.is_directory,
         max_files: asked.max_files.unwrap_or(MAX_FILES),
         max_bytes: asked.max_bytes.unwrap_or(MAX_BYTES),
     })

@@ -26,7 +26,7 @@ pub fn run(plan: &Plan, asked: &Collect, home: &Home, events: &mut dyn Sink) -> 
     for path in files {
         let target = match (path.strip_prefix(&asked.source), path.file_name()) {
             (Ok(below), _) if below.file_name().is_some() => destination.join(below),
-            (_, Some(name)) if destination.is_dir() => destination.join(name),
+            (_, Some(name)) if asked.is_directory || destination.is_dir() => destination.join(name),
             _ => destination.clone(),
         };
         let (dir, located) = home.locate(&path);
