@@ -121,6 +121,7 @@ fn git_keeps_its_aliases_and_its_editor() {
     let host = host.env("PATH", path).env("EDITOR", "edit").env("VISUAL", "code --wait");
     host.outside("git config --global alias.last 'log -1 --format=%s'");
     host.inside("", "git commit -q --allow-empty; git last").prints_exactly("edited\n").says_nothing();
+    host.inside("--deny-read ~/.gitconfig", "git last").fails().says("aliases and editor are left out");
 
     host.outside(&format!("git config --global alias.ci '!echo --token {CANARY}'; git ci")).prints(CANARY);
     host.inside("", "git ci").succeeds().never_prints(CANARY).says("alias.ci");

@@ -14,7 +14,7 @@ use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
 use crate::host::paths::FileKind;
 use crate::origin::Origin;
-use crate::plan::access::{Access, Effect, Right};
+use crate::plan::access::{Access, Effect, Right, Rule};
 use crate::plan::view::{Content, GENERATED_DIR};
 use crate::policy::or_default;
 use crate::text::{listed, shown};
@@ -100,7 +100,12 @@ impl Settings<'_> {
     fn habits(&self, data: &GitData, notes: &mut Vec<String>) -> Result<Vec<ConfigEntry>> {
         let is_habit = |entry: &&ConfigEntry| data.habits.iter().any(|pattern| entry.is(pattern));
         let mut habits: Vec<_> = self.configs.user.entries.iter().filter(is_habit).cloned().collect();
+        let is_denied =
+            |file: &PathBuf| self.access.hiding(&self.inputs.paths.resolve(file).path).is_some_and(Rule::is_explicit);
         if habits.is_empty() || !self.inputs.shares_config() {
+            return Ok(Vec::new());
+        } else if let Some(file) = self.configs.user.files.iter().find(|file| is_denied(file) && file.exists()) {
+            notes.push(format!("git's aliases and editor are left out, since {} is hidden", shown(file)));
             return Ok(Vec::new());
         }
         let (shapes, tools, mut with_secrets) = (SecretShapes::load()?, ToolSettings::load()?, Vec::new());
