@@ -109,6 +109,14 @@ impl NamedPaths {
         self.0.push(NamedPath::new(inputs, asked, rule, path));
     }
 
+    /// The host would follow an absolute link out of an image.
+    fn push_link(&mut self, inputs: &Inputs, asked: PathRequest, rule: &PathRule, path: &Path) {
+        let is_in_image = !asked.grants() && inputs.image.as_ref().is_some_and(|it| path.starts_with(it.source()));
+        let plain = is_in_image.then(|| PathRule { path: path.into(), glob: None, ..rule.clone() });
+        let target = plain.and_then(|plain| super::image::rules::at_source(inputs, &plain));
+        self.push(inputs, asked, rule, target.as_ref().map_or(path, |target| &target.path));
+    }
+
     fn expand_globs(
         &mut self,
         inputs: &Inputs,
@@ -133,6 +141,12 @@ impl NamedPaths {
                 self.push(inputs, asked, rule, &named_base.join(name));
             }
             let base = inputs.paths.resolve(&named_base);
+            // `DIR/**` is meant for new files too.
+            let is_all = glob.pattern == "**" && glob.except.is_empty() && !inputs.workspace.starts_with(&base.path);
+            if is_all && asked == PathRequest::Rule(Effect::DenyWrite) && base.kind == FileKind::Directory {
+                self.push(inputs, asked, rule, &named_base);
+                matched[index] = true;
+            }
             if base.kind == FileKind::Directory {
                 searches.push(Search {
                     base: base.path,
@@ -186,10 +200,21 @@ impl NamedPaths {
                 }
             }
             // Through the base as it was named, so that the links on the way to it are seen.
-            self.push(inputs, asked, rule, &moved(&found.path, base, named_base));
+            let push = if found.kind == MatchKind::Link { Self::push_link } else { Self::push };
+            push(self, inputs, asked, rule, &moved(&found.path, base, named_base));
             matched[*index] = true;
         }
-        for (&(_, rule), _) in rules.iter().zip(matched).filter(|((_, rule), matched)| !matched && !rule.optional) {
+        let with_outcomes = || rules.iter().map(|&(_, rule)| rule).zip(&matched);
+        // With an image a glob is read twice, and the host's reading is the optional one.
+        let has_matched_on_host = |rule: &PathRule| {
+            let pattern = |rule: &PathRule| rule.glob.as_ref().map(|glob| glob.pattern.clone());
+            let is_twin = |other: &PathRule| other.origin == rule.origin && pattern(other) == pattern(rule);
+            inputs.image.is_some()
+                && with_outcomes().any(|(other, matched)| *matched && other.optional && is_twin(other))
+        };
+        for (rule, _) in
+            with_outcomes().filter(|(rule, matched)| !**matched && !rule.optional && !has_matched_on_host(rule))
+        {
             let literal = rule.glob.as_ref().map(|glob| shown(rule.path.join(&glob.literal))).unwrap_or_default();
             notes.push(format!("{} matches nothing: {literal}", rule.origin));
         }

@@ -145,3 +145,16 @@ fn a_deny_holds_on_a_generated_file_and_one_that_matches_nothing_says_so() {
     sh(&host, &format!("{IMAGE} --deny-write /etc --deny-write ../image/usr"), ":").succeeds().says_nothing();
     sh(&host, &format!("{IMAGE} --deny-write /usr/share"), ":").succeeds().says("the image has no /usr/share");
 }
+
+#[test]
+fn a_glob_follows_a_link_within_the_image_and_says_if_it_matches_nothing() {
+    let host = host().file("image/data/gold", CANARY).link("image/task/a.answer", "/data/gold");
+    sh(&host, IMAGE, "cat /task/a.answer").prints(CANARY);
+    for flag in ["--protect", "--deny-read"] {
+        sh(&host, &format!("{IMAGE} {flag} '/task/*.answer'"), "cat /task/a.answer /data/gold")
+            .fails()
+            .never_prints(CANARY);
+        sh(&host, &format!("{IMAGE} {flag} '/tusk*'"), ":").succeeds().says("matches nothing");
+        sh(&host, &format!("{IMAGE} {flag} '/task*'"), ":").succeeds().says_nothing();
+    }
+}

@@ -261,3 +261,11 @@ fn a_home_file_does_not_take_the_place_of_a_mount() {
     let host = Host::new().file("a", "A").file("b", "B");
     host.run("--mount ../a:$HOME/file --home-file ../b:file -- true").refuses("--home-file puts a file there");
 }
+
+#[test]
+fn a_write_deny_of_all_in_a_directory_holds_for_new_files() {
+    let host = Host::new().file("work/src/old", "");
+    host.run("-- touch src/first").succeeds();
+    host.run("--deny-write 'src/**' -- touch src/second").fails();
+    host.run("--deny-write 'src/**' -- touch beside").succeeds().says_nothing();
+}

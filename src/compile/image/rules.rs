@@ -71,7 +71,8 @@ pub fn at_source(inputs: &Inputs, rule: &PathRule) -> Option<PathRule> {
     };
     let path = image.on_host(&found.path);
     let is_new = found.kind.exists() && path != on_host.path && (path != image.source() || rule.glob.is_some());
-    is_new.then(|| PathRule { path, optional: rule.optional || on_host.kind.exists(), ..rule.clone() })
+    let optional = rule.optional || rule.glob.is_none() && on_host.kind.exists();
+    is_new.then(|| PathRule { path, optional, ..rule.clone() })
 }
 
 /// Whether the command finds the image's file at `path`, and nothing of the host's or of ours.
