@@ -283,6 +283,15 @@ fn a_large_ignored_file_that_has_changed_is_named() {
 }
 
 #[test]
+fn an_ignored_directory_that_was_emptied_is_named() {
+    let host =
+        Host::new().file("work/.gitignore", "/out\n/kept").repository().file("work/out/a", "").file("work/kept/a", "");
+    host.outside("touch -d yesterday out kept");
+    host.inside("--snapshot", "rm out/*").succeeds();
+    host.run("undo").succeeds().says("leaves these ignored files out: out\n");
+}
+
+#[test]
 fn a_new_directory_stays_for_what_is_ignored_in_it() {
     let host = Host::new().file("work/.gitignore", "cache/\n").repository();
     host.inside("--snapshot", "mkdir -p new/cache; touch new/a new/cache/b").succeeds();

@@ -1,6 +1,5 @@
 //! Records the present state of a workspace, and puts a snapshot back.
 
-use std::fs::Metadata;
 use std::path::PathBuf;
 
 use indicatif::ProgressBar;
@@ -119,7 +118,8 @@ impl Undo<'_> {
         changes.retain(|change| !others.iter().any(|it| it.holds(change)));
         let spared = others.iter().flat_map(|it| &it.busy).map(|it| it.worktree.clone()).collect();
         let is_rewritten = |path: &PathBuf| {
-            let written = path.symlink_metadata().ok().filter(Metadata::is_file).and_then(|it| it.modified().ok());
+            let found = path.symlink_metadata().ok().filter(|it| it.is_file() || it.is_dir());
+            let written = found.and_then(|it| it.modified().ok());
             !target.hidden.contains(path.as_os_str()) && written.is_some_and(|time| time >= self.snapshot.file_time())
         };
         let rewritten = left_out.into_iter().filter(is_rewritten).collect();
