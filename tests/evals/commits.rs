@@ -125,6 +125,24 @@ fn submodule_commits_go_to_the_submodule() {
 }
 
 #[test]
+fn a_submodules_commit_that_only_a_branch_of_the_superproject_names_comes_back() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().repository();
+        host.outside(
+            "git init -q ../lib; git -C ../lib commit -q --allow-empty -m library
+            git -c protocol.file.allow=always submodule -q add ../lib; git commit -q -m add; git -C lib checkout -q --detach",
+        );
+        let work = "git checkout -qb fix; git -C lib commit -q --allow-empty -m inside; git commit -qam bump
+            git checkout -q -; git -C lib checkout -q HEAD~";
+        host.inside(flags, work).succeeds();
+        host.run("changes apply").succeeds();
+        let named = "$(git rev-parse $(git for-each-ref --format='%(refname)' refs/sandbox-run):lib)";
+        host.outside(&format!("git -C lib gc -q --prune=now; git -C lib log -1 --format=%s {named}"))
+            .prints_exactly("inside\n");
+    }
+}
+
+#[test]
 fn first_commit_of_an_empty_repository_comes_back() {
     for (flags, format) in [(COPY, "sha1"), (HEAD, "sha1"), (HEAD, "sha256")] {
         let host = Host::new().repository();

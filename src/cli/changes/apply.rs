@@ -60,7 +60,9 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
     }
 
     let mut has_branch = false;
-    for repository in moved {
+    let unmoved = stored.record.repositories.iter().filter(|it| !moved.is_empty() && !it.has_moved(&review.tree));
+    let back = Vec::from_iter(unmoved.filter(|it| it.has_left_commits(&review.tree)));
+    for (repository, branch) in moved.into_iter().map(|it| (it, branch)).chain(back.into_iter().map(|it| (it, None))) {
         let bring = || repository.bring_back(stored, &review.tree, branch);
         let brought = records::importing(state_dir, repository.host_common_dir(), bring);
         let refs = brought
@@ -79,6 +81,9 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
     }
     if !held_back.is_empty() {
         say(format!("held back, since the host would run it later or the policy denies it:{}", lines(&held_back)));
+    }
+    if held_back.iter().any(|path| path.ends_with(".git")) {
+        say("the commits of a repository or submodule that is new in the copy are only there");
     }
     // If git cannot tell, the copy's index is past use.
     let staged =

@@ -118,6 +118,15 @@ impl Repository {
         !is_gone && self.digest_refs(tree).ok() != self.refs
     }
 
+    /// A submodule's commit may be on none of its refs, while a commit of the superproject's names it.
+    pub fn has_left_commits(&self, tree: &Dir) -> bool {
+        let (log, git_dir) = (Path::new("logs/HEAD"), Path::new(&self.git_dir));
+        let on_host = || read(&Dir::open(self.host_common_dir()).ok()?, log);
+        !self.at.is_empty()
+            && self.git_dir == self.common_dir
+            && read(tree, &git_dir.join(log)).is_some_and(|own| Some(own) != on_host())
+    }
+
     fn digest_refs(&self, tree: &Dir) -> io::Result<Digest> {
         let (git_dir, common_dir) = (Path::new(&self.git_dir), Path::new(&self.common_dir));
         let mut pending: Vec<_> = ["packed-refs", "refs", "reftable"].map(|name| common_dir.join(name)).into();
@@ -176,6 +185,9 @@ impl Repository {
         self.bring_back_lfs_objects(tree).context("cannot bring back the objects of Git LFS")?;
         let put_aside = AUTOSTASHES.iter().filter_map(|name| read(tree, &Path::new(&self.git_dir).join(name)));
         let mut tips = tips(&copy, put_aside.filter_map(|text| ObjectId::parse(text.trim_ascii())))?;
+        if self.has_left_commits(tree) {
+            tips.extend(left_commits(&copy)?);
+        }
         let mut seen: HashSet<_> = self.base.iter().cloned().collect();
         tips.retain(|(_, commit)| seen.insert(commit.clone()));
         let lines = |tips: &[(String, String)]| String::from_iter(tips.iter().map(|(_, commit)| format!("{commit}\n")));
@@ -330,4 +342,15 @@ fn tips(git: &Git, autostashes: impl Iterator<Item = ObjectId>) -> Result<Vec<(S
         None => Some(Err(Error::new(format!("cannot read the branch {}", shown(suffix.strip_prefix("-heads/")?))))),
     });
     tips.collect()
+}
+
+/// The last commit of each line of work that only `HEAD`'s reflog holds, as `tips` gives them.
+fn left_commits(git: &Git) -> Result<Vec<(String, String)>> {
+    // An unborn `HEAD` has no log to walk.
+    let visited = git.lines("rev-list --walk-reflogs HEAD", "").unwrap_or_default();
+    let visited = String::from_iter(visited.iter().map(|commit| format!("{commit}\n")));
+    let left = git.lines("rev-list --parents --stdin --not --all", visited)?;
+    let parents: HashSet<_> = left.iter().flat_map(|line| line.split(' ').skip(1)).collect();
+    let last = left.iter().filter_map(|line| line.split(' ').next()).filter(|commit| !parents.contains(commit));
+    Ok(last.map(|commit| (format!("-reflog/{commit}"), commit.to_owned())).collect())
 }
