@@ -105,6 +105,7 @@ pub fn compile(inputs: &Inputs, agent: Option<&AgentNeeds>, extras: &mut Extras)
         add_agent(agent, &mut network)?;
     }
     requests::add_hosts(&mut network);
+    extras.notes.extend(requests::doubts(&network.requests));
     secrets::add(inputs, agent, &mut network, extras)?;
     requests::turn_off_hosted_tools(policy, agent, &mut network, extras)?;
     network.expects_rules = inputs.may_be_updated();

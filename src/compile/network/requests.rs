@@ -5,10 +5,16 @@ use crate::compile::extras::Extras;
 use crate::error::{Context, Error, Result};
 use crate::origin::Sourced;
 use crate::plan::network::{
-    Host, HostedTools, Hosts, Mode, Network, Pattern, RequestRule, Requests, Rule, Target, ToolShapes,
+    Host, HostedTools, Hosts, Mode, Network, Pattern, Ports, RequestRule, Requests, Rule, Target, ToolShapes,
 };
 use crate::policy::forms::Either;
 use crate::policy::{self, Policy, document};
+
+/// HTTP's, WebDAV's and those of caches.
+const USUAL_METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUERY \
+    PROPFIND PROPPATCH MKCOL COPY MOVE LOCK UNLOCK REPORT SEARCH PURGE";
+
+const SSH: u16 = 22;
 
 pub fn parse(policy: &Policy) -> Result<Requests> {
     let one = |Sourced { value, origin }: &Sourced<Either<document::RequestRule>>| match value {
@@ -41,6 +47,31 @@ pub fn add_hosts(network: &mut Network) {
     for RequestRule { host, origin, .. } in network.requests.allow.clone() {
         imply(network, Rule { host, origin });
     }
+}
+
+/// Notes on the rules that hold less than they seem to. Runs after `add_hosts`.
+pub fn doubts(requests: &Requests) -> Vec<String> {
+    let is_odd = |method: &&String| !USUAL_METHODS.split(' ').any(|usual| usual == method.trim_start_matches('!'));
+    let of_deny = |rule: &RequestRule| {
+        let path = rule.path.as_deref().unwrap_or_default();
+        let doubt = match rule.methods.iter().find(is_odd) {
+            Some(odd) => format!("{odd} is no usual method"),
+            None if path.contains(',') => "the comma is a part of its path; give each rule by itself".into(),
+            None if path.ends_with('/') => "that is one path; add ** for all below it".into(),
+            None => return None,
+        };
+        Some(format!("{} denies {rule}, but {doubt}", rule.origin))
+    };
+    let mut notes = Vec::from_iter(requests.deny.iter().filter_map(of_deny));
+    for listed in &requests.whole {
+        let Hosts::One(host) = &listed.hosts else { continue };
+        let is_meant = |rule: &&RequestRule| rule.host.hosts == listed.hosts && rule.host.ports == Ports::Web;
+        let Some(rule) = requests.allow.iter().find(is_meant) else { continue };
+        let targets = listed.ports.listed().iter().map(|&port| Target { host: host.clone(), port });
+        let unlimited = targets.filter(|target| target.port != SSH && !requests.limit(target));
+        notes.extend(unlimited.map(|target| format!("{} does not limit {target}; name that port in it", rule.origin)));
+    }
+    notes
 }
 
 /// Runs once every host is known.
