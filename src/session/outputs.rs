@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -161,7 +162,7 @@ impl Output {
             error.help("name a regular file in a directory that you can write, or /dev/fd/N")
         };
         let target = if path.starts_with("/proc") || is_among_devices(&path) {
-            Location::Stream(File::options().append(true).open(&path).map_err(|cause| refuse(&cause.to_string()))?)
+            Location::Stream(open_stream(&path).map_err(|cause| refuse(&cause.to_string()))?)
         } else {
             let resolved = Resolver::default().resolve(&path);
             if resolved.path.symlink_metadata().is_ok_and(|object| !object.is_file()) {
@@ -190,6 +191,15 @@ impl Output {
         };
         written.with_context(|| format!("cannot write {}", shown(&self.named.value)))
     }
+}
+
+/// A file that the command's output goes to has to share its offset, or the two would write over each other.
+fn open_stream(path: &Path) -> io::Result<File> {
+    let own = File::options().append(true).open(path)?;
+    let identity = |file: &File| file.metadata().ok().filter(|it| it.is_file()).map(|it| (it.dev(), it.ino()));
+    let outputs = [io::stdout().as_fd().try_clone_to_owned(), io::stderr().as_fd().try_clone_to_owned()];
+    let is_same = |output: &File| identity(output).is_some_and(|it| Some(it) == identity(&own));
+    Ok(outputs.into_iter().flatten().map(File::from).find(is_same).unwrap_or(own))
 }
 
 /// No sandbox can write `/`, where links such as `/home -> var/home` are.

@@ -85,3 +85,26 @@ fn completions_and_the_manual_know_the_flags() {
     host.run("man").succeeds().prints(".TH sandbox-run").prints(r"allow\-read").prints("doctor").never_prints("(1)");
     host.run("--version").prints_exactly(concat!("sandbox-run ", env!("CARGO_PKG_VERSION"), "\n"));
 }
+
+#[test]
+fn a_request_rule_that_holds_less_than_it_seems_to_gets_a_note() {
+    let host = Host::new();
+    for (flags, note) in [
+        ("--deny-request 'DELTE api.test'", "no usual method"),
+        ("--deny-request api.test/a,api.test/b", "the comma"),
+        ("--deny-request api.test/admin/", "add **"),
+        ("--allow-request 'GET api.test' --allow-host api.test:8443", "does not limit api.test:8443"),
+    ] {
+        host.run(&format!("--allow-host api.test {flags} -- true")).succeeds().says(note);
+    }
+    let flags = "--allow-request 'GET api.test' --allow-host api.test:22 --deny-request 'DELETE api.test/a/**'";
+    host.run(&format!("{flags} -- true")).succeeds().says_nothing();
+}
+
+#[test]
+fn events_and_output_share_a_redirected_stream() {
+    let host = Host::new();
+    host.shell("$SR --events /dev/stderr -- seq 1000 >../log 2>&1").succeeds();
+    let log = host.read("log");
+    assert!(log.contains("\"started\"") && log.contains("\n999\n") && log.contains("\"ended\""), "{log}");
+}
