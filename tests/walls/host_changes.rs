@@ -60,7 +60,7 @@ fn writes_to_a_granted_file_that_the_host_has_replaced_are_kept() {
         let run = after_host_change(&host, "--allow-write ~/plan", "sleep 0.1; sed -i s/one/two/ ~/plan", probe);
         (host.shell("cat ~/plan ~/plan.*").stdout, run)
     };
-    let (files, written) = run("echo work >> ~/plan");
+    let (files, written) = run("echo work >> ~/plan; sleep 0.1; chmod 600 ~/plan");
     written.succeeds().says("was replaced during the run");
     assert_eq!(files, "two\none\nwork\n");
     let (files, read) = run("cat ~/plan");
@@ -74,4 +74,5 @@ fn a_worktree_that_ends_with_the_run_is_named() {
     host.run("-- git worktree add -q inner").succeeds().says_nothing();
     host.run("-- git worktree add -q ~/outer").succeeds().says("you have only its commits").says("outer");
     host.run("-- git worktree add -q second").succeeds().says_nothing();
+    host.run("--role r -- git worktree add -q ~/kept").succeeds().says_nothing();
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use crate::error::{Context, Error, Result, say};
+use crate::error::{Context, Result, say};
 use crate::host::git::{file, layout};
 use crate::plan::Plan;
 use crate::plan::access::Authority;
@@ -25,7 +25,7 @@ const TICK: Duration = Duration::from_millis(10);
 pub struct Strays {
     started: SystemTime,
     /// The files that are granted for writing by themselves. A mount stays on the inode when the host replaces one.
-    files: BTreeMap<PathBuf, File>,
+    files: BTreeMap<PathBuf, (File, Stat)>,
 }
 
 impl Strays {
@@ -42,23 +42,24 @@ impl Strays {
                 && !self.files.contains_key(source)
                 && source.is_file()
                 && let Ok(file) = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(source)
+                && let Ok(stat) = Stat::of(&file)
             {
-                self.files.insert(source.clone(), file);
+                self.files.insert(source.clone(), (file, stat));
             }
         }
     }
 
     /// Runs once the command is gone.
     pub fn finish(&self, plan: &Plan, record: &mut Record) {
-        for (path, file) in self.files.iter().filter(|(path, file)| is_written_since_replaced(path, file)) {
-            let told = keep(path, file, &record.report.id).map(|kept| {
+        for (path, (file, _)) in self.files.iter().filter(|(path, (file, at_first))| is_stray(path, file, at_first)) {
+            let kept = keep(path, file, &record.report.id).inspect_err(|error| say(error)).map(|kept| {
                 let (path, kept) = (shown(path), shown(kept));
-                Error::new(format!("{path} was replaced during the run, so the command's version is in {kept}"))
-                    .help("to share a file that you edit meanwhile, grant its directory")
+                format!("{path} was replaced during the run, so the command's version is in {kept}; next time grant its directory")
             });
-            say(&told.unwrap_or_else(|error| error));
+            kept.into_iter().for_each(|line| record.summary.add_line(Topic::Results, line));
         }
-        let gone = self.private_worktrees(&plan.workspace);
+        let mut gone = self.missing_worktrees(&plan.workspace);
+        gone.retain(|path| !plan.view.holder(path).is_some_and(|it| matches!(it.what, EntryKind::Role { .. })));
         if !gone.is_empty() {
             let line = format!(
                 "a worktree was added in a private directory, so you have only its commits: {}; add it in the workspace",
@@ -68,19 +69,20 @@ impl Strays {
         }
     }
 
-    fn private_worktrees(&self, workspace: &Path) -> Vec<PathBuf> {
+    fn missing_worktrees(&self, workspace: &Path) -> Vec<PathBuf> {
         let is_new = |path: &Path| path.metadata().and_then(|it| it.modified()).is_ok_and(|time| time >= self.started);
-        let records = Some(workspace.join(".git/worktrees")).filter(|it| is_new(it));
+        let linked = layout::pointer_target(&workspace.join(".git")).and_then(|it| layout::claimed_common_dir(&it));
+        let records = Some(linked.unwrap_or_else(|| workspace.join(".git")).join("worktrees")).filter(|it| is_new(it));
         let added = records.iter().flat_map(|it| file::children(it)).filter(|(it, _)| is_new(&it.join("gitdir")));
         added.filter_map(|(git_dir, _)| layout::linked_worktree(&git_dir)).filter(|it| !it.exists()).collect()
     }
 }
 
-/// Losing its name moves only a file's change time, and a later write moves both.
-fn is_written_since_replaced(path: &Path, file: &File) -> bool {
-    let Ok(held) = file.metadata() else { return false };
-    let is_there = path.metadata().is_ok_and(|now| (now.dev(), now.ino()) == (held.dev(), held.ino()));
-    !is_there && (held.mtime(), held.mtime_nsec()) >= (held.ctime(), held.ctime_nsec())
+/// Whether `file` was written, and is no longer at `path`.
+fn is_stray(path: &Path, file: &File, at_first: &Stat) -> bool {
+    let Ok(held) = Stat::of(file) else { return false };
+    let is_there = path.metadata().is_ok_and(|now| now.ino() == held.inode);
+    !is_there && (held.modified, held.size) != (at_first.modified, at_first.size)
 }
 
 fn keep(path: &Path, file: &File, run: &str) -> Result<PathBuf> {
