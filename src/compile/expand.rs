@@ -10,7 +10,7 @@ use crate::host::globs::{self, MatchKind, Search};
 use crate::host::paths::{FileKind, Resolved};
 use crate::origin::Origin;
 use crate::plan::access::Effect;
-use crate::plan::view::moved;
+use crate::plan::view::{moved, process_in_proc};
 use crate::policy::PathRule;
 use crate::text::shown;
 
@@ -114,7 +114,11 @@ impl NamedPaths {
         let is_in_image = !asked.grants() && inputs.image.as_ref().is_some_and(|it| path.starts_with(it.source()));
         let plain = is_in_image.then(|| PathRule { path: path.into(), glob: None, ..rule.clone() });
         let target = plain.and_then(|plain| super::image::rules::at_source(inputs, &plain));
-        self.push(inputs, asked, rule, target.as_ref().map_or(path, |target| &target.path));
+        let path = target.as_ref().map_or(path, |target| &target.path);
+        // As `/etc/mtab` does, it may lead to our own process, which is not there inside.
+        if process_in_proc(&inputs.paths.resolve(path).path) != Some(std::process::id()) {
+            self.push(inputs, asked, rule, path);
+        }
     }
 
     fn expand_globs(
@@ -141,20 +145,31 @@ impl NamedPaths {
                 self.push(inputs, asked, rule, &named_base.join(name));
             }
             let base = inputs.paths.resolve(&named_base);
-            // `DIR/**` is meant for new files too.
-            let is_all = glob.pattern == "**" && glob.except.is_empty() && !inputs.workspace.starts_with(&base.path);
-            if is_all && asked == PathRequest::Rule(Effect::DenyWrite) && base.kind == FileKind::Directory {
-                self.push(inputs, asked, rule, &named_base);
-                matched[index] = true;
-            }
             if base.kind == FileKind::Directory {
-                searches.push(Search {
-                    base: base.path,
-                    pattern: &glob.pattern,
-                    except: &glob.except,
-                    grants: asked.grants(),
-                });
-                owners.push((index, named_base));
+                // A write deny of `DIR/**` is meant for new files too, so it covers each DIR.
+                let is_write_deny = asked == PathRequest::Rule(Effect::DenyWrite) && glob.except.is_empty();
+                let directories = glob.pattern.strip_suffix("**").filter(|_| is_write_deny);
+                if directories == Some("") {
+                    self.push(inputs, asked, rule, &named_base);
+                    matched[index] = true;
+                }
+                let is_all = ["*", "**"].contains(&&*glob.pattern) && asked == PathRequest::Rule(Effect::AllowWrite);
+                notes.extend((is_all && !base.path.starts_with(&inputs.workspace)).then(|| {
+                    let base = shown(&named_base);
+                    format!(
+                        "{} grants what is in {base} now; for new files to arrive there, grant it whole",
+                        rule.origin
+                    )
+                }));
+                for pattern in [&*glob.pattern].into_iter().chain(directories.filter(|it| it.ends_with('/'))) {
+                    searches.push(Search {
+                        base: base.path.clone(),
+                        pattern,
+                        except: &glob.except,
+                        grants: asked.grants(),
+                    });
+                    owners.push((index, named_base.clone()));
+                }
             } else if base.kind == FileKind::Unreachable && !asked.grants() {
                 self.push(inputs, asked, rule, &named_base);
             }

@@ -266,6 +266,18 @@ fn a_home_file_does_not_take_the_place_of_a_mount() {
 fn a_write_deny_of_all_in_a_directory_holds_for_new_files() {
     let host = Host::new().file("work/src/old", "");
     host.run("-- touch src/first").succeeds();
-    host.run("--deny-write 'src/**' -- touch src/second").fails();
+    for glob in ["src/**", "./**", "**/src/**", "{src,lib}/**"] {
+        host.run(&format!("--deny-write '{glob}' -- touch src/second")).fails();
+    }
     host.run("--deny-write 'src/**' -- touch beside").succeeds().says_nothing();
+}
+
+#[test]
+fn a_write_grant_of_all_in_a_directory_says_that_it_leaves_new_files_out() {
+    Host::new().dir("home/out/old").run("--allow-write '~/out/**' -- true").succeeds().says("grant it whole");
+}
+
+#[test]
+fn a_glob_passes_over_a_link_to_the_runners_own_process() {
+    Host::new().link("work/etc/mtab", "/proc/mounts").run("--deny-write 'etc/*' -- true").succeeds();
 }
