@@ -221,7 +221,7 @@ fn a_write_into_the_directory_that_a_grant_has_covered_fails() {
     let host = Host::new().file("home/out/go", "");
     let live = Live::start(&host, "");
     let work = format!("{}; echo lost > result || echo failed > ~/out/result", until("[ -e ~/out/go ]"));
-    live.sh(&format!("mkdir ~/out; cd ~/out; ({work}) >/dev/null 2>&1 &")).succeeds();
+    live.sh(&format!("mkdir -p ~/out/deep; cd ~/out/deep; ({work}) >/dev/null 2>&1 &")).succeeds();
     live.update("--allow-write ~/out").succeeds();
     host.wait_for("home/out/result");
 }

@@ -1,11 +1,12 @@
 //! Adds to the view while the command runs.
 
+use std::ffi::OsStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use nix::fcntl::AT_FDCWD;
+use nix::fcntl::{AT_FDCWD, OFlag, OpenHow, ResolveFlag, openat2};
 use nix::mount::{MntFlags, umount2};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{UnlinkatFlags, unlinkat};
@@ -14,6 +15,7 @@ use super::points::{Parent, ParentKind, make, write_new};
 use crate::error::{Context, Error, Result};
 use crate::plan::live::{Added, Addition, Carried, Owner, spare_name};
 use crate::sys::descriptors::proc_path;
+use crate::sys::files::{Dir, Type};
 use crate::sys::mount::{attach, clone_mount, clone_tree, freeze, locate, thaw};
 use crate::sys::random;
 use crate::text::shown;
@@ -21,6 +23,8 @@ use crate::walls::masks::{Cover, Masks};
 
 /// A directory with more is taken to hold the command's own files.
 const MOST_LOOKED_AT: usize = 4096;
+
+const DEEPEST_REMOVED: usize = 16;
 
 /// `trees` has one for each that is added, and then any that has to be mounted out of sight.
 ///
@@ -101,14 +105,26 @@ impl<'a> Adder<'a> {
             attach(&tree, locate(AT_FDCWD, path)?, Path::new(""))?;
         } else {
             if let (Owner::Command, Some(above), Some(name)) = (owner, path.parent(), path.file_name()) {
-                // A process that stands in the covered directory then cannot write there, where it would be lost.
-                let _ = locate(AT_FDCWD, above).and_then(|above| unlinkat(above, name, UnlinkatFlags::RemoveDir));
+                // A process that stands in a covered directory then cannot write there, where it would be lost.
+                let _ = locate(AT_FDCWD, above).and_then(|above| remove_empty(above.as_fd(), name, DEEPEST_REMOVED));
             }
             parent.mount(tree.as_fd(), path, directory)?;
         }
         self.attached.push(tree);
         Ok(())
     }
+}
+
+/// Removes the directories at and below `name` that hold no file. It enters no mount, since that may be the host's.
+fn remove_empty(parent: BorrowedFd, name: &OsStr, depth: usize) -> nix::Result<()> {
+    let how = OpenHow::new().flags(OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC);
+    let directory =
+        openat2(parent, name, how.resolve(ResolveFlag::RESOLVE_NO_SYMLINKS | ResolveFlag::RESOLVE_NO_XDEV))?;
+    let entries = Dir::reopen(directory.as_fd()).and_then(|it| it.entries()).unwrap_or_default();
+    for (name, _) in entries.into_iter().filter(|(_, kind)| depth > 0 && *kind == Type::Directory) {
+        let _ = remove_empty(directory.as_fd(), &name, depth - 1);
+    }
+    unlinkat(parent, name, UnlinkatFlags::RemoveDir)
 }
 
 fn new_name() -> Result<String> {
