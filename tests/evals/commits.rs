@@ -143,6 +143,23 @@ fn a_submodules_commit_that_only_a_branch_of_the_superproject_names_comes_back()
 }
 
 #[test]
+fn a_copy_is_kept_for_the_commits_of_a_submodule_that_is_checked_out_on_neither_side() {
+    for (inside, copies) in [("git -C lib commit -q --allow-empty -m inside", 1), (":", 0)] {
+        let host = Host::new().repository();
+        host.outside(
+            "git init -q ../lib; git -C ../lib commit -q --allow-empty -m library; git checkout -qb side
+            git -c protocol.file.allow=always submodule -q add ../lib; git commit -q -m add
+            git checkout -q --recurse-submodules -",
+        );
+        let switch = "git checkout -q --recurse-submodules -";
+        host.inside(COPY, &format!("{switch}; {inside}; git commit -qam bump --allow-empty; {switch}")).succeeds();
+        let applied = host.run("changes apply");
+        assert_eq!(applied.succeeds().stderr.contains("modules/lib"), copies == 1);
+        assert_eq!(host.run("changes list --json").json()["copies"].as_array().unwrap().len(), copies);
+    }
+}
+
+#[test]
 fn first_commit_of_an_empty_repository_comes_back() {
     for (flags, format) in [(COPY, "sha1"), (HEAD, "sha1"), (HEAD, "sha256")] {
         let host = Host::new().repository();

@@ -82,8 +82,13 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
     if !held_back.is_empty() {
         say(format!("held back, since the host would run it later or the policy denies it:{}", lines(&held_back)));
     }
-    if held_back.iter().any(|path| path.ends_with(".git")) {
-        say("the commits of a repository or submodule that is new in the copy are only there");
+    let known = &stored.record.repositories;
+    let unknown = Vec::from_iter(known.iter().flat_map(|it| it.unknown_submodules(stored, &review.tree, known)));
+    if !unknown.is_empty() {
+        say(format!(
+            "these submodules were not checked out at launch, so their commits stay in the copy:{}",
+            lines(&unknown)
+        ));
     }
     // If git cannot tell, the copy's index is past use.
     let staged =
@@ -91,7 +96,9 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
     let staged = Vec::from_iter(staged);
     if !staged.is_empty() {
         say(format!("another version is staged in the copy, and does not come back:{}", lines(&staged)));
-    } else if review.items.iter().all(|item| matches!(item.standing, ApplyStatus::Ready | ApplyStatus::Done)) {
+    } else if unknown.is_empty()
+        && review.items.iter().all(|item| matches!(item.standing, ApplyStatus::Ready | ApplyStatus::Done))
+    {
         return stored.slot.remove();
     }
     say(format!("the copy is kept; take what you trust from {tree}, then run `{discard}`"));

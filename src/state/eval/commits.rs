@@ -13,6 +13,7 @@ use super::baseline::Digest;
 use super::store::StoredCopy;
 use crate::error::{Context, Error, Result};
 use crate::host::git::index::Index;
+use crate::host::git::layout;
 use crate::host::git::objects::ObjectId;
 use crate::plan::eval::CopiedRepository;
 use crate::state::git::Git;
@@ -125,6 +126,34 @@ impl Repository {
         !self.at.is_empty()
             && self.git_dir == self.common_dir
             && read(tree, &git_dir.join(log)).is_some_and(|own| Some(own) != on_host())
+    }
+
+    /// The git directories of submodules that were worked in, and that are none of `known`, since they were not checked
+    /// out at launch. Their commits have no way back. Each is relative to the tree.
+    pub fn unknown_submodules(&self, stored: &StoredCopy, tree: &Dir, known: &[Self]) -> Vec<PathBuf> {
+        let (top, own) = (stored.slot.tree_path(), Path::new(&self.common_dir));
+        let host = Dir::open(self.host_common_dir()).ok();
+        let is_worked_in = |git_dir: &Path| {
+            let log = git_dir.join("logs/HEAD");
+            let on_host = host.as_ref().zip(log.strip_prefix(own).ok()).and_then(|(host, log)| read(host, log));
+            let (log, on_host) = (read(tree, &log).unwrap_or_default(), on_host.unwrap_or_default());
+            let new = String::from_utf8_lossy(log.strip_prefix(&on_host[..]).unwrap_or(&log)).into_owned();
+            new.lines()
+                .filter_map(|line| line.split_once('\t'))
+                .any(|(_, what)| !what.starts_with("clone") && !what.starts_with("checkout"))
+        };
+        let (mut pending, mut found) = (vec![own.to_owned()], Vec::new());
+        while let Some(parent) = pending.pop() {
+            let inner = layout::inner_git_dirs(&top.join(&parent));
+            for git_dir in inner.iter().filter_map(|it| it.strip_prefix(&top).ok()) {
+                let is_known = || known.iter().any(|it| it.git_dir == git_dir);
+                if git_dir.starts_with(parent.join("modules")) && !is_known() && tree.dir(git_dir).is_ok() {
+                    found.extend(is_worked_in(git_dir).then(|| git_dir.to_owned()));
+                    pending.push(git_dir.into());
+                }
+            }
+        }
+        found
     }
 
     fn digest_refs(&self, tree: &Dir) -> io::Result<Digest> {
