@@ -142,6 +142,18 @@ fn global_git_hooks_block_inside_too_or_the_run_is_refused() {
 }
 
 #[test]
+fn a_repositorys_hook_that_is_out_of_view_gets_a_note_whose_flag_works() {
+    let host = Host::new().executable("work/scripts/check", "#!/bin/sh\necho blocked; exit 1\n").repository();
+    host.outside("git worktree add -q ../linked; ln -s ../../scripts/check .git/hooks/pre-commit");
+    let commit = "git commit -q --allow-empty -m two";
+    host.run("-- true").succeeds().says_nothing();
+    let host = host.cwd("linked");
+    let skipped = host.inside("", commit);
+    let flag = skipped.succeeds().says("git will skip").stderr.split_once("use ").unwrap().1.trim();
+    host.inside(flag, commit).fails().says("blocked");
+}
+
+#[test]
 fn a_repositorys_hooks_path_shows_nothing() {
     let host = Host::new().repository().file("home/private/file", CANARY);
     host.outside("git config core.hooksPath ~/private");

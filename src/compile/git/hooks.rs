@@ -1,5 +1,5 @@
-//! The hooks that the user's `core.hooksPath` names for every repository. They may block a commit, so they enter or
-//! the launch stops.
+//! Git skips a hook that it cannot see, and a hook may block a commit. So those that the user's `core.hooksPath` names
+//! for every repository enter, or the launch stops.
 
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
@@ -11,8 +11,9 @@ use crate::compile::links;
 use crate::error::{Error, Result};
 use crate::host::git::config::{self, ConfigEntry};
 use crate::host::git::file;
+use crate::host::paths::FileKind;
 use crate::origin::Origin;
-use crate::plan::access::{Access, OpensSeals, Right};
+use crate::plan::access::{Access, OpensSeals, Right, Rule};
 use crate::text::{quoted, shown};
 
 const KEY: &str = "core.hookspath";
@@ -64,4 +65,26 @@ pub fn entry(inputs: &Inputs, access: &Access, configs: &Configs) -> Result<Opti
         }
     }
     Ok(Some(ConfigEntry::new(KEY, directory.into_os_string().into_vec())))
+}
+
+/// A run may have made the repository, so its own hooks earn a note and no grant.
+pub fn out_of_view(inputs: &Inputs, access: &Access, configs: &Configs) -> Option<String> {
+    let repository = inputs.repository.as_ref().filter(|it| access.allows(&it.worktree, Right::Read))?;
+    let common_dir = repository.common_dir.as_ref()?;
+    let directory = match config::last(&configs.own.entries, KEY) {
+        Some(value) => config::path(value, &repository.worktree, inputs.caller)?,
+        None => named(inputs, configs).is_none().then(|| common_dir.join("hooks"))?,
+    };
+    // A copy of a linked worktree has a `.git` of its own, where relative links lead into the copy.
+    let is_copied = |path: &Path| inputs.is_copy() && common_dir.parent().is_some_and(|main| path.starts_with(main));
+    let is_asked_for = |path: &Path| access.hiding(path).is_some_and(Rule::is_explicit);
+    let parts = parts(inputs, &directory).into_iter().rev().map(|part| inputs.paths.resolve(&part));
+    let hook = parts
+        .filter(|part| matches!(part.kind, FileKind::File | FileKind::Directory))
+        .map(|part| part.path)
+        .find(|path| !access.allows(path, Right::Read) && !is_copied(path) && !is_asked_for(path))?;
+    Some(format!(
+        "git will skip the repository's hooks that are out of view; if you set them up, use --allow-read {}",
+        quoted(&hook)
+    ))
 }

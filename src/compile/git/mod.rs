@@ -136,6 +136,7 @@ pub fn finish(
     let GitFindings { data, configs, quarantine } = findings;
     let ignored = excludes::generate(inputs, access, &mut extras.notes);
     extras.notes.extend(borrowed_objects(inputs, access));
+    extras.notes.extend(hooks::out_of_view(inputs, access, &configs));
     let (bridge, to_bridge) = bridge::compile(inputs, access, &configs, extras)?;
     Settings { inputs, access, configs: &configs }.place(&data, ignored, to_bridge, extras)?;
     let mut harmless_settings = data.harmless;
