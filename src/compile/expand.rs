@@ -149,7 +149,7 @@ impl NamedPaths {
                 // A write deny of `DIR/**` is meant for new files too, so it covers each DIR.
                 let is_write_deny = asked == PathRequest::Rule(Effect::DenyWrite) && glob.except.is_empty();
                 let directories = glob.pattern.strip_suffix("**").filter(|_| is_write_deny);
-                if directories == Some("") {
+                if directories.is_some_and(|it| it.trim_start_matches("**/").is_empty()) {
                     self.push(inputs, asked, rule, &named_base);
                     matched[index] = true;
                 }

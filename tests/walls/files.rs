@@ -269,6 +269,7 @@ fn a_write_deny_of_all_in_a_directory_holds_for_new_files() {
     for glob in ["src/**", "./**", "**/src/**", "{src,lib}/**"] {
         host.run(&format!("--deny-write '{glob}' -- touch src/second")).fails();
     }
+    host.run("--deny-write '**' -- touch beside").fails();
     host.run("--deny-write 'src/**' -- touch beside").succeeds().says_nothing();
 }
 

@@ -74,5 +74,6 @@ fn a_worktree_that_ends_with_the_run_is_named() {
     host.run("-- git worktree add -q inner").succeeds().says_nothing();
     host.run("-- git worktree add -q ~/outer").succeeds().says("you have only its commits").says("outer");
     host.run("-- git worktree add -q second").succeeds().says_nothing();
+    host.run("-- sh -c 'git worktree add -q third; mv third moved'").succeeds().says_nothing();
     host.run("--role r -- git worktree add -q ~/kept").succeeds().says_nothing();
 }

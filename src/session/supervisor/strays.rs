@@ -54,12 +54,12 @@ impl Strays {
         for (path, (file, _)) in self.files.iter().filter(|(path, (file, at_first))| is_stray(path, file, at_first)) {
             let kept = keep(path, file, &record.report.id).inspect_err(|error| say(error)).map(|kept| {
                 let (path, kept) = (shown(path), shown(kept));
-                format!("{path} was replaced during the run, so the command's version is in {kept}; next time grant its directory")
+                format!("{path} was replaced during the run, so whatever the command wrote to it is in {kept}; next time grant its directory")
             });
             kept.into_iter().for_each(|line| record.summary.add_line(Topic::Results, line));
         }
         let mut gone = self.missing_worktrees(&plan.workspace);
-        gone.retain(|path| !plan.view.holder(path).is_some_and(|it| matches!(it.what, EntryKind::Role { .. })));
+        gone.retain(|path| plan.view.holder(path).is_some_and(|it| matches!(it.what, EntryKind::Private { .. })));
         if !gone.is_empty() {
             let line = format!(
                 "a worktree was added in a private directory, so you have only its commits: {}; add it in the workspace",
@@ -78,11 +78,11 @@ impl Strays {
     }
 }
 
-/// Whether `file` was written, and is no longer at `path`.
+/// Whether `file` was written, and another has taken its place.
 fn is_stray(path: &Path, file: &File, at_first: &Stat) -> bool {
     let Ok(held) = Stat::of(file) else { return false };
-    let is_there = path.metadata().is_ok_and(|now| now.ino() == held.inode);
-    !is_there && (held.modified, held.size) != (at_first.modified, at_first.size)
+    let is_replaced = path.metadata().is_ok_and(|now| now.ino() != held.inode);
+    is_replaced && (held.modified, held.size) != (at_first.modified, at_first.size)
 }
 
 fn keep(path: &Path, file: &File, run: &str) -> Result<PathBuf> {
