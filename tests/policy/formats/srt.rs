@@ -163,12 +163,14 @@ fn check_says_how_each_key_is_treated() {
 #[test]
 fn a_socket_that_srt_lists_for_macos_stays_closed() {
     let host = Host::new();
-    let _listener = std::os::unix::net::UnixListener::bind(host.path("db.sock")).unwrap();
-    configure(&host, json!({ "network": { "allowUnixSockets": ["/mnt/db.sock"], "allowAllUnixSockets": true } }));
-    let connect = r#"-- python3 -Sc "import socket; socket.socket(socket.AF_UNIX).connect('/mnt/db.sock')""#;
-    run(&host, &format!("{OPTIONS} --allow-socket /mnt/db.sock {connect}")).succeeds();
-    host.run(&format!("{OPTIONS} {}", connect.replace("/mnt", "$ROOT"))).fails();
-    run(&host, &format!("{OPTIONS} --deny-write /mnt {connect}")).fails();
+    // In the runner's network namespace, since before Landlock ABI 9 only such sockets are found.
+    let socket = host.path("work/db.sock");
+    let _listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    configure(&host, json!({ "network": { "allowUnixSockets": [socket], "allowAllUnixSockets": true } }));
+    let connect = r#"-- python3 -Sc "import socket; socket.socket(socket.AF_UNIX).connect('db.sock')""#;
+    host.run(&format!("{OPTIONS} --allow-socket db.sock {connect}")).succeeds();
+    host.run(&format!("{OPTIONS} -- test -e db.sock")).succeeds();
+    host.run(&format!("{OPTIONS} {connect}")).fails();
 }
 
 #[test]
