@@ -77,3 +77,13 @@ fn a_worktree_that_ends_with_the_run_is_named() {
     host.run("-- sh -c 'git worktree add -q third; mv third moved'").succeeds().says_nothing();
     host.run("--role r -- git worktree add -q ~/kept").succeeds().says_nothing();
 }
+
+#[test]
+fn a_database_whose_log_would_end_with_the_run_is_named() {
+    let host = Host::new().dir("home/data");
+    let make =
+        "import sqlite3, sys; sqlite3.connect(sys.argv[1]).executescript('pragma journal_mode=wal; create table t(a)')";
+    host.shell(&format!("python3 -c \"{make}\" ~/data/db")).succeeds();
+    host.run("--allow-write ~/data/db -- true").succeeds().says("grant its directory");
+    host.run("--allow-write ~/data -- true").succeeds().says_nothing();
+}

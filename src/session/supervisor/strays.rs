@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -58,6 +58,11 @@ impl Strays {
             });
             kept.into_iter().for_each(|line| record.summary.add_line(Topic::Results, line));
         }
+        for (path, _) in self.files.iter().filter(|(_, (file, _))| has_log_beside(file)) {
+            let line =
+                format!("SQLite commits to a log beside {}, which was not granted; grant its directory", shown(path));
+            record.summary.add_line(Topic::Results, line);
+        }
         let mut gone = self.missing_worktrees(&plan.workspace);
         gone.retain(|path| plan.view.holder(path).is_some_and(|it| matches!(it.what, EntryKind::Private { .. })));
         if !gone.is_empty() {
@@ -83,6 +88,12 @@ fn is_stray(path: &Path, file: &File, at_first: &Stat) -> bool {
     let Ok(held) = Stat::of(file) else { return false };
     let is_replaced = path.metadata().is_ok_and(|now| now.ino() != held.inode);
     is_replaced && (held.modified, held.size) != (at_first.modified, at_first.size)
+}
+
+/// Whether it is a SQLite database in write-ahead mode, which the 19th byte tells.
+fn has_log_beside(file: &File) -> bool {
+    let mut header = [0; 19];
+    file.read_exact_at(&mut header, 0).is_ok() && header.starts_with(b"SQLite format 3\0") && header[18] == 2
 }
 
 fn keep(path: &Path, file: &File, run: &str) -> Result<PathBuf> {
