@@ -238,3 +238,14 @@ fn a_second_git_init_changes_no_setting() {
     host.inside("", "git init -q; git config core.filemode false").succeeds();
     host.outside("git config core.filemode").prints_exactly("false\n");
 }
+
+#[test]
+fn a_log_beside_a_guarded_file_loses_no_line_while_both_sides_have_it_open() {
+    let host = Host::new().file("work/.claude/settings.json", "{}").file("work/.claude/log", "");
+    let turns = "await() { for _ in $(seq 1000); do grep -q $1 .claude/log && break; sleep 0.02; done; }
+        exec 3>>.claude/log";
+    host.write("work/inside", format!("{turns}; echo one >&3; await two; echo three >&3; await four"));
+    let outside = "await one; echo two >&3; await three; echo four >&3";
+    host.shell(&format!("{turns}; $SR -- sh inside & {outside}; wait $!")).succeeds().says_nothing();
+    assert_eq!(host.read("work/.claude/log"), "one\ntwo\nthree\nfour\n");
+}

@@ -128,6 +128,7 @@ impl<'a> DirectoryShadow<'a> {
         };
         let (gone, others): (Vec<_>, Vec<_>) = changed.iter().partition(is_gone);
         for path in gone.into_iter().rev().chain(others) {
+            let take = if self.is_guarded(path, false) { Tree::take } else { Tree::take_in_place };
             // What fails is tried again, and held in the end.
             let carried = match (self.host.has_changed(path), self.private.has_changed(path)) {
                 (true, _) if self.is_suspect(path, records) => {
@@ -135,11 +136,11 @@ impl<'a> DirectoryShadow<'a> {
                     false
                 }
                 _ if self.host.now(path) == self.private.now(path) => true,
-                (true, false) => self.private.take(&self.host, path).is_ok(),
+                (true, false) => take(&mut self.private, &self.host, path).is_ok(),
                 (false, true) if self.may_return(path, by_git, records) => {
                     self.has_returned = true;
                     drop(records.unused_room());
-                    self.host.take(&self.private, path).is_ok()
+                    take(&mut self.host, &self.private, path).is_ok()
                 }
                 _ => false,
             };

@@ -107,6 +107,21 @@ impl Tree {
         self.copy(other, path, |dir, name, write| dir.replace(name, 0o600, write))
     }
 
+    /// The same, but a file that has only grown or been emptied keeps its inode. It may be a log that someone has open.
+    pub fn take_in_place(&mut self, other: &Self, path: &Path) -> io::Result<()> {
+        if let (Version::File { bytes: old, .. }, Version::File { mode, bytes: new }) =
+            (self.now(path), other.now(path))
+            && let Some(added) = new.0.strip_prefix(&old.0[..]).or(new.0.is_empty().then_some(&[]))
+            && let Ok(mut file) = self.dir.file_to_append(path)
+            && file.set_permissions(PermissionsExt::from_mode(*mode)).is_ok()
+        {
+            if new.0.is_empty() { file.set_len(0) } else { file.write_all(added) }?;
+            self.found.insert(path.into(), (None, other.now(path).clone()));
+            return Ok(());
+        }
+        self.take(other, path)
+    }
+
     /// The same for a new path, while nobody else can see the tree.
     pub fn fill(&mut self, other: &Self, path: &Path) -> io::Result<()> {
         self.copy(other, path, |dir, name, write| write(&mut dir.create(name, 0o600)?))

@@ -136,6 +136,14 @@ impl Dir {
         if stat.kind() == Type::File { Ok((file, stat)) } else { Err(Error::other("it is not a regular file")) }
     }
 
+    /// Opens a regular file that has no other name, to write at its end.
+    pub fn file_to_append(&self, path: &Path) -> Result<File> {
+        let file = open(&self.0, path, OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY)?;
+        let found = file.metadata()?;
+        let is_alone = found.is_file() && std::os::unix::fs::MetadataExt::nlink(&found) == 1;
+        if is_alone { Ok(file) } else { Err(Error::other("it is not a regular file with one name")) }
+    }
+
     /// The bytes of a regular file, if there is one.
     pub fn read(&self, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
         let Some((mut file, _)) = unless_absent(self.file(path))? else { return Ok(None) };
