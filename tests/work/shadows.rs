@@ -249,3 +249,16 @@ fn a_log_beside_a_guarded_file_loses_no_line_while_both_sides_have_it_open() {
     host.shell(&format!("{turns}; $SR -- sh inside & {outside}; wait $!")).succeeds().says_nothing();
     assert_eq!(host.read("work/.claude/log"), "one\ntwo\nthree\nfour\n");
 }
+
+#[test]
+fn a_file_is_not_taken_from_under_its_writer() {
+    for change in ["echo cleared >.claude/notes", "mv .claude/notes .claude/old"] {
+        let host = project();
+        // The second file shows that the sides have met since the change.
+        host.write("work/inside", format!("{change}; touch .claude/seen; {}", until("[ -e done ]")));
+        let outside = format!("{}; echo later >&3; touch done", until("[ -e .claude/seen ]"));
+        let run = host.shell(&format!("exec 3>>.claude/notes; $SR -- sh inside & {outside}; wait $!"));
+        run.succeeds().says("held");
+        assert_eq!(host.read("work/.claude/notes"), "a\nlater\n");
+    }
+}

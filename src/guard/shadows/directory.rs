@@ -128,7 +128,7 @@ impl<'a> DirectoryShadow<'a> {
         };
         let (gone, others): (Vec<_>, Vec<_>) = changed.iter().partition(is_gone);
         for path in gone.into_iter().rev().chain(others) {
-            let take = if self.is_guarded(path, false) { Tree::take } else { Tree::take_in_place };
+            let take = if self.is_guarded(path, false) { Tree::take } else { Tree::take_sparing_writers };
             // What fails is tried again, and held in the end.
             let carried = match (self.host.has_changed(path), self.private.has_changed(path)) {
                 (true, _) if self.is_suspect(path, records) => {

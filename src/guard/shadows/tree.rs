@@ -11,7 +11,7 @@ use nix::sys::time::TimeSpec;
 use nix::time::{ClockId, clock_gettime};
 
 use crate::guard::version::{MAX_BYTES, Version};
-use crate::sys::files::{Copier, Dir, Stamp, Stat, Type};
+use crate::sys::files::{Copier, Dir, Stamp, Stat, Type, lease};
 
 /// Of all the files that are kept in memory. The others are known by their stamps.
 const MAX_TOTAL_BYTES: u64 = 32 << 20;
@@ -107,19 +107,20 @@ impl Tree {
         self.copy(other, path, |dir, name, write| dir.replace(name, 0o600, write))
     }
 
-    /// The same, but a file that has only grown or been emptied keeps its inode. It may be a log that someone has open.
-    pub fn take_in_place(&mut self, other: &Self, path: &Path) -> io::Result<()> {
-        if let (Version::File { bytes: old, .. }, Version::File { mode, bytes: new }) =
-            (self.now(path), other.now(path))
-            && let Some(added) = new.0.strip_prefix(&old.0[..]).or(new.0.is_empty().then_some(&[]))
-            && let Ok(mut file) = self.dir.file_to_append(path)
-            && file.set_permissions(PermissionsExt::from_mode(*mode)).is_ok()
-        {
-            if new.0.is_empty() { file.set_len(0) } else { file.write_all(added) }?;
-            self.found.insert(path.into(), (None, other.now(path).clone()));
-            return Ok(());
+    /// The same, but it takes no file from under a writer, whose later writes would be lost. A log grows in place.
+    pub fn take_sparing_writers(&mut self, other: &Self, path: &Path) -> io::Result<()> {
+        if !self.dir.file(path).is_ok_and(|(file, _)| lease::has_writer(file)) {
+            return self.take(other, path);
         }
-        self.take(other, path)
+        let (Version::File { bytes: old, .. }, Version::File { mode, bytes: new }) = (self.now(path), other.now(path))
+        else {
+            return Err(ErrorKind::ResourceBusy.into());
+        };
+        let added = new.0.strip_prefix(&old.0[..]).ok_or(ErrorKind::ResourceBusy)?;
+        let mut file = self.dir.file_to_append(path)?;
+        file.set_permissions(PermissionsExt::from_mode(*mode)).and_then(|()| file.write_all(added))?;
+        self.found.insert(path.into(), (None, other.now(path).clone()));
+        Ok(())
     }
 
     /// The same for a new path, while nobody else can see the tree.
