@@ -262,3 +262,8 @@ fn a_file_is_not_taken_from_under_its_writer() {
         assert_eq!(host.read("work/.claude/notes"), "a\nlater\n");
     }
 }
+
+#[test]
+fn a_reader_on_the_host_sees_a_log_grow() {
+    project().outside("exec 3<.claude/notes; $SR -- sh -c 'echo b >>.claude/notes'; cat <&3").prints_exactly("a\nb\n");
+}

@@ -226,6 +226,10 @@ impl<'a> Records<'a> {
         let is_full = self.newly_held.len() >= MAX_HELD || self.held_bytes >= MAX_HELD_BYTES;
         if is_full && change.base != change.held {
             return Err(io::Error::other("too many changes are held already"));
+        } else if change.base != change.held
+            && [&change.base, &change.held].iter().any(|it| matches!(it, Version::Unread(_)))
+        {
+            return Err(io::Error::other("it is larger than 4 MiB, or no regular file"));
         }
         let saved = (change.base != change.held).then(|| change.save(&directory()?)).transpose()?;
         let replaced = self.earlier.remove(&change.path).unwrap_or_default();

@@ -109,18 +109,21 @@ impl Tree {
 
     /// The same, but it takes no file from under a writer, whose later writes would be lost. A log grows in place.
     pub fn take_sparing_writers(&mut self, other: &Self, path: &Path) -> io::Result<()> {
-        if !self.dir.file(path).is_ok_and(|(file, _)| lease::has_writer(file)) {
-            return self.take(other, path);
+        if let (Version::File { bytes: old, .. }, Version::File { mode, bytes: new }) =
+            (self.now(path), other.now(path))
+            && let Some(added) = new.0.strip_prefix(&old.0[..])
+            && let Ok(mut file) = self.dir.file_to_append(path)
+            && (Stat::of(&file)?.permissions() == *mode
+                || file.set_permissions(PermissionsExt::from_mode(*mode)).is_ok())
+        {
+            file.write_all(added)?;
+            self.found.insert(path.into(), (None, other.now(path).clone()));
+            Ok(())
+        } else if self.dir.file(path).is_ok_and(|(file, _)| lease::has_writer(file)) {
+            Err(ErrorKind::ResourceBusy.into())
+        } else {
+            self.take(other, path)
         }
-        let (Version::File { bytes: old, .. }, Version::File { mode, bytes: new }) = (self.now(path), other.now(path))
-        else {
-            return Err(ErrorKind::ResourceBusy.into());
-        };
-        let added = new.0.strip_prefix(&old.0[..]).ok_or(ErrorKind::ResourceBusy)?;
-        let mut file = self.dir.file_to_append(path)?;
-        file.set_permissions(PermissionsExt::from_mode(*mode)).and_then(|()| file.write_all(added))?;
-        self.found.insert(path.into(), (None, other.now(path).clone()));
-        Ok(())
     }
 
     /// The same for a new path, while nobody else can see the tree.
