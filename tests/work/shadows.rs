@@ -267,3 +267,15 @@ fn a_file_is_not_taken_from_under_its_writer() {
 fn a_reader_on_the_host_sees_a_log_grow() {
     project().outside("exec 3<.claude/notes; $SR -- sh -c 'echo b >>.claude/notes'; cat <&3").prints_exactly("a\nb\n");
 }
+
+#[test]
+fn a_file_that_is_renamed_into_a_shadow_before_it_is_written_arrives_whole() {
+    for path in [".mcp.json", ".vscode/settings.json"] {
+        let host = project();
+        let save =
+            format!("exec 3>new; mv new {path}; echo one >&3; {}; echo two >&3", until(&format!("grep -q one {path}")));
+        host.inside("", &save).succeeds().says("held");
+        host.run("guarded accept").succeeds();
+        assert_eq!(host.read(&format!("work/{path}")), "one\ntwo\n");
+    }
+}

@@ -17,6 +17,7 @@ use nix::unistd::{AccessFlags, faccessat};
 
 use super::caller::Caller;
 use super::file::{self, FileShadow};
+use super::unfinished::{MAX_UNFINISHED, Unfinished};
 use super::{Shadows, is_pointer};
 use crate::guard::records::Records;
 use crate::guard::trace::calls::{Attempt, Intent, attempts, string};
@@ -229,6 +230,7 @@ impl Shadows<'_> {
             self.finish_file(index, records);
             self.lift_file(index, records);
         }
+        self.catch_up();
         let places = [self.place(from), self.place(to)];
         match places {
             [Place::Elsewhere, Place::Elsewhere] | [_, Place::Top(_)] => return None,
@@ -262,6 +264,13 @@ impl Shadows<'_> {
         };
         let version = caller.act(read)?.ok().filter(|version| matches!(version, Version::File { .. }))?;
         let remove = || Dir::open_parent(from).and_then(|(dir, name)| dir.unlink(name));
+        // A file's shadow stays where it is, and what it holds later is not meant for `to`.
+        let unfinished = caller.act(|| Ok(Unfinished::open(from, to, &version)))?.ok()?;
+        let unfinished = unfinished.filter(|_| !matches!(places[0], Place::File(_)));
+        if unfinished.is_some() && self.unfinished.len() == MAX_UNFINISHED {
+            return None;
+        }
+        self.unfinished.extend(unfinished);
         match self.put(to, &version) {
             Ok(()) => self.unlink(from, caller, records).or_else(|| caller.act(remove)),
             failed => Some(failed),

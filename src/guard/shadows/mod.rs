@@ -7,6 +7,7 @@ mod directory;
 mod file;
 mod mount;
 mod tree;
+mod unfinished;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ use crate::text::{quoted, shown};
 use calls::Names;
 use directory::DirectoryShadow;
 use file::FileShadow;
+use unfinished::Unfinished;
 
 pub struct Shadows<'a> {
     plan: &'a Plan,
@@ -30,6 +32,7 @@ pub struct Shadows<'a> {
     files: Vec<FileShadow>,
     directories: Vec<DirectoryShadow<'a>>,
     names: Names,
+    unfinished: Vec<Unfinished>,
     /// Whether the calls that a mount would make fail come to us.
     is_listening: bool,
     made: usize,
@@ -63,8 +66,19 @@ struct PrivateDirectory {
 
 impl<'a> Shadows<'a> {
     pub fn new(plan: &'a Plan) -> Self {
-        let (files, directories, names, lifted, events) = Default::default();
-        Self { plan, files, directories, names, is_listening: false, made: 0, has_failed: false, lifted, events }
+        let (files, directories, names, unfinished, lifted, events) = Default::default();
+        Self {
+            plan,
+            files,
+            directories,
+            names,
+            unfinished,
+            is_listening: false,
+            made: 0,
+            has_failed: false,
+            lifted,
+            events,
+        }
     }
 
     /// Runs in the finished view, before the command starts.
@@ -131,6 +145,7 @@ impl<'a> Shadows<'a> {
     /// Runs a few times a second, and when a mount changes.
     pub fn poll(&mut self, records: &mut Records) {
         self.has_failed = false;
+        self.catch_up();
         for index in (0..self.directories.len()).rev() {
             let directory = &mut self.directories[index];
             let is_in_place = directory.is_in_place();
@@ -151,6 +166,7 @@ impl<'a> Shadows<'a> {
     /// Whether `watch` tells of all that `poll` could find. It would miss a write through a mapping of the host's file.
     pub fn is_quiet(&self) -> bool {
         !self.has_failed
+            && self.unfinished.is_empty()
             && self.files.iter().all(FileShadow::has_users_base)
             && self.directories.iter().all(|directory| directory.is_sealed)
     }
@@ -183,6 +199,7 @@ impl<'a> Shadows<'a> {
 
     /// Runs once every other process inside is gone. A shadow that stays needs no further check.
     pub fn finish(&mut self, records: &mut Records) {
+        self.catch_up();
         for index in (0..self.files.len()).rev() {
             if self.files[index].is_untouched() && records.held_below(&self.files[index].path).is_empty() {
                 continue;

@@ -119,7 +119,7 @@ impl Tree {
             file.write_all(added)?;
             self.found.insert(path.into(), (None, other.now(path).clone()));
             Ok(())
-        } else if self.dir.file(path).is_ok_and(|(file, _)| lease::has_writer(file)) {
+        } else if self.dir.file(path).is_ok_and(|(file, _)| lease::has_writer(&file)) {
             Err(ErrorKind::ResourceBusy.into())
         } else {
             self.take(other, path)

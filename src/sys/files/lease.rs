@@ -14,7 +14,8 @@ pub fn is_broken(file: &File) -> bool {
     unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETLEASE) != libc::F_RDLCK }
 }
 
-/// Whether any process has it open for writing. False if that cannot be told, as for another user's file.
-pub fn has_writer(file: File) -> bool {
-    !take(&file) && nix::errno::Errno::last() == nix::errno::Errno::EAGAIN
+/// Whether any process has it open for writing. False if that cannot be told, as for another user's file. Where there
+/// is none, it has taken a lease, so close the file.
+pub fn has_writer(file: &File) -> bool {
+    !take(file) && nix::errno::Errno::last() == nix::errno::Errno::EAGAIN
 }
