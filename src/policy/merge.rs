@@ -69,7 +69,7 @@ impl<'a> Layer<'a> {
         self.expect(expect, &mut policy.expect)?;
         self.env(env, &mut policy.env)?;
         self.network(network, &mut policy.network)?;
-        merge_git(git, &mut policy.git);
+        merge_git(git, &mut policy.git)?;
         merge_limits(limits, &mut policy.limits);
         merge_agent(agent, self.is_built_in, &mut policy.agent);
         if let Some(uid) = uid.as_ref().filter(|uid| uid.value == u32::MAX) {
@@ -301,7 +301,7 @@ impl<'a> Layer<'a> {
     }
 }
 
-fn merge_git(from: &document::Git, to: &mut super::Git) {
+fn merge_git(from: &document::Git, to: &mut super::Git) -> Result<()> {
     let document::Git { fetch, push, forge, sign } = from;
     set(&mut to.forge, forge);
     set(&mut to.fetch, fetch);
@@ -310,6 +310,15 @@ fn merge_git(from: &document::Git, to: &mut super::Git) {
     if let Some(push) = push {
         to.push = push.0.iter().map(|entry| entry.sourced(entry.value.clone())).collect();
     }
+    match fetch.as_ref().filter(|fetch| !fetch.value) {
+        Some(fetch) if push.is_some() && to.pushes().is_some() => {
+            let error = Error::new("git cannot push without being able to fetch").origin(&fetch.place);
+            return Err(error.help("drop git.fetch, or set git.push to false"));
+        }
+        Some(_) => to.push.clear(),
+        None => {}
+    }
+    Ok(())
 }
 
 fn merge_limits(from: &document::Limits, to: &mut super::Limits) {

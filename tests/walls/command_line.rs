@@ -108,3 +108,13 @@ fn events_and_output_share_a_redirected_stream() {
     let log = host.read("log");
     assert!(log.contains("\"started\"") && log.contains("\n999\n") && log.contains("\"ended\""), "{log}");
 }
+
+#[test]
+fn a_layer_that_turns_fetching_off_ends_a_lower_layers_push() {
+    let host = Host::new().repository().file("both.yaml", "git: {push: true, fetch: false}");
+    host.write("roles.yaml", "{git: {push: true}, roles: {online: {}, offline: {git: {fetch: false}}}}");
+    host.shell("git remote add origin https://forge.test/app").succeeds();
+    host.run("explain --policy ../roles.yaml --role online").prints("forge.test");
+    host.run("explain --policy ../roles.yaml --role offline").succeeds().never_prints("forge.test");
+    host.run("--policy ../both.yaml -- true").exits(125).says("cannot push without");
+}
