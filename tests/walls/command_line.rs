@@ -118,3 +118,11 @@ fn a_layer_that_turns_fetching_off_ends_a_lower_layers_push() {
     host.run("explain --policy ../roles.yaml --role offline").succeeds().never_prints("forge.test");
     host.run("--policy ../both.yaml -- true").exits(125).says("cannot push without");
 }
+
+#[test]
+fn a_role_whose_project_policy_is_skipped_gets_a_note() {
+    let host = Host::new().file("work/.sandbox-run.yaml", "roles: {reader: {extends: review}}");
+    host.run("--no-user-policy --role reader -- true").succeeds().says_nothing();
+    host.run("trust").succeeds();
+    host.run("--no-user-policy --role reader -- true").succeeds().says("any rules for this role");
+}

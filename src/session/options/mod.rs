@@ -26,6 +26,7 @@ use crate::policy::{
 };
 use crate::state::git::{self, Confinement};
 use crate::sys;
+use crate::text::shown;
 
 const POLICY: &str = "Policy";
 const FILES: &str = "Files";
@@ -298,7 +299,12 @@ impl PolicyOptions {
         let chosen = chosen.map(|path| path.value.clone());
         let named = chosen.as_deref().or(self.workspace.as_deref());
         if self.no_user_policy {
-            return others;
+            let project = self.role.as_ref().and_then(|_| project::find(named, caller).ok()?);
+            let mut policy = others?;
+            if let Some(ProjectPolicy { file, .. }) = project.filter(|it| !it.trusted.is_empty()) {
+                policy.note_unloaded(format!("--no-user-policy skips {}, with any rules for this role", shown(file)));
+            }
+            return Ok(policy);
         }
         let (project, saved) = (project::find(named, caller)?, saved::find(named, caller)?);
         let passed_over = project::passed_over(project.as_ref(), named, caller)?;
