@@ -160,6 +160,19 @@ fn a_copy_is_kept_for_the_commits_of_a_submodule_that_is_checked_out_on_neither_
 }
 
 #[test]
+fn a_commit_that_was_left_on_a_detached_head_comes_back() {
+    for flags in [COPY, HEAD] {
+        let host = Host::new().repository();
+        let (away, back) = ("git checkout -q --detach", "git checkout -q -");
+        host.outside(&format!("{away}; git commit -q --allow-empty -m earlier; {back}"));
+        host.inside(flags, &format!("{away}; {back}")).succeeds().says_nothing();
+        host.inside(flags, &format!("{away}; git commit -q --allow-empty -m inside; {back}")).succeeds();
+        host.run("changes apply").succeeds();
+        host.outside("git for-each-ref --format='%(subject)' refs/sandbox-run").prints_exactly("inside\n");
+    }
+}
+
+#[test]
 fn first_commit_of_an_empty_repository_comes_back() {
     for (flags, format) in [(COPY, "sha1"), (HEAD, "sha1"), (HEAD, "sha256")] {
         let host = Host::new().repository();

@@ -43,6 +43,8 @@ pub struct Repository {
     /// Of the config and hooks, and of what was staged. A copy from an older version has neither.
     settings: Option<Digest>,
     staged: Option<Digest>,
+    /// How long `HEAD`'s reflog was at launch. Unset in a copy from an older version.
+    log_bytes: Option<usize>,
 }
 
 impl Repository {
@@ -54,8 +56,19 @@ impl Repository {
         base: Option<String>,
     ) -> Self {
         let (at, host_common_dir) = (planned.at.clone().into(), planned.common_dir.clone().into());
+        let log_bytes = Some(read(tree, &git_dir.join("logs/HEAD")).map_or(0, |log| log.len()));
         let (git_dir, common_dir) = (git_dir.into(), common_dir.into());
-        let new = Self { at, git_dir, common_dir, host_common_dir, base, refs: None, settings: None, staged: None };
+        let new = Self {
+            at,
+            git_dir,
+            common_dir,
+            host_common_dir,
+            base,
+            refs: None,
+            settings: None,
+            staged: None,
+            log_bytes,
+        };
         Self { refs: new.digest_refs(tree).ok(), ..new }
     }
 
@@ -116,7 +129,19 @@ impl Repository {
     /// Whether the command may have committed. It runs no git, so a run's end cannot hang on what was left there.
     pub fn has_moved(&self, tree: &Dir) -> bool {
         let is_gone = matches!(tree.find(Path::new(&self.git_dir).join("HEAD")), Ok(None));
-        !is_gone && self.digest_refs(tree).ok() != self.refs
+        !is_gone && (self.digest_refs(tree).ok() != self.refs || !self.left_detached(tree).is_empty())
+    }
+
+    /// The commits that were made on a detached `HEAD`, and that a checkout then left behind.
+    fn left_detached(&self, tree: &Dir) -> Vec<String> {
+        let log = read(tree, &Path::new(&self.git_dir).join("logs/HEAD")).unwrap_or_default();
+        let new = String::from_utf8_lossy(self.log_bytes.and_then(|old| log.get(old..)).unwrap_or_default());
+        let entries = Vec::from_iter(new.lines().filter_map(|line| Some(line.split_once('\t')?.1)));
+        let left = |pair: &[&str]| {
+            let from = pair[1].strip_prefix("checkout: moving from ").filter(|_| !pair[0].starts_with("checkout"))?;
+            ObjectId::parse(from.split(' ').next()?.as_bytes()).map(|commit| commit.text())
+        };
+        entries.windows(2).filter_map(left).collect()
     }
 
     /// A submodule's commit may be on none of its refs, while a commit of the superproject's names it.
@@ -214,6 +239,8 @@ impl Repository {
         self.bring_back_lfs_objects(tree).context("cannot bring back the objects of Git LFS")?;
         let put_aside = AUTOSTASHES.iter().filter_map(|name| read(tree, &Path::new(&self.git_dir).join(name)));
         let mut tips = tips(&copy, put_aside.filter_map(|text| ObjectId::parse(text.trim_ascii())))?;
+        let left = copy.commits(self.left_detached(tree))?.into_iter().flatten();
+        tips.extend(left.map(|commit| (format!("-reflog/{commit}"), commit)));
         if self.has_left_commits(tree) {
             tips.extend(left_commits(&copy)?);
         }
