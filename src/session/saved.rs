@@ -28,6 +28,16 @@ pub fn find(named: Option<&Path>, caller: &Caller) -> Result<Vec<Document>> {
     saved::read::<Change>(&file)?.iter().map(|change| change.document(place, true)).collect()
 }
 
+/// A note on the denies that were saved for a directory around the workspace.
+pub fn passed_over(named: Option<&Path>, caller: &Caller) -> Option<String> {
+    caller.state_dir(None).filter(|state_dir| state_dir.join(saved::DIRECTORY).exists())?;
+    let workspace = project::workspace(named, caller).ok()?;
+    let denies = |change: &Change| !change.deny_host.is_empty() || !change.deny_request.is_empty();
+    let changes = |directory: &Path| saved::read::<Change>(&file(directory, caller)?).ok();
+    let around = workspace.ancestors().skip(1).find(|it| changes(it).is_some_and(|all| all.iter().any(denies)))?;
+    Some(format!("the denies saved for {} are not loaded, since the workspace is {}", shown(around), shown(&workspace)))
+}
+
 pub fn add(workspace: &Path, change: &Change, caller: &Caller) -> Result<PathBuf> {
     let file = file(workspace, caller).ok_or_else(|| Error::new("the run has no home"))?;
     saved::add(&file, workspace, change.clone()).map(|()| file)

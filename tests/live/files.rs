@@ -154,6 +154,14 @@ fn a_saved_change_holds_if_the_projects_policy_names_the_workspace() {
 }
 
 #[test]
+fn a_narrower_workspace_is_told_of_the_saved_denies_that_it_lacks() {
+    let host = Host::new().dir("work/sub").repository();
+    Live::start(&host, "--allow-host a.test").update("--deny-host a.test --save").succeeds();
+    host.run("-- true").succeeds().says_nothing();
+    host.run("--workspace sub -- true").succeeds().says("the denies saved for");
+}
+
+#[test]
 fn a_saved_change_holds_for_later_runs_of_that_workspace_alone() {
     let host = with_a_sibling().dir("other");
     Live::start(&host, "")

@@ -317,6 +317,8 @@ impl PolicyOptions {
         if let Some(note) = passed_over.filter(|_| policy.unloaded.is_none()) {
             policy.note_unloaded(note);
         }
+        let workspace = policy.workspace.path.as_ref().map(|path| &*path.value);
+        policy.notes.extend(saved::passed_over(workspace, caller));
         Ok(policy)
     }
 
