@@ -92,14 +92,18 @@ fn the_users_edits_during_a_run_show_inside_and_stay() {
     let host = project();
     let files = ".envrc .mcp.json .vscode/settings.json .vscode/tasks.json .git/hooks/pre-commit .git/config";
     let script = format!(
-        "git remote add inner x; touch up; for file in {files}; do {}; done; git remote; echo evil >>.mcp.json",
-        until("grep -qs mine $file")
+        "git remote add inner x; touch up; for file in {files}; do {}; done; {}; git remote; echo evil >>.mcp.json",
+        until("grep -qs mine $file"),
+        // Each time that the host replaces a file, its own shows until the shadow is back.
+        until(
+            "[ -e edited ] && grep -qs inner .git/config && [ $(grep -c ' /.*/.mcp.json ' /proc/self/mountinfo) = 2 ]"
+        )
     );
     let running = host.start_inside("", &script);
     host.wait_for("work/up");
     host.outside(
         "echo mine | tee .envrc .vscode/settings.json .vscode/tasks.json .git/hooks/pre-commit >next; mv next .mcp.json
-        git remote add mine y; sleep 0.3",
+        git remote add mine y; touch edited",
     );
     running.wait().succeeds().prints("inner\nmine\n").says("held the changes").never_prints("quarantined");
     host.outside(&format!("git remote; cat {}", files.replace(" .git/config", ""))).prints_exactly(&"mine\n".repeat(6));

@@ -22,6 +22,8 @@ const COPY: &str = "copy";
 const LINK: &str = "link";
 pub const LOCK: &str = "copy.lock";
 
+const ATTEMPTS: usize = 8;
+
 /// A link's mode, with the owner's bit for running it flipped.
 const PROBED_MODE: u32 = 0o677;
 
@@ -86,11 +88,7 @@ impl FileShadow {
 
     /// Shows the host's changes inside. An error means that the host's file is gone, or is for the quarantine to judge.
     pub fn follow_host(&mut self) -> io::Result<()> {
-        if !self.is_in_place() {
-            self.unmount();
-            self.host = file::open(&self.path)?.0;
-        }
-        self.cover()?;
+        if self.is_in_place() { self.cover() } else { self.cover_new_file() }?;
         self.forget_mode_probe(COPY);
         let Some(host) = read(&self.host).ok().filter(|host| *host != self.base) else { return Ok(()) };
         let Ok(inside) = self.inside() else { return Ok(()) };
@@ -201,6 +199,20 @@ impl FileShadow {
             _ => Err(io::ErrorKind::ResourceBusy.into()),
         };
         dir.unlink(&lock).and(written)
+    }
+
+    /// One git command may replace the host's file several times, also between our steps.
+    fn cover_new_file(&mut self) -> io::Result<()> {
+        for _ in 0..ATTEMPTS {
+            self.unmount();
+            self.host = file::open(&self.path)?.0;
+            let covered = self.cover();
+            let is_replaced = self.host.metadata()?.nlink() == 0;
+            if !is_replaced && !covered.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+                return covered;
+            }
+        }
+        Err(io::ErrorKind::ResourceBusy.into())
     }
 
     /// Makes the mounts that are lacking.
