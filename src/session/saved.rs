@@ -16,12 +16,15 @@ fn file(workspace: &Path, caller: &Caller) -> Option<PathBuf> {
     Some(saved::path(&Resolver::default().resolve(&caller.state_dir(None)?).path, workspace))
 }
 
+/// Most users have none, and need not look for the repository.
+fn workspace_if_any_are_saved(named: Option<&Path>, caller: &Caller) -> Result<Option<PathBuf>> {
+    let has_any = caller.state_dir(None).is_some_and(|state_dir| state_dir.join(saved::DIRECTORY).exists());
+    has_any.then(|| project::workspace(named, caller)).transpose()
+}
+
 /// `named` is the workspace, if any other layer names one.
 pub fn find(named: Option<&Path>, caller: &Caller) -> Result<Vec<Document>> {
-    // Most users have none, and need not look for the repository.
-    let has_any = caller.state_dir(None).is_some_and(|state_dir| state_dir.join(saved::DIRECTORY).exists());
-    let Some(file) = has_any.then(|| project::workspace(named, caller)).transpose()?.and_then(|it| file(&it, caller))
-    else {
+    let Some(file) = workspace_if_any_are_saved(named, caller)?.and_then(|it| file(&it, caller)) else {
         return Ok(Vec::new());
     };
     let place = |key| Place::File { file: shown(&file).into(), line: 1, column: 1, key };
@@ -30,8 +33,7 @@ pub fn find(named: Option<&Path>, caller: &Caller) -> Result<Vec<Document>> {
 
 /// A note on the denies that were saved for a directory around the workspace.
 pub fn passed_over(named: Option<&Path>, caller: &Caller) -> Option<String> {
-    caller.state_dir(None).filter(|state_dir| state_dir.join(saved::DIRECTORY).exists())?;
-    let workspace = project::workspace(named, caller).ok()?;
+    let workspace = workspace_if_any_are_saved(named, caller).ok()??;
     let denies = |change: &Change| !change.deny_host.is_empty() || !change.deny_request.is_empty();
     let changes = |directory: &Path| saved::read::<Change>(&file(directory, caller)?).ok();
     let around = workspace.ancestors().skip(1).find(|it| changes(it).is_some_and(|all| all.iter().any(denies)))?;

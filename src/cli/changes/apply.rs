@@ -45,7 +45,8 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
             Error::new(message).help(format!("add --skip-conflicts to write the rest, and merge these from {tree}"))
         );
     }
-    let moved = Vec::from_iter(stored.record.repositories.iter().filter(|it| it.has_moved(&review.tree)));
+    let (moved, mut unmoved): (Vec<_>, Vec<_>) =
+        stored.record.repositories.iter().partition(|it| it.has_moved(&review.tree));
     if let Some(branch) = branch {
         moved.iter().try_for_each(|repository| repository.check_branch(stored, &review.tree, branch))?;
     }
@@ -60,9 +61,9 @@ pub fn run(stored: &StoredCopy, named_state: &StateDir, options: &Options) -> Re
     }
 
     let mut has_branch = false;
-    let unmoved = stored.record.repositories.iter().filter(|it| !moved.is_empty() && !it.has_moved(&review.tree));
-    let back = Vec::from_iter(unmoved.filter(|it| it.has_left_commits(&review.tree)));
-    for (repository, branch) in moved.into_iter().map(|it| (it, branch)).chain(back.into_iter().map(|it| (it, None))) {
+    unmoved.retain(|it| !moved.is_empty() && it.has_left_commits(&review.tree));
+    for (repository, branch) in moved.into_iter().map(|it| (it, branch)).chain(unmoved.into_iter().map(|it| (it, None)))
+    {
         let bring = || repository.bring_back(stored, &review.tree, branch);
         let brought = records::importing(state_dir, repository.host_common_dir(), bring);
         let refs = brought

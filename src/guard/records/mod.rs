@@ -224,14 +224,13 @@ impl<'a> Records<'a> {
         let (workspace, base, held) = (self.plan.workspace.clone(), base.clone(), held.clone());
         let change = HeldChange { version: held::FORMAT, path, workspace, base, held, is_git_config };
         let is_full = self.newly_held.len() >= MAX_HELD || self.held_bytes >= MAX_HELD_BYTES;
-        if is_full && change.base != change.held {
+        let differs = change.base != change.held;
+        if differs && is_full {
             return Err(io::Error::other("too many changes are held already"));
-        } else if change.base != change.held
-            && [&change.base, &change.held].iter().any(|it| matches!(it, Version::Unread(_)))
-        {
+        } else if differs && [&change.base, &change.held].iter().any(|it| matches!(it, Version::Unread(_))) {
             return Err(io::Error::other("it is larger than 4 MiB, or no regular file"));
         }
-        let saved = (change.base != change.held).then(|| change.save(&directory()?)).transpose()?;
+        let saved = differs.then(|| change.save(&directory()?)).transpose()?;
         let replaced = self.earlier.remove(&change.path).unwrap_or_default();
         for (name, _) in replaced.iter().filter(|(name, _)| Some(name) != saved.as_ref()) {
             // Another run of the role may have been faster.

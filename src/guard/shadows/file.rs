@@ -225,7 +225,7 @@ impl FileShadow {
     }
 }
 
-fn read(file: &File) -> io::Result<Version> {
+pub fn read(file: &File) -> io::Result<Version> {
     let stat = Stat::of(file)?;
     if stat.size > MAX_BYTES {
         return Err(io::ErrorKind::FileTooLarge.into());

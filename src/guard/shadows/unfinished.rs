@@ -2,12 +2,12 @@
 //! their bytes has to follow.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use super::Shadows;
+use super::file::read;
 use crate::guard::version::{MAX_BYTES, Version};
-use crate::sys::files::{Dir, Stat, lease};
+use crate::sys::files::{Dir, lease};
 
 /// Each takes a descriptor.
 pub const MAX_UNFINISHED: usize = 64;
@@ -25,12 +25,6 @@ impl Unfinished {
         let (source, _) = Dir::open_parent(from).and_then(|(dir, name)| dir.file(name)).ok()?;
         lease::has_writer(&source).then(|| Self { source, target: to.into(), given: given.clone() })
     }
-
-    fn read(&self) -> Option<Version> {
-        let stat = Stat::of(&self.source).ok().filter(|stat| stat.size <= MAX_BYTES)?;
-        let mut bytes = vec![0; stat.size as usize];
-        self.source.read_exact_at(&mut bytes, 0).ok().map(|()| Version::file(stat.permissions(), bytes))
-    }
 }
 
 impl Shadows<'_> {
@@ -41,7 +35,9 @@ impl Shadows<'_> {
             if !self.covers(&file.target) || !Version::at(&file.target, MAX_BYTES).is_ok_and(|it| it == file.given) {
                 continue;
             }
-            if let Some(now) = file.read().filter(|now| *now != file.given && self.put(&file.target, now).is_ok()) {
+            if let Some(now) =
+                read(&file.source).ok().filter(|now| *now != file.given && self.put(&file.target, now).is_ok())
+            {
                 file.given = now;
             }
             self.unfinished.extend(is_open.then_some(file));
